@@ -1,0 +1,1 @@
+"""Run programs on Linux and leave nothing behind."""

@@ -1,0 +1,85 @@
+"""Drives an engine from trio."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from supervisor import _checks
+from supervisor.errors import ExecError, SupervisorError
+from supervisor.exec._command import Command
+from supervisor.exec._options import Spec
+from supervisor.exec._result import ExecResult
+from supervisor.exec._verdict import Outcome, cleanup_error, conclude
+
+# Elsewhere the import must succeed, so that opening can say what is wrong.
+if TYPE_CHECKING or sys.platform == "linux":
+    from supervisor.exec._engine import Engine
+
+
+class Driver:
+    """Owns an engine and the one task that polls it. It must be closed."""
+
+    def __init__(self, max_running: int, max_waiting: int | None) -> None:
+        _checks.require_linux()
+        try:
+            self.engine = Engine(max_running, max_waiting)
+        except OSError as error:
+            raise SupervisorError("EXEC_SPAWN", f"Cannot supervise commands: {error}.") from None
+        self._closed = trio.Event()
+        self._polling = trio.CancelScope()
+        # A system task needs no nursery, which would wrap the caller's errors in a group, and is
+        # safe from the caller's cancellation and from KeyboardInterrupt.
+        trio.lowlevel.spawn_system_task(self._poll, name="supervisor.exec")
+
+    async def _poll(self) -> None:
+        with self._polling:
+            while not self.engine.closed:
+                await trio.lowlevel.wait_readable(self.engine.fileno())
+                self.engine.poll()
+        self.engine.release()
+        self._closed.set()
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(
+        self,
+        spec: Spec,
+        stdio: Mapping[int, int] | None = None,
+        sink: Callable[[int, bytes], None] | None = None,
+    ) -> ExecResult[Any]:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        settled = trio.Event()
+        command = Command(spec, settled.set, stdio=stdio or {}, sink=sink)
+        self.engine.submit(command)
+        try:
+            await settled.wait()
+        except BaseException:
+            if command.end is None:
+                self.engine.stop([command], "stopped")
+                # The engine bounds this wait on the real clock, whatever clock trio runs on.
+                with trio.CancelScope(shield=True):
+                    await settled.wait()
+            raise_unless_gone([command])
+            raise
+        if isinstance(command.end, ExecError):
+            raise command.end
+        assert command.end
+        return conclude(spec, command.end)
+
+    @trio.lowlevel.enable_ki_protection
+    async def aclose(self) -> None:
+        """Stop every command, and wait until they, the keepers and the warden are gone."""
+        stopped = [] if self.engine.closing else self.engine.close()
+        if self.engine.closed:
+            self._polling.cancel()
+        with trio.CancelScope(shield=True):
+            await self._closed.wait()
+        raise_unless_gone(stopped)
+
+
+def raise_unless_gone(commands: list[Command]) -> None:
+    """A survivor must be heard of even by a caller who no longer wants the result."""
+    for command in commands:
+        if isinstance(command.end, Outcome) and (error := cleanup_error(command.spec, command.end)):
+            raise error

@@ -1,0 +1,198 @@
+"""Admits commands, hands them to keepers and sees them settle.
+
+The engine never blocks and knows no event loop: whoever drives it calls `poll` when `fileno` is
+readable. So no checkpoint can fall between "is it still open?" and the record of a command.
+"""
+
+import errno
+import os
+from collections import deque
+
+from supervisor.errors import ExecError
+from supervisor.exec._command import Command
+from supervisor.exec._guard import linux
+from supervisor.exec._host import Identity, check_machine
+from supervisor.exec._keeper_link import KeeperLink
+from supervisor.exec._poller import Poller
+from supervisor.exec._queue import Queue
+from supervisor.exec._verdict import Outcome
+from supervisor.exec._warden_link import WardenLink
+
+# A warden or keeper that is killed as it starts is replaced; one that cannot start is an error.
+_MAX_FAILED_STARTS = 3
+
+
+class Engine:
+    def __init__(self, max_running: int, max_waiting: int | None) -> None:
+        check_machine()
+        self._max_running = max_running
+        self._max_waiting = max_waiting
+        self._poller = Poller()
+        self._identity = Identity()
+        self._timer = linux.timer_fd()
+        self._poller.add(self._timer, self._on_timer)
+        self._ticking = self._tick_due = False
+        self._wardens: list[WardenLink] = []  # the last one serves, unless it is retired
+        self._waiting = Queue()
+        self._waiting_slotless = Queue()
+        self._running: dict[Command, KeeperLink] = {}
+        self._slots_taken = 0
+        self._settled: deque[Command] = deque()
+        self.closing = False
+
+    def fileno(self) -> int:
+        return self._poller.fileno()
+
+    @property
+    def closed(self) -> bool:
+        """Closing has begun, every command has settled and no warden or keeper remains."""
+        return self.closing and not self._wardens
+
+    def submit(self, command: Command) -> None:
+        """Admit a command, or raise `EXEC_DISPOSED` or `BUSY`. It may settle at once."""
+        if self.closing:
+            raise _disposed()
+        if command.takes_slot and self._max_waiting is not None:
+            admitted = self._slots_taken + len(self._waiting)
+            if admitted >= self._max_running + self._max_waiting:
+                raise ExecError(
+                    "BUSY",
+                    f"{self._max_running} commands are running and {self._max_waiting} are "
+                    "waiting, which is the limit. Try again when some have ended.",
+                )
+        self._queue_of(command).add(command)
+        self._advance()
+
+    def stop(
+        self, commands: list[Command], reason: str, longest_grace: float | None = None
+    ) -> None:
+        """Begin to end these commands. Those that are waiting never start."""
+        for command in commands:
+            if keeper := self._running.get(command):
+                keeper.stop(reason, longest_grace)
+            elif command.end is None:
+                self._refuse(command, _disposed())
+        self._advance()
+
+    def close(self) -> list[Command]:
+        """Refuse all new work and stop the rest. Returns the commands that were running."""
+        self.closing = True
+        running = list(self._running)
+        self.stop([*self._waiting, *self._waiting_slotless, *running], "disposed")
+        return running
+
+    def poll(self) -> None:
+        self._poller.run_ready()
+        # After the rest, so that a report which is already here is not taken for overdue.
+        if self._tick_due:
+            self._tick_due = False
+            for warden in self._wardens:
+                warden.tick()
+        self._advance()
+
+    def release(self) -> None:
+        """Free the engine's own descriptors, once it is `closed`."""
+        self._poller.close()
+        self._identity.close()
+        os.close(self._timer)
+
+    # What keepers and wardens report. These only record; `_advance` acts.
+
+    def finished(self, command: Command, outcome: Outcome) -> None:
+        self._leave_keeper(command)
+        command.end = outcome
+        self._settled.append(command)
+
+    def undelivered(self, command: Command) -> None:
+        self._leave_keeper(command)
+        self._queue_of(command).add(command, in_front=True)
+
+    def start_failed(self, why: str) -> None:
+        if command := self._next():
+            command.failed_starts += 1
+            if command.failed_starts >= _MAX_FAILED_STARTS:
+                self._refuse(command, _cannot_start(why))
+
+    def _leave_keeper(self, command: Command) -> None:
+        del self._running[command]
+        self._slots_taken -= command.takes_slot
+        command.keeper_pid = None
+
+    def _refuse(self, command: Command, error: ExecError) -> None:
+        self._queue_of(command).remove(command)
+        command.end = error
+        self._settled.append(command)
+
+    def _queue_of(self, command: Command) -> Queue:
+        return self._waiting if command.takes_slot else self._waiting_slotless
+
+    def _next(self) -> Command | None:
+        if self._waiting_slotless:
+            return self._waiting_slotless.first()
+        if self._waiting and self._slots_taken < self._max_running:
+            return self._waiting.first()
+        return None
+
+    def _advance(self) -> None:
+        self._dispatch()
+        for warden in self._wardens:
+            if warden.retired or self.closing:
+                warden.wind_down()
+        self._wardens = [warden for warden in self._wardens if not warden.gone]
+        if not self._ticking and self._has_work_to_watch():
+            self._ticking = True
+            linux.set_timer(self._timer, 1)
+        # Last, with the engine's state whole again: a callback may submit or stop commands.
+        while self._settled:
+            self._settled.popleft().on_settled()
+
+    def _dispatch(self) -> None:
+        while command := self._next():
+            try:
+                warden = self._current_warden()
+                keeper = warden.idle_keeper()
+                if keeper is None:
+                    free = self._max_running - self._slots_taken
+                    warden.grow(len(self._waiting_slotless) + min(len(self._waiting), free))
+                    return
+                try:
+                    keeper.run(command)
+                except ConnectionError:
+                    keeper.dismiss()  # it died while idle
+                    continue
+            except OSError as error:
+                self._refuse(command, _cannot_start(str(error), error.errno))
+                continue
+            self._queue_of(command).remove(command, served=True)
+            self._running[command] = keeper
+            self._slots_taken += command.takes_slot
+
+    def _current_warden(self) -> WardenLink:
+        """A warden whose commands inherit what a child of the host would inherit right now."""
+        identity = self._identity.read()
+        if self._wardens and not (warden := self._wardens[-1]).retired:
+            if warden.identity == identity:
+                return warden
+            warden.retired = True
+        self._wardens.append(WardenLink(self._poller, self, identity))
+        return self._wardens[-1]
+
+    def _has_work_to_watch(self) -> bool:
+        waiting = self._waiting or self._waiting_slotless
+        return bool(self._running or waiting or any(w.needs_ticks for w in self._wardens))
+
+    def _on_timer(self) -> None:
+        linux.discard_pending(self._timer)
+        self._tick_due = True
+        if not self._has_work_to_watch():
+            self._ticking = False
+            linux.set_timer(self._timer, 0)
+
+
+def _disposed() -> ExecError:
+    return ExecError("EXEC_DISPOSED", "The command did not start, because its owner is closing.")
+
+
+def _cannot_start(why: str, number: int | None = None) -> ExecError:
+    message = f"The command did not start: {why}. Check this user's limits (ulimit -n and -u)."
+    return ExecError("EXEC_SPAWN", message, errno=errno.errorcode.get(number or 0))

@@ -1,0 +1,76 @@
+"""System calls, through the C library.
+
+Python has wrappers for some of these, but portable builds (conda's, uv's) are compiled against an
+old C library and leave them out, although the machine that they run on has them.
+"""
+
+import ctypes
+import os
+import signal
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+_SYS_PIDFD_SEND_SIGNAL = 424
+_SYS_PIDFD_OPEN = 434
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_MFD_CLOEXEC = 1
+_CLOCK_MONOTONIC = 1
+P_PIDFD = 3
+SIGSET_BYTES = 128
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
+
+
+def _longs(*values: int) -> list[ctypes.c_long]:
+    return [ctypes.c_long(value) for value in values]
+
+
+def pidfd_open(pid: int) -> int:
+    """A descriptor that names this process for good, and turns readable when it ends."""
+    return _checked(libc.syscall(*_longs(_SYS_PIDFD_OPEN, pid, 0)))
+
+
+def pidfd_signal(pidfd: int, number: int) -> bool:
+    """Send a signal. False if the process is gone or is not ours to signal."""
+    return bool(libc.syscall(*_longs(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)) == 0)
+
+
+def become_subreaper(name: bytes) -> None:
+    """Adopt every orphan among our descendants, under a name that `killall python` misses."""
+    _checked(libc.prctl(_PR_SET_CHILD_SUBREAPER, *_longs(1, 0, 0, 0)))
+    _checked(libc.prctl(_PR_SET_NAME, name, *_longs(0, 0, 0)))
+
+
+def child_signal_fd() -> int:
+    """A descriptor that is readable while SIGCHLD, which must be blocked, is pending."""
+    mask = ctypes.create_string_buffer(SIGSET_BYTES)
+    libc.sigaddset(mask, signal.SIGCHLD)
+    return _checked(libc.signalfd(-1, mask, os.O_CLOEXEC | os.O_NONBLOCK))
+
+
+def memory_file() -> int:
+    return _checked(libc.memfd_create(b"message", _MFD_CLOEXEC))
+
+
+def timer_fd() -> int:
+    return _checked(libc.timerfd_create(_CLOCK_MONOTONIC, os.O_CLOEXEC | os.O_NONBLOCK))
+
+
+def set_timer(fd: int, interval: int) -> None:
+    """Make the timer readable every `interval` seconds; zero disarms it."""
+    setting = (ctypes.c_long * 4)(interval, 0, interval, 0)
+    _checked(libc.timerfd_settime(fd, 0, setting, None))
+
+
+def discard_pending(fd: int) -> bool:
+    """Read and drop what a non-blocking descriptor holds. False at its end of file."""
+    try:
+        return bool(os.read(fd, 65536))
+    except BlockingIOError:
+        return True

@@ -1,0 +1,50 @@
+"""What the host, the warden and the keepers say to each other.
+
+host -> warden   (HELLO,) with the host's pidfd, once; then (FORK,)
+warden -> host   (FORKED, pid) with the keeper's socket and pidfd
+                 (FORK_FAILED, why)
+                 (EXITED, pid, stopped, survivors), once all that the keeper left was swept
+host -> keeper   (RUN, *Order) with the descriptors that the order names
+                 (STOP, reason, longest grace or None)
+keeper -> host   (READY,) or (REPORT, *Report), with the output pipes for its next command
+"""
+
+from typing import NamedTuple
+
+HELLO, FORK, FORKED, FORK_FAILED, EXITED, RUN, STOP, READY, REPORT = range(9)
+
+# The slot of an order's working folder, beside those of stdin, stdout and stderr.
+CWD_SLOT = 3
+
+# How long the final sweep goes on killing before it reports what is left.
+SWEEP_SECONDS = 5
+
+# A fork bomb must not grow a report without bound.
+MAX_LISTED = 1000
+
+# Reasons for an end that are faults of the supervision itself.
+WARDEN_LOST = "warden_lost"
+KEEPER_LOST = "keeper_lost"
+UNPROVEN = "unproven"
+
+
+class Order(NamedTuple):
+    argv: tuple[bytes, ...]
+    env: dict[bytes, bytes]
+    cwd: bytes
+    timeout: float | None
+    linger: float
+    grace: float
+    slots: tuple[int, ...]  # what each attached descriptor stands in for
+
+
+class Report(NamedTuple):
+    reason: str | None = None  # why it was stopped; None if it ended first
+    status: int | None = None  # of `waitpid`
+    duration: float = 0.0
+    cpu_time: float = 0.0
+    max_rss: int | None = None
+    output_held: bool = False
+    leftovers: tuple[tuple[int, str, bool], ...] = ()  # pid, name, forced
+    survivors: tuple[int, ...] = ()
+    spawn_error: tuple[int, str, bytes] | None = None  # errno, the step that failed, its path

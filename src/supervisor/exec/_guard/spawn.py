@@ -1,0 +1,90 @@
+"""Starts a program in a session of its own, with nothing inherited by accident."""
+
+import ctypes
+import errno
+import os
+import time
+from collections.abc import Sequence
+
+from .linux import SIGSET_BYTES, libc
+from .messages import Order
+
+_SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
+_OPAQUE_BYTES = 512  # room for posix_spawnattr_t or posix_spawn_file_actions_t in any C library
+
+# A program that was just written is often still open in a child that is about to exec.
+_BUSY_RETRY_DELAYS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.2)
+
+
+class SpawnError(Exception):
+    """Its arguments are the errno, the step that failed and the path that it failed on."""
+
+
+def _clean_slate() -> "ctypes.Array[ctypes.c_char]":
+    # `os.posix_spawn` lacks `setsid` in portable builds, and cannot reset the two signals that
+    # the C library reserves, which would then start out ignored.
+    attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
+    libc.posix_spawnattr_init(attributes)
+    libc.posix_spawnattr_setsigdefault(attributes, b"\xff" * SIGSET_BYTES)
+    libc.posix_spawnattr_setsigmask(attributes, bytes(SIGSET_BYTES))
+    if libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID):
+        raise OSError("the C library cannot spawn into a new session; glibc 2.27 or later can")
+    return attributes
+
+
+_ATTRIBUTES = _clean_slate()
+
+
+def spawn(order: Order, stdio: Sequence[int], cwd_fd: int | None) -> int:
+    """Start the order's program and return its pid, or raise `SpawnError`."""
+    try:
+        os.chdir(order.cwd if cwd_fd is None else cwd_fd)
+    except OSError as error:
+        raise SpawnError(error.errno, "cwd", order.cwd) from None
+    try:
+        return _spawn_path(_find_program(order.argv[0], order.env), order, stdio)
+    finally:
+        os.chdir("/")  # an idle keeper must not keep a file system mounted
+
+
+def _find_program(name: bytes, env: dict[bytes, bytes]) -> bytes:
+    """Search the command's own PATH, where `posix_spawnp` would search the keeper's."""
+    if b"/" in name:
+        return name
+    unusable = None
+    for folder in env.get(b"PATH", os.defpath.encode()).split(b":"):
+        path = (folder or b".") + b"/" + name
+        if os.path.isfile(path):
+            if os.access(path, os.X_OK, effective_ids=True):
+                return path
+            unusable = unusable or path
+    if unusable is None:
+        raise SpawnError(errno.ENOENT, "search", name)
+    return unusable  # running it gives the kernel's own reason
+
+
+def _spawn_path(path: bytes, order: Order, stdio: Sequence[int]) -> int:
+    argv = _string_array(order.argv)
+    env = _string_array([name + b"=" + value for name, value in order.env.items()])
+    pid = ctypes.c_int()
+    actions = ctypes.create_string_buffer(_OPAQUE_BYTES)
+    libc.posix_spawn_file_actions_init(actions)
+    try:
+        for slot, fd in enumerate(stdio):
+            if number := libc.posix_spawn_file_actions_adddup2(actions, fd, slot):
+                raise SpawnError(number, "exec", path)
+        delays = iter(_BUSY_RETRY_DELAYS)
+        while number := libc.posix_spawn(ctypes.byref(pid), path, actions, _ATTRIBUTES, argv, env):
+            if number != errno.ETXTBSY or (delay := next(delays, None)) is None:
+                exists = number == errno.ENOENT and os.path.exists(path)
+                raise SpawnError(number, "interpreter" if exists else "exec", path)
+            time.sleep(delay)
+    finally:
+        libc.posix_spawn_file_actions_destroy(actions)
+    return pid.value
+
+
+def _string_array(strings: Sequence[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
+    array = (ctypes.c_char_p * (len(strings) + 1))()
+    array[:-1] = list(strings)
+    return array

@@ -1,0 +1,175 @@
+"""Finds and signals the descendants of this process, which must be a subreaper.
+
+Nothing here proves that a tree is gone: only `waitpid` can. A pid is signalled only while it
+cannot be reused, that is, as our own unreaped child or through a pidfd.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Container
+from typing import NamedTuple
+
+from . import linux
+from .messages import MAX_LISTED, SWEEP_SECONDS
+
+ChildLister = Callable[[int], list[int]]
+
+# Reaping without a bound would let a fast forker keep us from ever killing it.
+REAP_BATCH = 256
+
+# A tree may grow as fast as we walk it.
+_WALK_SECONDS = 1.0
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str
+    parent: int
+    group: int
+    born: int  # clock ticks since boot: tells a reused pid from the original
+    status: int | None  # of `waitpid`, once no thread of it runs
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""  # it ended meanwhile
+
+
+def describe(pid: int) -> Process | None:
+    head, _, tail = _read(f"/proc/{pid}/stat").rpartition(b") ")
+    if not head:
+        return None
+    fields = tail.split()
+    # A leader that left before its threads shows as a zombie too.
+    finished = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1
+    name = head.partition(b"(")[2].decode(errors="replace")
+    status = int(fields[49]) if finished else None
+    return Process(pid, name, int(fields[1]), int(fields[2]), int(fields[19]), status)
+
+
+def listed_children(pid: int) -> list[int]:
+    """A process's children, as the kernel lists them for each of its threads."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    lists = (_read(f"/proc/{pid}/task/{thread}/children") for thread in threads)
+    return [int(child) for children in lists for child in children.split()]
+
+
+def scanned_children() -> ChildLister:
+    """The same from one scan of every process, for kernels built without those lists."""
+    children: dict[int, list[int]] = {}
+    for entry in os.listdir("/proc"):
+        if entry.isdigit() and (process := describe(int(entry))):
+            children.setdefault(process.parent, []).append(process.pid)
+    return lambda pid: children.get(pid, [])
+
+
+def best_child_lister() -> ChildLister:
+    return listed_children if os.path.exists("/proc/thread-self/children") else scanned_children()
+
+
+class Tree:
+    """Our descendants, less the children in `spared` and theirs."""
+
+    def __init__(
+        self, spared: Container[int] = (), lister: Callable[[], ChildLister] = best_child_lister
+    ) -> None:
+        self._spared = spared
+        self._lister = lister
+        self._stopped: dict[int, tuple[int, str, bool]] = {}
+
+    def stopped(self, but: Container[int | None]) -> tuple[tuple[int, str, bool], ...]:
+        """The pid and name of each process that we signalled, and whether with SIGKILL."""
+        return tuple(entry for pid, entry in self._stopped.items() if pid not in but)
+
+    def children(self) -> list[int]:
+        return [pid for pid in self._lister()(os.getpid()) if pid not in self._spared]
+
+    def terminate(self) -> None:
+        """Ask everything to end. A stopped process must be continued to hear it."""
+        self._signal_all(signal.SIGTERM, signal.SIGCONT)
+
+    def sweep(self, reap: Callable[[], bool], child_signals: int) -> tuple[int, ...]:
+        """Kill until `reap` says that nothing is left. Returns what outlived the bound."""
+        deadline = time.monotonic() + SWEEP_SECONDS
+        self._signal_all(signal.SIGKILL)
+        while True:
+            self._kill_children()
+            linux.discard_pending(child_signals)
+            if reap():
+                return ()
+            if time.monotonic() > deadline:
+                break
+            select.select([child_signals], [], [], 0.01)
+        self._signal_all(signal.SIGKILL)
+        alive = [process.pid for process in self._walk() if process.status is None]
+        # Zero stands for a survivor that /proc hides from us.
+        return () if reap() else tuple((alive or self.children() or [0])[:MAX_LISTED])
+
+    def _kill_children(self) -> None:
+        children = self.children()
+        # Newest first, and before any slow look at them: that is where a forker is.
+        for pid in reversed(children):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        for pid in children:
+            if (process := describe(pid)) and process.status in (None, signal.SIGKILL):
+                self._note(process, forced=True)
+
+    def _walk(self) -> list[Process]:
+        """A snapshot of the tree, parents first."""
+        deadline = time.monotonic() + _WALK_SECONDS
+        me = os.getpid()
+        children_of = self._lister()
+        found: dict[int, Process] = {}
+        # Our own children again at the end: a parent that ends mid-walk hands us its own.
+        for _ in range(2):
+            pending = [pid for pid in children_of(me) if pid not in self._spared]
+            for pid in pending:
+                if pid in found or time.monotonic() > deadline:
+                    continue
+                process = describe(pid)
+                if process and (process.parent == me or process.parent in found):
+                    found[pid] = process
+                    pending += children_of(pid)
+        return list(found.values())
+
+    def _signal_all(self, *numbers: int) -> None:
+        # The snapshot comes first, so that what a trap starts in order to clean up is left alone.
+        processes = self._walk()
+        # A whole group at once leaves no moment in which a member could fork and be missed.
+        me = os.getpid()
+        groups = {p.pid for p in processes if p.parent == me and p.group == p.pid}
+        for group in groups:
+            for number in numbers:
+                with contextlib.suppress(OSError):
+                    os.killpg(group, number)
+        for process in processes:
+            if process.status is None:
+                self._note(process, forced=signal.SIGKILL in numbers)
+                _signal_unless_in(groups, process, numbers)
+
+    def _note(self, process: Process, *, forced: bool) -> None:
+        if process.pid in self._stopped or len(self._stopped) < MAX_LISTED:
+            self._stopped[process.pid] = (process.pid, process.name, forced)
+
+
+def _signal_unless_in(groups: set[int], process: Process, numbers: tuple[int, ...]) -> None:
+    """Many programs take a second SIGTERM as an order to skip their clean-up."""
+    try:
+        pidfd = linux.pidfd_open(process.pid)
+    except OSError:
+        return
+    now = describe(process.pid)
+    if now and now.born == process.born and now.group not in groups:
+        for number in numbers:
+            linux.pidfd_signal(pidfd, number)
+    os.close(pidfd)

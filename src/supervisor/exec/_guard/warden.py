@@ -1,0 +1,165 @@
+"""The warden forks keepers, and kills whatever a dead keeper leaves.
+
+It is a subreaper too, so any child of its that is not a keeper is a stray.
+"""
+
+import collections
+import contextlib
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+
+from . import linux, messages, wire
+from .keeper import Keeper
+from .tree import REAP_BATCH, Tree
+
+
+class Warden:
+    def __init__(self, host: socket.socket, host_pidfd: int) -> None:
+        self._host = host
+        # End of file is not enough: a forked copy of the host may hold the socket open.
+        self._host_pidfd = host_pidfd
+        self._own_pidfd = linux.pidfd_open(os.getpid())
+        self._child_signals = linux.child_signal_fd()
+        self._keepers: set[int] = set()
+        self._exited: list[tuple[int, int]] = []
+        # The warden never blocks on the host: a stalled host must not stall the sweep.
+        self._outbox: collections.deque[tuple[wire.Message, list[int]]] = collections.deque()
+        self._serving = True
+        self._backlog = False
+
+    def serve(self) -> None:
+        """Serve until the host has left and the last keeper has followed."""
+        while self._serving or self._keepers:
+            poller = select.poll()
+            poller.register(self._child_signals, select.POLLIN)
+            if self._serving:
+                poller.register(self._host_pidfd, select.POLLIN)
+                poller.register(self._host, select.POLLIN | (select.POLLOUT if self._outbox else 0))
+            ready = [fd for fd, _ in poller.poll(0 if self._backlog else None)]
+            if self._backlog or self._child_signals in ready:
+                self._look_after_children()
+            if self._host_pidfd in ready:
+                self._serving = False
+            elif self._host.fileno() in ready:
+                self._take_request()
+            self._flush()
+
+    def _take_request(self) -> None:
+        try:
+            message, _ = wire.receive(self._host)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            message = ()
+        if not message:
+            self._serving = False
+            return
+        try:
+            self._outbox.append(self._fork_keeper())
+        except OSError as error:
+            self._outbox.append(((messages.FORK_FAILED, str(error)), []))
+
+    def _fork_keeper(self) -> tuple[wire.Message, list[int]]:
+        host_end, keeper_end = wire.pair()
+        with host_end, keeper_end:
+            pid = os.fork()
+            if pid == 0:
+                host_end.close()
+                self._become_keeper(keeper_end)
+            self._keepers.add(pid)
+            pidfd = linux.pidfd_open(pid)
+            return (messages.FORKED, pid), [host_end.detach(), pidfd]
+
+    def _become_keeper(self, host: socket.socket) -> None:
+        status = 1
+        try:
+            self._host.close()
+            os.close(self._child_signals)
+            for _, fds in self._outbox:
+                wire.close_all(fds)
+            os.setsid()
+            linux.become_subreaper(b"exec-keeper")
+            Keeper(host, self._host_pidfd, self._own_pidfd).serve()
+            status = 0
+        except BaseException as error:
+            print(repr(error), file=sys.stderr, flush=True)
+        finally:
+            os._exit(status)
+
+    def _look_after_children(self) -> None:
+        linux.discard_pending(self._child_signals)
+        self._reap_batch()
+        strays = Tree(spared=self._keepers)
+        survivors: tuple[int, ...] = ()
+        if any(status != 0 for _, status in self._exited):
+            survivors = strays.sweep(lambda: self._reap_strays(strays), self._child_signals)
+        # Only now may the host hear of the loss.
+        for pid, _ in self._exited:
+            report = (messages.EXITED, pid, strays.stopped(but=survivors), survivors)
+            self._outbox.append((report, []))
+        self._exited.clear()
+
+    def _reap_strays(self, strays: Tree) -> bool:
+        self._reap_batch()
+        # Exact: while a stray lives it has an ancestor, if only a zombie, among our children.
+        return not strays.children()
+
+    def _reap_batch(self) -> None:
+        self._backlog = False
+        for _ in range(REAP_BATCH):
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+            except ChildProcessError:
+                return
+            if pid == 0:
+                return
+            if pid not in self._keepers:
+                continue
+            if os.WIFSTOPPED(status):
+                os.kill(pid, signal.SIGCONT)  # it holds a command's clock
+            else:
+                self._keepers.remove(pid)
+                self._exited.append((pid, status))
+        self._backlog = True
+
+    def _flush(self) -> None:
+        while self._outbox:
+            message, fds = self._outbox[0]
+            try:
+                wire.send(self._host, message, fds)
+            except BlockingIOError:
+                if self._serving:
+                    return
+            except OSError as error:
+                if fds and not isinstance(error, ConnectionError):
+                    self._outbox.append(((messages.FORK_FAILED, str(error)), []))
+            wire.close_all(fds)
+            self._outbox.popleft()
+
+
+def _deafen() -> None:
+    """Ignore every signal that a terminal, a service manager or a command might send."""
+    for number in signal.valid_signals() - {signal.SIGCHLD}:
+        with contextlib.suppress(OSError):  # SIGKILL and SIGSTOP
+            signal.signal(number, signal.SIG_IGN)
+    # Inherited as ignored, SIGCHLD would make the kernel throw exit statuses away.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGCHLD})
+
+
+def main() -> None:
+    """Entry point: stdin is the host's socket, and its first message carries the host's pidfd."""
+    _deafen()
+    linux.become_subreaper(b"exec-warden")
+    os.chdir("/")
+    host = socket.socket(fileno=os.dup(0))
+    os.dup2(1, 0)  # /dev/null
+    _, (host_pidfd,) = wire.receive(host)
+    host.setblocking(False)
+    gc.freeze()  # or each keeper's collector would copy the pages that they share
+    Warden(host, host_pidfd).serve()
+    os._exit(0)

@@ -1,0 +1,239 @@
+"""The host's side of one keeper, and of the command that it runs."""
+
+import contextlib
+import math
+import os
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Protocol
+
+from supervisor.exec._capture import Capture
+from supervisor.exec._command import Command
+from supervisor.exec._guard import linux, messages, wire
+from supervisor.exec._guard.messages import SWEEP_SECONDS, Order, Report
+from supervisor.exec._pipes import InputPipe, OutputPipe
+from supervisor.exec._poller import Poller
+from supervisor.exec._verdict import Outcome
+
+# Counted in ticks that the host itself has seen, so that a paused machine raises no false alarm.
+_TICKS_BEFORE_KILL = SWEEP_SECONDS + 5
+_TICKS_BEFORE_GIVING_UP = _TICKS_BEFORE_KILL + SWEEP_SECONDS + 5
+
+
+class KeeperEvents(Protocol):
+    def finished(self, command: Command, outcome: Outcome) -> None: ...
+
+    def undelivered(self, command: Command) -> None: ...
+
+    def start_failed(self, why: str) -> None: ...
+
+
+class _Run:
+    """A command while a keeper has it."""
+
+    def __init__(self, command: Command, feeder: InputPipe | None) -> None:
+        spec = command.spec
+        self.command = command
+        self.capture = Capture(spec.max_bytes, command.sink)
+        self.feeder = feeder
+        self.outputs: list[OutputPipe] = []
+        self.started = time.monotonic()
+        self.stop_sent = False
+        self.shortest_grace = spec.grace
+        self.due = self.started + (spec.timeout or math.inf) + spec.linger + spec.grace
+        self.ticks_overdue = 0
+
+    def close_pipes(self) -> bool:
+        """True if an output pipe is still held."""
+        if self.feeder:
+            self.feeder.close()
+        held = [output.finish() for output in self.outputs]
+        return any(held)
+
+
+class KeeperLink:
+    def __init__(
+        self, poller: Poller, events: KeeperEvents, pid: int, socket_fd: int, pidfd: int
+    ) -> None:
+        self.pid = pid
+        self.pidfd = pidfd
+        self.starting = True
+        self.idle_ticks = 0
+        self._poller = poller
+        self._events = events
+        self._socket: socket.socket | None = socket.socket(fileno=socket_fd)
+        self._socket.setblocking(False)
+        self._next_pipes: list[int] = []
+        self._run: _Run | None = None
+        poller.add(socket_fd, self._on_readable)
+
+    @property
+    def idle(self) -> bool:
+        return bool(self._next_pipes)
+
+    @property
+    def busy(self) -> bool:
+        return self._run is not None
+
+    def run(self, command: Command) -> None:
+        """Hand over a command. After an `OSError` it has surely not been delivered."""
+        assert self._socket and self.idle
+        spec = command.spec
+        given = dict(command.stdio)
+        feeder = cwd_fd = None
+        try:
+            if spec.input is not None:
+                feeder = InputPipe(self._poller, spec.input)
+                given[0] = feeder.reader
+            if (cwd_fd := _open_if_current(spec.cwd)) is not None:
+                given[messages.CWD_SLOT] = cwd_fd
+            order = Order(
+                spec.argv, spec.env, spec.cwd, spec.timeout, spec.linger, spec.grace, tuple(given)
+            )
+            wire.send(self._socket, (messages.RUN, *order), list(given.values()))
+        except OSError:
+            if feeder:
+                feeder.close()
+            raise
+        finally:
+            if cwd_fd is not None:
+                os.close(cwd_fd)
+        command.keeper_pid = self.pid
+        run = self._run = _Run(command, feeder)
+        for stream, fd in enumerate(self._next_pipes):
+            run.outputs.append(OutputPipe(self._poller, fd, partial(self._take, run, stream)))
+        self._next_pipes, self.idle_ticks = [], 0
+
+    def _take(self, run: _Run, stream: int, chunk: bytes) -> None:
+        run.capture.add(stream, chunk)
+        if run.capture.overflowed:
+            self.stop("output_limit")
+
+    def stop(self, reason: str, longest_grace: float | None = None) -> None:
+        """Ask for the command's end. The first reason counts; a later call may cut the grace."""
+        run = self._run
+        if run is None:
+            return
+        shorter = longest_grace is not None and longest_grace < run.shortest_grace
+        if run.stop_sent and not shorter:
+            return
+        if longest_grace is not None and shorter:
+            run.shortest_grace = longest_grace
+        run.stop_sent = True
+        run.due = min(run.due, time.monotonic() + run.shortest_grace)
+        if self._socket:
+            with contextlib.suppress(OSError):  # a dead keeper is found by reading
+                wire.send(self._socket, (messages.STOP, reason, longest_grace))
+
+    def _on_readable(self) -> None:
+        self._read_message()
+
+    def _read_message(self) -> bool:
+        """Handle one message. False if there was none."""
+        if self._socket is None:
+            return False
+        try:
+            message, fds = wire.receive(self._socket)
+        except BlockingIOError:
+            return False
+        except ConnectionResetError:
+            # The keeper died with our last message unread. If that was the order, nothing ran.
+            if self._run and not self._run.stop_sent:
+                run, self._run = self._run, None
+                run.close_pipes()
+                self._events.undelivered(run.command)
+            return True
+        if not message:
+            self._hang_up("a keeper died as it started")
+            return False
+        if message[0] == messages.REPORT:
+            self._finish(Report(*message[1:]))
+        if len(fds) == 2:
+            self._next_pipes, self.starting = fds, False
+        elif fds or message[0] == messages.READY or not Report(*message[1:]).survivors:
+            wire.close_all(fds)
+            self._hang_up("this process has no file descriptors left")
+        return True
+
+    def _hang_up(self, why: str) -> None:
+        if self.starting:
+            self._events.start_failed(why)
+        if self._run:
+            self._run.due = 0.0  # the warden's word on what the keeper left is due now
+        self.dismiss()
+
+    def _finish(self, report: Report) -> None:
+        run, self._run = self._run, None
+        if run is None:
+            return
+        held = run.close_pipes()
+        capture = run.capture
+        stdout_bytes, stderr_bytes = capture.counts
+        outcome = Outcome(
+            report, *capture.kept, stdout_bytes, stderr_bytes, capture.overflowed, held
+        )
+        self._events.finished(run.command, outcome)
+
+    def _lose(
+        self, reason: str, stopped: Sequence[tuple[int, str, bool]], survivors: Sequence[int]
+    ) -> None:
+        if self._run:
+            report = Report(
+                reason,
+                duration=time.monotonic() - self._run.started,
+                leftovers=tuple(stopped),
+                survivors=tuple(survivors),
+            )
+            self._finish(report)
+
+    def exited(
+        self,
+        reason: str,
+        stopped: Sequence[tuple[int, str, bool]] = (),
+        survivors: Sequence[int] = (),
+    ) -> None:
+        """The keeper is no more. A command that it did not report on ends for `reason`."""
+        while self._read_message():
+            pass
+        self._hang_up("a keeper died as it started")
+        self._lose(reason, stopped, survivors)
+        self._poller.remove(self.pidfd)
+        os.close(self.pidfd)
+
+    def tick(self) -> None:
+        """Bound the wait for a keeper that does not answer."""
+        run = self._run
+        if run is None:
+            self.idle_ticks += 1
+        elif time.monotonic() > run.due:
+            run.ticks_overdue += 1
+            if run.ticks_overdue >= _TICKS_BEFORE_GIVING_UP:
+                self.dismiss()
+                self._lose(messages.UNPROVEN, (), ())
+            elif run.ticks_overdue >= _TICKS_BEFORE_KILL:
+                linux.pidfd_signal(self.pidfd, signal.SIGKILL)  # the warden sweeps after it
+            else:
+                linux.pidfd_signal(self.pidfd, signal.SIGCONT)
+
+    def dismiss(self) -> None:
+        """Tell the keeper to leave."""
+        self.starting = False
+        wire.close_all(self._next_pipes)
+        self._next_pipes = []
+        if self._socket:
+            self._poller.remove(self._socket.fileno())
+            # A close alone would go unnoticed while a forked copy of the host holds the socket.
+            self._socket.shutdown(socket.SHUT_RDWR)
+            self._socket.close()
+            self._socket = None
+
+
+def _open_if_current(cwd: bytes) -> int | None:
+    """The host's own folder goes by descriptor: its user may have no right to the path."""
+    try:
+        return os.open(".", os.O_PATH) if cwd == os.getcwdb() else None
+    except (FileNotFoundError, PermissionError):
+        return None

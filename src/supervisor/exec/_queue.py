@@ -1,0 +1,40 @@
+"""Who goes next. No I/O."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+
+from supervisor.exec._command import Command
+
+
+class Queue:
+    """Commands keep their order within a lane, and lanes take turns."""
+
+    def __init__(self) -> None:
+        self._lanes: OrderedDict[Hashable, OrderedDict[Command, None]] = OrderedDict()
+        self._length = 0
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Command]:
+        return (command for lane in self._lanes.values() for command in lane)
+
+    def first(self) -> Command:
+        return next(iter(next(iter(self._lanes.values()))))
+
+    def add(self, command: Command, *, in_front: bool = False) -> None:
+        lane = self._lanes.setdefault(command.lane, OrderedDict())
+        lane[command] = None
+        self._length += 1
+        if in_front:
+            lane.move_to_end(command, last=False)
+            self._lanes.move_to_end(command.lane, last=False)
+
+    def remove(self, command: Command, *, served: bool = False) -> None:
+        lane = self._lanes[command.lane]
+        del lane[command]
+        self._length -= 1
+        if not lane:
+            del self._lanes[command.lane]
+        elif served:
+            self._lanes.move_to_end(command.lane)

@@ -1,0 +1,61 @@
+"""The one shape that describes a command's end, whether it is returned or raised."""
+
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+Output = TypeVar("Output", str, bytes)
+
+Ended = Literal[
+    "exited",
+    "signaled",
+    "output_limit",
+    "timeout",
+    "idle_timeout",
+    "memory_limit",
+    "stopped",
+    "disposed",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Leftover:
+    """A descendant that had to be stopped; `forced` if it took SIGKILL."""
+
+    pid: int
+    name: str
+    forced: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecResult(Generic[Output]):
+    """What is known of a command that has ended.
+
+    Attributes:
+        ended: "exited", "signaled" by a signal that was not ours, or why we stopped it.
+        code, signal: as observed; the other is `None`, and both if the exit was not seen.
+        stdout, stderr: always a true prefix of the stream.
+        ok: exited by itself with 0, and neither `truncated` nor `output_held`.
+        truncated: something was left out, for `output_limit_exceeded` or `invalid_utf8`.
+        output_held: another process still held an output pipe, so more might have come.
+        stdout_bytes, stderr_bytes: bytes read, kept or not.
+        cpu_time: seconds; a lower bound for the whole tree.
+        max_rss: bytes, of the largest one process; `None` where it cannot be told.
+    """
+
+    argv: tuple[str, ...]
+    ok: bool
+    ended: Ended
+    code: int | None
+    signal: str | None
+    stdout: Output
+    stderr: Output
+    truncated: bool
+    output_limit_exceeded: bool
+    invalid_utf8: bool
+    output_held: bool
+    leftovers: tuple[Leftover, ...]
+    stdout_bytes: int
+    stderr_bytes: int
+    duration: float
+    cpu_time: float
+    max_rss: int | None

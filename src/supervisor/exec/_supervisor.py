@@ -1,0 +1,46 @@
+"""The public face of the engine."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from supervisor import _checks
+from supervisor.exec._driver import Driver
+from supervisor.exec._options import Executor, make_spec
+from supervisor.exec._result import ExecResult
+
+
+class Supervisor(Executor):
+    """Runs commands, and owns them. Get one from `open_supervisor`."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+
+    async def _exec(self, argv: object, options: Mapping[str, Any]) -> ExecResult[Any]:
+        return await self._driver.run(make_spec(argv, options))
+
+    async def aclose(self) -> None:
+        """Refuse new commands, stop the others, and wait until no process of ours remains.
+
+        Their callers get `EXEC_DISPOSED`. It is idempotent, and cancellation does not cut it
+        short. Raises `EXEC_CLEANUP` if one of the commands that it stopped cannot be killed.
+        """
+        await self._driver.aclose()
+
+
+@asynccontextmanager
+async def open_supervisor(
+    max_running: int = 64, max_waiting: int | None = None
+) -> AsyncIterator[Supervisor]:
+    """Open a supervisor. Leaving the block closes it.
+
+    Past `max_running`, commands wait in order; past `max_waiting`, they get `BUSY`.
+    """
+    driver = Driver(
+        _checks.count("max_running", max_running, minimum=1),
+        None if max_waiting is None else _checks.count("max_waiting", max_waiting),
+    )
+    try:
+        yield Supervisor(driver)
+    finally:
+        await driver.aclose()

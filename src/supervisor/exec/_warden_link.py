@@ -1,0 +1,196 @@
+"""The host's side of one warden, and its pool of keepers."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from functools import partial
+
+from supervisor.exec._guard import linux, messages, wire
+from supervisor.exec._keeper_link import KeeperEvents, KeeperLink
+from supervisor.exec._poller import Poller
+
+_LAUNCH = "import sys; sys.path.append(sys.argv[1]); from _guard.warden import main; main()"
+_GUARD_PARENT = os.path.dirname(os.path.abspath(__file__))
+
+_FORKS_AT_ONCE = 8
+_IDLE_TICKS = 30
+_TICKS_BEFORE_KILL = 20
+_TICKS_BEFORE_GIVING_UP = 25
+
+
+class WardenLink:
+    """Starts a warden without waiting for it. `identity` is what its commands will inherit."""
+
+    def __init__(self, poller: Poller, events: KeeperEvents, identity: object) -> None:
+        self.identity = identity
+        self.retired = False
+        self._poller = poller
+        self._events = events
+        self._keepers: dict[int, KeeperLink] = {}
+        self._forks_asked = 0
+        self._silent_ticks = 0
+        self._alive = True
+        self._dismissed = False
+        self._process, self._socket, self._pidfd = _launch()
+        poller.add(self._socket.fileno(), self._on_readable)
+        poller.add(self._pidfd, self._on_death)
+
+    @property
+    def gone(self) -> bool:
+        """No process of this warden's remains."""
+        return not self._alive and not self._keepers
+
+    @property
+    def needs_ticks(self) -> bool:
+        return self.retired or self._forks_asked > 0 or len(self._keepers) > 1
+
+    def idle_keeper(self) -> KeeperLink | None:
+        # Always from the front, so that those at the back grow old and are dismissed.
+        for keeper in self._keepers.values():
+            if keeper.idle:
+                return keeper
+        return None
+
+    def grow(self, wanted: int) -> None:
+        """See that `wanted` more keepers are on their way."""
+        coming = self._forks_asked + sum(keeper.starting for keeper in self._keepers.values())
+        for _ in range(min(wanted, _FORKS_AT_ONCE) - coming):
+            self._forks_asked += 1
+            with contextlib.suppress(OSError):  # a dead warden is found through its pidfd
+                wire.send(self._socket, (messages.FORK,))
+
+    def wind_down(self) -> None:
+        """Take no more commands, and leave once those that run have ended."""
+        self.retired = True
+        for keeper in self._keepers.values():
+            if not keeper.busy:
+                keeper.dismiss()
+        if self._alive and not self._dismissed and not any(k.busy for k in self._keepers.values()):
+            self._dismissed = True
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def tick(self) -> None:
+        for index, keeper in enumerate(self._keepers.values()):
+            keeper.tick()
+            if index and keeper.idle and keeper.idle_ticks > _IDLE_TICKS:
+                keeper.dismiss()
+        if self._alive:
+            linux.pidfd_signal(self._pidfd, signal.SIGCONT)  # nobody else would continue it
+        leaving = self.retired and not any(keeper.busy for keeper in self._keepers.values())
+        awaited = self._forks_asked or any(keeper.starting for keeper in self._keepers.values())
+        self._silent_ticks = self._silent_ticks + 1 if leaving or awaited else 0
+        if self._silent_ticks >= _TICKS_BEFORE_GIVING_UP:
+            self._abandon()
+        elif self._silent_ticks >= _TICKS_BEFORE_KILL:
+            for keeper in self._keepers.values():
+                if not keeper.busy:
+                    linux.pidfd_signal(keeper.pidfd, signal.SIGKILL)
+            if self._alive:
+                linux.pidfd_signal(self._pidfd, signal.SIGKILL)
+
+    def _on_readable(self) -> None:
+        self._read_message()
+
+    def _read_message(self) -> bool:
+        """Handle one message. False if there was none."""
+        try:
+            message, fds = wire.receive(self._socket)
+        except BlockingIOError:
+            return False
+        except ConnectionResetError:
+            return True
+        if not message:
+            self._poller.remove(self._socket.fileno())
+            return False
+        self._silent_ticks = 0
+        if message[0] == messages.EXITED:
+            _, pid, stopped, survivors = message
+            if keeper := self._keepers.pop(pid, None):
+                keeper.exited(messages.KEEPER_LOST, stopped, survivors)
+            # A later sweep of this warden's would blame them on another command.
+            self.retired = self.retired or bool(survivors)
+            return True
+        self._forks_asked -= 1
+        if message[0] == messages.FORK_FAILED:
+            self._events.start_failed(f"cannot start a keeper: {message[1]}")
+        elif len(fds) == 2:
+            self._keepers[message[1]] = KeeperLink(self._poller, self._events, message[1], *fds)
+        else:
+            wire.close_all(fds)
+            self._events.start_failed("this process has no file descriptors left")
+        return True
+
+    def _on_death(self) -> None:
+        while self._read_message():
+            pass
+        if self._forks_asked and not self.retired:
+            self._events.start_failed(f"the warden died: {self._last_words()}")
+        self._forks_asked = self._silent_ticks = 0
+        self._alive, self.retired = False, True
+        for fd in (self._socket.fileno(), self._pidfd):
+            self._poller.remove(fd)
+        self._socket.close()
+        os.close(self._pidfd)
+        assert self._process.stderr
+        self._process.stderr.close()
+        self._process.poll()
+        # Its keepers stop their commands and report; then nobody else tells of their exit.
+        for keeper in self._keepers.values():
+            self._poller.add(keeper.pidfd, partial(self._on_orphan_exit, keeper))
+
+    def _last_words(self) -> str:
+        assert self._process.stderr
+        os.set_blocking(self._process.stderr.fileno(), False)
+        lines = (self._process.stderr.read() or b"").decode(errors="replace").strip().splitlines()
+        return lines[-1] if lines else f"status {self._process.poll()}"
+
+    def _on_orphan_exit(self, keeper: KeeperLink) -> None:
+        # A host that is pid 1, or a subreaper, has inherited it.
+        with contextlib.suppress(OSError):
+            os.waitid(linux.P_PIDFD, keeper.pidfd, os.WEXITED | os.WNOHANG)
+        del self._keepers[keeper.pid]
+        keeper.exited(messages.UNPROVEN)
+
+    def _abandon(self) -> None:
+        """Stop waiting for processes that not even SIGKILL has moved."""
+        if self._alive:
+            self._on_death()
+        for keeper in list(self._keepers.values()):
+            self._on_orphan_exit(keeper)
+
+
+def _launch() -> tuple[subprocess.Popen[bytes], socket.socket, int]:
+    with contextlib.ExitStack() as undo:
+        ours, theirs = wire.pair()
+        undo.enter_context(ours)
+        with theirs:
+            host_pidfd = linux.pidfd_open(os.getpid())
+            try:
+                wire.send(ours, (messages.HELLO,), [host_pidfd])
+            finally:
+                os.close(host_pidfd)
+            process = subprocess.Popen(
+                [_interpreter(), "-I", "-S", "-c", _LAUNCH, _GUARD_PARENT],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                start_new_session=True,
+            )
+        undo.enter_context(process)
+        undo.callback(process.kill)
+        pidfd = linux.pidfd_open(process.pid)
+        ours.setblocking(False)
+        undo.pop_all()
+    return process, ours, pidfd
+
+
+def _interpreter() -> str:
+    """Ours, unless the host has given up the right to it. Any Python 3.11+ can be a warden."""
+    if sys.executable and os.access(sys.executable, os.X_OK, effective_ids=True):
+        return sys.executable
+    return shutil.which("python3", path=os.defpath) or sys.executable
