@@ -6,87 +6,69 @@ import os
 import platform
 import statistics
 import subprocess
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import trio
-from measure import interleave, ratio, seconds_each, verdict
+from measure import interleave, ratio, verdict
 
 from supervisor.exec import open_supervisor
 
 ARGV = ["/bin/true"]
-ROUNDS = 11
 OURS, TRIO = "supervisor", "trio.run_process"
 
 Step = Callable[[], Awaitable[object]]
 
 
-async def in_trio(step: Step, at_once: int, times: int) -> float:
-    async def burst(each: int) -> None:
-        async def loop() -> None:
-            for _ in range(each):
-                await step()
+async def in_trio(step: Step, at_once: int, each: int) -> None:
+    async def loop() -> None:
+        for _ in range(each):
+            await step()
 
-        async with trio.open_nursery() as nursery:
-            for _ in range(at_once):
-                nursery.start_soon(loop)
-
-    await burst(5)
-    started = time.perf_counter()
-    await burst(times // at_once)
-    return (time.perf_counter() - started) / times
+    async with trio.open_nursery() as nursery:
+        for _ in range(at_once):
+            nursery.start_soon(loop)
 
 
-async def with_supervisor(at_once: int, times: int) -> float:
-    async with open_supervisor() as runner:
-        return await in_trio(partial(runner.exec, ARGV), at_once, times)
+async def in_asyncio(at_once: int, each: int) -> None:
+    async def loop() -> None:
+        for _ in range(each):
+            pipe = asyncio.subprocess.PIPE
+            process = await asyncio.create_subprocess_exec(*ARGV, stdout=pipe, stderr=pipe)
+            await process.communicate()
+
+    await asyncio.gather(*(loop() for _ in range(at_once)))
 
 
-async def with_trio(at_once: int, times: int) -> float:
-    step = partial(trio.run_process, ARGV, capture_stdout=True, capture_stderr=True)
-    return await in_trio(step, at_once, times)
-
-
-async def with_asyncio(at_once: int, times: int) -> float:
-    async def step() -> None:
-        pipe = asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(*ARGV, stdout=pipe, stderr=pipe)
-        await process.communicate()
-
-    each = [seconds_each(step, times // at_once) for _ in range(at_once)]
-    return statistics.mean(await asyncio.gather(*each)) / at_once
-
-
-def with_subprocess(at_once: int, times: int) -> float:
-    def loop(each: int) -> None:
+def in_threads(at_once: int, each: int) -> None:
+    def loop(_: int) -> None:
         for _ in range(each):
             subprocess.run(ARGV, capture_output=True)
 
     with ThreadPoolExecutor(at_once) as threads:
-        list(threads.map(loop, [5] * at_once))
-        started = time.perf_counter()
-        list(threads.map(loop, [times // at_once] * at_once))
-        return (time.perf_counter() - started) / times
+        list(threads.map(loop, range(at_once)))
 
 
-def compare(title: str, at_once: int, times: int) -> dict[str, list[float]]:
-    figures = interleave(
-        {
-            OURS: lambda: trio.run(with_supervisor, at_once, times),
-            TRIO: lambda: trio.run(with_trio, at_once, times),
-            "asyncio": lambda: asyncio.run(with_asyncio(at_once, times)),
-            "subprocess.run": lambda: with_subprocess(at_once, times),
-        },
-        ROUNDS,
-    )
+async def compare(title: str, at_once: int, each: int, rounds: int) -> dict[str, list[float]]:
+    run_process = partial(trio.run_process, ARGV, capture_stdout=True, capture_stderr=True)
+    apart = trio.to_thread.run_sync
+    async with open_supervisor() as runner:
+        figures = await interleave(
+            {
+                OURS: partial(in_trio, partial(runner.exec, ARGV), at_once, each),
+                TRIO: partial(in_trio, run_process, at_once, each),
+                "asyncio": partial(apart, lambda: asyncio.run(in_asyncio(at_once, each))),
+                "subprocess.run": partial(apart, in_threads, at_once, each),
+            },
+            rounds,
+        )
     print(title)
-    for name, rounds in figures.items():
-        each = statistics.median(rounds)
+    for name, seconds in figures.items():
+        one = statistics.median(seconds) / (at_once * each)
         print(
-            f"  {name:18}{each * 1e6:6.0f} us each{1 / each:7.0f} a second"
-            f"{ratio(rounds, figures[TRIO]):7.2f}x trio's time"
+            f"  {name:18}{one * 1e6:6.0f} us each{1 / one:7.0f} a second"
+            f"{ratio(seconds, figures[TRIO]):7.2f}x trio's time"
         )
     return figures
 
@@ -105,16 +87,16 @@ def idle_processes(count: int) -> Iterator[None]:
             idler.wait()
 
 
-def main() -> None:
+async def main() -> None:
     print(f"Python {platform.python_version()}, trio {trio.__version__}, {os.cpu_count()} cores")
-    alone = compare("One at a time", 1, 300)
+    alone = await compare("One at a time", at_once=1, each=50, rounds=60)
     verdict("time against trio", ratio(alone[OURS], alone[TRIO]), at_most=1.0)
-    many = compare("64 at once", 64, 1280)
+    many = await compare("64 at once", at_once=64, each=10, rounds=16)
     verdict("throughput against trio", ratio(many[TRIO], many[OURS]), at_least=1.5)
     with idle_processes(2000):
-        crowded = compare("One at a time, beside 2,000 idle processes", 1, 300)
+        crowded = await compare("Beside 2,000 idle processes", at_once=1, each=50, rounds=60)
     verdict("time against trio", ratio(crowded[OURS], crowded[TRIO]), at_most=1.0)
 
 
 if __name__ == "__main__":
-    main()
+    trio.run(main)

@@ -4,33 +4,27 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
+_WARM_UP_ROUNDS = 2
 
-def interleave(
-    contenders: Mapping[str, Callable[[], float]], rounds: int
+
+async def interleave(
+    contenders: Mapping[str, Callable[[], Awaitable[object]]], rounds: int
 ) -> dict[str, list[float]]:
-    """Each contender's figure in each round. The order rotates."""
+    """The seconds that each contender took in each round. The order rotates."""
     names = list(contenders)
-    figures: dict[str, list[float]] = {name: [] for name in names}
-    for round_number in range(rounds):
-        shift = round_number % len(names)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
+    for number in range(_WARM_UP_ROUNDS + rounds):
+        shift = number % len(names)
         for name in names[shift:] + names[:shift]:
-            figures[name].append(contenders[name]())
-    return figures
+            started = time.perf_counter()
+            await contenders[name]()
+            seconds[name].append(time.perf_counter() - started)
+    return {name: figures[_WARM_UP_ROUNDS:] for name, figures in seconds.items()}
 
 
 def ratio(ours: list[float], theirs: list[float]) -> float:
     """The median of the rounds' ratios."""
     return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
-
-
-async def seconds_each(step: Callable[[], Awaitable[object]], times: int) -> float:
-    """The mean time of a step, run one after another, after a warm-up."""
-    for _ in range(max(times // 10, 1)):
-        await step()
-    started = time.perf_counter()
-    for _ in range(times):
-        await step()
-    return (time.perf_counter() - started) / times
 
 
 def verdict(what: str, value: float, *, at_most: float = 1e9, at_least: float = 0) -> None:

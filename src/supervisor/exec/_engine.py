@@ -135,10 +135,11 @@ class Engine:
 
     def _advance(self) -> None:
         self._dispatch()
-        for warden in self._wardens:
+        for warden in self._wardens.copy():
             if warden.retired or self.closing:
                 warden.wind_down()
-        self._wardens = [warden for warden in self._wardens if not warden.gone]
+                if warden.gone:
+                    self._wardens.remove(warden)
         if not self._ticking and self._has_work_to_watch():
             self._ticking = True
             linux.set_timer(self._timer, 1)

@@ -8,9 +8,6 @@ import resource
 from supervisor.errors import SupervisorError
 from supervisor.exec._guard import linux
 
-_INHERITED = re.compile(
-    rb"\n(?:Umask|Uid|Gid|Groups|Cap...|NoNewPrivs|Seccomp(?:_filters)?|Cpus_allowed):[^\n]*"
-)
 _LIMITS = sorted({value for name, value in vars(resource).items() if name.startswith("RLIMIT_")})
 _STATUS_BYTES = 16 * 1024
 
@@ -49,10 +46,18 @@ class Identity:
         while len(status := os.pread(self._status, size, 0)) == size:
             size *= 4  # thousands of groups
         return (
-            _INHERITED.findall(status),
+            _between(status, b"\nUmask:", b"\nState:"),
+            _between(status, b"\nUid:", b"\nFDSize:"),
+            os.getgroups(),
+            _between(status, b"\nCapInh:", b"\nvoluntary"),  # also seccomp and CPU affinity
             list(map(resource.getrlimit, _LIMITS)),
             os.getpriority(os.PRIO_PROCESS, 0),
         )
 
     def close(self) -> None:
         os.close(self._status)
+
+
+def _between(status: bytes, first: bytes, last: bytes) -> bytes:
+    start = status.find(first)
+    return status[start : status.find(last, start)]

@@ -67,6 +67,7 @@ class KeeperLink:
         self._socket: socket.socket | None = socket.socket(fileno=socket_fd)
         self._socket.setblocking(False)
         self._next_pipes: list[int] = []
+        self._last_env: dict[bytes, bytes] | None = None
         self._run: _Run | None = None
         poller.add(socket_fd, self._on_readable)
 
@@ -90,8 +91,9 @@ class KeeperLink:
                 given[0] = feeder.reader
             if (cwd_fd := _open_if_current(spec.cwd)) is not None:
                 given[messages.CWD_SLOT] = cwd_fd
+            env = None if spec.env == self._last_env else spec.env
             order = Order(
-                spec.argv, spec.env, spec.cwd, spec.timeout, spec.linger, spec.grace, tuple(given)
+                spec.argv, env, spec.cwd, spec.timeout, spec.linger, spec.grace, tuple(given)
             )
             wire.send(self._socket, (messages.RUN, *order), list(given.values()))
         except OSError:
@@ -101,7 +103,7 @@ class KeeperLink:
         finally:
             if cwd_fd is not None:
                 os.close(cwd_fd)
-        command.keeper_pid = self.pid
+        command.keeper_pid, self._last_env = self.pid, spec.env
         run = self._run = _Run(command, feeder)
         for stream, fd in enumerate(self._next_pipes):
             run.outputs.append(OutputPipe(self._poller, fd, partial(self._take, run, stream)))

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
@@ -27,9 +27,6 @@ class ExecOptions(TypedDict, total=False):
     max_bytes: int
     allow_truncated: bool
     check: bool
-
-
-_OPTION_NAMES = frozenset({*ExecOptions.__annotations__, "text"})
 
 
 class Executor(ABC):
@@ -81,14 +78,14 @@ class Spec:
     argv: tuple[bytes, ...]
     cwd: bytes
     env: dict[bytes, bytes]
-    input: bytes | None
-    timeout: float | None
-    linger: float
-    grace: float
-    max_bytes: int
-    allow_truncated: bool
-    text: bool
-    check: bool
+    input: bytes | None = None
+    timeout: float | None = 60.0
+    linger: float = 0.25
+    grace: float = 2.0
+    max_bytes: int = 1024 * 1024
+    allow_truncated: bool = False
+    text: bool = True
+    check: bool = False
 
 
 def make_spec(
@@ -99,25 +96,21 @@ def make_spec(
     base_env: Mapping[bytes, bytes] | None = None,
 ) -> Spec:
     """Check a request. The bases default to this process's own folder and environment."""
-    for name in options.keys() - _OPTION_NAMES:
-        hint = _checks.suggest(name, _OPTION_NAMES, "options")
-        raise invalid(f"exec() has no option {name!r}. {hint}")
-    get = options.get
-    if not _checks.flag("inherit_env", get("inherit_env", True)):
-        base_env = {}
-    return Spec(
-        argv=_argv(argv),
-        cwd=_cwd(get("cwd"), base_cwd),
-        env=_env(get("env"), host_environment() if base_env is None else dict(base_env)),
-        input=_input(get("input")),
-        timeout=_checks.time_limit("timeout", get("timeout", 60)),
-        linger=_checks.seconds("linger", get("linger", 0.25)),
-        grace=_checks.seconds("grace", get("grace", 2)),
-        max_bytes=_checks.count("max_bytes", get("max_bytes", 1024 * 1024)),
-        allow_truncated=_checks.flag("allow_truncated", get("allow_truncated", False)),
-        text=_checks.flag("text", get("text", True)),
-        check=_checks.flag("check", get("check", False)),
-    )
+    checked = {}
+    for name, value in options.items():
+        if name not in _CHECKS:
+            hint = _checks.suggest(name, _CHECKS, "options")
+            raise invalid(f"exec() has no option {name!r}. {hint}")
+        checked[name] = _CHECKS[name](name, value)
+    env = {}
+    if checked.pop("inherit_env", True):
+        env = host_environment() if base_env is None else dict(base_env)
+    for key, value in checked.pop("env", ()):
+        if value is None:
+            env.pop(key, None)
+        else:
+            env[key] = value
+    return Spec(_argv(argv), _absolute(checked.pop("cwd", b""), base_cwd), env, **checked)
 
 
 def host_environment() -> dict[bytes, bytes]:
@@ -128,7 +121,7 @@ def host_environment() -> dict[bytes, bytes]:
 
 
 def encode_environment(env: Mapping[str, str]) -> dict[bytes, bytes]:
-    return _env(env, {})
+    return {name: value for name, value in _env("env", env) if value is not None}
 
 
 def _os_bytes(what: str, value: Any) -> bytes:
@@ -144,7 +137,7 @@ def _os_bytes(what: str, value: Any) -> bytes:
 
 
 def _argv(argv: object) -> tuple[bytes, ...]:
-    if isinstance(argv, str | bytes) or not isinstance(argv, Sequence):
+    if not isinstance(argv, (list, tuple, Sequence)) or isinstance(argv, (str, bytes)):
         raise invalid(
             f"argv must be a list such as ['git', 'status'], not {type(argv).__name__}. "
             "No shell is involved; for one, pass ['sh', '-c', command]."
@@ -155,8 +148,11 @@ def _argv(argv: object) -> tuple[bytes, ...]:
     return encoded
 
 
-def _cwd(cwd: object, base: bytes | None) -> bytes:
-    path = b"" if cwd is None else _os_bytes("cwd", cwd)
+def _cwd(name: str, cwd: object) -> bytes:
+    return b"" if cwd is None else _os_bytes(name, cwd)
+
+
+def _absolute(path: bytes, base: bytes | None) -> bytes:
     if path.startswith(b"/"):
         return path
     try:
@@ -167,23 +163,21 @@ def _cwd(cwd: object, base: bytes | None) -> bytes:
     return os.path.join(base, path) if path else base
 
 
-def _env(changes: object, env: dict[bytes, bytes]) -> dict[bytes, bytes]:
+def _env(_: str, changes: object) -> list[tuple[bytes, bytes | None]]:
     if changes is None:
-        return env
+        return []
     if not isinstance(changes, Mapping):
         raise invalid(f"env must map names to values, and is a {type(changes).__name__}.")
+    encoded = []
     for name, value in changes.items():
         key = _os_bytes("Each name in env", name)
         if not key or b"=" in key:
             raise invalid(f"{name!r} cannot name an environment variable.")
-        if value is None:
-            env.pop(key, None)
-        else:
-            env[key] = _os_bytes(f"env[{name!r}]", value)
-    return env
+        encoded.append((key, None if value is None else _os_bytes(f"env[{name!r}]", value)))
+    return encoded
 
 
-def _input(data: object) -> bytes | None:
+def _input(_: str, data: object) -> bytes | None:
     if data is None:
         return None
     if isinstance(data, bytes | bytearray | memoryview):
@@ -194,3 +188,18 @@ def _input(data: object) -> bytes | None:
         return data.encode()
     except UnicodeEncodeError as error:
         raise invalid(f"input cannot be encoded as UTF-8: {error.reason}. Pass bytes.") from None
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "cwd": _cwd,
+    "env": _env,
+    "inherit_env": _checks.flag,
+    "input": _input,
+    "timeout": _checks.time_limit,
+    "linger": _checks.seconds,
+    "grace": _checks.seconds,
+    "max_bytes": _checks.count,
+    "allow_truncated": _checks.flag,
+    "text": _checks.flag,
+    "check": _checks.flag,
+}

@@ -35,6 +35,8 @@ def conclude(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
     if outcome.report.spawn_error:
         raise _spawn_error(spec, *outcome.report.spawn_error)
     result = _result(spec, outcome)
+    if result.ok:
+        return result
     error = cleanup_error(spec, outcome) or _failure(spec, outcome.report, result)
     if error:
         raise error
@@ -93,7 +95,7 @@ def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
         stdout, stderr = bytes(outcome.stdout), bytes(outcome.stderr)
     truncated = invalid or outcome.overflowed
     return ExecResult(
-        argv=tuple(map(os.fsdecode, spec.argv)),
+        argv=tuple(os.fsdecode(b"\0".join(spec.argv)).split("\0")),
         ok=ended == "exited" and status == 0 and not (truncated or held or report.survivors),
         ended=ended,
         code=None if killed_by else status,

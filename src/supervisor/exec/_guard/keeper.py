@@ -4,7 +4,6 @@ It is a subreaper, so every orphan of the command becomes its child, and `waitpi
 proves that all are gone. It also runs the command's clock, which a stalled host cannot stretch.
 """
 
-import contextlib
 import math
 import os
 import resource
@@ -15,7 +14,7 @@ from collections.abc import Callable
 
 from . import linux, messages, wire
 from .messages import Order, Report
-from .spawn import SpawnError, spawn
+from .spawn import Spawner, SpawnError
 from .tree import REAP_BATCH, Tree
 
 # The kernel's counts of resident pages are approximate.
@@ -37,6 +36,7 @@ class OutputPipes:
             os.set_blocking(fd, False)
 
     def close_writers(self) -> None:
+        """Left until the end, so that the host wakes once for end of file and the report."""
         wire.close_all(self.writers)
         self.writers = ()
 
@@ -47,9 +47,12 @@ class OutputPipes:
             poller.register(fd, select.POLLHUP)
         return len(poller.poll(0)) < len(self.readers)
 
-    def close(self) -> None:
-        self.close_writers()
-        wire.close_all(self.readers)
+
+def _spare_pipes() -> OutputPipes | None:
+    try:
+        return OutputPipes()
+    except OSError:
+        return None  # the keeper leaves after this command
 
 
 class Children:
@@ -62,6 +65,8 @@ class Children:
         self.backlog = False
         self.cpu_time = 0.0
         self._max_rss_kib = 0
+        # A child's peak starts at its spawner's, so a figure at or below ours says nothing.
+        self._rss_floor_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _RSS_SLACK_KIB
 
     def reap(self) -> bool:
         """Collect a batch of ended children. True once there is no child at all."""
@@ -82,9 +87,7 @@ class Children:
         return False
 
     def max_rss(self) -> int | None:
-        # A child's peak starts at its spawner's, so a figure at or below ours says nothing.
-        floor = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _RSS_SLACK_KIB
-        return self._max_rss_kib * 1024 if self._max_rss_kib > floor else None
+        return self._max_rss_kib * 1024 if self._max_rss_kib > self._rss_floor_kib else None
 
 
 class Keeper:
@@ -94,6 +97,7 @@ class Keeper:
         self._warden_pidfd = warden_pidfd
         self._child_signals = linux.child_signal_fd()
         self._null = os.open(os.devnull, os.O_RDONLY)
+        self._spawner = Spawner()
         self._poller = select.poll()
         for fd in (host.fileno(), host_pidfd, warden_pidfd, self._child_signals):
             self._poller.register(fd, select.POLLIN)
@@ -116,12 +120,14 @@ class Keeper:
                 self._stay_with_survivors()
             if following is None:
                 return
-            self._pipes.close()
+            wire.close_all(self._pipes.readers)
             self._pipes, self._next_pipes = following, None
 
     def _tell(self, message: wire.Message, pipes: OutputPipes | None) -> None:
-        with contextlib.suppress(ConnectionError):  # the next wait finds the host gone
+        try:
             wire.send(self._host, message, pipes.readers if pipes else ())
+        except ConnectionError:
+            self._dismissed = True
 
     def _next_order(self) -> tuple[Order, list[int]] | None:
         while True:
@@ -146,17 +152,17 @@ class Keeper:
 
     def _run(self, order: Order, fds: list[int]) -> Report:
         given = dict(zip(order.slots, fds, strict=True))
-        stdio = [given.get(slot, fd) for slot, fd in enumerate((self._null, *self._pipes.writers))]
+        stdout, stderr = self._pipes.writers
+        stdio = (given.get(0, self._null), given.get(1, stdout), given.get(2, stderr))
         started = time.monotonic()
         try:
-            children = Children(spawn(order, stdio, given.get(messages.CWD_SLOT)))
+            children = Children(self._spawner.spawn(order, stdio, given.get(messages.CWD_SLOT)))
         except SpawnError as error:
             return Report(spawn_error=error.args)
         finally:
             wire.close_all(fds)
             # Made now, while the command runs, rather than while the host waits.
-            with contextlib.suppress(OSError):
-                self._next_pipes = OutputPipes()
+            self._next_pipes = _spare_pipes()
         return self._see_out(order, children, started)
 
     def _see_out(self, order: Order, children: Children, started: float) -> Report:

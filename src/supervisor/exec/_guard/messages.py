@@ -30,7 +30,7 @@ UNPROVEN = "unproven"
 
 class Order(NamedTuple):
     argv: tuple[bytes, ...]
-    env: dict[bytes, bytes]
+    env: dict[bytes, bytes] | None  # None: equal to the last that this keeper was sent
     cwd: bytes
     timeout: float | None
     linger: float

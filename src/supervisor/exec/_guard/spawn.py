@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import functools
 import os
 import time
 from collections.abc import Sequence
@@ -35,56 +36,65 @@ def _clean_slate() -> "ctypes.Array[ctypes.c_char]":
 _ATTRIBUTES = _clean_slate()
 
 
-def spawn(order: Order, stdio: Sequence[int], cwd_fd: int | None) -> int:
-    """Start the order's program and return its pid, or raise `SpawnError`."""
-    try:
-        os.chdir(order.cwd if cwd_fd is None else cwd_fd)
-    except OSError as error:
-        raise SpawnError(error.errno, "cwd", order.cwd) from None
-    try:
-        return _spawn_path(_find_program(order.argv[0], order.env), order, stdio)
-    finally:
-        os.chdir("/")  # an idle keeper must not keep a file system mounted
+class Spawner:
+    def __init__(self) -> None:
+        self._search_path = b""
+        self._env = _string_array([])
 
+    def spawn(self, order: Order, stdio: tuple[int, ...], cwd_fd: int | None) -> int:
+        """Start the order's program and return its pid, or raise `SpawnError`."""
+        if order.env is not None:
+            self._search_path = order.env.get(b"PATH", os.defpath.encode())
+            self._env = _string_array([name + b"=" + value for name, value in order.env.items()])
+        try:
+            os.chdir(order.cwd if cwd_fd is None else cwd_fd)
+        except OSError as error:
+            raise SpawnError(error.errno, "cwd", order.cwd) from None
+        try:
+            name = order.argv[0]
+            return self._start(name if b"/" in name else self._search(name), order.argv, stdio)
+        finally:
+            os.chdir("/")  # an idle keeper must not keep a file system mounted
 
-def _find_program(name: bytes, env: dict[bytes, bytes]) -> bytes:
-    """Search the command's own PATH, where `posix_spawnp` would search the keeper's."""
-    if b"/" in name:
-        return name
-    unusable = None
-    for folder in env.get(b"PATH", os.defpath.encode()).split(b":"):
-        path = (folder or b".") + b"/" + name
-        if os.path.isfile(path):
-            if os.access(path, os.X_OK, effective_ids=True):
-                return path
-            unusable = unusable or path
-    if unusable is None:
-        raise SpawnError(errno.ENOENT, "search", name)
-    return unusable  # running it gives the kernel's own reason
+    def _search(self, name: bytes) -> bytes:
+        """Search the command's own PATH, where `posix_spawnp` would search the keeper's."""
+        unusable = None
+        for folder in self._search_path.split(b":"):
+            path = (folder or b".") + b"/" + name
+            if os.access(path, os.F_OK, effective_ids=True) and os.path.isfile(path):
+                if os.access(path, os.X_OK, effective_ids=True):
+                    return path
+                unusable = unusable or path
+        if unusable is None:
+            raise SpawnError(errno.ENOENT, "search", name)
+        return unusable  # running it gives the kernel's own reason
 
-
-def _spawn_path(path: bytes, order: Order, stdio: Sequence[int]) -> int:
-    argv = _string_array(order.argv)
-    env = _string_array([name + b"=" + value for name, value in order.env.items()])
-    pid = ctypes.c_int()
-    actions = ctypes.create_string_buffer(_OPAQUE_BYTES)
-    libc.posix_spawn_file_actions_init(actions)
-    try:
-        for slot, fd in enumerate(stdio):
-            if number := libc.posix_spawn_file_actions_adddup2(actions, fd, slot):
-                raise SpawnError(number, "exec", path)
+    def _start(self, path: bytes, argv: Sequence[bytes], stdio: tuple[int, ...]) -> int:
+        pid = ctypes.c_int()
+        call = (path, _redirections(stdio), _ATTRIBUTES, _string_array(argv), self._env)
         delays = iter(_BUSY_RETRY_DELAYS)
-        while number := libc.posix_spawn(ctypes.byref(pid), path, actions, _ATTRIBUTES, argv, env):
+        while number := libc.posix_spawn(ctypes.byref(pid), *call):
             if number != errno.ETXTBSY or (delay := next(delays, None)) is None:
                 exists = number == errno.ENOENT and os.path.exists(path)
                 raise SpawnError(number, "interpreter" if exists else "exec", path)
             time.sleep(delay)
-    finally:
-        libc.posix_spawn_file_actions_destroy(actions)
-    return pid.value
+        return pid.value
+
+
+@functools.cache  # a keeper has few descriptors, so the same numbers come round again
+def _redirections(stdio: tuple[int, ...]) -> "ctypes.Array[ctypes.c_char]":
+    actions = ctypes.create_string_buffer(_OPAQUE_BYTES)
+    libc.posix_spawn_file_actions_init(actions)
+    for slot, fd in enumerate(stdio):
+        if number := libc.posix_spawn_file_actions_adddup2(actions, fd, slot):
+            raise OSError(number, os.strerror(number))
+    return actions
 
 
 def _string_array(strings: Sequence[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
-    array = (ctypes.c_char_p * (len(strings) + 1))()
-    array[:-1] = list(strings)
-    return array
+    return _array_type(len(strings) + 1)(*strings)
+
+
+@functools.lru_cache(64)  # ctypes holds array types only weakly, and making one is slow
+def _array_type(length: int) -> "type[ctypes.Array[ctypes.c_char_p]]":
+    return ctypes.c_char_p * length

@@ -48,7 +48,7 @@ def receive(peer: socket.socket) -> tuple[Message, list[int]]:
     The kernel drops descriptors that exceed the receiver's limit, so callers must count them.
     """
     data, ancillary, _, _ = peer.recvmsg(_PACKET_BYTES, _ANCILLARY_BYTES, _RECEIVE_FLAGS)
-    fds = array.array("i", ancillary[0][2]).tolist() if ancillary else []
+    fds = memoryview(ancillary[0][2]).cast("i").tolist() if ancillary else []
     if data == _IN_FILE:
         if not fds:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
