@@ -29,17 +29,41 @@ class Driver:
             raise SupervisorError("EXEC_SPAWN", f"Cannot supervise commands: {error}.") from None
         self._closed = trio.Event()
         self._polling = trio.CancelScope()
+        self._awaited: set[trio.Event] = set()
         # A system task needs no nursery, which would wrap the caller's errors in a group, and is
         # safe from the caller's cancellation and from KeyboardInterrupt.
         trio.lowlevel.spawn_system_task(self._poll, name="supervisor.exec")
 
     async def _poll(self) -> None:
-        with self._polling:
-            while not self.engine.closed:
-                await trio.lowlevel.wait_readable(self.engine.fileno())
-                self.engine.poll()
-        self.engine.release()
-        self._closed.set()
+        try:
+            with self._polling:
+                while not self.engine.closed:
+                    await trio.lowlevel.wait_readable(self.engine.fileno())
+                    self.engine.poll()
+            self.engine.release()
+        finally:
+            # If this task crashed or trio is ending, a shielded wait would otherwise last for ever.
+            for event in (self._closed, *self._awaited):
+                event.set()
+
+    async def _see_out(self, done: trio.Event, commands: list[Command]) -> None:
+        """Wait for stopped commands, come what may. Ctrl-C ends their grace, and is raised after.
+
+        The engine bounds this wait on the real clock, whatever clock trio runs on.
+        """
+        interrupt = None
+        self._awaited.add(done)
+        with trio.CancelScope(shield=True):
+            while not (done.is_set() or self._closed.is_set()):
+                try:
+                    await done.wait()
+                except KeyboardInterrupt as error:  # no shield keeps it out
+                    interrupt = error
+                    self.engine.stop(commands, "stopped", longest_grace=0)
+        self._awaited.discard(done)
+        raise_unless_gone(commands)
+        if interrupt:
+            raise interrupt
 
     @trio.lowlevel.enable_ki_protection
     async def run(
@@ -57,10 +81,7 @@ class Driver:
         except BaseException:
             if command.end is None:
                 self.engine.stop([command], "stopped")
-                # The engine bounds this wait on the real clock, whatever clock trio runs on.
-                with trio.CancelScope(shield=True):
-                    await settled.wait()
-            raise_unless_gone([command])
+            await self._see_out(settled, [command])
             raise
         if isinstance(command.end, ExecError):
             raise command.end
@@ -73,9 +94,7 @@ class Driver:
         stopped = [] if self.engine.closing else self.engine.close()
         if self.engine.closed:
             self._polling.cancel()
-        with trio.CancelScope(shield=True):
-            await self._closed.wait()
-        raise_unless_gone(stopped)
+        await self._see_out(self._closed, stopped)
 
 
 def raise_unless_gone(commands: list[Command]) -> None:

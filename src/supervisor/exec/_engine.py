@@ -4,6 +4,7 @@ The engine never blocks and knows no event loop: whoever drives it calls `poll` 
 readable. So no checkpoint can fall between "is it still open?" and the record of a command.
 """
 
+import contextlib
 import errno
 import os
 from collections import deque
@@ -27,10 +28,13 @@ class Engine:
         check_machine()
         self._max_running = max_running
         self._max_waiting = max_waiting
-        self._poller = Poller()
-        self._identity = Identity()
-        self._timer = linux.timer_fd()
-        self._poller.add(self._timer, self._on_timer)
+        with contextlib.ExitStack() as stack:
+            self._poller = stack.enter_context(contextlib.closing(Poller()))
+            self._identity = stack.enter_context(contextlib.closing(Identity()))
+            self._timer = linux.timer_fd()
+            stack.callback(os.close, self._timer)
+            self._poller.add(self._timer, self._on_timer)
+            self._descriptors = stack.pop_all()
         self._ticking = self._tick_due = False
         self._wardens: list[WardenLink] = []  # the last one serves, unless it is retired
         self._waiting = Queue()
@@ -92,9 +96,7 @@ class Engine:
 
     def release(self) -> None:
         """Free the engine's own descriptors, once it is `closed`."""
-        self._poller.close()
-        self._identity.close()
-        os.close(self._timer)
+        self._descriptors.close()
 
     # What keepers and wardens report. These only record; `_advance` acts.
 

@@ -80,6 +80,9 @@ class WardenLink:
                 keeper.dismiss()
         if self._alive:
             linux.pidfd_signal(self._pidfd, signal.SIGCONT)  # nobody else would continue it
+        else:
+            for keeper in self._keepers.values():  # nor them, now
+                linux.pidfd_signal(keeper.pidfd, signal.SIGCONT)
         leaving = self.retired and not any(keeper.busy for keeper in self._keepers.values())
         awaited = self._forks_asked or any(keeper.starting for keeper in self._keepers.values())
         self._silent_ticks = self._silent_ticks + 1 if leaving or awaited else 0

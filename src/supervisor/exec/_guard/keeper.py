@@ -158,7 +158,8 @@ class Keeper:
         try:
             children = Children(self._spawner.spawn(order, stdio, given.get(messages.CWD_SLOT)))
         except SpawnError as error:
-            return Report(spawn_error=error.args)
+            number, step, path = error.args
+            return Report(spawn_error=(number, step, path[: messages.MAX_PATH_BYTES]))
         finally:
             wire.close_all(fds)
             # Made now, while the command runs, rather than while the host waits.

@@ -19,8 +19,9 @@ CWD_SLOT = 3
 # How long the final sweep goes on killing before it reports what is left.
 SWEEP_SECONDS = 5
 
-# A fork bomb must not grow a report without bound.
+# These keep every report within one packet, so that a host with no descriptor free can read it.
 MAX_LISTED = 1000
+MAX_PATH_BYTES = 4096
 
 # Reasons for an end that are faults of the supervision itself.
 WARDEN_LOST = "warden_lost"

@@ -97,10 +97,12 @@ class Warden:
         survivors: tuple[int, ...] = ()
         if any(status != 0 for _, status in self._exited):
             survivors = strays.sweep(lambda: self._reap_strays(strays), self._child_signals)
+        # The strays of keepers that died together cannot be told apart.
+        alone = sum(status != 0 for _, status in self._exited) == 1
+        stopped = strays.stopped(but=survivors) if alone else ()
         # Only now may the host hear of the loss.
         for pid, _ in self._exited:
-            report = (messages.EXITED, pid, strays.stopped(but=survivors), survivors)
-            self._outbox.append((report, []))
+            self._outbox.append(((messages.EXITED, pid, stopped, survivors), []))
         self._exited.clear()
 
     def _reap_strays(self, strays: Tree) -> bool:

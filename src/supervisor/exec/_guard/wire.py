@@ -47,10 +47,11 @@ def receive(peer: socket.socket) -> tuple[Message, list[int]]:
 
     The kernel drops descriptors that exceed the receiver's limit, so callers must count them.
     """
-    data, ancillary, _, _ = peer.recvmsg(_PACKET_BYTES, _ANCILLARY_BYTES, _RECEIVE_FLAGS)
+    data, ancillary, flags, _ = peer.recvmsg(_PACKET_BYTES, _ANCILLARY_BYTES, _RECEIVE_FLAGS)
     fds = memoryview(ancillary[0][2]).cast("i").tolist() if ancillary else []
     if data == _IN_FILE:
-        if not fds:
+        if flags & socket.MSG_CTRUNC:  # the file comes last, so it is among the dropped
+            close_all(fds)
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         with open(fds.pop(), "rb") as file:
             data = file.read()
