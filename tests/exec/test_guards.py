@@ -1,0 +1,187 @@
+"""The warden and the keepers are killed, stopped and signalled."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from support import processes
+from support.running import (
+    LONG,
+    SLEEP,
+    UNTIL_ASLEEP,
+    failure,
+    has_ended,
+    pid_in,
+    sh,
+    state_of,
+    timed_out,
+)
+
+WITH_ESCAPEE = f"setsid {SLEEP} & {UNTIL_ASLEEP}; echo so far; echo $PPID >keeper; wait"
+
+
+def parent_of(pid):
+    (parent,) = [process.parent for process in processes.alive() if process.pid == pid]
+    return parent
+
+
+async def idle_guards(runner):
+    keeper = int((await runner.exec(sh("echo $PPID"))).stdout)
+    return keeper, parent_of(keeper)
+
+
+def halt(pid):
+    os.kill(pid, signal.SIGSTOP)
+    processes.block_until(lambda: state_of(pid) == "T")
+
+
+async def test_a_keeper_is_reused_and_both_have_their_own_name_and_session(runner):
+    keeper, warden = await idle_guards(runner)
+    assert await idle_guards(runner) == (keeper, warden)
+    names = {process.pid: process.name for process in processes.alive()}
+    assert names == {keeper: "exec-keeper", warden: "exec-warden"}
+    assert (os.getsid(keeper), os.getsid(warden)) == (keeper, warden)
+
+
+async def test_both_ignore_the_signals_of_a_terminal_or_a_service_manager(runner, start, gate):
+    guards = await idle_guards(runner)
+    pending = await start(sh(f"echo $PPID >keeper; {gate.wait}"))
+    await pid_in("keeper")
+    for pid in guards:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+            os.kill(pid, number)
+    gate.open()
+    assert (await pending.result()).ok
+    assert await idle_guards(runner) == guards
+
+
+async def test_a_command_that_kills_its_own_group_harms_no_guard(runner):
+    guards = await idle_guards(runner)
+    assert (await runner.exec(sh("kill -9 0"))).signal == "SIGKILL"
+    assert await idle_guards(runner) == guards
+
+
+async def test_a_killed_keeper_leaves_nothing_and_claims_no_exit(runner, start):
+    pending = await start(sh(f"echo once >>runs; {WITH_ESCAPEE}"))
+    os.kill(await pid_in("keeper"), signal.SIGKILL)
+    result = (await failure("EXEC_KEEPER_LOST", pending.result())).result
+    assert pending.survivors == []
+    assert (result.ok, result.code, result.signal, result.stdout) == (False, None, None, "so far\n")
+    assert (await runner.exec(["cat", "runs"])).stdout == "once\n"
+
+
+async def test_keepers_killed_together_list_nothing_of_each_other(start):
+    commands = [await start(sh(f"echo $PPID >keeper{n}; exec {SLEEP}")) for n in (0, 1)]
+    keepers = [await pid_in(f"keeper{n}") for n in (0, 1)]
+    own = [{p.pid for p in processes.alive() if p.parent == keeper} for keeper in keepers]
+    warden = parent_of(keepers[0])
+    halt(warden)
+    for keeper in keepers:
+        os.kill(keeper, signal.SIGKILL)
+    processes.block_until(lambda: all(map(has_ended, keepers)))
+    os.kill(warden, signal.SIGCONT)
+    for pending, pids in zip(commands, own, strict=True):
+        result = (await failure("EXEC_KEEPER_LOST", pending.result())).result
+        assert pending.survivors == []
+        assert {leftover.pid for leftover in result.leftovers} <= pids
+
+
+async def test_a_stopped_keeper_is_continued(runner):
+    assert (await runner.exec(sh("kill -STOP $PPID"), timeout=None)).ok
+    result = await timed_out(runner, sh(f"kill -STOP $PPID; echo ready; exec {SLEEP}"))
+    assert result.signal == "SIGTERM"
+
+
+async def test_a_stopped_warden_and_keeper_are_both_continued(runner):
+    keeper, warden = await idle_guards(runner)
+    halt(warden)
+    halt(keeper)
+    assert (await runner.exec(["true"], timeout=None)).ok
+    halt(warden)
+    await runner.aclose()
+    assert processes.alive() == []
+
+
+@pytest.mark.parametrize("noticed", [False, True])
+@pytest.mark.parametrize("victim", [0, 1], ids=["keeper", "warden"])
+async def test_a_guard_that_died_idle_costs_no_command(runner, victim, noticed):
+    guards = await idle_guards(runner)
+    os.kill(guards[victim], signal.SIGKILL)
+    if noticed:
+        await processes.until(lambda: state_of(guards[victim]) is None)
+    else:
+        processes.block_until(lambda: has_ended(guards[victim]))
+    assert (await runner.exec(sh("echo once >>runs; cat runs"))).stdout == "once\n"
+
+
+async def test_an_order_that_a_dying_keeper_never_read_runs_once_elsewhere(runner, start):
+    keeper, warden = await idle_guards(runner)
+    halt(warden)
+    halt(keeper)
+    pending = await start(sh("cat >>runs; echo $PPID"), input="once")
+    os.kill(keeper, signal.SIGKILL)
+    os.kill(warden, signal.SIGCONT)
+    assert int((await pending.result()).stdout) != keeper
+    assert Path("runs").read_text() == "once"
+
+
+async def test_a_killed_warden_stops_its_commands_and_is_replaced(runner, start):
+    pending = await start(sh(WITH_ESCAPEE), grace=LONG)
+    keeper = await pid_in("keeper")
+    os.kill(parent_of(keeper), signal.SIGKILL)
+    error = await failure("EXEC_KEEPER_LOST", pending.result())
+    assert "warden" in error.message
+    assert (error.result.stdout, error.result.signal) == ("so far\n", "SIGTERM")
+    assert pending.survivors == []
+    assert (await runner.exec(["true"])).ok
+    await processes.until(lambda: has_ended(keeper))
+
+
+async def test_a_keeper_that_was_stopped_when_its_warden_died_is_continued(start):
+    pending = await start(sh(WITH_ESCAPEE), timeout=None)
+    keeper = await pid_in("keeper")
+    warden = parent_of(keeper)
+    halt(warden)
+    halt(keeper)
+    os.kill(warden, signal.SIGKILL)
+    await processes.until(pending.settled.is_set)
+    assert (pending.error.code, pending.survivors) == ("EXEC_KEEPER_LOST", [])
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_both_killed_together_is_never_a_success(runner, start, cancelled):
+    pending = await start(sh(f"echo $PPID >keeper; echo $$ >pid; exec {SLEEP}"))
+    pid, keeper = await pid_in("pid"), await pid_in("keeper")
+    warden = parent_of(keeper)
+    halt(warden)
+    halt(keeper)
+    os.kill(keeper, signal.SIGKILL)
+    os.kill(warden, signal.SIGKILL)
+    if cancelled:
+        pending.scope.cancel()
+    error = await failure("EXEC_CLEANUP", pending.result())
+    assert (error.result.ok, error.result.code, error.details["pids"]) == (False, None, [])
+    assert not has_ended(pid)
+    os.kill(pid, signal.SIGKILL)
+    await processes.until(lambda: has_ended(pid))
+    assert (await runner.exec(["true"])).ok
+
+
+async def test_a_warden_that_cannot_start_is_an_error_in_its_own_words(runner, monkeypatch):
+    broken = Path("broken").absolute()
+    broken.write_text("#!/bin/sh\necho no encodings module >&2; exit 1\n")
+    broken.chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.executable", str(broken))
+        error = await failure("EXEC_SPAWN", runner.exec(["true"]))
+    assert "no encodings module" in error.message
+    assert (await runner.exec(["true"])).ok
+
+
+async def test_the_guards_import_nothing_from_the_folder_or_the_environment(runner, monkeypatch):
+    for name in ("select", "ctypes", "sitecustomize"):
+        Path(f"{name}.py").write_text("raise SystemExit('imported')")
+    monkeypatch.setenv("PYTHONPATH", os.getcwd())
+    assert (await runner.exec(["true"])).ok

@@ -1,0 +1,129 @@
+"""Builds commands for tests, and watches them settle."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+
+from supervisor.errors import ExecError, SupervisorError
+from support import processes
+
+# Longer than any test waits for a thing, so a process that is gone was ended by somebody.
+LONG = 50
+SLEEP = f"sleep {LONG}"
+FLOOD = f"timeout --foreground {LONG} yes"
+
+# Shell: goes on once the last background job has become `sleep`, so that its set-up is done.
+UNTIL_ASLEEP = 'while read name </proc/$!/comm && [ "$name" != sleep ]; do :; done'
+
+
+def sh(script):
+    return ["sh", "-c", script]
+
+
+def python(source):
+    return [sys.executable, "-I", "-S", "-c", source]
+
+
+def descriptors():
+    return sorted(os.listdir("/proc/self/fd"))
+
+
+async def appears(name):
+    await processes.until(Path(name).exists)
+
+
+async def pid_in(name):
+    """The pid that a command writes to a file, with `echo`."""
+    path = Path(name)
+    await processes.until(lambda: path.exists() and path.read_text().endswith("\n"))
+    return int(path.read_text())
+
+
+def state_of(pid):
+    """The letter that ps shows, or None once the process has been reaped."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    return None
+
+
+def has_ended(pid):
+    return state_of(pid) in (None, "Z", "X")
+
+
+async def failure(code, awaitable):
+    """The error that `awaitable` must raise: bare, and with this code."""
+    with pytest.raises(SupervisorError) as caught:
+        await awaitable
+    assert caught.value.code == code, caught.value
+    return caught.value
+
+
+async def timed_out(runner, argv, **options):
+    """The result of a command that printed "ready" and then ran into its timeout.
+
+    A loaded machine may not get that far in time; then the command is run again with longer.
+    """
+    for timeout in (0.3, 1.5, 6, 24):
+        error = await failure("EXEC_TIMEOUT", runner.exec(argv, timeout=timeout, **options))
+        assert processes.survivors() == []
+        if "ready" in error.result.stdout:
+            return error.result
+    raise AssertionError(f"never got ready: {error.result}")
+
+
+class Gate:
+    """A named pipe. Each command that runs the shell code `wait` goes on after one `open`."""
+
+    def __init__(self, path):
+        os.mkfifo(path)
+        self._fd = os.open(path, os.O_RDWR)
+        self.wait = f"timeout --foreground {LONG} dd if='{path}' bs=1 count=1 >/dev/null 2>&1"
+
+    def open(self, times=1):
+        os.write(self._fd, b"x" * times)
+
+    def close(self):
+        os.close(self._fd)
+
+
+class Pending:
+    """A command in a task of its own. `survivors` is what lived at the moment that it settled."""
+
+    def __init__(self):
+        self.scope = trio.CancelScope()
+        self.settled = trio.Event()
+        self.survivors = None
+        self.error = None
+        self._result = None
+
+    async def run(self, runner, argv, options, task_status):
+        with self.scope:
+            task_status.started()
+            try:
+                self._result = await runner.exec(argv, **options)
+            except ExecError as error:
+                self.error = error
+        self.survivors = processes.survivors()
+        self.settled.set()
+
+    async def result(self):
+        await self.settled.wait()
+        if self.error:
+            raise self.error
+        return self._result
+
+    async def cancel(self):
+        self.scope.cancel()
+        await self.result()
+        assert self.scope.cancelled_caught
+
+
+async def start_in(nursery, runner, argv, **options):
+    """Returns once the command has been admitted or refused."""
+    pending = Pending()
+    await nursery.start(pending.run, runner, argv, options)
+    return pending
