@@ -162,6 +162,24 @@ async def test_a_stopped_leftover_is_continued_and_gets_the_grace(start, gate, p
     assert (leftover.pid, leftover.forced, Path("released").exists()) == (pid, False, True)
 
 
+async def test_each_process_gets_one_sigterm(start):
+    # Many programs take a second as an order to skip their clean-up. Two that come close together
+    # merge, so it takes a crowd to show one.
+    source = f"""if True:
+        import os, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        for _ in range(6):
+            os.fork()
+        open(f"ready{{os.getpid()}}", "w")
+        heard = [bool(signal.sigtimedwait([signal.SIGTERM], wait)) for wait in ({LONG}, 0.3)]
+        open(f"heard{{os.getpid()}}", "w", buffering=1).write(f"{{heard}}\\n")
+    """
+    pending = await start(python(source), grace=LONG)
+    await processes.until(lambda: len(list(Path().glob("ready*"))) == 64)
+    await pending.cancel()
+    assert [path.read_text() for path in Path().glob("heard*")] == ["[True, False]\n"] * 64
+
+
 async def test_a_descendant_that_ends_within_the_linger_is_left_alone(runner):
     script = "(while kill -0 $$ 2>/dev/null; do sleep 0.01; done; echo after) &"
     result = await runner.exec(sh(script), linger=LONG)

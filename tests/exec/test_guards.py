@@ -127,6 +127,18 @@ async def test_an_order_that_a_dying_keeper_never_read_runs_once_elsewhere(runne
     assert Path("runs").read_text() == "once"
 
 
+async def test_an_unread_order_that_was_cancelled_is_no_alarm_when_the_warden_dies(runner, start):
+    keeper, warden = await idle_guards(runner)
+    halt(warden)
+    halt(keeper)
+    pending = await start(["touch", "ran"])
+    os.kill(warden, signal.SIGKILL)
+    processes.block_until(lambda: has_ended(warden))
+    await pending.cancel()
+    assert (await runner.exec(["true"])).ok
+    assert not Path("ran").exists()
+
+
 async def test_a_killed_warden_stops_its_commands_and_is_replaced(runner, start):
     pending = await start(sh(WITH_ESCAPEE), grace=LONG)
     keeper = await pid_in("keeper")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import processes
-from support.running import failure, python, sh
+from support.running import failure, python, sh, state_of
 
 
 def script(path, text="#!/bin/sh\necho ran\n", mode=0o755):
@@ -111,7 +111,9 @@ async def test_a_program_that_is_closed_during_the_retries_runs(runner, start):
     tool = script("tool")
 
     def retrying():
-        return os.readlink(f"/proc/{keeper}/cwd") != "/"  # it is there only while it spawns
+        # A keeper is in the command's folder only while it spawns, and asleep only between tries.
+        cwd = Path(f"/proc/{keeper}/cwd")
+        return not cwd.samefile("/") and state_of(keeper) == "S" and not cwd.samefile("/")
 
     # On a loaded machine the retries may be over before we have seen one.
     for _ in range(10):

@@ -105,9 +105,11 @@ class Engine:
         command.end = outcome
         self._settled.append(command)
 
-    def undelivered(self, command: Command) -> None:
+    def undelivered(self, command: Command, *, stopped: bool) -> None:
         self._leave_keeper(command)
         self._queue_of(command).add(command, in_front=True)
+        if stopped:
+            self._refuse(command, _disposed())
 
     def start_failed(self, why: str) -> None:
         if command := self._next():

@@ -26,7 +26,7 @@ _TICKS_BEFORE_GIVING_UP = _TICKS_BEFORE_KILL + SWEEP_SECONDS + 5
 class KeeperEvents(Protocol):
     def finished(self, command: Command, outcome: Outcome) -> None: ...
 
-    def undelivered(self, command: Command) -> None: ...
+    def undelivered(self, command: Command, *, stopped: bool) -> None: ...
 
     def start_failed(self, why: str) -> None: ...
 
@@ -144,12 +144,14 @@ class KeeperLink:
         except ConnectionResetError:
             # The keeper died with our last message unread. If that was the order, nothing ran.
             if self._run and not self._run.stop_sent:
-                run, self._run = self._run, None
-                run.close_pipes()
-                self._events.undelivered(run.command)
+                self._give_back()
             return True
         if not message:
             self._hang_up("a keeper died as it started")
+            return False
+        if message[0] == messages.LEAVING:
+            self._give_back()
+            self.dismiss()
             return False
         if message[0] == messages.REPORT:
             self._finish(Report(*message[1:]))
@@ -159,6 +161,13 @@ class KeeperLink:
             wire.close_all(fds)
             self._hang_up("this process has no file descriptors left")
         return True
+
+    def _give_back(self) -> None:
+        """Return a command that surely did not run."""
+        run, self._run = self._run, None
+        if run:
+            run.close_pipes()
+            self._events.undelivered(run.command, stopped=run.stop_sent)
 
     def _hang_up(self, why: str) -> None:
         if self.starting:

@@ -132,8 +132,8 @@ class Keeper:
     def _next_order(self) -> tuple[Order, list[int]] | None:
         while True:
             ready = [fd for fd, _ in self._poller.poll()]
-            # An order left unread tells the host that it surely did not run.
             if self._warden_pidfd in ready or self._host_pidfd in ready:
+                self._tell((messages.LEAVING,), None)
                 return None
             if self._child_signals in ready:
                 linux.discard_pending(self._child_signals)

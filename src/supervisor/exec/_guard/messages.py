@@ -7,11 +7,12 @@ warden -> host   (FORKED, pid) with the keeper's socket and pidfd
 host -> keeper   (RUN, *Order) with the descriptors that the order names
                  (STOP, reason, longest grace or None)
 keeper -> host   (READY,) or (REPORT, *Report), with the output pipes for its next command
+                 (LEAVING,) while idle: an order that is on its way will not run
 """
 
 from typing import NamedTuple
 
-HELLO, FORK, FORKED, FORK_FAILED, EXITED, RUN, STOP, READY, REPORT = range(9)
+HELLO, FORK, FORKED, FORK_FAILED, EXITED, RUN, STOP, READY, REPORT, LEAVING = range(10)
 
 # The slot of an order's working folder, beside those of stdin, stdout and stderr.
 CWD_SLOT = 3
