@@ -1,6 +1,5 @@
 """Checks of arguments that several layers share, and the hints that go with them."""
 
-import difflib
 import sys
 from collections.abc import Iterable
 
@@ -16,6 +15,8 @@ def invalid(message: str) -> SupervisorError:
 
 def suggest(wrong: str, known: Iterable[str], what: str) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
+    import difflib
+
     names = sorted(known)
     if near := difflib.get_close_matches(wrong, names, n=1):
         return f"Did you mean {near[0]!r}?"

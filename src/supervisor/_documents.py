@@ -1,0 +1,35 @@
+"""Errors and results as JSON documents."""
+
+from typing import TYPE_CHECKING, Any
+
+from supervisor.errors import ExecError, SupervisorError
+
+if TYPE_CHECKING:
+    from supervisor.exec import ExecResult
+
+
+def error_document(error: SupervisorError) -> dict[str, Any]:
+    document = {"code": error.code, "message": error.message}
+    document = document | error.details | document
+    if isinstance(error, ExecError):
+        return document | {"result": error.result and result_document(error.result)}
+    return document
+
+
+def error_from(document: dict[str, Any]) -> SupervisorError:
+    details = dict(document)
+    error = SupervisorError(details.pop("code"), details.pop("message"))
+    error.details = details
+    return error
+
+
+def result_document(result: "ExecResult[Any]") -> dict[str, Any]:
+    import base64
+    import dataclasses
+
+    document = dataclasses.asdict(result)
+    if isinstance(result.stdout, bytes):
+        document["encoding"] = "base64"
+        for stream in ("stdout", "stderr"):
+            document[stream] = base64.b64encode(document[stream]).decode()
+    return document

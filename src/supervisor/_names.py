@@ -1,0 +1,17 @@
+"""The names of packages and tools. They must survive as `package__tool` in any client."""
+
+import re
+
+from supervisor.errors import SupervisorError
+
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,30}")
+
+
+def check_name(what: str, name: object, advice: str = "") -> str:
+    if isinstance(name, str) and _NAME.fullmatch(name) and "__" not in name and name[-1] != "_":
+        return name
+    raise SupervisorError(
+        "INVALID_ARGUMENT",
+        f"{name!r} cannot name a {what}: use up to 31 of a-z, 0-9 and _, starting with a letter, "
+        f"with no __ and no final _. {advice}".rstrip(),
+    )

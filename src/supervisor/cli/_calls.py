@@ -1,0 +1,109 @@
+"""`supervisor call` and `supervisor tools`."""
+
+import json
+import math
+import os
+import sys
+from typing import Any
+
+import click
+
+from supervisor._checks import invalid
+from supervisor.cli import _units
+from supervisor.cli._invocation import (
+    Document,
+    Invocation,
+    command,
+    complete_tool,
+    package_argument,
+)
+from supervisor.cli._text import first_line, printable, write_content
+from supervisor.control.client import connect
+
+
+@command("call")
+@click.argument("tool", metavar="PACKAGE.TOOL", shell_complete=complete_tool)
+@click.argument("pairs", metavar="[NAME=VALUE]...", nargs=-1)
+@click.option("--args", metavar="JSON", help="The arguments as an object, or @FILE; @- is stdin.")
+@click.option("--timeout", type=_units.time_limit, metavar="TIME", help="Such as 90, 2m or none.")
+def call_command(
+    invocation: Invocation,
+    tool: str,
+    pairs: tuple[str, ...],
+    args: str | None,
+    timeout: float | None,
+) -> None:
+    """Call a tool and print its value.
+
+    Each NAME=VALUE is read by the tool's own types, so rev=1234 stays a string where the tool
+    takes one. Repeat a name to give a list.
+    """
+    params: Document = {"tool": tool, "arguments": _arguments(args), "texts": _texts(pairs)}
+    if timeout is not None:
+        params["timeout"] = None if math.isinf(timeout) else timeout
+    with connect(invocation.location) as client:
+        env = {} if client.serving else dict(os.environ)
+        answer = invocation.ask_of(client, f"Calling {tool}", "call", env=env, **params)
+    invocation.answer(answer, lambda: _print_value(answer["value"]))
+
+
+def _texts(pairs: tuple[str, ...]) -> list[list[str]]:
+    for pair in pairs:
+        if "=" not in pair or pair.startswith("{"):
+            raise click.UsageError(f"{pair!r} is not NAME=VALUE. To give JSON, use --args.")
+    return [pair.split("=", 1) for pair in pairs]
+
+
+def _arguments(text: str | None) -> Any:
+    if text is None:
+        return {}
+    try:
+        if not text.startswith("@"):
+            return _only_object(json.loads(os.fsencode(text)))  # as bytes, it may have a BOM
+        with click.open_file(text[1:], "rb") as file:
+            return _only_object(json.loads(file.read()))
+    except OSError as error:
+        raise invalid(f"Cannot read {text[1:]!r} for --args: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise invalid(f'--args is not JSON: {error}. Write it like \'{{"path": "x"}}\'.') from None
+
+
+def _only_object(value: object) -> object:
+    if not isinstance(value, dict):
+        raise invalid('--args must be a JSON object, such as \'{"path": "x"}\'.')
+    return value
+
+
+def _print_value(value: object) -> None:
+    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    write_content(text if text.endswith("\n") else text + "\n")
+
+
+@command("tools")
+@package_argument(required=False, metavar="[NAME]")
+def tools_command(invocation: Invocation, package: str | None) -> None:
+    """List the tools of every package, or of one."""
+    answer = invocation.ask("Starting packages", "tools", package=package)
+    invocation.answer(answer, lambda: _print_tools(answer, in_full=package is not None))
+
+
+def _print_tools(answer: Document, *, in_full: bool) -> None:
+    for tool in answer["tools"]:
+        schema = tool["input_schema"]
+        parameters = [
+            _parameter(name, each, required=name in schema["required"])
+            for name, each in schema["properties"].items()
+        ]
+        name = click.style(tool["name"], bold=True) if sys.stdout.isatty() else tool["name"]
+        print(name, *(printable(parameter, one_line=True) for parameter in parameters))
+        description = tool["description"] if in_full else first_line(tool["description"])
+        for line in printable(description).splitlines():
+            print(f"    {line}".rstrip())
+    for package, error in answer["unavailable"].items():
+        print(printable(f"{package}: {first_line(error['message'])}"), file=sys.stderr)
+
+
+def _parameter(name: str, schema: Document, *, required: bool) -> str:
+    if required:
+        return f"{name}={str(schema.get('type', 'value')).upper()}"
+    return f"[{name}={json.dumps(schema['default']) if 'default' in schema else 'VALUE'}]"

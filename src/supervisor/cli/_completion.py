@@ -1,0 +1,51 @@
+"""Shell completion. It reads the state folder, and never starts a runtime or runs a package."""
+
+import ast
+import contextlib
+
+import click
+from click.shell_completion import get_completion_class
+
+from supervisor.cli._invocation import Invocation, command
+from supervisor.cli._stored import stored_version
+from supervisor.errors import SupervisorError
+from supervisor.store.history import History
+from supervisor.store.starters import standings
+from supervisor.store.store import reading
+
+
+@command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion_command(invocation: Invocation, shell: str) -> None:
+    """Print a completion script: eval "$(supervisor completion bash)"."""
+    root = click.get_current_context().find_root().command
+    completion = get_completion_class(shell)
+    assert completion
+    script = completion(root, {}, "supervisor", "_SUPERVISOR_COMPLETE").source()
+    invocation.answer({"script": script}, script)
+
+
+def package_names(invocation: Invocation) -> list[str]:
+    with contextlib.suppress(SupervisorError), reading(invocation.location) as database:
+        return list(standings(History(database)))
+    return []
+
+
+def tool_names(invocation: Invocation) -> list[str]:
+    names = []
+    with contextlib.suppress(SupervisorError), reading(invocation.location) as database:
+        history = History(database)
+        for package in standings(history):
+            with contextlib.suppress(SupervisorError, SyntaxError):
+                _, _, source = stored_version(invocation.location, history, package)
+                names += [f"{package}.{name}" for name in _decorated_functions(source)]
+    return names
+
+
+def _decorated_functions(source: bytes) -> list[str]:
+    return [
+        node.name
+        for node in ast.parse(source).body
+        if isinstance(node, ast.AsyncFunctionDef)
+        and any("tool" in ast.unparse(decorator) for decorator in node.decorator_list)
+    ]

@@ -1,0 +1,132 @@
+"""What every command has: where it works, and whether it speaks JSON."""
+
+import contextlib
+import functools
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import click
+
+from supervisor._documents import error_document
+from supervisor.cli._text import printable
+from supervisor.control.client import Client, OnWait, connect
+from supervisor.errors import SupervisorError
+from supervisor.store.location import Location, find_workspace
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Document = dict[str, Any]
+
+
+class Invocation:
+    def __init__(self, context: click.Context) -> None:
+        self._context = context
+        self.as_json: bool = context.params.get("as_json", False)
+
+    @functools.cached_property
+    def location(self) -> Location:
+        return Location(self._option("workspace") or find_workspace(), self._option("state"))
+
+    def _option(self, name: str) -> str | None:
+        """Given after the command's name, or else before it."""
+        value: str | None = self._context.params.get(name)
+        return value or self._context.find_root().params.get(name)
+
+    def ask(self, doing: str, op: str, **params: Any) -> Any:
+        """One request to the workspace's runtime."""
+        with connect(self.location) as client:
+            return self.ask_of(client, doing, op, **params)
+
+    def ask_of(self, client: Client, doing: str, op: str, **params: Any) -> Any:
+        if self.as_json or not sys.stderr.isatty():
+            return client.request(op, **params)
+        with _spinner(doing) as on_wait:
+            return client.request(op, on_wait, **params)
+
+    def answer(self, document: Document, for_people: str | Callable[[], object]) -> None:
+        if self.as_json:
+            print(json.dumps(document))
+        elif isinstance(for_people, str):
+            print(printable(for_people))
+        else:
+            for_people()
+
+
+@contextlib.contextmanager
+def _spinner(doing: str) -> Iterator[OnWait]:
+    """Appears only once an answer is slow, so a quick one never pays for importing rich."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def status() -> Any:
+            from rich.console import Console
+
+            return stack.enter_context(Console(stderr=True).status(""))
+
+        def on_wait(progress: Document | None) -> None:
+            from rich.text import Text
+
+            status().update(Text(printable(doing + _describe(progress), one_line=True)))
+
+        yield on_wait
+
+
+def _describe(progress: Document | None) -> str:
+    if not progress:
+        return ""
+    numbers = "/".join(f"{n:g}" for n in (progress["done"], progress["total"]) if n is not None)
+    return ": " + " ".join(filter(None, (numbers, progress["message"])))
+
+
+def report_error(error: SupervisorError, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"error": error_document(error)}))
+    else:
+        print(printable(f"error: {error}"), file=sys.stderr)
+
+
+def location_options(function: Function) -> Function:
+    workspace = click.option(
+        "--workspace", metavar="DIR", help="Default: the current folder's git root, or that folder."
+    )
+    state = click.option(
+        "--state", metavar="DIR", help="Default: $SUPERVISOR_STATE, or under $XDG_STATE_HOME."
+    )
+    return workspace(state(function))
+
+
+def command(name: str, **settings: Any) -> Callable[[Callable[..., int | None]], click.Command]:
+    """A command with the options that all share. Its function takes an `Invocation` first."""
+
+    def decorate(function: Callable[..., int | None]) -> click.Command:
+        @functools.wraps(function)
+        def run(as_json: bool, workspace: str | None, state: str | None, **own: Any) -> int | None:
+            return function(Invocation(click.get_current_context()), **own)
+
+        made: click.Command = click.command(name, **settings)(run)
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")(made)
+        return location_options(made)
+
+    return decorate
+
+
+def complete_package(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from supervisor.cli._completion import package_names
+
+    return [name for name in package_names(Invocation(context)) if name.startswith(start)]
+
+
+def complete_tool(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from supervisor.cli._completion import tool_names
+
+    return [name for name in tool_names(Invocation(context)) if name.startswith(start)]
+
+
+package_argument = functools.partial(
+    click.argument, "package", metavar="NAME", shell_complete=complete_package
+)
+reason_option = click.option("--reason", metavar="TEXT", help="Why; kept in the history.")
+expect_option = click.option(
+    "--expect", metavar="DIGEST", help="Fail with CONFLICT unless this version is active."
+)

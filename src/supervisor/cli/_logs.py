@@ -1,0 +1,92 @@
+"""`supervisor logs`: what packages have printed."""
+
+import codecs
+import contextlib
+import os
+import time
+from typing import BinaryIO
+
+import click
+
+from supervisor.cli._invocation import Invocation, command, package_argument
+from supervisor.cli._stored import check_known
+from supervisor.cli._text import write_content
+from supervisor.store.history import History
+from supervisor.store.location import Location
+from supervisor.store.store import reading
+
+_FOLLOW_SECONDS = 0.1
+
+
+class _Log:
+    """Reads on through a log's rotations."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._file = _open(f"{path}.1")
+
+    def read_new(self) -> str:
+        # Opened first: once the path is another file, nothing more is written to ours.
+        latest = _open(self._path)
+        data = self._file.read() if self._file else b""
+        if latest and not (
+            self._file and os.path.sameopenfile(latest.fileno(), self._file.fileno())
+        ):
+            data += latest.read()
+            latest, self._file = self._file, latest
+        if latest:
+            latest.close()
+        return self._decode(data)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def _open(path: str) -> BinaryIO | None:
+    try:
+        return open(path, "rb")
+    except FileNotFoundError:
+        return None
+
+
+@command("logs")
+@package_argument(required=False, metavar="[NAME]")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing what is added.")
+def logs_command(invocation: Invocation, package: str | None, follow: bool) -> None:
+    """Print what every package, or one, has printed or logged."""
+    if follow and invocation.as_json:
+        raise click.UsageError("--follow never ends, so it has no one document for --json.")
+    location = invocation.location
+    if package is not None:
+        with reading(location) as database:
+            check_known(History(database), package)
+    logs: dict[str, _Log] = {}
+    with contextlib.ExitStack() as stack:
+
+        def read_new() -> dict[str, str]:
+            for name in [package] if package else _logged_packages(location):
+                if name not in logs:
+                    logs[name] = stack.enter_context(
+                        contextlib.closing(_Log(location.log_of(name)))
+                    )
+            return {name: log.read_new() for name, log in logs.items()}
+
+        if invocation.as_json:
+            invocation.answer({"logs": read_new()}, "")
+            return
+        shown = package
+        while True:
+            for name, text in read_new().items():
+                if text:
+                    write_content(text if name == shown else f"==> {name} <==\n{text}")
+                    shown = name
+            if not follow:
+                return
+            time.sleep(_FOLLOW_SECONDS)
+
+
+def _logged_packages(location: Location) -> list[str]:
+    names = os.listdir(location.logs) if os.path.isdir(location.logs) else []
+    return sorted(name.removesuffix(".log") for name in names if name.endswith(".log"))

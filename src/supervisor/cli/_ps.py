@@ -1,0 +1,96 @@
+"""`supervisor ps`: the runtime says who owns which keeper, and psutil what runs under each."""
+
+import contextlib
+import shlex
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+import psutil
+
+from supervisor.cli._invocation import Document, Invocation, command
+from supervisor.cli._text import print_table, short
+from supervisor.control.client import connect_if_running
+
+_COMMAND_CHARACTERS = 200
+
+Row = tuple[object, ...]
+
+
+@command("ps")
+def ps_command(invocation: Invocation) -> None:
+    """Show the workers, calls and processes that are alive now."""
+    with connect_if_running(invocation.location) as client:
+        document = client.request("ps") if client else {"pid": None, "generations": []}
+    children = defaultdict(list)
+    for process in psutil.process_iter(["ppid"]):
+        children[process.info["ppid"]].append(process)
+
+    def below(pid: int | None) -> list[Document]:
+        described = (_describe(child) for child in children.get(pid, ()))
+        return [each | {"children": below(each["pid"])} for each in described if each]
+
+    for generation in document["generations"]:
+        generation["processes"] = below(generation.pop("keeper_pid"))
+        for call in generation["calls"]:
+            for each in call["commands"]:
+                keeper_pid = each.pop("keeper_pid")
+                each |= {"waiting": keeper_pid is None, "processes": below(keeper_pid)}
+    rows = [row for generation in document["generations"] for row in _rows(generation)]
+    nothing = "No worker is running." if document["pid"] else "No runtime is running."
+    headers = ("PID", "AGE", "CPU", "MEMORY", "WHAT")
+    invocation.answer(document, (lambda: print_table(headers, rows)) if rows else nothing)
+
+
+def _describe(process: psutil.Process) -> Document | None:
+    with contextlib.suppress(psutil.Error), process.oneshot():
+        times = process.cpu_times()
+        return {
+            "pid": process.pid,
+            "name": process.name(),
+            "argv": process.cmdline(),
+            "age": max(time.time() - process.create_time(), 0),
+            "cpu_time": times.user + times.system,
+            "rss": process.memory_info().rss,
+        }
+    return None
+
+
+def _rows(generation: Document) -> Iterator[Row]:
+    title = f"{generation['package']}@{short(generation['digest'])} ({generation['state']})"
+    if not generation["processes"]:
+        yield None, _age(generation["age"]), None, None, title
+    # The worker is the first; any after it are orphans of its own children.
+    for index, process in enumerate(generation["processes"]):
+        yield from _process_rows(process, depth=min(index, 1), title=None if index else title)
+    for call in generation["calls"]:
+        yield None, _age(call["age"]), None, None, f"  call {call['tool']}"
+        for each in call["commands"]:
+            if each["waiting"]:
+                yield None, None, None, None, f"    waiting: {_line(each['argv'])}"
+            for process in each["processes"]:
+                yield from _process_rows(process, depth=2)
+
+
+def _process_rows(process: Document, depth: int, title: str | None = None) -> Iterator[Row]:
+    yield (
+        process["pid"],
+        _age(process["age"]),
+        f"{process['cpu_time']:.2f}s",
+        f"{process['rss'] / 2**20:.1f} MiB",
+        "  " * depth + (title or _line(process["argv"]) or f"[{process['name']}]"),
+    )
+    for child in process["children"]:
+        yield from _process_rows(child, depth + 1)
+
+
+def _line(argv: list[str]) -> str:
+    line = shlex.join(argv)
+    return line if len(line) <= _COMMAND_CHARACTERS else line[:_COMMAND_CHARACTERS] + "…"
+
+
+def _age(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    if minutes < 60:
+        return f"{minutes}m{rest:02}s" if minutes else f"{seconds:.1f}s"
+    return f"{minutes // 60}h{minutes % 60:02}m"

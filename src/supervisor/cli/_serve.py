@@ -1,0 +1,88 @@
+"""`supervisor serve` and `supervisor shutdown`."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+
+import click
+
+from supervisor.cli import _units
+from supervisor.cli._invocation import Invocation, command
+from supervisor.cli._text import printable
+from supervisor.control.client import connect_if_running
+from supervisor.errors import SupervisorError
+
+_drain_option = click.option(
+    "--drain",
+    type=_units.duration,
+    default="10s",
+    show_default=True,
+    metavar="TIME",
+    help="How long calls get to finish at shutdown.",
+)
+
+
+@command("serve")
+@_drain_option
+def serve_command(invocation: Invocation, drain: float) -> None:
+    """Keep the workspace's runtime up, in the foreground.
+
+    SIGTERM, SIGINT or SIGHUP shuts it down; a second signal skips the drain. Logs go to stderr.
+    """
+    import trio
+
+    from supervisor.control.daemon import serve
+
+    trio.run(serve, invocation.location, drain, _logger())
+    invocation.answer({"pid": os.getpid()}, lambda: None)
+
+
+def _logger() -> Callable[..., None]:
+    import structlog
+
+    for_people = sys.stderr.isatty()
+    logger = structlog.wrap_logger(
+        structlog.PrintLogger(sys.stderr),
+        [
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", utc=True),
+            structlog.dev.ConsoleRenderer() if for_people else structlog.processors.JSONRenderer(),
+        ],
+    )
+
+    def log(event: str, **fields: object) -> None:
+        shown = {
+            name: printable(value) if for_people and isinstance(value, str) else value
+            for name, value in fields.items()
+            if value is not None
+        }
+        is_trouble = event.endswith(("failed", "lost", "crashed", "rejected", "unavailable"))
+        # A terminal that has hung up must not stop the shutdown that its SIGHUP began.
+        with contextlib.suppress(OSError):
+            (logger.warning if is_trouble else logger.info)(event, **shown)
+
+    return log
+
+
+@command("shutdown")
+@_drain_option
+def shutdown_command(invocation: Invocation, drain: float) -> None:
+    """End the runtime, and return once no process of its remains.
+
+    Afterwards commands start a runtime of their own again, even where `serve` was used.
+    """
+    with connect_if_running(invocation.location) as client:
+        if client:
+            answer = invocation.ask_of(client, "Shutting down", "shutdown", drain=drain)
+    if client:
+        invocation.answer(answer, f"The runtime (pid {answer['pid']}) has shut down.")
+        return
+    marker = invocation.location.served_marker
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(marker)
+    except OSError as error:
+        message = f"Cannot remove {marker}: {error.strerror}. Check the state folder."
+        raise SupervisorError("STATE_WRITE_FAILED", message) from None
+    invocation.answer({"pid": None}, "No runtime was running.")

@@ -1,0 +1,79 @@
+"""`supervisor status`. It asks nothing of the runtime, so it answers even if that is stuck."""
+
+import contextlib
+import os
+
+from supervisor._launch import WORKER_MODULE
+from supervisor.cli._invocation import Document, Invocation, command
+from supervisor.cli._text import first_line, print_table, printable, short
+from supervisor.store import lock
+from supervisor.store.history import History
+from supervisor.store.starters import standings
+from supervisor.store.store import reading
+
+
+@command("status")
+def status_command(invocation: Invocation) -> None:
+    """Show the runtime, and each package's version and state."""
+    location = invocation.location
+    with reading(location) as database:
+        current = standings(History(database))
+    holder = lock.holder(location.lock)
+    workers = _workers(holder.pid, location.state) if holder else {}
+    packages = {}
+    for name, standing in current.items():
+        worker_pid = workers.get((name, standing.digest))
+        state = "running" if worker_pid else "idle"
+        if standing.stopped or standing.unavailable:
+            state = "stopped" if standing.stopped else "unavailable"
+        packages[name] = {
+            "digest": standing.digest,
+            "worker_pid": worker_pid,
+            "state": state,
+            "reason": standing.unavailable and standing.unavailable.reason,
+        }
+    document = {
+        "workspace": location.workspace,
+        "state_dir": location.state,
+        "pid": holder and holder.pid,
+        "served": os.path.exists(location.served_marker),
+        "packages": packages,
+    }
+    invocation.answer(document, lambda: _print_status(document))
+
+
+def _workers(runtime_pid: int, state: str) -> dict[tuple[str, str | None], int]:
+    """The youngest worker of each version, known by the label on its command line."""
+    import psutil
+
+    found = []
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(runtime_pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error, OSError):
+                argv = process.cmdline()
+                # A process that a worker forked has its command line, but leads no session.
+                is_ours = WORKER_MODULE in argv and argv[-3:-2] == [state]
+                if is_ours and os.getsid(process.pid) == process.pid:
+                    found.append((process.create_time(), process.pid, argv[-2], argv[-1]))
+    return {(package, digest): pid for _, pid, package, digest in sorted(found)}
+
+
+def _print_status(document: Document) -> None:
+    if document["pid"]:
+        runtime = f"pid {document['pid']}"
+    elif document["served"]:
+        runtime = "down; start `supervisor serve`, or run `supervisor shutdown` to do without"
+    else:
+        runtime = "none; one starts when needed"
+    print(printable(f"workspace  {document['workspace']}\nstate      {document['state_dir']}"))
+    print(f"runtime    {runtime}\n")
+    rows = [
+        (
+            name,
+            short(each["digest"]),
+            each["worker_pid"],
+            ": ".join(filter(None, (each["state"], first_line(each["reason"])))),
+        )
+        for name, each in document["packages"].items()
+    ]
+    print_table(("PACKAGE", "VERSION", "WORKER", "STATE"), rows)

@@ -1,0 +1,145 @@
+"""`supervisor history`, `show`, `diff` and `verify`: they read the state folder themselves."""
+
+import difflib
+import os
+import sys
+
+import click
+
+from supervisor import _checks
+from supervisor.cli._invocation import Invocation, command, complete_package, package_argument
+from supervisor.cli._text import first_line, print_table, printable, short, write_content
+from supervisor.errors import SupervisorError
+from supervisor.store import files, starters
+from supervisor.store.history import History
+from supervisor.store.location import Location
+from supervisor.store.source import name_for, read_source
+from supervisor.store.store import reading
+from supervisor.store.verify import verify
+
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def check_known(history: History, package: str) -> None:
+    names = {*history.packages(), *starters.shipped()}
+    if package not in names:
+        hint = _checks.suggest(package, names, "packages")
+        raise SupervisorError("NOT_FOUND", f"There is no package {package!r}. {hint}")
+
+
+@command("history")
+@package_argument(required=False, metavar="[NAME]")
+def history_command(invocation: Invocation, package: str | None) -> None:
+    """List what has happened to every package, or to one."""
+    with reading(invocation.location) as database:
+        history = History(database)
+        if package is not None:
+            check_known(history, package)
+        events = history.events(package)
+    rows = (
+        (f"{e.at[:19]}Z", e.package, e.kind, short(e.digest), e.actor, first_line(e.reason))
+        for e in events
+    )
+    headers = ("AT", "PACKAGE", "EVENT", "VERSION", "BY", "REASON")
+    invocation.answer(
+        {"events": [event.as_json() for event in events]},
+        (lambda: print_table(headers, rows)) if events else "Nothing has happened yet.",
+    )
+
+
+def stored_version(location: Location, history: History, name: str) -> tuple[str, str, bytes]:
+    """The package, digest and checked bytes of NAME@DIGEST, or of NAME's active version."""
+    package, at, prefix = name.partition("@")
+    check_known(history, package)
+    if not at:
+        standing = starters.standings(history).get(package)
+        if not standing or not standing.digest:
+            message = f"{package} has no active version. Name one, as {package}@DIGEST."
+            raise SupervisorError("NOT_FOUND", message)
+        prefix = standing.digest
+    starter = starters.shipped().get(package)
+    if starter and not history.matching(package, prefix) and starter.current.startswith(prefix):
+        return package, starter.current, starter.source()
+    digest = history.resolve(package, prefix)
+    return package, digest, files.read(location.hashes, digest)
+
+
+def _text(source: bytes) -> str:
+    return source.decode(errors="surrogateescape")
+
+
+@command("show")
+@click.argument("name", metavar="NAME[@DIGEST]", shell_complete=complete_package)
+def show_command(invocation: Invocation, name: str) -> None:
+    """Print a version's source. By default, the active one's."""
+    with reading(invocation.location) as database:
+        package, digest, source = stored_version(invocation.location, History(database), name)
+    document = {"package": package, "digest": digest, "source": _text(source)}
+    invocation.answer(document, lambda: write_content(_text(source)))
+
+
+@command("diff")
+@click.argument("first", metavar="[OLD] NEW", shell_complete=complete_package)
+@click.argument("second", metavar="", required=False)
+def diff_command(invocation: Invocation, first: str, second: str | None) -> None:
+    """Compare two versions, each a NAME, a NAME@DIGEST or a FILE.
+
+    Given one, it is compared with the active version; a NAME alone, with the version that a
+    rollback would return to.
+    """
+    location = invocation.location
+    with reading(location) as database:
+        history = History(database)
+        old_name, new_name = (first, second) if second else (_baseline(history, first), first)
+        old_label, old = _side(location, history, old_name)
+        new_label, new = _side(location, history, new_name)
+    lines = difflib.unified_diff(_lines(old), _lines(new), old_label, new_label)
+    diff = "".join(lines)
+    document = {"old": files.digest_of(old), "new": files.digest_of(new), "diff": diff}
+    invocation.answer(document, lambda: _print_diff(diff))
+
+
+def _is_file(name: str) -> bool:
+    return name.endswith(".py") or os.sep in name
+
+
+def _baseline(history: History, name: str) -> str:
+    if _is_file(name):
+        return name_for(name, None)
+    package, at, _ = name.partition("@")
+    check_known(history, package)
+    if at:
+        return package
+    if targets := history.rollback_targets(package):
+        return f"{package}@{targets[0]}"
+    message = f"{package} has no earlier working version to compare with. Name two versions."
+    raise SupervisorError("NOT_FOUND", message)
+
+
+def _side(location: Location, history: History, name: str) -> tuple[str, bytes]:
+    if _is_file(name):
+        return name, read_source(name)
+    package, digest, source = stored_version(location, history, name)
+    return f"{package}@{short(digest)}", source
+
+
+def _lines(source: bytes) -> list[str]:
+    *whole, last = _text(source).split("\n")
+    unended = [f"{last}\n\\ No newline at end of file\n"] if last else []
+    return [f"{line}\n" for line in whole] + unended
+
+
+def _print_diff(diff: str) -> None:
+    if not sys.stdout.isatty():
+        write_content(diff)
+        return
+    for line in printable(diff).splitlines():
+        click.secho(line, fg=_DIFF_COLOURS.get(line[:1]))
+
+
+@command("verify")
+def verify_command(invocation: Invocation) -> None:
+    """Check the database, and every version against its digest."""
+    report = verify(invocation.location)
+    counts = "{events} events, {versions} stored versions and {shipped} shipped".format(**report)
+    invocation.answer(report, f"All is whole: {counts}.")

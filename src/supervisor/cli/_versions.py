@@ -1,0 +1,128 @@
+"""`supervisor stage`, `promote` and `rollback`."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from supervisor.cli._invocation import (
+    Document,
+    Invocation,
+    command,
+    expect_option,
+    package_argument,
+    reason_option,
+    report_error,
+)
+from supervisor.cli._text import short
+from supervisor.control.client import connect
+from supervisor.errors import SupervisorError
+from supervisor.store.source import name_for, read_source
+
+_WATCH_SECONDS = 0.15
+# The faults of one save, which the next may mend.
+_FAULTS_OF_A_SAVE = ("CANDIDATE_REJECTED", "INVALID_ARGUMENT", "TOO_LARGE")
+
+_name_option = click.option("--name", metavar="NAME", help="Default: the file's stem.")
+
+
+@command("stage")
+@click.argument("file", type=click.Path())
+@_name_option
+def stage_command(invocation: Invocation, file: str, name: str | None) -> None:
+    """Store a package's file as a version. Nothing of it runs."""
+    source = read_source(file).decode("latin-1")
+    package = name_for(file, name)
+    answer = invocation.ask(f"Staging {package}", "stage", package=package, source=source)
+    version = f"{package}@{short(answer['digest'])}"
+    invocation.answer(answer, f"Staged {version}. Next: supervisor promote {version}")
+
+
+@command("promote")
+@click.argument("target", metavar="FILE|NAME@DIGEST", type=click.Path())
+@_name_option
+@expect_option
+@reason_option
+@click.option("--watch", is_flag=True, help="Promote the file each time it is saved.")
+def promote_command(
+    invocation: Invocation, target: str, name: str | None, watch: bool, **terms: Any
+) -> None:
+    """Start a version and, if it comes up, make it active."""
+    package, at, digest = target.partition("@")
+    if at and not (watch or os.path.exists(target) or target.endswith(".py")):
+        if name:
+            raise click.UsageError("--name goes with a FILE; NAME@DIGEST has its name.")
+        version: Document = {"package": package, "source": None, "digest": digest}
+    else:
+        source = read_source(target)
+        version = _from_source(name_for(target, name), source)
+    if watch:
+        _watch(invocation, target, version["package"], terms)
+    else:
+        answer = invocation.ask(f"Starting {version['package']}", "promote", **version, **terms)
+        invocation.answer(answer, _switched("Promoted", answer))
+
+
+def _from_source(package: str, source: bytes) -> Document:
+    return {"package": package, "source": source.decode("latin-1"), "digest": ""}
+
+
+def _watch(invocation: Invocation, file: str, package: str, terms: Document) -> None:
+    if invocation.as_json:
+        raise click.UsageError("--watch never ends, so it has no one document for --json.")
+    # Staying connected keeps one runtime up between saves.
+    with connect(invocation.location) as client:
+        print(f"Watching {file}. Ctrl-C ends it.", file=sys.stderr)
+        for saved in _saves(file):
+            try:
+                if isinstance(saved, SupervisorError):
+                    raise saved
+                params = _from_source(package, saved) | terms
+                answer = invocation.ask_of(client, f"Starting {package}", "promote", **params)
+            except SupervisorError as error:
+                if error.code not in _FAULTS_OF_A_SAVE:
+                    raise
+                report_error(error, as_json=False)
+                continue
+            print(_switched("Promoted", answer), flush=True)
+            if terms["expect"]:
+                terms["expect"] = answer["digest"]
+
+
+def _saves(file: str) -> Iterator[bytes | SupervisorError]:
+    """Each new content, once two looks agree: editors truncate, delete and rename as they save."""
+    last_seen = last_given = None
+    while True:
+        try:
+            content: bytes | SupervisorError = read_source(file)
+        except SupervisorError as error:
+            content = error
+        seen = content if isinstance(content, bytes) else content.code
+        if seen == last_seen and seen not in (last_given, "NOT_FOUND"):
+            last_given = seen
+            yield content
+        last_seen = seen
+        time.sleep(_WATCH_SECONDS)
+
+
+@command("rollback")
+@package_argument()
+@click.option("--to", metavar="DIGEST", help="Default: the previous working version.")
+@expect_option
+@reason_option
+def rollback_command(invocation: Invocation, package: str, **terms: Any) -> None:
+    """Return to the previous working version. Repeat to go further."""
+    answer = invocation.ask(f"Rolling back {package}", "rollback", package=package, **terms)
+    invocation.answer(answer, _switched("Rolled back to", answer))
+
+
+def _switched(verb: str, answer: Document) -> str:
+    version = f"{answer['package']}@{short(answer['digest'])}"
+    if not answer["changed"]:
+        return f"{version} is already active."
+    return f"{verb} {version}" + (
+        f" (was {short(answer['previous'])})." if answer["previous"] else "."
+    )

@@ -1,0 +1,14 @@
+"""A runtime behind a Unix socket: the server, and a light client. Private.
+
+Each message is a framed JSON object. The runtime speaks first:
+
+    runtime  {"protocol", "release", "pid", "workspace", "serving"}, or {"error"} if it cannot start
+    client   {"id", "op", "params"}
+    runtime  {"id", "progress"} any number of times, then {"id", "result"} or {"id", "error"}
+
+A client leaves by closing its sending side. The runtime cancels its calls and hangs up once their
+commands are gone; if that ends the runtime, it hangs up only as it exits.
+"""
+
+# Changes only when old and new can no longer talk. The greeting's first three fields never do.
+PROTOCOL = 1

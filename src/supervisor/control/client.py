@@ -1,0 +1,244 @@
+"""A blocking client. Every command line starts it, so it imports little, and never trio."""
+
+import contextlib
+import json
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from supervisor._documents import error_from
+from supervisor._frames import FrameReader, frame
+from supervisor._version import VERSION
+from supervisor.control import PROTOCOL
+from supervisor.control.address import short_path
+from supervisor.errors import SupervisorError
+from supervisor.store import lock
+from supervisor.store.location import Location
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+# Longer than a runtime takes to leave, even with a promotion to finish.
+_PATIENCE_SECONDS = 90
+_RETRY_SECONDS = 0.02
+_SLOW_SECONDS = 0.4
+_EXIT_SECONDS = 10
+
+# Called with a progress report, or with None when an answer is slow to come.
+OnWait = Callable[[dict[str, Any] | None], None]
+
+
+class Client:
+    def __init__(
+        self, location: Location, peer: socket.socket, child: "Popen[bytes] | None" = None
+    ) -> None:
+        self.pid = 0
+        self.serving = False
+        self.workspace = ""
+        self._location = location
+        self._socket = peer
+        self._child = child
+        self._frames = FrameReader()
+        self._requests = 0
+
+    def greet(self) -> bool:
+        """False if the runtime was on its way out. Nothing has been asked of it by then."""
+        try:
+            greeting = self._receive(_PATIENCE_SECONDS)
+        except TimeoutError:
+            raise _unresponsive(self._location) from None
+        except (ValueError, SupervisorError):
+            greeting = {}
+        if greeting is None:
+            return False
+        if "error" in greeting:
+            raise error_from(greeting["error"])
+        if greeting.get("protocol") != PROTOCOL:
+            raise SupervisorError(
+                "UNAVAILABLE",
+                f"The runtime (pid {greeting.get('pid', 'unknown')}) is of release "
+                f"{greeting.get('release', 'unknown')}, which this client, {VERSION}, cannot talk "
+                "to. End it with SIGTERM and start it again, or use a client of its release.",
+            )
+        self.pid, self.serving = greeting["pid"], greeting["serving"]
+        self.workspace = greeting["workspace"]
+        return True
+
+    def request(self, op: str, on_wait: OnWait | None = None, **params: Any) -> Any:
+        """The runtime's answer, or raises its error."""
+        self._requests += 1
+        message = frame(json.dumps({"id": self._requests, "op": op, "params": params}).encode())
+        self._socket.settimeout(None)
+        with contextlib.suppress(ConnectionError):  # found out below
+            self._socket.sendall(message, socket.MSG_NOSIGNAL)
+        patience = _SLOW_SECONDS if on_wait else None
+        while True:
+            try:
+                answer = self._receive(patience)
+            except TimeoutError:
+                answer, patience = {"progress": None}, None
+            if answer is None:
+                raise SupervisorError(
+                    "UNAVAILABLE",
+                    f"The runtime (pid {self.pid}) ended before it answered, so what became of the "
+                    "request is not known. See `supervisor history` before you repeat it.",
+                    outcome="unknown",
+                )
+            if "error" in answer:
+                raise error_from(answer["error"])
+            if "result" in answer:
+                return answer["result"]
+            if on_wait:
+                on_wait(answer["progress"])
+
+    def _receive(self, timeout: float | None) -> dict[str, Any] | None:
+        self._socket.settimeout(timeout)
+        while (payload := self._frames.next()) is None:
+            try:
+                data = self._socket.recv(256 * 1024)
+            except ConnectionError:
+                return None
+            if not data:
+                return None
+            self._frames.feed(data)
+        return dict(json.loads(payload))
+
+    def leave(self) -> None:
+        """Returns once our calls' commands are gone, and the runtime too if it is ending."""
+        with self._socket, contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+            self._socket.settimeout(None if self.pid or self._child else 0)
+            while self._socket.recv(64 * 1024):
+                pass
+        pid = self._child.pid if self._child else self.pid
+        holder = lock.holder(self._location.lock)
+        if not pid or (holder and holder.pid == pid):
+            return
+        if self._child:
+            self._child.wait()
+        else:
+            _wait_for_exit(pid)
+
+
+@contextlib.contextmanager
+def connect(location: Location) -> Iterator[Client]:
+    """A client of the workspace's runtime. If there is none, it starts one."""
+    with _connection(location, may_start=True) as client:
+        assert client
+        if client.workspace != location.workspace:
+            raise SupervisorError(
+                "CONFLICT",
+                f"The runtime of {location.state} works on {client.workspace}, not on "
+                f"{location.workspace}. Give each workspace a state folder of its own.",
+            )
+        yield client
+
+
+def connect_if_running(location: Location) -> contextlib.AbstractContextManager[Client | None]:
+    return _connection(location, may_start=False)
+
+
+@contextlib.contextmanager
+def _connection(location: Location, *, may_start: bool) -> Iterator[Client | None]:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        client, started = _dial(location), False
+        if client is None:
+            holder = lock.holder(location.lock)
+            if holder and not holder.listens:
+                raise holder.error()
+            if holder is None and not may_start:
+                yield None
+                return
+            if holder is None:
+                client, started = _start_runtime(location), True
+        if client:
+            try:
+                if _greet_started(client) if started else client.greet():
+                    yield client
+                    return
+            finally:
+                client.leave()
+        time.sleep(_RETRY_SECONDS)  # the lock's holder is on its way in or out
+    raise _unresponsive(location)
+
+
+def _dial(location: Location) -> Client | None:
+    peer = socket.socket(socket.AF_UNIX)
+    try:
+        with short_path(location.socket) as address:
+            peer.connect(address)
+    except OSError as error:
+        peer.close()
+        if isinstance(error, FileNotFoundError | NotADirectoryError | ConnectionError):
+            return None
+        message = f"Cannot reach {location.socket}: {error.strerror}. Only its own user can."
+        raise SupervisorError("UNAVAILABLE", message) from None
+    return Client(location, peer)
+
+
+def refuse_if_served(location: Location) -> None:
+    """A client's own runtime could take the lock just as a service manager restarts `serve`."""
+    if os.path.exists(location.served_marker):
+        raise SupervisorError(
+            "UNAVAILABLE",
+            "This workspace is run by `supervisor serve`, which is not running. Start it again, or "
+            "run `supervisor shutdown` to let commands start a runtime of their own.",
+        )
+
+
+def _start_runtime(location: Location) -> Client:
+    import subprocess
+
+    from supervisor._launch import python_command
+
+    refuse_if_served(location)
+    arguments = [location.workspace, location.state]
+    # It is born with us as its first client, so it cannot linger if we die before we connect.
+    ours, theirs = socket.socketpair()
+    try:
+        with theirs:
+            child = subprocess.Popen(
+                python_command("supervisor.control.daemon", location.workspace, arguments),
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                start_new_session=True,
+            )
+    except OSError as error:
+        ours.close()
+        raise SupervisorError("UNAVAILABLE", f"Cannot start a runtime: {error}.") from None
+    return Client(location, ours, child)
+
+
+def _greet_started(client: Client) -> bool:
+    try:
+        if client.greet():
+            return True
+    except SupervisorError as error:
+        if error.code == "STATE_LOCKED":
+            return False  # another client's runtime won the race
+        raise
+    message = "The runtime died as it started. Run `supervisor serve` to see why."
+    raise SupervisorError("UNAVAILABLE", message)
+
+
+def _unresponsive(location: Location) -> SupervisorError:
+    holder = lock.holder(location.lock)
+    who = f"The runtime (pid {holder.pid})" if holder else "The runtime"
+    message = f"{who} has not answered in {_PATIENCE_SECONDS} s. End it with SIGTERM, or SIGKILL."
+    return SupervisorError("UNAVAILABLE", message)
+
+
+def _wait_for_exit(pid: int) -> None:
+    """It has hung up and let go of the lock, so only its last moments remain."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    with contextlib.suppress(OSError):
+        while time.monotonic() < deadline:
+            with open(f"/proc/{pid}/stat", "rb") as stat:
+                if stat.read().rpartition(b") ")[2].startswith(b"Z"):
+                    return
+            time.sleep(0.002)

@@ -1,0 +1,158 @@
+"""What a client can ask of the runtime. Each public method is one `op`."""
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from supervisor import _checks
+from supervisor._documents import error_document
+from supervisor.exec._options import encode_environment, host_environment
+from supervisor.runtime._api import actor, encode_arguments
+from supervisor.runtime._changer import Changer, Request
+from supervisor.runtime._core import Core
+from supervisor.runtime._generation import Generation
+from supervisor.sdk._protocol import Progress
+from supervisor.store.source import normalise
+
+Document = dict[str, Any]
+
+
+class Operations:
+    """For one request. `report` sends its client a progress document."""
+
+    def __init__(self, core: Core, report: Callable[[Document], None], *, serving: bool) -> None:
+        self._core = core
+        self._report = report
+        self._serving = serving
+
+    async def call(
+        self,
+        tool: str,
+        arguments: object,
+        texts: list[list[str]],
+        env: dict[str, str],
+        **limit: float | None,  # `timeout`, whose absence differs from null
+    ) -> Document:
+        encode_arguments({"texts": texts})  # the same bounds hold for them
+        value, digest = await self._core.call(
+            tool,
+            encode_arguments(arguments),
+            texts=[(name, text) for name, text in texts],
+            env=host_environment() if self._serving else encode_environment(env),
+            timeout=limit.get("timeout", ...),
+            on_progress=self._on_progress,
+        )
+        return {"value": value, "digest": digest}
+
+    def _on_progress(self, progress: Progress) -> None:
+        self._report({"done": progress.done, "total": progress.total, "message": progress.message})
+
+    async def tools(self, package: str | None) -> Document:
+        tools, broken = (
+            (await self._core.tools(package), {}) if package else await self._core.all_tools()
+        )
+        documents = [msgspec.structs.asdict(info) for info in tools]
+        for document in documents:
+            if document["timeout"] == float("inf"):
+                document["timeout"] = None
+        unavailable = {name: error_document(error) for name, error in sorted(broken.items())}
+        return {"tools": documents, "unavailable": unavailable}
+
+    async def stage(self, package: str, source: str) -> Document:
+        data = _source_bytes(source)
+        digest = await self._core.change(lambda changer: changer.stage(package, data, _who()))
+        return {"package": package, "digest": digest}
+
+    async def promote(
+        self,
+        package: str,
+        source: str | None,
+        digest: str,
+        expect: str | None,
+        reason: str | None,
+    ) -> Document:
+        """Promotes `source` if it is given, else the staged `digest`."""
+        request = Request(_who(), reason, expect)
+
+        async def stage_and_promote(changer: Changer) -> Document:
+            version = digest
+            if source is not None:
+                version = await changer.stage(package, _source_bytes(source), request.actor)
+            return dataclasses.asdict(await changer.promote(package, version, request))
+
+        return await self._core.change(stage_and_promote)
+
+    async def rollback(
+        self, package: str, to: str | None, expect: str | None, reason: str | None
+    ) -> Document:
+        request = Request(_who(), reason, expect)
+        switched = await self._core.change(lambda changer: changer.rollback(package, to, request))
+        return dataclasses.asdict(switched)
+
+    async def start(self, package: str, reason: str | None) -> Document:
+        await self._core.change(lambda changer: changer.start(package, Request(_who(), reason)))
+        return {"package": package, "digest": (await self._core.started(package)).digest}
+
+    async def stop(self, package: str, reason: str | None) -> Document:
+        request = Request(_who(), reason)
+        digest = await self._core.change(lambda changer: changer.stop(package, request))
+        return {"package": package, "digest": digest}
+
+    async def remove(self, package: str, expect: str | None, reason: str | None) -> Document:
+        request = Request(_who(), reason, expect)
+        digest = await self._core.change(lambda changer: changer.remove(package, request))
+        return {"package": package, "digest": digest}
+
+    async def gc(self, dry_run: bool) -> Document:
+        return await self._core.change(lambda c: c.collect_garbage(_who(), dry_run=dry_run))
+
+    async def ps(self) -> Document:
+        oldest_first = sorted(self._core.generations, key=lambda generation: -generation.age)
+        return {"pid": os.getpid(), "generations": list(map(_describe, oldest_first))}
+
+    async def shutdown(self, drain: float) -> Document:
+        drain = _checks.seconds("drain", drain)
+        # Once closing has begun the lock may be gone, and the marker a later `serve`'s.
+        if not self._core.services.disposing:
+            with contextlib.suppress(OSError):
+                os.unlink(self._core.services.location.served_marker)
+        await self._core.begin_shutdown(drain).result()
+        return {"pid": os.getpid()}
+
+
+def _who() -> str:
+    return actor("cli")
+
+
+def _source_bytes(source: str) -> bytes:
+    return normalise(source.encode("latin-1"))  # one character a byte, whatever the encoding
+
+
+def _describe(generation: Generation) -> Document:
+    calls = [
+        {
+            "tool": call.name,
+            "age": time.monotonic() - call.started,
+            "commands": [
+                {"argv": list(map(os.fsdecode, c.spec.argv)), "keeper_pid": c.keeper_pid}
+                for c in call.commands.values()
+            ],
+        }
+        for call in generation.calls.values()
+        if call.commands or not call.ended
+    ]
+    worker = generation.worker
+    return {
+        "package": generation.package,
+        "digest": generation.digest,
+        "state": generation.state,
+        "age": generation.age,
+        "worker_pid": worker and worker.pid,
+        "keeper_pid": worker and worker.command.keeper_pid,
+        "calls": calls,
+    }

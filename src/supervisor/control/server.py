@@ -1,0 +1,168 @@
+"""Serves a runtime to the clients of its socket."""
+
+import contextlib
+import inspect
+import json
+import os
+import socket
+import struct
+import traceback
+from typing import Any
+
+import trio
+
+from supervisor._channel import Channel
+from supervisor._documents import error_document
+from supervisor._limits import RESULT_BYTES
+from supervisor._version import VERSION
+from supervisor.control import PROTOCOL
+from supervisor.control.address import short_path
+from supervisor.control.operations import Document, Operations
+from supervisor.errors import SupervisorError
+from supervisor.runtime._core import DRAIN_SECONDS, Core
+
+# For a client that has stopped reading, once there is nothing more to tell it.
+_FLUSH_SECONDS = 5
+_PEER_CREDENTIALS = struct.Struct("iII")
+
+
+class Server:
+    """With `serving`, it stays up; without, it ends when its last client has left."""
+
+    def __init__(self, core: Core, *, serving: bool) -> None:
+        self._core = core
+        self._serving = serving
+        self._listener = _listen(core.services.location.socket)
+        self._accepting = trio.CancelScope()
+        self._channels: set[Channel] = set()
+        self._ended = trio.Event()
+
+    async def run(self, first_client: socket.socket | None) -> None:
+        """Returns once the runtime has shut down and every client has had its answers."""
+        async with trio.open_nursery() as nursery:
+            if first_client:
+                self._welcome(nursery, first_client)
+            nursery.start_soon(self._accept, nursery)
+            await self._core.wait_shut_down()
+            self._ended.set()
+            self._accepting.cancel()
+            for channel in self._channels:
+                channel.stop_receiving()
+
+    async def _accept(self, nursery: trio.Nursery) -> None:
+        with self._listener, self._accepting:
+            while True:
+                await trio.lowlevel.wait_readable(self._listener)
+                if self._accepting.cancel_called:
+                    return
+                try:
+                    peer, _ = self._listener.accept()
+                except OSError:
+                    await trio.sleep(0.05)  # out of descriptors: the client waits in the backlog
+                    continue
+                self._welcome(nursery, peer)
+
+    def _welcome(self, nursery: trio.Nursery, peer: socket.socket) -> None:
+        credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
+        channel = Channel(peer)
+        if _PEER_CREDENTIALS.unpack(credentials)[1] != os.geteuid():
+            error = SupervisorError("UNAVAILABLE", "This runtime serves only its own user.")
+            _send(channel, {"error": error_document(error)})
+            channel.close()
+            return
+        self._channels.add(channel)
+        greeting = {
+            "protocol": PROTOCOL,
+            "release": VERSION,
+            "pid": os.getpid(),
+            "workspace": self._core.services.location.workspace,
+            "serving": self._serving,
+        }
+        _send(channel, greeting)
+        nursery.start_soon(self._converse, channel)
+
+    async def _converse(self, channel: Channel) -> None:
+        async with trio.open_nursery() as requests:
+            with contextlib.suppress(SupervisorError, ValueError, RecursionError):  # not a client
+                while (payload := await channel.receive()) is not None:
+                    requests.start_soon(self._answer, channel, json.loads(payload))
+            if not self._ended.is_set():
+                requests.cancel_scope.cancel()
+        self._channels.remove(channel)
+        if not self._serving and not self._channels:
+            # Whoever comes now finds no one listening, waits for the lock and starts afresh.
+            self._accepting.cancel()
+            self._core.begin_shutdown(DRAIN_SECONDS)
+            await self._ended.wait()
+        with trio.move_on_after(_FLUSH_SECONDS):
+            await channel.flush()
+        channel.close()
+
+    async def _answer(self, channel: Channel, request: Any) -> None:
+        request_id = request.get("id") if isinstance(request, dict) else None
+
+        def report(progress: Document) -> None:
+            if not channel.backed_up:
+                _send(channel, {"id": request_id, "progress": progress})
+
+        operations = Operations(self._core, report, serving=self._serving)
+        try:
+            _send(channel, {"id": request_id, "result": await _perform(operations, request)})
+        except SupervisorError as error:
+            _send(channel, {"id": request_id, "error": _sendable(error)})
+        except Exception as error:  # a bug of ours costs one request, not every client's
+            self._core.services.log("request_failed", traceback=traceback.format_exc())
+            failure = SupervisorError("UNAVAILABLE", f"The runtime failed unexpectedly: {error!r}")
+            _send(channel, {"id": request_id, "error": error_document(failure)})
+
+
+async def _perform(operations: Operations, request: Any) -> Document:
+    try:
+        op, params = request["op"], request["params"]
+        if op.startswith("_"):
+            raise AttributeError(op)
+        method = getattr(operations, op)
+        inspect.signature(method).bind(**params)
+    except (AttributeError, KeyError, TypeError):
+        raise SupervisorError(
+            "UNAVAILABLE",
+            f"This runtime, of release {VERSION}, does not know that request. Restart it, or use a "
+            "client of its release.",
+        ) from None
+    result: Document = await method(**params)
+    return result
+
+
+def _sendable(error: SupervisorError) -> Document:
+    """A failed command's output, once escaped, could outgrow a message."""
+    document = error_document(error)
+    result = document.get("result")
+    if isinstance(result, dict) and _output_size(result) > RESULT_BYTES:
+        del document["result"]
+        document["result_left_out"] = True
+    return document
+
+
+def _output_size(result: Document) -> int:
+    return sum(len(str(result.get(stream))) for stream in ("stdout", "stderr"))
+
+
+def _send(channel: Channel, message: Document) -> None:
+    channel.send(json.dumps(message).encode())
+
+
+def _listen(path: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)  # a dead runtime's: we hold the lock
+        with short_path(path) as address:
+            listener.bind(address)
+        os.chmod(path, 0o600)  # nobody can connect before `listen`
+        listener.listen(socket.SOMAXCONN)
+    except OSError as error:
+        listener.close()
+        message = f"Cannot make the socket {path}: {error.strerror}. Check the state folder."
+        raise SupervisorError("STATE_WRITE_FAILED", message) from None
+    listener.setblocking(False)
+    return listener

@@ -1,0 +1,130 @@
+"""The runtime, as a program in the same process sees it."""
+
+import contextlib
+import json
+import os
+import pwd
+from collections.abc import AsyncIterator, Mapping
+from types import EllipsisType
+from typing import Any
+
+from supervisor import _checks
+from supervisor._limits import ARGUMENTS_BYTES, check_size
+from supervisor.exec._options import StrPath, host_environment
+from supervisor.runtime._changer import Changer, Request
+from supervisor.runtime._core import DRAIN_SECONDS, Core, open_core
+from supervisor.store.location import Location
+from supervisor.store.source import name_for, read_source
+from supervisor.store.store import Store
+
+
+def actor(door: str) -> str:
+    """This process's user, and the way by which a change came in."""
+    try:
+        user = pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        user = f"uid {os.geteuid()}"
+    return f"{user} via {door}"
+
+
+def encode_arguments(arguments: object) -> bytes:
+    if not isinstance(arguments, Mapping | None):
+        kind = type(arguments).__name__
+        raise _checks.invalid(f"The arguments must map names to values, and are a {kind}.")
+    try:
+        given = dict(arguments or {})
+        data = json.dumps(given, ensure_ascii=False, allow_nan=False, default=os.fspath).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise _checks.invalid(f"The arguments must be JSON values: {error}.") from None
+    check_size("The arguments' JSON", len(data), ARGUMENTS_BYTES, "Pass large data in a file.")
+    return data
+
+
+class Runtime:
+    """Get one from `open_runtime`. Any number of tasks may use it at once.
+
+    A digest may be given as any unique prefix. A change that has begun runs to its end even if
+    its caller is cancelled. After `shutdown` has begun, every method raises `SHUTTING_DOWN`.
+    """
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._actor = actor("python")
+
+    async def stage(self, path: StrPath, name: str | None = None) -> str:
+        """Store a package's file and return its digest. Nothing of it runs.
+
+        The file's stem names the package, unless `name` does.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise _checks.invalid(f"stage() takes a file's path, not {type(path).__name__}.")
+        package = name_for(path, name)
+
+        async def read_and_stage(changer: Changer) -> str:
+            source = await self._core.services.in_store(read_source, path)
+            return await changer.stage(package, source, self._actor)
+
+        return await self._core.change(read_and_stage)
+
+    async def promote(
+        self, package: str, digest: str, expect: str | None = None, *, reason: str | None = None
+    ) -> str:
+        """Start a staged version and, if it comes up, make it active. Returns its full digest.
+
+        Otherwise `CANDIDATE_REJECTED`, with the incumbent untouched. `CONFLICT` if `expect` is
+        given and is not the active version.
+        """
+        request = Request(self._actor, reason, expect)
+        switched = await self._core.change(lambda c: c.promote(package, digest, request))
+        return switched.digest
+
+    async def rollback(
+        self,
+        package: str,
+        to: str | None = None,
+        expect: str | None = None,
+        *,
+        reason: str | None = None,
+    ) -> str:
+        """Return to the previous working version, or to `to`, as `promote` would."""
+        request = Request(self._actor, reason, expect)
+        switched = await self._core.change(lambda c: c.rollback(package, to, request))
+        return switched.digest
+
+    async def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | EllipsisType | None = ...,
+        key: None = None,
+    ) -> Any:
+        """Run `package.tool` and return its value. However it ends, its commands are gone.
+
+        The timeout includes waiting. Left out, it is the tool's own, else 300 s; `None` is none.
+        """
+        if key is not None:
+            raise _checks.invalid("This release has no keyed calls, so nothing ran. Drop the key.")
+        value, _ = await self._core.call(
+            tool, encode_arguments(arguments), texts=[], env=host_environment(), timeout=timeout
+        )
+        return value
+
+    async def shutdown(self, drain: float = DRAIN_SECONDS) -> None:
+        """Refuse new work, finish every change, give calls `drain` seconds, and end all workers.
+
+        Returns once no process of the runtime's remains, or raises `EXEC_CLEANUP`.
+        """
+        await self._core.shutdown(_checks.seconds("drain", drain))
+
+
+@contextlib.asynccontextmanager
+async def open_runtime(workspace: StrPath, state: StrPath | None = None) -> AsyncIterator[Runtime]:
+    """Open a workspace's runtime in this process. Leaving the block shuts it down.
+
+    Raises `STATE_LOCKED` if another runtime holds the state folder.
+    """
+    _checks.require_linux()
+    location = Location(workspace, state)
+    async with open_core(lambda: Store(location)) as core:
+        yield Runtime(core)

@@ -1,0 +1,252 @@
+"""A runtime: what it admits, and how it ends. Every door leads here."""
+
+import contextlib
+import json
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from types import EllipsisType
+from typing import Any, TypeVar
+
+import trio
+
+from supervisor import _checks
+from supervisor.errors import SupervisorError
+from supervisor.exec._driver import Driver
+from supervisor.runtime._call import OnProgress
+from supervisor.runtime._changer import Changer
+from supervisor.runtime._generation import Generation
+from supervisor.runtime._package import Package
+from supervisor.runtime._services import Changes, Log, Services, Task, Timings, see_through
+from supervisor.sdk._protocol import ToolInfo
+from supervisor.store.history import Standing
+from supervisor.store.store import Store
+
+T = TypeVar("T")
+
+DRAIN_SECONDS = 10
+MAX_RUNNING_COMMANDS = 64
+MAX_WAITING_COMMANDS = 4096
+
+
+class Core:
+    def __init__(self, services: Services, standings: dict[str, Standing]) -> None:
+        self.services = services
+        # Every generation stays here until it is disposed, draining and dying ones too.
+        self.generations: set[Generation] = set()
+        self._packages = {
+            name: Package(services, name, standing, self._new_generation)
+            for name, standing in standings.items()
+        }
+        self._changer = Changer(services, self._packages, self._new_generation, self.generations)
+        self._calls: set[trio.CancelScope] = set()
+        self._calls_changed = Changes()
+        self._drain = trio.CancelScope()
+        self._shutdown: Task[None] | None = None
+        self.shutdown_begun = trio.Event()
+        self.shutdown_failed = False
+
+    def _new_generation(
+        self, package: str, digest: str, on_change: Callable[[Generation], None]
+    ) -> Generation:
+        def changed(generation: Generation) -> None:
+            if generation.state == "disposed":
+                self.generations.remove(generation)
+            on_change(generation)
+
+        generation = Generation(self.services, package, digest, changed)
+        self.generations.add(generation)
+        return generation
+
+    def _admit(self) -> None:
+        if self.services.closing:
+            raise SupervisorError(
+                "SHUTTING_DOWN", "The runtime is shutting down and takes no new work. Nothing ran."
+            )
+
+    async def change(self, mutation: Callable[[Changer], Awaitable[T]]) -> T:
+        """Once admitted, a change runs to its end, even if its caller is cancelled."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._admit()
+        return await self.services.mutations.start(mutation, self._changer).result()
+
+    @contextlib.contextmanager
+    def _admitted(self, what: str, timeout: float) -> Iterator[trio.CancelScope]:
+        """Work that ends at its deadline, or when the drain does."""
+        self._admit()
+        started = trio.current_time()
+        scope = trio.CancelScope(deadline=started + timeout)
+        self._calls.add(scope)
+        try:
+            with scope:
+                yield scope
+        finally:
+            self._calls.remove(scope)
+            self._calls_changed.announce()
+        if scope.cancelled_caught and self._drain.cancel_called:
+            message = f"{what} was stopped by the runtime's shutdown. Check how far it got."
+            raise SupervisorError("SHUTTING_DOWN", message)
+        if scope.cancelled_caught:
+            raise SupervisorError(
+                "CALL_TIMEOUT",
+                f"{what} was stopped after {scope.deadline - started:g} s. Check how far it got, "
+                "and give it a longer timeout.",
+            )
+
+    async def _generation(self, name: str) -> Generation:
+        package = self._changer.known(name)
+        if self._changer.starter_is_unchecked(name):
+            await self.services.mutations.start(self._changer.adopt_starter, name).result()
+        return await package.generation()
+
+    @trio.lowlevel.enable_ki_protection
+    async def call(
+        self,
+        tool: str,
+        arguments: bytes,
+        *,
+        texts: list[tuple[str, str]],
+        env: dict[bytes, bytes],
+        timeout: float | EllipsisType | None,
+        on_progress: OnProgress | None = None,
+    ) -> tuple[Any, str]:
+        """The tool's value, and the digest of the version that gave it."""
+        if not isinstance(tool, str) or "." not in tool:
+            raise _checks.invalid(
+                f"{tool!r} does not name a tool. Write PACKAGE.TOOL; `supervisor tools` lists them."
+            )
+        limit = self.services.timings.call
+        if timeout is not ...:
+            limit = _checks.time_limit("timeout", timeout) or math.inf
+        await trio.lowlevel.checkpoint_if_cancelled()
+        with self._admitted(tool, limit) as scope:
+            generation = await self._generation(tool.partition(".")[0])
+            info = generation.tools.get(tool)
+            if info is None:
+                hint = _checks.suggest(tool, generation.tools, "tools")
+                raise SupervisorError("NOT_FOUND", f"There is no tool {tool!r}. {hint}")
+            if timeout is ... and info.timeout:
+                scope.deadline += info.timeout - limit
+            if scope.cancel_called:  # the wait used the time up, so the tool must not begin
+                await trio.lowlevel.checkpoint()
+            value = await generation.call(tool, arguments, texts, env, on_progress)
+        try:
+            return json.loads(value), generation.digest
+        except RecursionError:
+            message = f"The result of {tool} is nested too deeply to be read. Flatten it."
+            raise SupervisorError("TOO_LARGE", message) from None
+
+    async def started(self, package: str) -> Generation:
+        """The package's active generation, once its worker is up."""
+        with self._admitted(f"Starting {package}", self.services.timings.call):
+            return await self._generation(package)
+        raise AssertionError("`_admitted` raises in place of the cancellation that it catches")
+
+    async def tools(self, package: str) -> list[ToolInfo]:
+        """Starts the package's worker if need be, since only it can tell."""
+        return list((await self.started(package)).tools.values())
+
+    async def all_tools(self) -> tuple[list[ToolInfo], dict[str, SupervisorError]]:
+        """The tools of every package that serves, and why each other one does not."""
+        self._admit()
+        tools: list[ToolInfo] = []
+        broken: dict[str, SupervisorError] = {}
+
+        async def ask(package: str) -> None:
+            try:
+                tools.extend(await self.tools(package))
+            except SupervisorError as error:
+                broken[package] = error
+
+        async with trio.open_nursery() as nursery:
+            for package in self._changer.names():
+                nursery.start_soon(ask, package)
+        return sorted(tools, key=lambda info: info.name), broken
+
+    @trio.lowlevel.enable_ki_protection
+    async def shutdown(self, drain: float = DRAIN_SECONDS) -> None:
+        """Returns once no process remains; cancellation does not cut it short."""
+        task = self.begin_shutdown(drain)
+        try:
+            await see_through(task.result, on_interrupt=self.hurry)
+        except SupervisorError:
+            self.shutdown_failed = True
+            raise
+
+    def begin_shutdown(self, drain: float) -> Task[None]:
+        """Idempotent, except that a later request may shorten the drain."""
+        self._drain.deadline = min(self._drain.deadline, trio.current_time() + drain)
+        if self._shutdown is None:
+            self.services.closing = True
+            self.shutdown_begun.set()
+            self.services.log("shutting_down", drain=drain)
+            self._shutdown = Task(self._shut_down, lambda: None)
+        return self._shutdown
+
+    async def wait_shut_down(self) -> None:
+        """Until a shutdown that someone else asks for is over, however it went."""
+        await self.shutdown_begun.wait()
+        with contextlib.suppress(SupervisorError):
+            await self.begin_shutdown(math.inf).result()
+
+    def hurry(self) -> None:
+        """Skip the drain, and abandon the promotions that have not swapped."""
+        self.begin_shutdown(drain=0)
+        self.services.hurried = True
+        for generation in list(self.generations):
+            if generation.state in ("starting", "ready"):
+                generation.dispose()
+
+    async def _shut_down(self) -> None:
+        services = self.services
+        with self._drain:
+            await self._calls_changed.until(lambda: not self._calls)
+        for scope in self._calls:
+            scope.cancel()
+        await self._calls_changed.until(lambda: not self._calls)
+        await services.mutations.finished()
+        services.disposing = True
+        for package in self._packages.values():
+            package.wake()
+        generations = list(self.generations)
+        for generation in generations:
+            generation.dispose()
+        for generation in generations:
+            await generation.wait_disposed()
+        await services.mutations.finished()  # the record of a worker that had just died
+        try:
+            await services.driver.aclose()
+        finally:
+            services.store.close()
+        services.raise_unless_all_gone()
+
+
+@contextlib.asynccontextmanager
+async def open_core(
+    open_store: Callable[[], Store],
+    *,
+    timings: Timings | None = None,
+    log: Log = lambda *_, **__: None,
+) -> AsyncIterator[Core]:
+    """Leaving the block shuts the runtime down, whatever the reason for leaving."""
+
+    def prepare() -> tuple[Store, dict[str, Standing]]:
+        store = open_store()
+        try:
+            return store, {name: store.history.standing(name) for name in store.history.packages()}
+        except BaseException:
+            store.close()
+            raise
+
+    driver = Driver(MAX_RUNNING_COMMANDS, MAX_WAITING_COMMANDS)
+    try:
+        store, standings = await trio.to_thread.run_sync(prepare)
+    except BaseException:
+        await driver.aclose()
+        raise
+    core = Core(Services(store, driver, timings or Timings(), log), standings)
+    try:
+        yield core
+    finally:
+        if not core.shutdown_failed:
+            # A shutdown that has begun keeps the drain that it was given.
+            await core.shutdown(math.inf if core.services.closing else DRAIN_SECONDS)

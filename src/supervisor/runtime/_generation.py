@@ -1,0 +1,251 @@
+"""One running instance of a version, from its worker's start to its disposal."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+import trio
+
+from supervisor._version import VERSION
+from supervisor.errors import SupervisorError
+from supervisor.runtime import _lifecycle
+from supervisor.runtime._call import Call, OnProgress, refuse_command
+from supervisor.runtime._services import Changes, Services, see_through
+from supervisor.runtime._worker_process import Failure, WorkerProcess
+from supervisor.sdk import _protocol as protocol
+
+# A dying worker's socket closes a moment before its exit status is known.
+_EXIT_SECONDS = 3
+
+
+class Generation:
+    """Starts at once. `on_change` is called when it is ready, and when it is disposed."""
+
+    def __init__(
+        self,
+        services: Services,
+        package: str,
+        digest: str,
+        on_change: Callable[["Generation"], None],
+    ) -> None:
+        self.package = package
+        self.digest = digest
+        self._born = time.monotonic()
+        self.state: _lifecycle.State = "starting"
+        self.tools: dict[str, protocol.ToolInfo] = {}  # empty until it has been ready
+        self.failure: Failure | None = None  # final once it is disposed
+        self.worker: WorkerProcess | None = None
+        self.calls: dict[int, Call] = {}
+        self._services = services
+        self._on_change = on_change
+        self._call_ids = itertools.count(protocol.ACTIVATION + 1)
+        self._changes = Changes()
+        self._hung_up = False
+        self._died = False
+        self._pongs = 0
+        trio.lowlevel.spawn_system_task(self._live, name=f"generation of {package}")
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._born
+
+    # What its package does with it.
+
+    async def wait_started(self) -> None:
+        """Until it is ready, or has begun to end."""
+        await self._changes.until(lambda: self.state != "starting")
+
+    async def wait_disposed(self) -> None:
+        await self._changes.until(lambda: self.state == "disposed")
+
+    async def ping(self) -> None:
+        """If it is still ready afterwards, it was alive after this began."""
+        if self.state == "ready" and self.worker:
+            pongs = self._pongs
+            self.worker.send(protocol.Ping())
+            with trio.move_on_after(self._services.timings.ping) as clock:
+                await self._changes.until(lambda: self._pongs > pongs or self.state != "ready")
+            if clock.cancelled_caught:
+                self.dispose(Failure("start", "its worker stopped answering"))
+
+    def swap_in(self) -> None:
+        self._move("swap_in")
+
+    def retire(self) -> None:
+        """Take no more calls, and be disposed when those that were admitted have ended."""
+        self._move("retire")
+        if self.state == "disposing":
+            self.dispose()
+        self._dispose_if_drained()
+
+    def dispose(self, failure: Failure | None = None) -> None:
+        """Begin to end: in good order, or by force after a failure. The first cause stands."""
+        if self.state not in ("disposing", "disposed"):
+            self.failure = failure
+            self._move("end")
+        for call in list(self.calls.values()):
+            call.close()
+
+    async def call(
+        self,
+        tool: str,
+        arguments: bytes,
+        texts: list[tuple[str, str]],
+        env: dict[bytes, bytes],
+        on_progress: OnProgress | None,
+    ) -> bytes:
+        """The tool's value as JSON. However this ends, the call's commands are gone by then."""
+        assert self.state == "active" and self.worker
+        call_id = next(self._call_ids)
+        self.worker.send(protocol.Call(call_id, tool, arguments, texts, env))
+        call = Call(self._services, self.worker, self.package, tool, on_progress)
+        self.calls[call_id] = call
+        try:
+            await call.wait_ended()
+        finally:
+            try:
+                if call.commands or not call.ended:
+                    await see_through(partial(self._wind_up, call_id, call))
+            finally:
+                del self.calls[call_id]
+                self._dispose_if_drained()
+            call.raise_unless_clean()
+        if call.answer and call.answer.fault:
+            raise call.answer.fault.error()
+        if call.answer and call.answer.value is not None:
+            return call.answer.value
+        cause = self.failure.cause if self.failure else "its worker was ended"
+        raise SupervisorError(
+            "WORKER_LOST",
+            f"{tool} gave no answer, so check how far it got before you repeat it: {cause}",
+        )
+
+    async def _wind_up(self, call_id: int, call: Call) -> None:
+        assert self.worker
+        if not call.ended:
+            self.worker.send(protocol.Cancel(call_id))
+        call.close()
+        await call.wait_commands_gone()
+        # The caller waits for this too, or its next call could land on a worker that is stuck.
+        with trio.move_on_after(self._services.timings.yield_after_cancel):
+            await call.wait_ended()
+        if not call.ended:
+            cause = f"its worker was replaced, because {call.name} did not yield when cancelled"
+            self.dispose(Failure("host", cause))
+            await call.wait_ended()
+
+    def _dispose_if_drained(self) -> None:
+        if self.state == "draining" and self.calls.keys() <= {protocol.ACTIVATION}:
+            self.dispose()
+
+    def _move(self, move: _lifecycle.Move) -> None:
+        self.state = _lifecycle.after(self.state, move)
+        self._changes.announce()
+
+    # Its own life.
+
+    async def _live(self) -> None:
+        services = self._services
+        try:
+            source = await services.in_store(services.store.load, self.package, self.digest)
+            if self.state == "starting":
+                self.worker = WorkerProcess(services, self.package, self.digest)
+        except SupervisorError as error:
+            self.dispose(Failure("host", error.message, error.code))
+        if worker := self.worker:
+            activation = Call(services, worker, self.package, f"{self.package}.activate")
+            self.calls[protocol.ACTIVATION] = activation
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._listen, worker, source)
+                await self._wait_for_the_end()
+                await self._end_worker(worker)
+            worker.channel.close()
+            if self._died:
+                self.failure = worker.explain_death(was_ready=bool(self.tools))
+        self._move("gone")
+        self._on_change(self)
+        for call in self.calls.values():
+            call.end(None)
+
+    async def _wait_for_the_end(self) -> None:
+        limit = self._services.timings.start
+        with trio.move_on_after(limit):
+            await self.wait_started()
+        if self.state == "starting":
+            assert self.worker
+            if self.worker.pid is None:
+                self.dispose(Failure("host", f"no worker had started after {limit:g} s"))
+            else:
+                self.dispose(Failure("start", f"it had not loaded and activated after {limit:g} s"))
+        await self._changes.until(lambda: self.state == "disposing")
+
+    async def _end_worker(self, worker: WorkerProcess) -> None:
+        if self._died:
+            with trio.move_on_after(_EXIT_SECONDS):
+                await worker.gone.wait()
+        elif self.tools and not self.failure:
+            await self._wait_commands_gone()
+            with trio.move_on_after(self._services.timings.dispose):
+                await self._changes.until(lambda: self._hung_up or self._handlers_settled())
+                worker.send(protocol.Dispose())
+                await worker.gone.wait()
+        worker.kill()
+        await worker.gone.wait()
+        await self._wait_commands_gone()
+
+    def _handlers_settled(self) -> bool:
+        return all(call.ended for call in self.calls.values())
+
+    async def _wait_commands_gone(self) -> None:
+        for call in list(self.calls.values()):
+            await call.wait_commands_gone()
+
+    async def _listen(self, worker: WorkerProcess, source: bytes) -> None:
+        try:
+            while (payload := await worker.channel.receive()) is not None:
+                self._handle(worker, protocol.decode_for_runtime(payload), source)
+        except (msgspec.DecodeError, SupervisorError, ValueError) as error:
+            cause = f"its worker sent something that is not our protocol ({error})"
+            self.dispose(Failure("host" if worker.pid is None else "crash", cause))
+        self._hung_up = True
+        self._died = self.state != "disposing"
+        self.dispose()
+        self._changes.announce()
+
+    def _handle(self, worker: WorkerProcess, message: protocol.ToRuntime, source: bytes) -> None:
+        match message:
+            case protocol.RunCommand():
+                if call := self.calls.get(message.call):
+                    call.run_command(message)
+                else:
+                    refuse_command(worker, message.id)
+            case protocol.Answer() if call := self.calls.get(message.call):
+                call.end(message)
+                self._changes.announce()
+            case protocol.StopCommand() if call := self.calls.get(message.call):
+                call.stop_command(message.id)
+            case protocol.Progress() if call := self.calls.get(message.call):
+                if call.on_progress:
+                    call.on_progress(message)
+            case protocol.Hello():
+                worker.greeted(message.pid)
+                if message.release == VERSION:
+                    workspace = os.fsencode(self._services.location.workspace)
+                    worker.send(protocol.Load(self.package, source, workspace))
+                else:
+                    cause = f"release {message.release} has replaced {VERSION}; restart the runtime"
+                    self.dispose(Failure("host", cause))
+            case protocol.Ready():
+                self.tools = {info.name: info for info in message.tools}
+                self.calls[protocol.ACTIVATION].end(None)
+                self._move("ready")
+                self._on_change(self)
+            case protocol.LoadFailed():
+                blame = message.blame
+                self.dispose(Failure("start" if blame == "package" else blame, message.cause))
+            case protocol.Pong():
+                self._pongs += 1
+                self._changes.announce()

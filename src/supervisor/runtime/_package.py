@@ -1,0 +1,259 @@
+"""One package's name: which generation serves it, and what happens when that one fails."""
+
+import dataclasses
+from collections.abc import Callable
+
+import trio
+
+from supervisor.errors import SupervisorError
+from supervisor.runtime._generation import Generation
+from supervisor.runtime._services import Changes, Services
+from supervisor.runtime._worker_process import Failure
+from supervisor.store.history import AUTOMATIC, SWITCHES, Standing, timestamp
+
+CRASHES_TO_CONDEMN = 3
+
+NewGeneration = Callable[[str, str, Callable[[Generation], None]], Generation]
+
+
+class Package:
+    """Changes hold `lock`. Calls never wait for it, so the incumbent serves through any change."""
+
+    def __init__(
+        self, services: Services, name: str, standing: Standing, new_generation: NewGeneration
+    ) -> None:
+        self.name = name
+        self.standing = standing
+        self.lock = trio.Lock()
+        self._services = services
+        self._new_generation = new_generation
+        self._current: Generation | None = None
+        # Counts the changes, so that a recovery can tell that it has been overtaken.
+        self._tenure = 0
+        self._recovering = False
+        self._back_off = 0.0
+        self._start_error: SupervisorError | None = None
+        self._changes = Changes()
+
+    async def generation(self) -> Generation:
+        """The active generation, started if need be. No checkpoint follows its choice."""
+        seen = self._start_error
+        while not (self._current and self._current.state == "active"):
+            digest = self._digest_to_serve()
+            if self._start_error and self._start_error is not seen:
+                raise SupervisorError(self._start_error.code, self._start_error.message)
+            if self._current is None and not self._recovering:
+                self._start(digest)
+            await self._changes.wait()
+        return self._current
+
+    def _digest_to_serve(self) -> str:
+        standing = self.standing
+        if standing.stopped:
+            message = f"{self.name} is stopped. Run `supervisor start {self.name}`."
+            raise SupervisorError("UNAVAILABLE", message)
+        if standing.digest is None:
+            message = f"{self.name} has no active version. Promote one."
+            raise SupervisorError("NOT_FOUND", message)
+        given_up = standing.unavailable
+        if given_up and given_up.at > timestamp(seconds_ago=self._services.timings.crash_window):
+            raise SupervisorError(
+                "UNAVAILABLE",
+                f"{self.name} has failed and has no version to return to. Promote a mended one, "
+                f"or try this one again with `supervisor start {self.name}`: {given_up.reason}",
+            )
+        return standing.digest
+
+    def _start(self, digest: str) -> None:
+        self._current = self._new_generation(self.name, digest, self._on_change)
+
+    def _install(self, standing: Standing, generation: Generation | None) -> None:
+        self.standing, self._current = standing, generation
+        self._tenure += 1
+        self._recovering, self._back_off, self._start_error = False, 0.0, None
+        self._changes.announce()
+
+    # Changes. The caller holds the lock.
+
+    async def switch(self, kind: str, digest: str, actor: str, reason: str | None) -> None:
+        """Make a version active, or raise with the incumbent untouched."""
+        services = self._services
+        facts = {"previous": self.standing.digest, "actor": actor, "reason": reason}
+        self._refuse_if_hurried()
+        candidate = self._new_generation(self.name, digest, self._on_change)
+        try:
+            await candidate.wait_started()
+            if candidate.state == "ready":
+                await services.record("promoting", self.name, digest, **facts)
+                await candidate.ping()
+        except BaseException:
+            await _discard(candidate)
+            raise
+        if candidate.state != "ready" or services.hurried:
+            await _discard(candidate)
+            raise await self._rejection(candidate, actor)
+
+        before, incumbent = self.standing, self._current
+        candidate.swap_in()
+        after = Standing(digest, stopped=before.stopped, chosen_by_operator=actor != AUTOMATIC)
+        self._install(after, None if after.stopped else candidate)
+        if incumbent and incumbent.state != "active":
+            incumbent.retire()  # still starting, or already dying: nothing to swap back to
+        try:
+            await services.record(kind, self.name, digest, **facts)
+        except SupervisorError:
+            self._install(before, incumbent if incumbent and incumbent.state == "active" else None)
+            candidate.retire()
+            raise
+        for generation in (incumbent, candidate if after.stopped else None):
+            if generation:
+                generation.retire()
+
+    def _refuse_if_hurried(self) -> None:
+        if self._services.hurried:
+            message = f"The change to {self.name} was abandoned: the runtime must end at once."
+            raise SupervisorError("SHUTTING_DOWN", message)
+
+    async def _rejection(self, candidate: Generation, actor: str) -> SupervisorError:
+        self._refuse_if_hurried()
+        failure = candidate.failure
+        assert failure
+        version = f"{self.name}@{candidate.digest[:12]}"
+        if not await self._is_own_fault(candidate.digest, failure):
+            message = f"{version} could not be tried, and nothing was changed: {failure.cause}"
+            return SupervisorError(failure.code, message)
+        try:
+            await self._services.record(
+                "rejected", self.name, candidate.digest, actor=actor, reason=failure.cause
+            )
+            note = ""
+        except SupervisorError as error:
+            note = f"\nThe rejection is not in the history: {error.message}"
+        return SupervisorError(
+            "CANDIDATE_REJECTED",
+            f"{version} was rejected, and nothing was changed: {failure.cause}{note}",
+            package=self.name,
+            digest=candidate.digest,
+        )
+
+    async def _is_own_fault(self, digest: str, failure: Failure) -> bool:
+        if failure.kind == "library":
+            history = self._services.store.history
+            return not await self._services.in_store(history.has, self.name, digest, *SWITCHES)
+        return failure.kind != "host"
+
+    async def halt(self, kind: str, standing: Standing, actor: str, reason: str | None) -> None:
+        """Stop or remove the package. The calls that it has admitted go on to their end."""
+        digest = self.standing.digest
+        await self._services.record(kind, self.name, digest, actor=actor, reason=reason)
+        incumbent = self._current
+        self._install(standing, None)
+        if incumbent:
+            incumbent.retire()
+            if incumbent.state != "draining":
+                await incumbent.wait_disposed()
+
+    async def resume(self, actor: str, reason: str | None) -> None:
+        if self.standing.stopped or self.standing.unavailable:
+            digest = self.standing.digest
+            await self._services.record("started", self.name, digest, actor=actor, reason=reason)
+            standing = dataclasses.replace(self.standing, stopped=False, unavailable=None)
+            self._install(standing, self._current)
+
+    # Failure and recovery.
+
+    def _on_change(self, generation: Generation) -> None:
+        if generation is not self._current:
+            return
+        mutations = self._services.mutations
+        if generation.state == "ready":
+            generation.swap_in()
+            if self.standing.unavailable:
+                self.standing = dataclasses.replace(self.standing, unavailable=None)
+                mutations.start(self._record_recovery, self._tenure)
+        elif generation.state == "disposed":
+            self._current = None
+            if generation.failure:
+                self._recovering = True
+                may_roll_back = not self._services.closing
+                mutations.start(self._recover, generation, self._tenure, may_roll_back)
+        self._changes.announce()
+
+    async def _record_recovery(self, tenure: int) -> None:
+        if tenure == self._tenure:
+            digest = self.standing.digest
+            await self._services.record("recovered", self.name, digest, actor=AUTOMATIC)
+
+    async def _recover(self, lost: Generation, tenure: int, may_roll_back: bool) -> None:
+        failure = lost.failure
+        assert failure
+        services = self._services
+        try:
+            if (verdict := await self._verdict(lost.digest, failure)) and may_roll_back:
+                queued = self.lock.locked()
+                async with self.lock:
+                    if tenure == self._tenure and not (queued and services.closing):
+                        await self._fall_back(verdict)
+        except Exception as error:  # nobody waits for this task, and calls wait for its end
+            services.log("recovery_failed", package=self.name, reason=str(error))
+        if tenure != self._tenure:
+            return
+        restart = bool(lost.tools) or failure.kind == "crash"
+        if not lost.tools and failure.kind != "crash":
+            message = f"{self.name} cannot start: {failure.cause}"
+            self._start_error = SupervisorError(failure.code, message)
+            self._changes.announce()
+        timings = services.timings
+        if lost.age > timings.crash_window:
+            self._back_off = 0.0
+        self._back_off = min(2 * self._back_off or timings.first_back_off, timings.longest_back_off)
+        trio.lowlevel.spawn_system_task(self._restart_later, tenure, restart)
+
+    async def _verdict(self, digest: str, failure: Failure) -> str | None:
+        """Record the failure. Returns why the version is not to be trusted, if it is not."""
+        services = self._services
+        if not await self._is_own_fault(digest, failure):
+            services.log("worker_lost", package=self.name, digest=digest, reason=failure.cause)
+            return None
+        await services.record("crashed", self.name, digest, actor=AUTOMATIC, reason=failure.cause)
+        if failure.kind != "crash":
+            return f"it cannot start: {failure.cause}"
+        window = services.timings.crash_window
+        crashes = await services.in_store(services.store.history.recent_crashes, self.name, window)
+        if crashes < CRASHES_TO_CONDEMN:
+            return None
+        return f"it crashed {crashes} times in {window:g} s: {failure.cause}"
+
+    async def _fall_back(self, reason: str) -> None:
+        services = self._services
+        for target in await services.in_store(services.store.history.rollback_targets, self.name):
+            try:
+                await self.switch("rolled_back", target, AUTOMATIC, reason)
+                return
+            except SupervisorError as error:
+                if services.closing or error.code == "STATE_WRITE_FAILED":
+                    raise
+                services.log("rollback_failed", package=self.name, reason=error.message)
+        digest = self.standing.digest
+        event = await services.record(
+            "unavailable", self.name, digest, actor=AUTOMATIC, reason=reason
+        )
+        self._install(dataclasses.replace(self.standing, unavailable=event), None)
+
+    async def _restart_later(self, tenure: int, restart: bool) -> None:
+        services = self._services
+        with trio.move_on_after(self._back_off):
+            await self._changes.until(lambda: tenure != self._tenure or services.disposing)
+        if tenure == self._tenure:
+            self._recovering = False
+            if restart and not services.closing and self.standing.digest:
+                self._start(self.standing.digest)
+            self._changes.announce()
+
+    def wake(self) -> None:
+        self._changes.announce()
+
+
+async def _discard(candidate: Generation) -> None:
+    candidate.dispose()
+    await candidate.wait_disposed()

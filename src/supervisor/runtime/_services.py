@@ -1,0 +1,152 @@
+"""What the parts of a runtime share."""
+
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import trio
+
+from supervisor.errors import ExecError, SupervisorError
+from supervisor.exec._command import Command
+from supervisor.exec._driver import Driver
+from supervisor.exec._verdict import Outcome, cleanup_error
+from supervisor.store.history import Event
+from supervisor.store.store import Store
+
+T = TypeVar("T")
+
+Log = Callable[..., object]  # (event, **fields)
+
+
+@dataclass(frozen=True)
+class Timings:
+    """Seconds. docs/errors.md lists them for users."""
+
+    call: float = 300
+    start: float = 30  # to load and activate
+    ping: float = 5
+    yield_after_cancel: float = 2  # for a handler, from when its commands are gone
+    longest_grace: float = 10  # for a command whose call has ended
+    dispose: float = 5
+    first_back_off: float = 0.1
+    longest_back_off: float = 5
+    crash_window: float = 60  # also how long a version that was given up on is left alone
+
+
+async def see_through(
+    step: Callable[[], Awaitable[None]], on_interrupt: Callable[[], None] = lambda: None
+) -> None:
+    """Finish a repeatable step despite cancellation, and Ctrl-C, which no shield keeps out."""
+    interrupt = None
+    with trio.CancelScope(shield=True):
+        while True:
+            try:
+                await step()
+                break
+            except KeyboardInterrupt as error:
+                interrupt = error
+                on_interrupt()
+    if interrupt:
+        raise interrupt
+
+
+class Changes:
+    """Wakes everyone who waits for some state to change."""
+
+    def __init__(self) -> None:
+        self._waiters = trio.lowlevel.ParkingLot()
+
+    def announce(self) -> None:
+        self._waiters.unpark_all()
+
+    async def wait(self) -> None:
+        await self._waiters.park()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """No checkpoint falls between the condition holding and the return."""
+        while not condition():
+            await self._waiters.park()
+
+
+class Task(Generic[T]):
+    """Work that goes on whatever becomes of whoever asked for it."""
+
+    def __init__(self, work: Callable[[], Awaitable[T]], on_done: Callable[[], None]) -> None:
+        self._done = trio.Event()
+        self._error: Exception | None = None
+        # A system task needs no nursery, and is out of reach of the caller's cancellation.
+        trio.lowlevel.spawn_system_task(self._run, work, on_done)
+
+    async def _run(self, work: Callable[[], Awaitable[T]], on_done: Callable[[], None]) -> None:
+        try:
+            self._value = await work()
+        except Exception as error:  # even a bug of ours goes to who asked, not to trio
+            self._error = error
+        self._done.set()
+        on_done()
+
+    async def result(self) -> T:
+        await self._done.wait()
+        if self._error:
+            raise self._error
+        return self._value
+
+
+class Tasks:
+    """A set of tasks that shutdown waits for."""
+
+    def __init__(self) -> None:
+        self._running = 0
+        self._changes = Changes()
+
+    def start(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> Task[T]:
+        self._running += 1
+        return Task(partial(work, *arguments), self._on_done)
+
+    def _on_done(self) -> None:
+        self._running -= 1
+        self._changes.announce()
+
+    async def finished(self) -> None:
+        await self._changes.until(lambda: not self._running)
+
+
+class Services:
+    def __init__(self, store: Store, driver: Driver, timings: Timings, log: Log) -> None:
+        self.store = store
+        self.location = store.location
+        self.driver = driver
+        self.timings = timings
+        self.log = log
+        self.mutations = Tasks()
+        self.closing = False  # no new work is admitted
+        self.hurried = False  # promotions that have not swapped are abandoned
+        self.disposing = False  # no worker starts
+        self._store_turn = trio.CapacityLimiter(1)
+        self._unclean: list[ExecError] = []
+
+    async def in_store(self, work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+        """Run blocking work on the store, in order of asking. A thread is never abandoned."""
+        job = partial(work, *arguments, **keywords)
+        try:
+            return await trio.to_thread.run_sync(job, limiter=self._store_turn)
+        except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
+            message = f"Cannot reach the state folder now: {error}. Check the machine's limits."
+            raise SupervisorError("UNAVAILABLE", message) from error
+
+    async def record(self, kind: str, package: str, digest: str | None, **facts: Any) -> Event:
+        event = await self.in_store(self.store.record, kind, package, digest, **facts)
+        self.log(kind, package=package, digest=digest, **facts)
+        return event
+
+    def note_settled(self, command: Command) -> None:
+        if isinstance(command.end, Outcome) and (error := cleanup_error(command.spec, command.end)):
+            self._unclean.append(error)
+
+    def raise_unless_all_gone(self) -> None:
+        for error in self._unclean:
+            pids = error.details["pids"]
+            if not pids or any(os.path.exists(f"/proc/{pid}") for pid in pids):
+                raise error

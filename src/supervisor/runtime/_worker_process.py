@@ -1,0 +1,112 @@
+"""A worker as a process: it runs under a keeper like any command, and takes no command slot."""
+
+import socket
+import sys
+from dataclasses import dataclass
+from typing import Literal
+
+import trio
+
+from supervisor._channel import Channel
+from supervisor._launch import WORKER_MODULE, python_command
+from supervisor.errors import ExecError, SupervisorError
+from supervisor.exec._command import Command
+from supervisor.exec._options import make_spec
+from supervisor.exec._verdict import conclude
+from supervisor.runtime import _package_log
+from supervisor.runtime._services import Services
+from supervisor.sdk import _protocol as protocol
+
+_LAST_WORDS_BYTES = 1500
+_GRACE_SECONDS = 1
+_SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a generation ended against our will, and whose fault that is.
+
+    "start": the version cannot start. "crash": it died, and may do better next time.
+    "library": something that it needs is not installed. "host": no fault of the version's.
+    """
+
+    kind: Literal["start", "crash", "library", "host"]
+    cause: str
+    code: str = "UNAVAILABLE"  # for those who waited for it, if the fault is the host's
+
+
+class WorkerProcess:
+    """Raises `SupervisorError` if it cannot even be asked for."""
+
+    def __init__(self, services: Services, package: str, digest: str) -> None:
+        self.gone = trio.Event()  # with all that it started by itself
+        self.pid: int | None = None
+        self._services = services
+        self._log_path = services.location.log_of(package)
+        self._last_words = b""
+        location = services.location
+        # The arguments are only a label, by which `status` and `ps` tell whose worker this is.
+        argv = python_command(WORKER_MODULE, location.workspace, [location.state, package, digest])
+        options = {
+            "cwd": location.workspace,
+            "timeout": None,
+            "linger": 0,
+            "grace": _GRACE_SECONDS,
+            "max_bytes": sys.maxsize,
+        }
+        spec = make_spec(argv, options)
+        try:
+            ours, self._its_end = socket.socketpair()
+        except OSError as error:
+            raise SupervisorError("UNAVAILABLE", f"Cannot start a worker: {error}.") from None
+        self.channel = Channel(ours)
+        self.command = Command(
+            spec,
+            self._on_settled,
+            takes_slot=False,
+            stdio={0: self._its_end.fileno()},
+            sink=self._on_output,
+        )
+        services.driver.engine.submit(self.command)
+
+    def send(self, message: protocol.ToWorker) -> None:
+        self.channel.send(protocol.encode(message))
+
+    def greeted(self, pid: int) -> None:
+        self.pid = pid
+        self._its_end.close()  # from now on, its death reads as end of file
+
+    def kill(self) -> None:
+        self._services.driver.engine.stop([self.command], "stopped")
+
+    def _on_output(self, _stream: int, chunk: bytes) -> None:
+        self._last_words = (self._last_words + chunk)[-_LAST_WORDS_BYTES:]
+        _package_log.append(self._log_path, chunk)
+
+    def _on_settled(self) -> None:
+        self._services.note_settled(self.command)
+        self._its_end.close()
+        self.channel.stop_receiving()
+        self.gone.set()
+
+    def explain_death(self, *, was_ready: bool) -> Failure:
+        """Why it is gone, when we did not ask it to go."""
+        end = self.command.end
+        assert end
+        try:
+            if isinstance(end, ExecError):
+                raise end
+            result = conclude(self.command.spec, end)
+        except ExecError as error:
+            if error.code == "EXEC_DISPOSED":
+                return Failure("crash", "its worker closed its connection to the runtime")
+            if error.code == "EXEC_KEEPER_LOST":
+                return Failure("host", "its worker was stopped, because its keeper was killed")
+            return Failure("host", f"its worker could not be kept running: {error.message}")
+        how = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
+        cause = f"its worker {how}"
+        if words := self._last_words.decode(errors="replace").strip():
+            cause += f". Its last output:\n{words}"
+        if was_ready or result.signal in _SENT_FROM_OUTSIDE:
+            return Failure("crash", cause)
+        return Failure("host" if self.pid is None else "start", cause)

@@ -1,0 +1,160 @@
+"""What the runtime and a worker say to each other."""
+
+import dataclasses
+import json
+import os
+from typing import Any, Literal
+
+import msgspec
+
+from supervisor.errors import ExecError, SupervisorError
+from supervisor.exec import ExecResult, Leftover
+from supervisor.exec._options import Spec
+from supervisor.exec._verdict import Outcome
+
+# The id under which `activate` runs its commands; calls count up from it.
+ACTIVATION = 0
+
+# Whose fault a failure to start is. A missing library is the host's once a version has served.
+Blame = Literal["package", "library", "host"]
+
+
+class Fault(msgspec.Struct):
+    """A `SupervisorError` in transit."""
+
+    code: str
+    message: str
+    details: str  # JSON
+    of_command: bool
+    result: dict[str, Any] | None
+
+    @classmethod
+    def of(cls, error: SupervisorError) -> "Fault":
+        result = None
+        if isinstance(error, ExecError) and error.result:
+            result = dataclasses.asdict(error.result)
+            result["argv"] = [os.fsencode(item) for item in error.result.argv]
+        return cls(
+            str(error.code),
+            # A file name that is not UTF-8 must not cost the whole message.
+            str(error.message).encode(errors="backslashreplace").decode(),
+            json.dumps(error.details, default=repr, allow_nan=False),
+            isinstance(error, ExecError),
+            result,
+        )
+
+    def error(self) -> SupervisorError:
+        error = SupervisorError(self.code, self.message)
+        if self.of_command:
+            error = ExecError(self.code, self.message, self._result())
+        error.details = json.loads(self.details)
+        return error
+
+    def _result(self) -> ExecResult[Any] | None:
+        if self.result is None:
+            return None
+        fields = dict(self.result)
+        fields["argv"] = tuple(map(os.fsdecode, fields["argv"]))
+        fields["leftovers"] = tuple(Leftover(**entry) for entry in fields["leftovers"])
+        return ExecResult(**fields)
+
+
+class ToolInfo(msgspec.Struct, frozen=True):
+    """One tool of a package, as its signature and docstring describe it."""
+
+    name: str  # package.tool
+    description: str
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any] | None
+    timeout: float | None
+    read_only: bool
+
+
+class _Message(msgspec.Struct, tag=True, array_like=True):
+    pass
+
+
+class Load(_Message):
+    package: str
+    source: bytes
+    workspace: bytes
+
+
+class Call(_Message):
+    id: int
+    tool: str
+    arguments: bytes  # a JSON object
+    texts: list[tuple[str, str]]  # name=value pairs, to be read by the tool's own types
+    env: dict[bytes, bytes]
+
+
+class Cancel(_Message):
+    id: int
+
+
+class CommandEnded(_Message):
+    id: int
+    outcome: Outcome | None
+    fault: Fault | None
+
+
+class Ping(_Message):
+    pass
+
+
+class Dispose(_Message):
+    pass
+
+
+class Hello(_Message):
+    """Sent before any package code runs, so a failure before it is not the package's."""
+
+    pid: int
+    release: str
+
+
+class Ready(_Message):
+    tools: list[ToolInfo]
+
+
+class Pong(_Message):
+    pass
+
+
+class LoadFailed(_Message):
+    cause: str
+    blame: Blame
+
+
+class RunCommand(_Message):
+    id: int
+    call: int
+    spec: Spec
+
+
+class StopCommand(_Message):
+    id: int
+    call: int
+
+
+class Progress(_Message):
+    call: int
+    done: float | None
+    total: float | None
+    message: str | None
+
+
+class Answer(_Message):
+    """A handler has ended. With neither a value nor a fault, it was cancelled."""
+
+    call: int
+    value: bytes | None  # JSON
+    fault: Fault | None
+
+
+ToWorker = Load | Call | Cancel | CommandEnded | Ping | Dispose
+ToRuntime = Hello | Ready | Pong | LoadFailed | RunCommand | StopCommand | Progress | Answer
+
+encode = msgspec.msgpack.Encoder().encode
+decode_for_worker = msgspec.msgpack.Decoder(ToWorker).decode
+decode_for_runtime = msgspec.msgpack.Decoder(ToRuntime).decode

@@ -1,0 +1,153 @@
+"""A tool's signature, as JSON Schemas and as a check of its arguments."""
+
+import contextlib
+import inspect
+import json
+import typing
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from supervisor._checks import invalid, suggest
+from supervisor.errors import SupervisorError
+from supervisor.sdk._context import Context
+from supervisor.sdk._values import encode_value
+
+_split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def _decode_path(kind: type, value: object) -> object:
+    if kind is Path and isinstance(value, str):
+        return Path(value)
+    raise TypeError("Expected a path, as a string")
+
+
+def _path_schema(kind: type) -> dict[str, Any]:
+    if kind is Path:
+        return {"type": "string"}
+    raise NotImplementedError
+
+
+class _Parameter:
+    def __init__(self, parameter: inspect.Parameter, kind: Any) -> None:
+        self.kind = kind
+        self.default = parameter.default
+        self.required = parameter.default is parameter.empty
+        self.decode = msgspec.json.Decoder(kind, dec_hook=_decode_path).decode
+
+    def read_texts(self, texts: list[str]) -> Any:
+        """The first reading of command-line text that the parameter's type accepts."""
+        complaint = None
+        for reading in self._readings(texts):
+            try:
+                return self.decode(reading)
+            except msgspec.ValidationError as error:
+                complaint = complaint or error
+            except msgspec.DecodeError:
+                continue
+        with contextlib.suppress(msgspec.ValidationError):  # such as True for true
+            given = texts[0] if len(texts) == 1 else texts
+            return msgspec.convert(given, self.kind, strict=False, dec_hook=_decode_path)
+        raise complaint or msgspec.ValidationError("Expected JSON")
+
+    def _readings(self, texts: list[str]) -> Iterator[str]:
+        if len(texts) == 1:
+            as_string, as_json = json.dumps(texts[0]), texts[0]
+            yield from (as_json, as_string) if self.kind is Any else (as_string, as_json)
+        # A list may be given an item at a time.
+        yield json.dumps(texts)
+        yield f"[{','.join(texts)}]"
+
+
+class Signature:
+    """Raises `INVALID_ARGUMENT` for a function that cannot be called with JSON."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._name = name
+        hints = typing.get_type_hints(function, include_extras=True)
+        parameters = list(inspect.signature(function).parameters.values())
+        context = parameters.pop(0) if parameters else None
+        if (
+            context is None
+            or context.kind is context.KEYWORD_ONLY
+            or hints.get(context.name, Context) not in (Context, Any)
+        ):
+            raise invalid(f"The first parameter of {name} must be `ctx: Context`.")
+        self._parameters: dict[str, _Parameter] = {}
+        for parameter in parameters:
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise invalid(f"{name} cannot take `{parameter}`: arguments come by name.")
+            kind = hints.get(parameter.name, Any)
+            with self._describable(f"`{parameter}`"):
+                self._parameters[parameter.name] = _Parameter(parameter, kind)
+                _schemas([kind])
+        self.input_schema = self._input_schema()
+        self.output_schema = None
+        if "return" in hints:
+            with self._describable("its return type"):
+                (schema,), definitions = _schemas([hints["return"]])
+            self.output_schema = schema | definitions
+
+    @contextlib.contextmanager
+    def _describable(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except TypeError as error:
+            raise invalid(
+                f"In {self._name}, {what} has no JSON form. Use JSON types, dataclasses or "
+                f"msgspec structs. ({error})"
+            ) from None
+
+    def _input_schema(self) -> dict[str, Any]:
+        schemas, definitions = _schemas([p.kind for p in self._parameters.values()])
+        properties = {}
+        for (name, parameter), schema in zip(self._parameters.items(), schemas, strict=True):
+            properties[name] = schema
+            if not parameter.required:
+                with contextlib.suppress(SupervisorError):  # a default need not be JSON
+                    schema["default"] = json.loads(encode_value(self._name, parameter.default))
+        return {
+            "type": "object",
+            "properties": properties,
+            "required": [name for name, p in self._parameters.items() if p.required],
+            "additionalProperties": False,
+            **definitions,
+        }
+
+    def bind(self, arguments: bytes, texts: list[tuple[str, str]]) -> dict[str, Any]:
+        """Keyword arguments from a JSON object and from `name=value` pairs."""
+        try:
+            given: dict[str, Any] = _split_arguments(arguments)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise invalid(f"The arguments of {self._name} are not valid: {error}.") from None
+        for name, text in texts:
+            if not isinstance(given.setdefault(name, []), list):
+                raise invalid(f"{name!r} is given both in --args and as {name}=. Drop one.")
+            given[name].append(text)
+        for name in given:
+            if name not in self._parameters:
+                hint = suggest(name, self._parameters, "arguments")
+                raise invalid(f"{self._name} has no argument {name!r}. {hint}")
+        bound = {}
+        for name, parameter in self._parameters.items():
+            if name in given:
+                bound[name] = self._read(name, parameter, given[name])
+            elif parameter.required:
+                raise invalid(f"{self._name} needs the argument {name!r}.")
+        return bound
+
+    def _read(self, name: str, parameter: _Parameter, given: msgspec.Raw | list[str]) -> Any:
+        try:
+            if isinstance(given, list):
+                return parameter.read_texts(given)
+            return parameter.decode(given)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise invalid(f"The argument {name!r} of {self._name} is wrong: {error}.") from None
+
+
+def _schemas(kinds: list[Any]) -> tuple[tuple[dict[str, Any], ...], dict[str, Any]]:
+    """A schema for each type, and the `$defs` entry that they share, if any."""
+    schemas, definitions = msgspec.json.schema_components(kinds, schema_hook=_path_schema)
+    return schemas, {"$defs": definitions} if definitions else {}

@@ -1,0 +1,57 @@
+"""The `@tool` decorator."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, overload
+
+from supervisor import _checks
+from supervisor._names import check_name
+
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+_MARK = "_supervisor_tool"
+
+
+@dataclass(frozen=True)
+class ToolOptions:
+    timeout: float | None
+    read_only: bool
+
+
+@overload
+def tool(function: Handler, /) -> Handler: ...
+
+
+@overload
+def tool(
+    *, timeout: float | None = None, read_only: bool = False
+) -> Callable[[Handler], Handler]: ...
+
+
+def tool(
+    function: Handler | None = None, /, *, timeout: float | None = None, read_only: bool = False
+) -> Handler | Callable[[Handler], Handler]:
+    """Make a top-level `async def name(ctx, ...)` a tool. It stays an ordinary function.
+
+    Its signature gives the JSON Schemas and its docstring the description. `timeout` is for
+    callers that give none. `read_only` tells clients that it changes nothing.
+    """
+    if timeout is not None:
+        timeout = _checks.time_limit("timeout", timeout) or float("inf")
+    options = ToolOptions(timeout, _checks.flag("read_only", read_only))
+
+    def mark(function: Handler) -> Handler:
+        name = check_name("tool", getattr(function, "__name__", function))
+        is_async: bool = inspect.iscoroutinefunction(function)
+        if not is_async:
+            raise _checks.invalid(f"The tool {name!r} must be defined with `async def`.")
+        setattr(function, _MARK, options)
+        return function
+
+    return mark if function is None else mark(function)
+
+
+def options_of(candidate: object) -> ToolOptions | None:
+    """The options that `@tool` gave, if this is a tool."""
+    return getattr(candidate, _MARK, None) if inspect.isfunction(candidate) else None

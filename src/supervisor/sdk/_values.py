@@ -1,0 +1,44 @@
+"""A tool's return value, as JSON."""
+
+import json
+import os
+
+import msgspec
+
+from supervisor._limits import RESULT_BYTES, check_size
+from supervisor.errors import SupervisorError
+
+_BINARY = (bytes, bytearray, memoryview)
+
+
+def _path(value: object) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+def _convert(value: object) -> object:
+    if isinstance(value, (*_BINARY, set, frozenset)):
+        raise TypeError(f"{type(value).__name__} has no JSON form")
+    return msgspec.to_builtins(value, builtin_types=_BINARY, enc_hook=_path)
+
+
+# Not msgspec's encoder, which would quietly turn NaN into null and bytes into base64.
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_convert
+).encode
+
+
+def encode_value(tool: str, value: object) -> bytes:
+    try:
+        encoded = _encode(value).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise SupervisorError(
+            "TOOL_FAILED",
+            f"{tool} returned something that is not JSON: {error}. Return JSON values, "
+            "dataclasses or msgspec structs.",
+        ) from None
+    check_size(
+        f"The result of {tool}", len(encoded), RESULT_BYTES, "Return less, or a file's path."
+    )
+    return encoded

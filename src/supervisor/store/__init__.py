@@ -1,0 +1,1 @@
+"""Versions and their history, on disk. Private; it starts no process."""

@@ -1,0 +1,142 @@
+"""The SQLite file: its format, and its failures as our errors."""
+
+import contextlib
+import os
+import sqlite3
+import urllib.parse
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from supervisor.errors import SupervisorError
+from supervisor.store import files
+
+FORMAT = 1
+_APPLICATION_ID = 0x53555056  # "SUPV"
+_BUSY_SECONDS = 10
+
+_SCHEMA = f"""
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE versions (
+    package TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    staged_at TEXT NOT NULL,
+    PRIMARY KEY (package, digest)
+);
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY,
+    kind TEXT NOT NULL,
+    package TEXT NOT NULL,
+    digest TEXT,
+    previous TEXT,
+    at TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    reason TEXT
+);
+CREATE INDEX events_by_kind ON events (package, kind, id);
+CREATE TRIGGER events_stay BEFORE UPDATE ON events
+    BEGIN SELECT RAISE(ABORT, 'history is append-only'); END;
+CREATE TRIGGER events_remain BEFORE DELETE ON events
+    BEGIN SELECT RAISE(ABORT, 'history is append-only'); END;
+"""
+
+Statement = tuple[str, Sequence[object]]
+
+
+class Database:
+    """One connection. It may move between threads, but serves one at a time."""
+
+    def __init__(self, path: str | None) -> None:
+        """Open an existing database; with no path, an empty one in memory."""
+        self._path = path
+        # Even a reader opens it for writing where it can: after a crash, whoever comes first
+        # rolls the journal back. A rollback journal, unlike WAL, leaves no file behind a reader.
+        uri = f"file:{urllib.parse.quote(os.fsencode(path))}?mode=rw" if path else ":memory:"
+        with self._reading():
+            self._connection = sqlite3.connect(
+                uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            )
+        try:
+            if path is None:
+                self._connection.executescript(_SCHEMA)
+            self._check_format()
+            self.query("PRAGMA synchronous = EXTRA")  # FULL does not sync the journal's removal
+        except BaseException:
+            self.close()
+            raise
+
+    @staticmethod
+    def create(path: str) -> None:
+        """Make a new database appear whole, so that an empty file is always damage."""
+        with (
+            files.replacing(path) as temporary,
+            contextlib.closing(sqlite3.connect(temporary)) as connection,
+        ):
+            connection.executescript(f"PRAGMA journal_mode = OFF; BEGIN; {_SCHEMA} COMMIT;")
+
+    def _check_format(self) -> None:
+        [(application,)] = self.query("PRAGMA application_id")
+        [(found,)] = self.query("PRAGMA user_version")
+        if application != _APPLICATION_ID or found < 1:
+            raise self._damaged("it is not a state database")
+        if found > FORMAT:
+            raise SupervisorError(
+                "STATE_CORRUPT",
+                f"{self._path} has format {found}, from a newer release; this one reads format "
+                f"{FORMAT}. Upgrade exec-supervisor. Nothing was changed.",
+            )
+
+    def query(self, sql: str, *parameters: object) -> list[Any]:
+        with self._reading():
+            return self._connection.execute(sql, parameters).fetchall()
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Queries in the block see one state, whatever the runtime writes meanwhile."""
+        self.query("BEGIN")
+        try:
+            yield
+        finally:
+            self._connection.rollback()
+
+    def commit(self, statements: Sequence[Statement]) -> None:
+        """Apply all or none, durably. After an `sqlite3.Error`, either may have happened."""
+        try:
+            self._connection.execute("BEGIN IMMEDIATE")
+            for sql, parameters in statements:
+                self._connection.execute(sql, parameters)
+            self._connection.execute("COMMIT")
+        finally:
+            self._connection.rollback()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if _is_passing(error):
+                message = f"Cannot read {self._path} now: {error}. Check the disk and its rights."
+                raise SupervisorError("UNAVAILABLE", message) from None
+            raise self._damaged(str(error)) from None
+
+    def _damaged(self, why: str) -> SupervisorError:
+        return damaged(str(self._path), why)
+
+
+def damaged(path: str, why: str) -> SupervisorError:
+    return SupervisorError(
+        "STATE_CORRUPT",
+        f"The database {path} is damaged: {why}. Nothing was changed. Restore it from a backup, "
+        "or move the state folder aside to start afresh; its hashes/ still holds the sources.",
+    )
+
+
+def _is_passing(error: sqlite3.Error) -> bool:
+    kinds = ("BUSY", "LOCKED", "CANTOPEN", "IOERR", "NOMEM", "PERM", "READONLY", "FULL")
+    name = getattr(error, "sqlite_errorname", "")
+    return name.removeprefix("SQLITE_").startswith(kinds)

@@ -1,0 +1,94 @@
+"""Content-addressed files: `<sha256>.py`, written whole or not at all, checked at every read."""
+
+import contextlib
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+
+from supervisor.errors import SupervisorError
+
+TEMPORARY_PREFIX = ".incoming-"
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def path_of(folder: str, digest: str) -> str:
+    return os.path.join(folder, f"{digest}.py")
+
+
+def is_version_name(name: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{64}\.py", name) is not None
+
+
+def read(folder: str, digest: str) -> bytes:
+    """The version's bytes, or `STATE_CORRUPT`. Other failures to read are `UNAVAILABLE`."""
+    path = path_of(folder, digest)
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+    except (FileNotFoundError, IsADirectoryError):
+        problem = "is missing"
+    except OSError as error:
+        raise SupervisorError("UNAVAILABLE", f"Cannot read {path}: {error.strerror}.") from None
+    else:
+        if digest_of(data) == digest:
+            return data
+        problem = "no longer matches its digest"
+    raise SupervisorError(
+        "STATE_CORRUPT",
+        f"The stored version {path} {problem}. Stage the same source again to mend it, or "
+        "change to another version.",
+    )
+
+
+def write(folder: str, data: bytes) -> str:
+    """Store the bytes durably, and return their digest. Replaces a damaged copy."""
+    digest = digest_of(data)
+    try:
+        read(folder, digest)
+    except SupervisorError:
+        with replacing(path_of(folder, digest)) as temporary, open(temporary, "wb") as file:
+            file.write(data)
+            os.fchmod(file.fileno(), 0o444)
+    else:
+        sync(folder)  # whoever wrote it may have died before this step
+    return digest
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """Yields a temporary path, which becomes `path`, synced, if the block succeeds."""
+    folder = os.path.dirname(path)
+    fd, temporary = tempfile.mkstemp(prefix=TEMPORARY_PREFIX, dir=folder)
+    try:
+        yield temporary
+        os.fsync(fd)
+        os.replace(temporary, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    finally:
+        os.close(fd)
+    sync(folder)
+
+
+def make_folder(path: str) -> None:
+    """Make a private folder and its missing parents, durably."""
+    if not os.path.isdir(path):
+        parent = os.path.dirname(path)
+        make_folder(parent)
+        os.makedirs(path, 0o700, exist_ok=True)
+        sync(parent)
+
+
+def sync(folder: str) -> None:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

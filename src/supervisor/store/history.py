@@ -1,0 +1,154 @@
+"""The history, and every view of it. No view is stored, so no two can disagree."""
+
+import dataclasses
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from supervisor._checks import invalid
+from supervisor.errors import SupervisorError
+from supervisor.store.database import Database
+
+# The kinds of event after which `digest` is the active version.
+SWITCHES = ("promoted", "rolled_back")
+
+AUTOMATIC = "automatic"
+
+_COLUMNS = "id, kind, package, digest, previous, at, actor, reason"
+
+
+def timestamp(seconds_ago: float = 0) -> str:
+    """RFC 3339 in UTC, at a fixed width so that the texts sort as the times do."""
+    return (datetime.now(UTC) - timedelta(seconds=seconds_ago)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+@dataclass(frozen=True)
+class Event:
+    id: int
+    kind: str
+    package: str
+    digest: str | None
+    previous: str | None
+    at: str
+    actor: str
+    reason: str | None
+
+    def as_json(self) -> dict[str, object]:
+        return dataclasses.asdict(self)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What the history says of a package now."""
+
+    digest: str | None = None
+    removed: bool = False
+    stopped: bool = False
+    chosen_by_operator: bool = False
+    unavailable: Event | None = None  # why it was given up on, if nothing has lifted that
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._query = database.query
+
+    def events(self, package: str | None = None) -> list[Event]:
+        """Oldest first. A `promoting` is left out: confirmed it is redundant, else it is void."""
+        rows = self._query(
+            f"SELECT {_COLUMNS} FROM events "
+            "WHERE kind != 'promoting' AND package = coalesce(?, package) ORDER BY id",
+            package,
+        )
+        return [Event(*row) for row in rows]
+
+    def packages(self) -> list[str]:
+        # One step through the index for each name, however long the history is.
+        sql = "SELECT package FROM events WHERE package > ? ORDER BY package LIMIT 1"
+        names = [""]
+        while rows := self._query(sql, names[-1]):
+            names.append(rows[0][0])
+        return names[1:]
+
+    def last(self, package: str, *kinds: str) -> Event | None:
+        """The latest event of any of these kinds, at the cost of one look-up for each."""
+        sql = (
+            f"SELECT {_COLUMNS} FROM events WHERE package = ? AND kind = ? ORDER BY id DESC LIMIT 1"
+        )
+        rows = [row for kind in kinds for row in self._query(sql, package, kind)]
+        return Event(*max(rows)) if rows else None
+
+    def standing(self, package: str) -> Standing:
+        switch = self.last(package, *SWITCHES, "removed")
+        if switch and switch.kind == "removed":
+            return Standing(removed=True)
+        wanted = self.last(package, "stopped", "started", "removed")
+        health = self.last(package, "unavailable", "recovered", "started", *SWITCHES)
+        return Standing(
+            digest=switch.digest if switch else None,
+            stopped=wanted is not None and wanted.kind == "stopped",
+            chosen_by_operator=switch is not None and switch.actor != AUTOMATIC,
+            unavailable=health if health and health.kind == "unavailable" else None,
+        )
+
+    def rollback_targets(self, package: str) -> list[str]:
+        """The versions that repeated rollbacks would return to, in that order."""
+        removal = self.last(package, "removed")
+        rows = self._query(
+            "SELECT kind, digest, previous FROM events WHERE package = ? AND id > ? "
+            "AND kind IN ('promoted', 'rolled_back', 'rejected', 'collected', 'unavailable', "
+            "'recovered', 'started') ORDER BY id",
+            package,
+            removal.id if removal else 0,
+        )
+        working: dict[str, None] = {}  # in the order in which they last became active
+        active = None
+        for kind, digest, previous in rows:
+            working.pop(digest, None)
+            if kind in SWITCHES:
+                active = digest
+            if kind == "rolled_back":
+                working.pop(previous, None)
+            if kind in (*SWITCHES, "recovered", "started") and digest:
+                working[digest] = None
+        return [digest for digest in reversed(working) if digest != active]
+
+    def has(self, package: str, digest: str, *kinds: str, since: str = "") -> bool:
+        sql = "SELECT 1 FROM events WHERE package = ? AND kind = ? AND digest = ? AND at >= ? "
+        sql += "ORDER BY id DESC LIMIT 1"
+        return any(self._query(sql, package, kind, digest, since) for kind in kinds)
+
+    def recent_crashes(self, package: str, seconds: float) -> int:
+        """Of the active version, since it was last given a fresh start."""
+        fresh = self.last(package, *SWITCHES, "started")
+        [(count,)] = self._query(
+            "SELECT count(*) FROM events WHERE package = ? AND kind = 'crashed' AND id > ? "
+            "AND digest = ? AND at > ?",
+            package,
+            fresh.id if fresh else 0,
+            fresh.digest if fresh else None,
+            timestamp(seconds_ago=seconds),
+        )
+        return int(count)
+
+    def versions(self) -> list[tuple[str, str, str]]:
+        """The package, digest and time of latest staging of all that is stored."""
+        return self._query("SELECT package, digest, staged_at FROM versions ORDER BY 1, 3")
+
+    def matching(self, package: str, prefix: str) -> list[str]:
+        if not isinstance(prefix, str) or not prefix or prefix.strip("0123456789abcdefABCDEF"):
+            raise invalid(f"{prefix!r} is not a digest. Give one in hex, or any unique prefix.")
+        sql = "SELECT digest FROM versions WHERE package = ? AND digest BETWEEN ? AND ?"
+        found = [row[0] for row in self._query(sql, package, prefix.lower(), prefix.lower() + "g")]
+        if len(found) > 1:
+            shown = ", ".join(digest[:12] for digest in found[:5])
+            raise invalid(f"{prefix!r} fits several versions of {package}: {shown}. Give more.")
+        return found
+
+    def resolve(self, package: str, prefix: str) -> str:
+        """The stored version of the package that a prefix names."""
+        if found := self.matching(package, prefix):
+            return found[0]
+        raise SupervisorError(
+            "NOT_FOUND",
+            f"No version {prefix} of {package} is stored. Stage it first; `supervisor history "
+            f"{package}` lists the digests.",
+        )

@@ -1,0 +1,58 @@
+"""The packages that ship with the project, as published in hashes/."""
+
+import dataclasses
+import functools
+import json
+from pathlib import Path
+
+from supervisor.store import files
+from supervisor.store.history import SWITCHES, History, Standing
+
+
+@dataclasses.dataclass(frozen=True)
+class Starter:
+    name: str
+    current: str
+    versions: tuple[str, ...]  # oldest first
+
+    def source(self) -> bytes:
+        return files.read(folder(), self.current)
+
+    def is_due(self, history: History) -> bool:
+        """Whether the current version should be promoted at first use."""
+        standing = history.standing(self.name)
+        if standing.removed or standing.chosen_by_operator:
+            return False
+        if standing.digest is None:
+            return True  # even after a rejection: there is nothing else to serve
+        # A digest that is not listed came from a later release, and is not to be undone.
+        is_older = standing.digest in self.versions
+        return is_older and not history.has(self.name, self.current, "rejected", *SWITCHES)
+
+
+def folder() -> str:
+    """Inside the package when installed from a wheel; else in the checkout."""
+    package = Path(__file__).parents[1]
+    installed = package / "_hashes"
+    return str(installed if installed.is_dir() else package.parents[1] / "hashes")
+
+
+@functools.cache
+def shipped() -> dict[str, Starter]:
+    index = json.loads(Path(folder(), "index.json").read_bytes())
+    return {
+        name: Starter(name, entry["current"], tuple(entry["versions"]))
+        for name, entry in index["packages"].items()
+    }
+
+
+def standings(history: History) -> dict[str, Standing]:
+    """Every package that can be called. A starter not yet used shows the version it will have."""
+    found = {}
+    for name in sorted({*history.packages(), *shipped()}):
+        standing = history.standing(name)
+        if standing.digest:
+            found[name] = standing
+        elif name in shipped() and not standing.removed:
+            found[name] = dataclasses.replace(standing, digest=shipped()[name].current)
+    return found

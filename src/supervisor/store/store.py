@@ -1,0 +1,166 @@
+"""A state folder: opened by anyone to read, and by the holder of its lock to write."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+
+from supervisor.errors import SupervisorError
+from supervisor.store import files
+from supervisor.store.database import Database, Statement, damaged
+from supervisor.store.history import Event, History, timestamp
+from supervisor.store.location import Location
+from supervisor.store.lock import StateLock
+
+# Today every version is one .py file; bundles will be another kind.
+_KIND = "py"
+
+
+def _exists(location: Location) -> bool:
+    """Whether there is a database. Versions without one mean that it was lost."""
+    try:
+        # Listed first: a runtime that is starting makes the database before any version.
+        has_versions = os.path.isdir(location.hashes) and os.listdir(location.hashes)
+        os.stat(location.database)
+    except FileNotFoundError:
+        if has_versions:
+            raise damaged(location.database, "it is missing") from None
+        return False
+    except OSError as error:
+        message = f"Cannot read the state folder {location.state}: {error.strerror}."
+        raise SupervisorError("UNAVAILABLE", message) from None
+    return True
+
+
+@contextlib.contextmanager
+def reading(location: Location) -> Iterator[Database]:
+    """One consistent view, with or without a runtime. It creates nothing."""
+    database = Database(location.database if _exists(location) else None)
+    with contextlib.closing(database), database.snapshot():
+        yield database
+
+
+class Store:
+    """The one writer. When a method returns, its change is synced. All of them block."""
+
+    def __init__(
+        self,
+        location: Location,
+        *,
+        listens: bool = False,
+        open_database: Callable[[str], Database] = Database,
+    ) -> None:
+        self.location = location
+        with contextlib.ExitStack() as undo, self._writing():
+            files.make_folder(location.state)
+            self._lock = StateLock(location.lock, listens=listens)
+            undo.callback(self._lock.release)
+            if not _exists(location):
+                Database.create(location.database)
+            self._database = open_database(location.database)
+            undo.callback(self._database.close)
+            self.history = History(self._database)
+            files.make_folder(location.hashes)
+            self._record_workspace()
+            undo.pop_all()
+
+    def _record_workspace(self) -> None:
+        """Tells a person whose folder this is. A workspace that moved may bring its state along."""
+        workspace = os.fsencode(self.location.workspace)
+        if self._database.query("SELECT value FROM facts WHERE name = 'workspace'") != [
+            (workspace,)
+        ]:
+            self._database.commit([("REPLACE INTO facts VALUES ('workspace', ?)", [workspace])])
+
+    def close(self) -> None:
+        self._database.close()
+        # The socket belongs to the lock's holder: a moment later it may be another runtime's.
+        with contextlib.suppress(OSError):
+            os.unlink(self.location.socket)
+        self._lock.release()
+
+    def stage(self, package: str, source: bytes, actor: str) -> str:
+        """Store a version, and return its digest. Staging it again only keeps it from `gc`."""
+        with self._writing():
+            digest = files.write(self.location.hashes, source)
+        row = ("REPLACE INTO versions VALUES (?, ?, ?, ?)", (package, digest, _KIND, timestamp()))
+        if not self.history.matching(package, digest):
+            self.record("staged", package, digest, actor=actor, also=[row])
+        elif self.history.standing(package).digest != digest:
+            with self._writing():
+                self._database.commit([row])
+        return digest
+
+    def load(self, package: str, digest: str) -> bytes:
+        """A version's bytes, checked against its digest."""
+        return files.read(self.location.hashes, self.history.resolve(package, digest))
+
+    def record(
+        self,
+        kind: str,
+        package: str,
+        digest: str | None,
+        *,
+        actor: str,
+        previous: str | None = None,
+        reason: str | None = None,
+        also: Sequence[Statement] = (),
+    ) -> Event:
+        """Append an event, in one transaction with `also`, or raise `STATE_WRITE_FAILED`."""
+        [(number,)] = self._database.query("SELECT coalesce(max(id), 0) + 1 FROM events")
+        reason = reason and reason.encode(errors="backslashreplace").decode()
+        row = (number, kind, package, digest, previous, timestamp(), actor, reason)
+        try:
+            self._database.commit([("INSERT INTO events VALUES (?,?,?,?,?,?,?,?)", row), *also])
+        except sqlite3.Error as error:
+            if not self._landed(number, error):
+                raise self._write_error(error) from None
+        return Event(*row)
+
+    def _landed(self, number: int, error: sqlite3.Error) -> bool:
+        """A write that reports an error may have happened all the same."""
+        try:
+            if not self._database.query("SELECT 1 FROM events WHERE id = ?", number):
+                return False
+            # The one step after the commit point, and so the one that failed.
+            files.sync(self.location.state)
+        except (SupervisorError, OSError):
+            raise SupervisorError(
+                "STATE_WRITE_FAILED",
+                f"A write to {self.location.database} reported an error ({error}) and could not be "
+                "checked, so it is unknown whether the change was recorded. Mend the disk, restart "
+                "the runtime, and look at `supervisor history`.",
+                outcome="unknown",
+            ) from None
+        return True
+
+    def forget(self, package: str, digest: str, actor: str) -> None:
+        """Drop a version's record. Its file may still be another package's."""
+        drop = ("DELETE FROM versions WHERE package = ? AND digest = ?", (package, digest))
+        self.record("collected", package, digest, actor=actor, also=[drop])
+
+    def delete_file(self, name: str) -> None:
+        with self._writing(), contextlib.suppress(FileNotFoundError):
+            os.unlink(os.path.join(self.location.hashes, name))
+
+    def mark_served(self) -> None:
+        if not os.path.exists(self.location.served_marker):
+            with self._writing(), files.replacing(self.location.served_marker):
+                pass
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise self._write_error(error) from None
+
+    def _write_error(self, error: OSError | sqlite3.Error) -> SupervisorError:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            return damaged(self.location.database, str(error))
+        return SupervisorError(
+            "STATE_WRITE_FAILED",
+            f"Cannot write to the state folder {self.location.state}: "
+            f"{getattr(error, 'strerror', None) or error}. Nothing was changed. Free some space or "
+            "mend its rights, and try again.",
+        )

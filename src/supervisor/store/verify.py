@@ -1,0 +1,45 @@
+"""Checks everything in a state folder, and changes nothing."""
+
+import os
+from typing import Any
+
+from supervisor.errors import SupervisorError
+from supervisor.store import files, starters
+from supervisor.store.history import History
+from supervisor.store.location import Location
+from supervisor.store.store import reading
+
+
+def verify(location: Location) -> dict[str, Any]:
+    """Counts of what was checked, or `STATE_CORRUPT` with every one of the `problems`."""
+    with reading(location) as database:
+        history = History(database)
+        rows = database.query("PRAGMA integrity_check")
+        problems = [f"{location.database}: {row[0]}" for row in rows if row[0] != "ok"]
+        recorded = {digest for _, digest, _ in history.versions()}
+        for package in history.packages():
+            active = history.standing(package).digest
+            if active and not history.matching(package, active):
+                problems.append(f"The active version {active} of {package} has no record.")
+        events = len(history.events())
+        # Still in the snapshot, which keeps a `gc` from dropping a record and then its file.
+        problems += _damaged_files(location.hashes, recorded)
+    shipped = {digest for starter in starters.shipped().values() for digest in starter.versions}
+    problems += _damaged_files(starters.folder(), shipped)
+    if problems:
+        message = "\n".join([f"Found {len(problems)} problem(s):", *problems])
+        raise SupervisorError("STATE_CORRUPT", message, problems=problems)
+    return {"ok": True, "events": events, "versions": len(recorded), "shipped": len(shipped)}
+
+
+def _damaged_files(folder: str, digests: set[str]) -> list[str]:
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    present = {name.removesuffix(".py") for name in names if files.is_version_name(name)}
+    problems = []
+    for digest in sorted(digests | present):
+        try:
+            files.read(folder, digest)
+        except SupervisorError as error:
+            if digest in digests or os.path.exists(files.path_of(folder, digest)):
+                problems.append(error.message)
+    return problems

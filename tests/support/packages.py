@@ -1,0 +1,48 @@
+"""Writes packages for tests, and opens runtimes whose collaborators a test can choose."""
+
+import contextlib
+import textwrap
+from pathlib import Path
+
+from supervisor.runtime import Runtime
+from supervisor.runtime._core import open_core
+from supervisor.runtime._services import Timings
+from supervisor.store.database import Database
+from supervisor.store.history import History
+from supervisor.store.location import Location
+from supervisor.store.store import Store, reading
+
+_PRELUDE = """\
+import os, signal, sys, time
+from pathlib import Path
+import trio
+from supervisor.errors import ExecError, SupervisorError
+from supervisor.sdk import Context, tool
+"""
+
+
+def write_package(folder, name, body):
+    """Writes NAME.py: the usual imports, then `body`."""
+    path = Path(folder, f"{name}.py")
+    path.write_text(_PRELUDE + textwrap.dedent(body))
+    return path
+
+
+async def install(runtime, folder, name, body):
+    """Writes, stages and promotes a package, and returns its digest."""
+    return await runtime.promote(name, await runtime.stage(write_package(folder, name, body)))
+
+
+@contextlib.asynccontextmanager
+async def tuned_runtime(workspace, state=None, *, open_database=Database, **timings):
+    """Like `open_runtime`, with other `Timings`, or with a database that fails on cue."""
+    location = Location(workspace, state)
+    async with open_core(
+        lambda: Store(location, open_database=open_database), timings=Timings(**timings)
+    ) as core:
+        yield Runtime(core)
+
+
+def events(workspace, package=None, state=None):
+    with reading(Location(workspace, state)) as database:
+        return History(database).events(package)
