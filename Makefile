@@ -3,15 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
+BAZEL_VERSION := $(shell cat .bazelversion)
+BUILDIFIER_VERSION := 8.5.1
+# Outside the checkout, since this build of Bazel keeps its output in its own folder.
+XDG_CACHE_HOME ?= $(HOME)/.cache
+BAZEL_ENV ?= $(XDG_CACHE_HOME)/exec-supervisor/bazel-$(BAZEL_VERSION)-$(BUILDIFIER_VERSION)
+BAZEL_STUBS := .bazel/stubs.bazelrc
+BAZEL_TARGETS ?= //...
+
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-install lint format bench publish lock install
+.PHONY: run test test-install lint format bench publish check-hashes bazel lock install
 
 run: $(READY)
 	$(BIN)/supervisor call git_worktree.snapshot
 
-install: $(READY)
+install: $(READY) $(BAZEL_STUBS)
 
 test: $(READY)
 	$(BIN)/pytest -q -n 4 --dist worksteal -m "not install"
@@ -35,6 +43,14 @@ bench: $(READY)
 publish: $(READY)
 	$(BIN)/python scripts/publish.py
 
+check-hashes: $(READY)
+	$(BIN)/python scripts/publish.py --check
+
+# --batch starts no server, so none is left running.
+bazel: install $(BAZEL_ENV)/.ready
+	$(BAZEL_ENV)/bin/buildifier -mode=check -lint=warn *.bazel bazel/*.bazel bazel/*.bzl
+	VENV=$(VENV) micromamba run --prefix $(BAZEL_ENV) bazel --batch test $(BAZEL_TARGETS)
+
 lock: $(READY)
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --python-version 3.11 --python-platform linux --no-annotate \
@@ -44,4 +60,12 @@ $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+$(BAZEL_STUBS): bazel/write_stubs.py
+	$(PYTHON) $< $@
+
+$(BAZEL_ENV)/.ready:
+	micromamba create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge \
+		bazel=$(BAZEL_VERSION) buildifier=$(BUILDIFIER_VERSION)
 	touch $@

@@ -1,0 +1,70 @@
+"""Tests that run the project's venv in the checkout, as `make` does. They are not hermetic."""
+
+# Runfiles are symlinks, so pyproject.toml leads back to the checkout.
+_LAUNCHER = """\
+#!/bin/sh
+set -eu
+cd "$(dirname "$(readlink -f pyproject.toml)")"
+PATH=${PATH#.:}  # Bazel adds the current folder.
+exec "${VENV:-.venv}/bin/python" "$@"
+"""
+
+def _venv_test_impl(ctx):
+    launcher = ctx.actions.declare_file(ctx.label.name + ".sh")
+    ctx.actions.write(launcher, _LAUNCHER, is_executable = True)
+    return [
+        DefaultInfo(
+            executable = launcher,
+            runfiles = ctx.runfiles(ctx.files.data + [ctx.file._project]),
+        ),
+        RunEnvironmentInfo(inherited_environment = ["HOME", "LANG", "PATH", "VENV"]),
+    ]
+
+_venv_test = rule(
+    implementation = _venv_test_impl,
+    test = True,
+    attrs = {
+        "data": attr.label_list(allow_files = True),
+        "_project": attr.label(allow_single_file = True, default = "//:pyproject.toml"),
+    },
+)
+
+def venv_test(name, **kwargs):
+    """Runs the venv's Python with `args`.
+
+    Args:
+      name: the target's name.
+      **kwargs: `args`, `data` and the other attributes of any test.
+    """
+    _venv_test(
+        name = name,
+        tags = [
+            "exclusive",  # One suite's workers already fill a small machine.
+            "external",  # Never cached: Bazel cannot see the venv, git or the kernel change.
+            "local",  # No sandbox: the tests make their own namespaces and change user.
+        ],
+        **kwargs
+    )
+
+def pytest_suites(name, srcs, data):
+    """Makes FOLDER_test for each tests/FOLDER that holds one of `srcs`.
+
+    Args:
+      name: the name of a suite of them all.
+      srcs: test files under tests/. One that is in no folder gets a target of its own.
+      data: what every test reads.
+    """
+    groups = {}
+    for src in srcs:
+        groups.setdefault(src.split("/")[1], []).append(src)
+
+    targets = []
+    for entry, files in groups.items():
+        targets.append(entry.removesuffix(".py") + "_test")
+        venv_test(
+            name = targets[-1],
+            args = ["-m pytest -q -n 4 --dist worksteal -m 'not install'", "tests/" + entry],
+            data = files + data,
+            timeout = "eternal",  # pytest limits each test.
+        )
+    native.test_suite(name = name, tests = targets)
