@@ -86,6 +86,8 @@ class Generation:
         if self.state not in ("disposing", "disposed"):
             self.failure = failure
             self._move("end")
+            if failure and self.worker:
+                self.worker.kill()
         for call in list(self.calls.values()):
             call.close()
 
@@ -133,7 +135,7 @@ class Generation:
         with trio.move_on_after(self._services.timings.yield_after_cancel):
             await call.wait_ended()
         if not call.ended:
-            cause = f"its worker was replaced, because {call.name} did not yield when cancelled"
+            cause = f"its worker was replaced, because it could not cancel {call.name} in time"
             self.dispose(Failure("host", cause))
             await call.wait_ended()
 

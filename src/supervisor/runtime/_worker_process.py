@@ -44,6 +44,7 @@ class WorkerProcess:
         self._services = services
         self._log_path = services.location.log_of(package)
         self._last_words = b""
+        self._killed = False
         location = services.location
         # The arguments are only a label, by which `status` and `ps` tell whose worker this is.
         argv = python_command(WORKER_MODULE, location.workspace, [location.state, package, digest])
@@ -70,13 +71,16 @@ class WorkerProcess:
         services.driver.engine.submit(self.command)
 
     def send(self, message: protocol.ToWorker) -> None:
-        self.channel.send(protocol.encode(message))
+        if not self._killed:
+            self.channel.send(protocol.encode(message))
 
     def greeted(self, pid: int) -> None:
         self.pid = pid
         self._its_end.close()  # from now on, its death reads as end of file
 
     def kill(self) -> None:
+        """It is told nothing more, so no handler acts on the end of a command that we stopped."""
+        self._killed = True
         self._services.driver.engine.stop([self.command], "stopped")
 
     def _on_output(self, _stream: int, chunk: bytes) -> None:

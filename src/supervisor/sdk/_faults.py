@@ -8,7 +8,7 @@ import trio
 
 import supervisor
 from supervisor.errors import SupervisorError
-from supervisor.sdk._protocol import Blame, Fault, LoadFailed
+from supervisor.sdk._protocol import Blame, Fault, LoadFailed, encode
 
 _MACHINERY = tuple(os.path.join(package.__path__[0], "") for package in (supervisor, trio))
 _TRACEBACK_CHARACTERS = 8000
@@ -20,7 +20,9 @@ def call_fault(tool: str, error: BaseException) -> Fault:
     error = _unwrap(error)
     if isinstance(error, SupervisorError):
         try:
-            return Fault.of(error)
+            fault = Fault.of(error)
+            encode(fault)
+            return fault
         except Exception:  # the package built it from things that cannot travel
             pass
     return Fault.of(SupervisorError("TOOL_FAILED", f"{tool} raised {describe(error)}"))
@@ -55,12 +57,18 @@ def _drop_machinery(report: traceback.TracebackException) -> None:
 
 
 def _unwrap(error: BaseException) -> BaseException:
-    """A nursery wraps even a single error in a group."""
+    """A nursery wraps even a single error in a group. `EXEC_CLEANUP` outranks the others."""
+    if isinstance(error, BaseExceptionGroup):
+        error = error.subgroup(_tells_of_survivors) or error
     while isinstance(error, BaseExceptionGroup) and (
         len(error.exceptions) == 1 or not error.split(SupervisorError)[1]
     ):
         error = error.exceptions[0]
     return error
+
+
+def _tells_of_survivors(error: BaseException) -> bool:
+    return isinstance(error, SupervisorError) and error.code == "EXEC_CLEANUP"
 
 
 def _blame(error: BaseException) -> Blame:

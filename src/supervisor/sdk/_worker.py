@@ -3,8 +3,11 @@
 It spawns nothing itself. It can be killed at any instant, so it asks the runtime for each command.
 """
 
+import contextlib
+import io
 import itertools
 import os
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -44,26 +47,36 @@ class Worker:
     async def serve(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._start)
-            while (payload := await self._channel.receive()) is not None:
-                match protocol.decode_for_worker(payload):
-                    case protocol.CommandEnded() as end:
-                        pending = self._commands.pop(end.id)
-                        pending.end = end
-                        pending.arrived.set()
-                    case protocol.Call() as call:
-                        context = Context(self, call.id, call.tool, self._workspace, call.env)
-                        # Recorded now: its cancellation may be the very next message.
-                        self._handlers[call.id] = (trio.CancelScope(), context)
-                        nursery.start_soon(self._answer, call)
-                    case protocol.Cancel(id=call_id) if call_id in self._handlers:
-                        scope, context = self._handlers[call_id]
-                        context._close()
-                        scope.cancel()
-                    case protocol.Ping():
-                        self._send(protocol.Pong())
-                    case protocol.Dispose():
-                        nursery.start_soon(self._dispose)
-            _leave()
+            try:
+                while (payload := await self._channel.receive()) is not None:
+                    self._handle(nursery, protocol.decode_for_worker(payload))
+                _leave()
+            finally:
+                # Some task has crashed. Hang up, so that the runtime ends us even if a handler
+                # will not, and let none wait for a report that nobody reads any more.
+                self._channel.close()
+                for pending in self._commands.values():
+                    pending.arrived.set()
+
+    def _handle(self, nursery: trio.Nursery, message: protocol.ToWorker) -> None:
+        match message:
+            case protocol.CommandEnded():
+                pending = self._commands.pop(message.id)
+                pending.end = message
+                pending.arrived.set()
+            case protocol.Call():
+                context = Context(self, message.id, message.tool, self._workspace, message.env)
+                # Recorded now: its cancellation may be the very next message.
+                self._handlers[message.id] = (trio.CancelScope(), context)
+                nursery.start_soon(self._answer, message)
+            case protocol.Cancel() if message.id in self._handlers:
+                scope, context = self._handlers[message.id]
+                context._close()
+                scope.cancel()
+            case protocol.Ping():
+                self._send(protocol.Pong())
+            case protocol.Dispose():
+                nursery.start_soon(self._dispose)
 
     def _send(self, message: protocol.ToRuntime) -> None:
         self._channel.send(protocol.encode(message))
@@ -98,6 +111,7 @@ class Worker:
                 value = encode_value(call.tool, await tool.function(context, **arguments))
             self._send(protocol.Answer(call.id, value, None))
         except BaseException as error:  # SystemExit too: the other calls go on
+            await trio.lowlevel.checkpoint_if_cancelled()  # the worker's crash is not this tool's
             self._send(protocol.Answer(call.id, None, _faults.call_fault(call.tool, error)))
         context._close()
         del self._handlers[call.id]
@@ -145,6 +159,19 @@ def _leave() -> NoReturn:
     os._exit(0)
 
 
+class _EndForkedCopy(trio.abc.Instrument):
+    def after_task_step(self, task: trio.lowlevel.Task) -> None:
+        os.write(2, b"A forked child was ended: it must leave by exec or os._exit().\n")
+        os._exit(1)
+
+
+def _disown_fork(peer: socket.socket) -> None:
+    """A copy must not speak for us, nor reach the event loop: it shares our epoll instance."""
+    peer.close()
+    with contextlib.suppress(RuntimeError):  # forked from a thread, which runs no loop
+        trio.lowlevel.add_instrument(_EndForkedCopy())
+
+
 async def _run(peer: socket.socket) -> None:
     channel = Channel(peer)
     channel.send(protocol.encode(protocol.Hello(os.getpid(), VERSION)))
@@ -159,6 +186,9 @@ def main() -> None:
     peer = socket.socket(fileno=os.dup(0))
     with open(os.devnull, "rb") as null:
         os.dup2(null.fileno(), 0)
-    # A forked copy that finds its way back into the event loop must not speak for us.
-    os.register_at_fork(after_in_child=peer.close)
+    os.register_at_fork(after_in_child=lambda: _disown_fork(peer))
+    # As a KeyboardInterrupt it would be blamed on whichever tool happened to be running.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the log is UTF-8, and takes any file name
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     trio.run(_run, peer)
