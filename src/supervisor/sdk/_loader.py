@@ -75,6 +75,14 @@ def _hook(module: types.ModuleType, name: str) -> Function | None:
     hook: Function | None = vars(module).get(name)
     if hook is None or options_of(hook):
         return None
-    if not inspect.iscoroutinefunction(hook):
+    if not (inspect.iscoroutinefunction(hook) and _takes_one_argument(hook)):
         raise invalid(f"The hook `{name}` must be defined with `async def {name}(ctx)`.")
     return hook
+
+
+def _takes_one_argument(function: Function) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    return True

@@ -18,13 +18,17 @@ from supervisor.sdk._values import encode_value
 _split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def _decode_path(kind: type, value: object) -> object:
+def _decode_custom(kind: type, value: object) -> object:
+    if kind is object:
+        return value
     if kind is Path and isinstance(value, str):
         return Path(value)
     raise TypeError("Expected a path, as a string")
 
 
-def _path_schema(kind: type) -> dict[str, Any]:
+def _custom_schema(kind: type) -> dict[str, Any]:
+    if kind is object:
+        return {"description": "Any JSON value."}  # msgspec takes an empty schema for none
     if kind is Path:
         return {"type": "string"}
     raise NotImplementedError
@@ -35,27 +39,25 @@ class _Parameter:
         self.kind = kind
         self.default = parameter.default
         self.required = parameter.default is parameter.empty
-        self.decode = msgspec.json.Decoder(kind, dec_hook=_decode_path).decode
+        self.decode = msgspec.json.Decoder(kind, dec_hook=_decode_custom).decode
 
     def read_texts(self, texts: list[str]) -> Any:
         """The first reading of command-line text that the parameter's type accepts."""
-        complaint = None
         for reading in self._readings(texts):
-            try:
+            with contextlib.suppress(msgspec.DecodeError):
                 return self.decode(reading)
-            except msgspec.ValidationError as error:
-                complaint = complaint or error
-            except msgspec.DecodeError:
-                continue
-        with contextlib.suppress(msgspec.ValidationError):  # such as True for true
-            given = texts[0] if len(texts) == 1 else texts
-            return msgspec.convert(given, self.kind, strict=False, dec_hook=_decode_path)
-        raise complaint or msgspec.ValidationError("Expected JSON")
+        # None fits. The reading that was most likely meant gives the complaint.
+        if len(texts) == 1 and texts[0].startswith(("[", "{")):
+            return self.decode(texts[0])
+        given = texts[0] if len(texts) == 1 else texts
+        # Lax, so it also takes such spellings as True for true.
+        return msgspec.convert(given, self.kind, strict=False, dec_hook=_decode_custom)
 
     def _readings(self, texts: list[str]) -> Iterator[str]:
         if len(texts) == 1:
             as_string, as_json = json.dumps(texts[0]), texts[0]
-            yield from (as_json, as_string) if self.kind is Any else (as_string, as_json)
+            untyped = self.kind in (Any, object)
+            yield from (as_json, as_string) if untyped else (as_string, as_json)
         # A list may be given an item at a time.
         yield json.dumps(texts)
         yield f"[{','.join(texts)}]"
@@ -71,7 +73,7 @@ class Signature:
         context = parameters.pop(0) if parameters else None
         if (
             context is None
-            or context.kind is context.KEYWORD_ONLY
+            or context.kind not in (context.POSITIONAL_ONLY, context.POSITIONAL_OR_KEYWORD)
             or hints.get(context.name, Context) not in (Context, Any)
         ):
             raise invalid(f"The first parameter of {name} must be `ctx: Context`.")
@@ -149,5 +151,5 @@ class Signature:
 
 def _schemas(kinds: list[Any]) -> tuple[tuple[dict[str, Any], ...], dict[str, Any]]:
     """A schema for each type, and the `$defs` entry that they share, if any."""
-    schemas, definitions = msgspec.json.schema_components(kinds, schema_hook=_path_schema)
+    schemas, definitions = msgspec.json.schema_components(kinds, schema_hook=_custom_schema)
     return schemas, {"$defs": definitions} if definitions else {}
