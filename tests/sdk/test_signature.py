@@ -1,0 +1,203 @@
+"""Schemas and arguments, as a tool's signature decides them."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from supervisor.errors import SupervisorError
+from supervisor.sdk import Context
+from supervisor.sdk._signature import Signature
+
+Positive = Annotated[int, msgspec.Meta(ge=1, description="How many.")]
+
+
+@dataclass
+class Point:
+    x: int
+    y: int = 0
+
+
+class Opaque:
+    pass
+
+
+def taking(kind):
+    async def function(ctx: Context, value: kind): ...
+
+    return Signature("p.t", function)
+
+
+def from_texts(kind, *texts):
+    return taking(kind).bind(b"{}", [("value", text) for text in texts])["value"]
+
+
+def refusal(function, *arguments):
+    with pytest.raises(SupervisorError) as caught:
+        function(*arguments)
+    assert caught.value.code == "INVALID_ARGUMENT"
+    return caught.value.message
+
+
+async def search(
+    ctx: Context, query: str, limit: Positive = 10, *, root: Path = Path("src"), extra=None
+) -> list[Point]: ...
+
+
+SEARCH = Signature("p.search", search)
+
+
+def test_the_signature_gives_the_input_schema():
+    assert SEARCH.input_schema == {
+        "type": "object",
+        "properties": {
+            "query": {"type": "string"},
+            "limit": {"type": "integer", "minimum": 1, "description": "How many.", "default": 10},
+            "root": {"type": "string", "default": "src"},
+            "extra": {"default": None},
+        },
+        "required": ["query"],
+        "additionalProperties": False,
+    }
+
+
+def test_each_schema_holds_the_definitions_that_it_refers_to():
+    assert SEARCH.output_schema["items"] == {"$ref": "#/$defs/Point"}
+    assert SEARCH.output_schema["$defs"]["Point"]["required"] == ["x"]
+    signature = taking(Point)
+    assert signature.input_schema["properties"]["value"] == {"$ref": "#/$defs/Point"}
+    assert list(signature.input_schema["$defs"]) == ["Point"]
+    assert signature.output_schema is None
+
+
+def test_a_default_with_no_json_form_is_left_out_of_the_schema():
+    async def function(ctx, limit: float = float("inf")): ...
+
+    assert Signature("p.t", function).input_schema["properties"] == {"limit": {"type": "number"}}
+
+
+async def no_context(): ...
+async def data_first(path: str): ...
+async def context_by_name(*, ctx: Context): ...
+async def context_among_keywords(**ctx): ...
+async def positional_only(ctx, a, /): ...
+async def many(ctx, *paths: str): ...
+async def any_keyword(ctx, **options): ...
+async def takes_opaque(ctx, thing: Opaque): ...
+async def returns_opaque(ctx) -> Opaque: ...
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (no_context, "ctx: Context"),
+        (data_first, "ctx: Context"),
+        (context_by_name, "ctx: Context"),
+        (context_among_keywords, "ctx: Context"),
+        (positional_only, "come by name"),
+        (many, "*paths"),
+        (any_keyword, "**options"),
+        (takes_opaque, "`thing"),
+        (returns_opaque, "return type"),
+    ],
+)
+def test_a_function_that_cannot_be_called_with_json_is_refused(function, cause):
+    assert cause in refusal(Signature, "p.t", function)
+
+
+def test_arguments_become_the_declared_types_and_defaults_stay_with_the_function():
+    assert SEARCH.bind(b'{"query": "q", "root": "a"}', []) == {"query": "q", "root": Path("a")}
+    assert taking(list[Point]).bind(b'{"value": [{"x": 1}]}', []) == {"value": [Point(1)]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({}, "needs the argument 'query'"),
+        ({"qeury": "q"}, "Did you mean 'query'?"),
+        ({"query": "q", "zzz": 1}, "The arguments are: extra, limit, query, root."),
+        ({"query": 1}, "'query' of p.search is wrong: Expected `str`, got `int`"),
+        ({"query": None}, "got `null`"),
+        ({"query": "q", "limit": "3"}, "Expected `int`, got `str`"),
+        ({"query": "q", "limit": True}, "got `bool`"),
+        ({"query": "q", "limit": 0}, ">= 1"),
+        ({"query": "q", "root": 3}, "Expected a path"),
+        (["q"], "Expected `object`"),
+    ],
+)
+def test_wrong_arguments_are_refused_with_the_cause(arguments, cause):
+    assert cause in refusal(SEARCH.bind, json.dumps(arguments).encode(), [])
+
+
+def test_arguments_nested_without_end_are_refused():
+    refusal(taking(Any).bind, b'{"value":' + b"[" * 100_000 + b"]" * 100_000 + b"}", [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts", "value"),
+    [
+        (str, ["1234"], "1234"),
+        (str | None, ["null"], "null"),
+        (str | int, ["12"], "12"),
+        (int, ["1234"], 1234),
+        (int | None, ["null"], None),
+        (float, ["1e3"], 1000.0),
+        (bool, ["true"], True),
+        (bool, ["False"], False),
+        (Path, ["12"], Path("12")),
+        (Literal["1", "2"], ["1"], "1"),
+        (Literal[1, 2], ["1"], 1),
+        (list[str], ["a,b"], ["a,b"]),
+        (list[str], ["1", "2"], ["1", "2"]),
+        (list[str], ['["a", "b"]'], ["a", "b"]),
+        (list[str], ["[id].py"], ["[id].py"]),
+        (list[str] | None, ["12"], ["12"]),
+        (list[int], ["1", "2"], [1, 2]),
+        (list[int], ["1"], [1]),
+        (list[Point], ['{"x": 1}', '{"x": 2}'], [Point(1), Point(2)]),
+        (dict[str, int], ['{"a": 1}'], {"a": 1}),
+        (dict[str, object], ['{"a": [1]}'], {"a": [1]}),
+        (object, ["12"], 12),
+        (Any, ["12"], 12),
+        (Any, ["twelve"], "twelve"),
+    ],
+)
+def test_text_is_read_by_the_parameters_type(kind, texts, value):
+    read = from_texts(kind, *texts)
+    assert (read, type(read)) == (value, type(value))
+
+
+@given(st.text())
+def test_any_text_reaches_a_string_parameter_unchanged(text):
+    assert from_texts(str, text) == text
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts", "cause"),
+    [
+        (int, ["many"], "Expected `int`"),
+        (int, ["1", "2"], "got `array`"),
+        (str, ["a", "b"], "got `array`"),
+        (bool, ["maybe"], "Expected `bool`"),
+        (Positive, ["0"], ">= 1"),
+        (Annotated[str, msgspec.Meta(max_length=2)], ["1234"], "length <= 2"),
+        (Literal["a", "b"], ["c"], "'c'"),
+        (list[int], ["1", "x"], "$[1]"),
+        (list[int], ['[1, "x"]'], "$[1]"),
+        (Point, ['{"y": 1}'], "missing required field `x`"),
+        (Point, ["{x: 1}"], "malformed"),
+    ],
+)
+def test_wrong_text_is_refused_with_its_real_fault(kind, texts, cause):
+    assert cause in refusal(from_texts, kind, *texts)
+
+
+def test_texts_and_json_combine_but_do_not_overlap():
+    assert SEARCH.bind(b'{"query": "q"}', [("limit", "3")]) == {"query": "q", "limit": 3}
+    assert "both" in refusal(SEARCH.bind, b'{"query": "q"}', [("query", "r")])
+    assert "Did you mean 'limit'?" in refusal(SEARCH.bind, b'{"query": "q"}', [("limt", "3")])
