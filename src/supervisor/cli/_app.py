@@ -1,5 +1,6 @@
 """Finds the command that was asked for, and turns its failures into output and an exit status."""
 
+import contextlib
 import importlib
 import os
 import signal
@@ -11,7 +12,7 @@ import click
 
 from supervisor import _checks
 from supervisor._version import VERSION
-from supervisor.cli._invocation import location_options, report_error
+from supervisor.cli._invocation import Interrupted, location_options, report_error
 from supervisor.errors import SupervisorError
 
 # Each module is imported only when one of its commands is used.
@@ -71,29 +72,36 @@ def _supervisor(workspace: str | None, state: str | None) -> None:
     """Run programs and tool packages, and leave no process behind."""
 
 
-class _Interrupted(BaseException):
-    """Unwinds through every clean-up. Unlike KeyboardInterrupt, click lets it pass."""
-
-
 def _interrupt(number: int, _frame: FrameType | None) -> NoReturn:
-    raise _Interrupted(number)
+    raise Interrupted(number)
 
 
 def main() -> NoReturn:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _interrupt)
+    _fill_closed_streams()
     arguments = sys.argv[1:]
     # Looked for here too, since a usage error comes before the options are parsed.
     as_json = "--json" in arguments[: [*arguments, "--"].index("--")]
     try:
-        try:
-            status = _run(arguments, as_json)
-        finally:
-            sys.stdout.flush()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, _interrupt)
+        status = _run(arguments, as_json)
+        sys.stdout.flush()
+        os._exit(status)  # the interpreter's teardown takes time, and has nothing to save
+    except Interrupted as interruption:
+        os._exit(128 + interruption.number)
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
-    sys.exit(status)
+    except OSError as error:
+        _report_system_error(error, as_json)
+        os._exit(1)
+
+
+def _fill_closed_streams() -> None:
+    """Or the next socket or pipe to be opened would become one of them."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
 def _run(arguments: list[str], as_json: bool) -> int:
@@ -108,9 +116,18 @@ def _run(arguments: list[str], as_json: bool) -> int:
     except SupervisorError as error:
         report_error(error, as_json)
         return 1
-    except _Interrupted as interruption:
-        number: int = interruption.args[0]
-        if as_json:
-            message = f"Interrupted by {signal.Signals(number).name}."
+    except Interrupted as interruption:
+        if as_json and interruption.number != signal.SIGPIPE:
+            message = f"Interrupted by {signal.Signals(interruption.number).name}."
             report_error(SupervisorError("INTERRUPTED", message), as_json)
-        return 128 + number
+        raise
+
+
+def _report_system_error(error: OSError, as_json: bool) -> None:
+    where = f" ({error.filename})" if error.filename else ""
+    failure = SupervisorError("UNAVAILABLE", f"Cannot read or write: {error.strerror}{where}.")
+    with contextlib.suppress(OSError):
+        try:
+            report_error(failure, as_json)
+        except OSError:  # stdout is what has failed
+            report_error(failure, as_json=False)

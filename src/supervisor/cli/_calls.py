@@ -17,7 +17,7 @@ from supervisor.cli._invocation import (
     complete_tool,
     package_argument,
 )
-from supervisor.cli._text import first_line, printable, write_content
+from supervisor.cli._text import bold, first_line, printable, write_content
 from supervisor.control.client import connect
 
 
@@ -94,8 +94,7 @@ def _print_tools(answer: Document, *, in_full: bool) -> None:
             _parameter(name, each, required=name in schema["required"])
             for name, each in schema["properties"].items()
         ]
-        name = click.style(tool["name"], bold=True) if sys.stdout.isatty() else tool["name"]
-        print(name, *(printable(parameter, one_line=True) for parameter in parameters))
+        print(bold(tool["name"]), *(printable(each, one_line=True) for each in parameters))
         description = tool["description"] if in_full else first_line(tool["description"])
         for line in printable(description).splitlines():
             print(f"    {line}".rstrip())

@@ -4,7 +4,7 @@ import os
 import platform
 import resource
 import sqlite3
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import trio
 
@@ -43,7 +43,10 @@ def doctor_command(invocation: Invocation) -> None:
         _descriptors(),
         _state(invocation.location),
     ]
-    documents = [asdict(check) for check in checks]
+    documents = [
+        {"name": c.name, "ok": c.ok, "required": c.code is not None, "detail": c.detail}
+        for c in checks
+    ]
     if not invocation.as_json:
         rows = [(c.name, "ok" if c.ok else "FAILED" if c.code else "no", c.detail) for c in checks]
         print_table(("CHECK", "RESULT", "DETAIL"), rows)

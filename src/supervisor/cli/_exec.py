@@ -59,7 +59,7 @@ def exec_command(
     if not invocation.as_json:
         if "max_bytes" not in options:
             stdio |= {1: 1, 2: 2}  # the command writes to them itself
-        if sys.stdin and not sys.stdin.isatty():
+        if not sys.stdin.isatty():
             stdio.setdefault(0, 0)
         options = {"timeout": None, "max_bytes": sys.maxsize, "text": False} | options
     run = _Run(stdio, relays=not invocation.as_json)
@@ -92,6 +92,7 @@ class _Run:
         self._stdio = stdio
         self._relays = relays
         self._relaying = trio.CancelScope()
+        self._write_error: SupervisorError | None = None
 
     async def run(self, spec: Spec) -> ExecResult[Any]:
         driver = Driver(max_running=1, max_waiting=None)
@@ -113,6 +114,8 @@ class _Run:
                     chunks.close()
                 await driver.aclose()
                 watcher.cancel_scope.cancel()
+        if self._write_error and not (isinstance(end, ExecError) and end.code == "EXEC_CLEANUP"):
+            raise self._write_error
         if isinstance(end, SupervisorError):
             raise end
         return end
@@ -123,7 +126,7 @@ class _Run:
             # What a trap prints is still passed on, but a reader that has stalled is left.
             self._relaying.deadline = trio.current_time() + 3
 
-    def _stop(self, number: int, driver: Driver) -> None:
+    def _stop(self, number: int | None, driver: Driver) -> None:
         self.interruption = self.interruption or number
         if not driver.engine.closing:
             driver.engine.close()
@@ -135,8 +138,13 @@ class _Run:
             async for stream, chunk in unwritten:
                 try:
                     await trio.to_thread.run_sync(_write, stream + 1, chunk, abandon_on_cancel=True)
-                except OSError:
+                except BrokenPipeError:
                     self._stop(signal.SIGPIPE, driver)
+                    return
+                except OSError as error:
+                    message = f"Cannot pass the command's output on: {error.strerror}."
+                    self._write_error = SupervisorError("UNAVAILABLE", message)
+                    self._stop(None, driver)
                     return
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -17,6 +18,15 @@ from supervisor.store.location import Location, find_workspace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Document = dict[str, Any]
+
+_CHANGES = ("stage", "promote", "rollback", "start", "stop", "remove", "gc", "shutdown")
+
+
+class Interrupted(BaseException):
+    """A signal. It unwinds through every clean-up, and click lets it pass."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
 
 
 class Invocation:
@@ -39,14 +49,20 @@ class Invocation:
             return self.ask_of(client, doing, op, **params)
 
     def ask_of(self, client: Client, doing: str, op: str, **params: Any) -> Any:
-        if self.as_json or not sys.stderr.isatty():
-            return client.request(op, **params)
-        with _spinner(doing) as on_wait:
-            return client.request(op, on_wait, **params)
+        try:
+            if self.as_json or not sys.stderr.isatty():
+                return client.request(op, **params)
+            with _spinner(doing) as on_wait:
+                return client.request(op, on_wait, **params)
+        except Interrupted:
+            if op in _CHANGES:
+                note = "A change that has begun runs to its end; see `supervisor status`."
+                print(f"Interrupted. {note}", file=sys.stderr)
+            raise
 
     def answer(self, document: Document, for_people: str | Callable[[], object]) -> None:
         if self.as_json:
-            print(json.dumps(document))
+            print(json.dumps(document), flush=True)
         elif isinstance(for_people, str):
             print(printable(for_people))
         else:
@@ -75,13 +91,13 @@ def _spinner(doing: str) -> Iterator[OnWait]:
 def _describe(progress: Document | None) -> str:
     if not progress:
         return ""
-    numbers = "/".join(f"{n:g}" for n in (progress["done"], progress["total"]) if n is not None)
+    numbers = "/".join(f"{n:.12g}" for n in (progress["done"], progress["total"]) if n is not None)
     return ": " + " ".join(filter(None, (numbers, progress["message"])))
 
 
 def report_error(error: SupervisorError, as_json: bool) -> None:
     if as_json:
-        print(json.dumps({"error": error_document(error)}))
+        print(json.dumps({"error": error_document(error)}), flush=True)
     else:
         print(printable(f"error: {error}"), file=sys.stderr)
 
@@ -102,7 +118,10 @@ def command(name: str, **settings: Any) -> Callable[[Callable[..., int | None]],
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
         def run(as_json: bool, workspace: str | None, state: str | None, **own: Any) -> int | None:
-            return function(Invocation(click.get_current_context()), **own)
+            try:
+                return function(Invocation(click.get_current_context()), **own)
+            except BrokenPipeError:  # click would make it a failure
+                raise Interrupted(signal.SIGPIPE) from None
 
         made: click.Command = click.command(name, **settings)(run)
         click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")(made)

@@ -24,24 +24,31 @@ class _Log:
     def __init__(self, path: str) -> None:
         self._path = path
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-        self._file = _open(f"{path}.1")
+        self._file: BinaryIO | None = None
 
     def read_new(self) -> str:
-        # Opened first: once the path is another file, nothing more is written to ours.
-        latest = _open(self._path)
-        data = self._file.read() if self._file else b""
-        if latest and not (
-            self._file and os.path.sameopenfile(latest.fileno(), self._file.fileno())
-        ):
-            data += latest.read()
-            latest, self._file = self._file, latest
-        if latest:
-            latest.close()
+        # Opened before ours is read: once the path is another file, ours gets nothing more.
+        latest, previous = _open(self._path), _open(f"{self._path}.1")
+        files = [self._file] if self._file else []  # oldest first
+        caught_up = _is_same(latest, self._file)
+        for file in filter(None, (previous, latest)):
+            if caught_up or any(_is_same(file, other) for other in files):
+                file.close()
+            else:
+                files.append(file)
+        data = b"".join(file.read() for file in files)
+        self._file = files.pop() if files else None
+        for file in files:
+            file.close()
         return self._decode(data)
 
     def close(self) -> None:
         if self._file:
             self._file.close()
+
+
+def _is_same(one: BinaryIO | None, other: BinaryIO | None) -> bool:
+    return bool(one and other and os.path.sameopenfile(one.fileno(), other.fileno()))
 
 
 def _open(path: str) -> BinaryIO | None:

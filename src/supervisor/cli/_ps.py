@@ -45,11 +45,13 @@ def ps_command(invocation: Invocation) -> None:
 def _describe(process: psutil.Process) -> Document | None:
     with contextlib.suppress(psutil.Error), process.oneshot():
         times = process.cpu_times()
+        # By the clock that the kernel stamps it with: the time of boot is known only to a second.
+        born = process.create_time() - psutil.boot_time()
         return {
             "pid": process.pid,
             "name": process.name(),
             "argv": process.cmdline(),
-            "age": max(time.time() - process.create_time(), 0),
+            "age": max(time.clock_gettime(time.CLOCK_BOOTTIME) - born, 0),
             "cpu_time": times.user + times.system,
             "rss": process.memory_info().rss,
         }

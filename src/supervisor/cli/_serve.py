@@ -12,6 +12,7 @@ from supervisor.cli._invocation import Invocation, command
 from supervisor.cli._text import printable
 from supervisor.control.client import connect_if_running
 from supervisor.errors import SupervisorError
+from supervisor.store import lock
 
 _drain_option = click.option(
     "--drain",
@@ -42,12 +43,13 @@ def _logger() -> Callable[..., None]:
     import structlog
 
     for_people = sys.stderr.isatty()
+    console = structlog.dev.ConsoleRenderer(colors=not os.environ.get("NO_COLOR"))
     logger = structlog.wrap_logger(
         structlog.PrintLogger(sys.stderr),
         [
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso", utc=True),
-            structlog.dev.ConsoleRenderer() if for_people else structlog.processors.JSONRenderer(),
+            console if for_people else structlog.processors.JSONRenderer(),
         ],
     )
 
@@ -73,16 +75,25 @@ def shutdown_command(invocation: Invocation, drain: float) -> None:
     Afterwards commands start a runtime of their own again, even where `serve` was used.
     """
     with connect_if_running(invocation.location) as client:
-        if client:
-            answer = invocation.ask_of(client, "Shutting down", "shutdown", drain=drain)
+        try:
+            if client:
+                invocation.ask_of(client, "Shutting down", "shutdown", drain=drain)
+        except SupervisorError as error:
+            if error.details.get("outcome") != "not_sent":  # else it has ended without being asked
+                raise
+    # A runtime removes the marker itself, unless it was asked too late or not at all.
+    if not lock.holder(invocation.location.lock):
+        _remove_marker(invocation.location.served_marker)
     if client:
-        invocation.answer(answer, f"The runtime (pid {answer['pid']}) has shut down.")
-        return
-    marker = invocation.location.served_marker
+        invocation.answer({"pid": client.pid}, f"The runtime (pid {client.pid}) has shut down.")
+    else:
+        invocation.answer({"pid": None}, "No runtime was running.")
+
+
+def _remove_marker(marker: str) -> None:
     try:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(marker)
     except OSError as error:
         message = f"Cannot remove {marker}: {error.strerror}. Check the state folder."
         raise SupervisorError("STATE_WRITE_FAILED", message) from None
-    invocation.answer({"pid": None}, "No runtime was running.")

@@ -2,13 +2,19 @@
 
 import difflib
 import os
-import sys
 
 import click
 
 from supervisor import _checks
 from supervisor.cli._invocation import Invocation, command, complete_package, package_argument
-from supervisor.cli._text import first_line, print_table, printable, short, write_content
+from supervisor.cli._text import (
+    first_line,
+    print_table,
+    printable,
+    short,
+    wants_colour,
+    write_content,
+)
 from supervisor.errors import SupervisorError
 from supervisor.store import files, starters
 from supervisor.store.history import History
@@ -130,7 +136,7 @@ def _lines(source: bytes) -> list[str]:
 
 
 def _print_diff(diff: str) -> None:
-    if not sys.stdout.isatty():
+    if not wants_colour():
         write_content(diff)
         return
     for line in printable(diff).splitlines():

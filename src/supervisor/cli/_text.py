@@ -1,14 +1,16 @@
 """Text for people. What comes from commands and packages must not be able to drive a terminal."""
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+
+import click
 
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0)]
-_ESCAPES = {code: f"\\x{code:02x}" for code in _CONTROLS} | {10: "\\n", 9: "\\t", 13: "\\r"}
+# Line separators, and the marks that make text read in another order than it has.
+_REORDERING = [*range(0x2028, 0x202F), *range(0x2066, 0x206A)]
+_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS + _REORDERING}
 _ESCAPES_BUT_LAYOUT = {code: text for code, text in _ESCAPES.items() if chr(code) not in "\n\t"}
-
-_WIDTH_IN_A_PIPE = 10_000
 
 
 def printable(text: str, *, one_line: bool = False) -> str:
@@ -34,26 +36,20 @@ def first_line(text: str | None) -> str:
     return (text or "").strip().partition("\n")[0]
 
 
-def console() -> Any:
-    from rich.console import Console
+def bold(text: str) -> str:
+    return click.style(text, bold=True) if wants_colour() else text
 
-    on_terminal = sys.stdout.isatty()
-    width = None if on_terminal else _WIDTH_IN_A_PIPE
-    return Console(force_terminal=on_terminal, width=width, markup=False, emoji=False)
+
+def wants_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Only the last column wraps."""
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for header in headers:
-        table.add_column(header, no_wrap=header != headers[-1], overflow="fold")
-    for row in rows:
-        cells = ("-" if cell is None else str(cell) for cell in row)
-        table.add_row(*(Text(printable(cell, one_line=True)) for cell in cells))
-    output = console()
-    with output.capture() as captured:
-        output.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    """One line a row. Nothing is cut to fit: a narrow terminal wraps it."""
+    cells = [
+        [printable("-" if cell is None else str(cell), one_line=True) for cell in row]
+        for row in (headers, *rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    heading, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    print(bold(heading), *lines, sep="\n")

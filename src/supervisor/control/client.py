@@ -26,7 +26,7 @@ _RETRY_SECONDS = 0.02
 _SLOW_SECONDS = 0.4
 _EXIT_SECONDS = 10
 
-# Called with a progress report, or with None when an answer is slow to come.
+# Called with a progress report, or with None when neither that nor an answer comes promptly.
 OnWait = Callable[[dict[str, Any] | None], None]
 
 
@@ -48,7 +48,10 @@ class Client:
         try:
             greeting = self._receive(_PATIENCE_SECONDS)
         except TimeoutError:
-            raise _unresponsive(self._location) from None
+            error = _unresponsive(self._location)
+            if self._child:
+                self._child.kill()  # it has no work yet, and `leave` would wait for it
+            raise error from None
         except (ValueError, SupervisorError):
             greeting = {}
         if greeting is None:
@@ -71,14 +74,22 @@ class Client:
         self._requests += 1
         message = frame(json.dumps({"id": self._requests, "op": op, "params": params}).encode())
         self._socket.settimeout(None)
-        with contextlib.suppress(ConnectionError):  # found out below
+        try:
             self._socket.sendall(message, socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            raise SupervisorError(
+                "UNAVAILABLE",
+                f"The runtime (pid {self.pid}) ended before it was asked, so nothing ran. "
+                "Run the command again.",
+                outcome="not_sent",
+            ) from None
         patience = _SLOW_SECONDS if on_wait else None
         while True:
             try:
                 answer = self._receive(patience)
             except TimeoutError:
-                answer, patience = {"progress": None}, None
+                answer = {"progress": None}
+            patience = None
             if answer is None:
                 raise SupervisorError(
                     "UNAVAILABLE",
@@ -114,11 +125,15 @@ class Client:
                 pass
         pid = self._child.pid if self._child else self.pid
         holder = lock.holder(self._location.lock)
-        if not pid or (holder and holder.pid == pid):
-            return
-        if self._child:
+        stays_up = holder and holder.pid == pid
+        if self._child and stays_up:
+            import threading
+
+            # Or a host that lives on would keep a zombie, once the other clients have left.
+            threading.Thread(target=self._child.wait, daemon=True).start()
+        elif self._child:
             self._child.wait()
-        else:
+        elif pid and not stays_up:
             _wait_for_exit(pid)
 
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import json
+import math
 import os
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 import trio
 
@@ -36,7 +37,7 @@ async def serve(location: Location, drain: float, log: Log) -> None:
                 nursery.start_soon(_announce_stopping, core, systemd)
                 await server.run(None)
                 nursery.cancel_scope.cancel()
-    log("stopped")
+    log("shut_down")
 
 
 async def _serve_on_demand(location: Location, first_client: socket.socket) -> None:
@@ -51,10 +52,21 @@ async def _serve_on_demand(location: Location, first_client: socket.socket) -> N
                 nursery.cancel_scope.cancel()
 
 
-def _ending_signals() -> contextlib.AbstractContextManager[AsyncIterator[int]]:
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    hang_up = [] if under_nohup else [signal.SIGHUP]
-    return trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *hang_up)
+@contextlib.contextmanager
+def _ending_signals() -> Iterator[AsyncIterator[int]]:
+    """Ignored afterwards. trio's receiver would raise a late one again, and spoil a clean exit."""
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        numbers.append(signal.SIGHUP)
+    arrived, signals = trio.open_memory_channel[int](math.inf)
+    token = trio.lowlevel.current_trio_token()
+    for number in numbers:
+        signal.signal(number, lambda number, _: token.run_sync_soon(arrived.send_nowait, number))
+    try:
+        yield signals
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
 
 
 async def _obey(signals: AsyncIterator[int], core: Core, drain: float) -> None:
@@ -81,7 +93,7 @@ def _notify(address: str | None, state: bytes) -> None:
 
 
 def _keep_crash_reports(location: Location) -> None:
-    """Nobody watches this process's stderr, and it writes there only as it crashes."""
+    """Nobody watches this process's stderr, and it writes there only as it fails."""
     with contextlib.suppress(OSError):
         os.makedirs(location.logs, 0o700, exist_ok=True)
         with open(os.path.join(location.logs, "runtime.crash"), "ab") as reports:
@@ -95,6 +107,8 @@ def main() -> None:
     try:
         trio.run(_serve_on_demand, Location(*sys.argv[1:3]), first_client)
     except SupervisorError as error:
+        with contextlib.suppress(OSError):
+            print(error, file=sys.stderr)  # a failed shutdown has no client left to tell
         with contextlib.suppress(OSError):
             first_client.sendall(frame(json.dumps({"error": error_document(error)}).encode()))
         os._exit(1)

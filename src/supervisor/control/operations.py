@@ -5,6 +5,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable
+from types import EllipsisType
 from typing import Any
 
 import msgspec
@@ -36,7 +37,7 @@ class Operations:
         arguments: object,
         texts: list[list[str]],
         env: dict[str, str],
-        **limit: float | None,  # `timeout`, whose absence differs from null
+        timeout: float | EllipsisType | None = ...,
     ) -> Document:
         encode_arguments({"texts": texts})  # the same bounds hold for them
         value, digest = await self._core.call(
@@ -44,7 +45,7 @@ class Operations:
             encode_arguments(arguments),
             texts=[(name, text) for name, text in texts],
             env=host_environment() if self._serving else encode_environment(env),
-            timeout=limit.get("timeout", ...),
+            timeout=timeout,
             on_progress=self._on_progress,
         )
         return {"value": value, "digest": digest}
