@@ -1,0 +1,120 @@
+"""`supervisor call` and `supervisor tools`."""
+
+import codecs
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from support import cli, processes
+
+TYPED = '''
+@tool
+async def echo(ctx: Context, rev: str, n: int = 1, loud: bool = False, paths: list[str] = []):
+    """Give the arguments back."""
+    return [rev, n, loud, paths]
+
+@tool(timeout=0.05)
+async def nap(ctx: Context, seconds: float) -> str:
+    await trio.sleep(seconds)
+    return "rested"
+
+@tool
+async def fail(ctx: Context) -> None:
+    raise ValueError("on purpose")
+'''
+
+
+def test_a_new_user_follows_the_printed_steps_and_nothing_lingers():
+    made = cli.document("new", "greeter")
+    assert made["path"] == str(Path("greeter.py").resolve())
+    for step in made["next"]:
+        done = cli.run(*step.split()[1:])
+        assert processes.alive() == []
+    assert done.stdout == "Hello, you!\n"
+    Path("greeter.py").write_text("edited")
+    cli.refusal("CONFLICT", "new", "greeter")
+    assert Path("greeter.py").read_text() == "edited"
+    cli.refusal("INVALID_ARGUMENT", "new", "../Greeter")
+
+
+def test_arguments_come_as_pairs_or_as_json(serve):
+    digest = cli.promote("typed", TYPED)
+    pairs = ["rev=1234", "n=5", "loud=true", "paths=a=b", "paths=ü"]
+    expected = {"value": ["1234", 5, True, ["a=b", "ü"]], "digest": digest}
+    assert cli.document("call", "typed.echo", *pairs) == expected
+    done = cli.run("call", "typed.echo", "n=2", "--args", '{"rev": "é"}')
+    assert json.loads(done.stdout) == ["é", 2, False, []]
+    text = '{\r\n"rev": "é"}\r\n'
+    for data in (codecs.BOM_UTF8 + text.encode(), text.encode("utf-16")):
+        Path("args.json").write_bytes(data)
+        assert cli.document("call", "typed.echo", "--args", "@args.json")["value"][0] == "é"
+    assert cli.document("call", "typed.echo", "--args", "@-", input=text)["value"][0] == "é"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "advice"),
+    [
+        (["--args", "{rev: 1}"], 1, "not JSON"),
+        (["--args", "[]"], 1, "must be a JSON object"),
+        (["--args", "@missing"], 1, "Cannot read 'missing'"),
+        (['{"rev": "a=b"}'], 2, "use --args"),
+    ],
+)
+def test_unreadable_arguments_are_refused_before_a_runtime_starts(arguments, status, advice):
+    error = cli.refusal("INVALID_ARGUMENT", "call", "typed.echo", *arguments, status=status)
+    assert advice in error["message"]
+    assert not Path(cli.here().state).exists()
+
+
+def test_failures_keep_their_code_and_their_facts(serve):
+    cli.promote("typed", TYPED)
+    cli.promote()
+    assert "'typed.echo'" in cli.refusal("NOT_FOUND", "call", "typed.eco")["message"]
+    assert "'n'" in cli.refusal("INVALID_ARGUMENT", "call", "typed.echo", "rev=", "n=x")["message"]
+    result = cli.refusal("EXEC_FAILED", "call", "probe.sh", "script=echo half; exit 4")["result"]
+    assert (result["code"], result["stdout"]) == (4, "half\n")
+    done = cli.run("call", "typed.fail", status=1)
+    assert done.stdout == ""
+    assert done.stderr.startswith("error: TOOL_FAILED")
+    assert "on purpose" in done.stderr
+    cli.refusal("CALL_TIMEOUT", "call", "typed.nap", "seconds=50")
+    assert cli.run("call", "typed.nap", "seconds=0.1", "--timeout", "none").stdout == "rested\n"
+    cli.refusal("CALL_TIMEOUT", "call", "probe.sh", f"script={cli.STAY}", "--timeout", "200ms")
+    assert processes.named("sleep") == []
+
+
+def test_tools_lists_those_that_serve_and_says_why_others_do_not(serve):
+    cli.promote()
+    cli.promote("typed", TYPED)
+    tools = {tool["name"]: tool for tool in cli.document("tools", "typed")["tools"]}
+    assert set(tools) == {"typed.echo", "typed.nap", "typed.fail"}
+    assert tools["typed.echo"]["description"] == "Give the arguments back."
+    assert tools["typed.echo"]["input_schema"]["required"] == ["rev"]
+    assert "It must succeed." in cli.run("tools", "probe").stdout
+    cli.ask("stop", package="typed", reason=None)
+    done = cli.run("tools")
+    assert "probe.say text=STRING [times=1]\n" in done.stdout
+    assert "probe.sh script=STRING\n    Run a script.\n" in done.stdout
+    assert "typed: typed is stopped" in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_call_and_its_runtime_before_the_exit(number):
+    cli.promote()
+    with cli.started("call", "--json", "probe.sh", f"script={cli.STAY}") as client:
+        cli.wait_for_file("running")
+        client.send_signal(number)
+        client.wait()
+        assert processes.alive() == []
+        assert json.loads(cli.finish(client, 128 + number).stdout)["error"]["code"] == "INTERRUPTED"
+
+
+def test_a_call_to_a_serving_runtime_imports_nothing_heavy(serve):
+    cli.promote()
+    done = cli.run("call", "probe.pid", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "supervisor.control.client" in imported
+    heavy = {"trio", "msgspec", "psutil", "rich", "structlog", "sqlite3", "subprocess"}
+    assert imported & heavy == set()

@@ -1,0 +1,152 @@
+"""Changing packages from the command line, and looking at what was done."""
+
+import hashlib
+import os
+import signal
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from support import cli, processes
+from support.packages import events, write_package
+
+
+def version(number):
+    return f"@tool\nasync def number(ctx: Context) -> int:\n    return {number}\n"
+
+
+def standing(package):
+    return cli.document("status")["packages"][package]
+
+
+def test_stage_promote_and_rollback_and_their_history(serve):
+    path = write_package(".", "any-name", version(1))
+    one = hashlib.sha256(path.read_bytes()).hexdigest()
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert cli.document("stage", path, "--name", "app") == {"package": "app", "digest": one}
+    assert cli.document("promote", f"app@{one[:6]}", "--reason", "first")["digest"] == one
+    assert "already active" in cli.run("promote", f"app@{one}").stdout
+
+    write_package(".", "app", version(2))
+    two = cli.document("promote", "app.py", "--expect", one[:8])["digest"]
+    assert cli.refusal("CONFLICT", "rollback", "app", "--expect", one)["active"] == two
+    write_package(".", "app", "def broken(:")
+    assert "SyntaxError" in cli.refusal("CANDIDATE_REJECTED", "promote", "app.py")["message"]
+    assert cli.call("app.number") == 2
+    assert cli.document("rollback", "app", "--reason", "too new")["digest"] == one
+    assert cli.call("app.number") == 1
+    assert f"app@{two[:12]}" in cli.run("rollback", "app", "--to", two[:8]).stdout
+
+    history = cli.document("history", "app")["events"]
+    kinds = "staged promoted staged promoted staged rejected rolled_back rolled_back"
+    assert [event["kind"] for event in history] == kinds.split()
+    event = history[-2]
+    assert (event["digest"], event["previous"], event["reason"]) == (one, two, "too new")
+    assert event["actor"].endswith(" via cli")
+    assert datetime.fromisoformat(event["at"]).utcoffset() == timedelta(0)
+
+
+def test_show_diff_gc_and_verify(serve):
+    one, two = cli.promote("app", version(1)), cli.promote("app", version(2))
+    assert cli.run("show", "app").stdout == Path("app.py").read_text()
+    assert cli.document("show", f"app@{one[:8]}")["source"].endswith("return 1\n")
+    assert cli.run("diff", "app").stdout.endswith("-    return 1\n+    return 2\n")
+    assert cli.document("diff", f"app@{one}", "app").items() >= {"old": one, "new": two}.items()
+    assert cli.run("diff", "app.py").stdout == ""
+    write_package(".", "app", "raise SystemExit")
+    assert cli.run("diff", "app.py").stdout.endswith(
+        "+raise SystemExit\n\\ No newline at end of file\n"
+    )
+
+    bad = cli.refusal("CANDIDATE_REJECTED", "promote", "app.py")["digest"]
+    stored = Path(cli.here().hashes, f"{bad}.py")
+    assert f"Would remove app@{bad[:12]}" in cli.run("gc", "--dry-run").stdout
+    assert stored.exists()
+    assert cli.document("gc")["removed"] == [{"package": "app", "digest": bad}]
+    assert not stored.exists()
+
+    assert cli.document("verify")["versions"] == 2
+    damaged = stored.with_name(f"{one}.py")
+    damaged.chmod(0o644)
+    damaged.write_text("changed")
+    [problem] = cli.refusal("STATE_CORRUPT", "verify")["problems"]
+    assert one in problem
+    cli.refusal("STATE_CORRUPT", "show", f"app@{one}")
+
+
+def test_status_follows_stop_start_and_remove(serve):
+    digest = cli.promote()
+    status = cli.document("status")
+    assert (status["pid"], status["state_dir"]) == (serve.pid, cli.here().state)
+    running = {"digest": digest, "worker_pid": cli.call("probe.pid"), "state": "running"}
+    assert status["packages"]["probe"].items() >= running.items()
+
+    assert cli.document("stop", "probe") == {"package": "probe", "digest": digest}
+    assert standing("probe")["state"] == "stopped"
+    cli.refusal("UNAVAILABLE", "call", "probe.pid")
+    cli.run("start", "probe")
+    assert standing("probe")["state"] == "running"
+
+    undo = cli.run("remove", "probe").stdout.partition("To undo it: supervisor ")[2]
+    assert "probe" not in cli.document("status")["packages"]
+    cli.run(*undo.split())
+    serve.send_signal(signal.SIGSTOP)
+    try:
+        assert standing("probe")["state"] == "running"  # it needs no answer from the runtime
+    finally:
+        serve.send_signal(signal.SIGCONT)
+    cli.run("shutdown")
+    assert standing("probe").items() >= {"state": "idle", "worker_pid": None}.items()
+
+
+def test_status_says_why_a_package_is_unavailable(serve):
+    once = "\nif os.path.exists({0!r}): raise ValueError('only once')\nPath({0!r}).touch()\n"
+    cli.promote(body=cli.PROBE + once.format(os.path.abspath("started")))
+    os.kill(cli.call("probe.pid"), signal.SIGKILL)
+    assert cli.logged(serve, "unavailable")["level"] == "warning"
+    probe = standing("probe")
+    assert (probe["state"], "only once" in probe["reason"]) == ("unavailable", True)
+
+
+def test_an_interrupted_promotion_says_that_it_goes_on(serve, gate):
+    write_package(".", "probe", cli.held_in_activate(gate))
+    with cli.started("promote", "probe.py") as client:
+        cli.wait_for_file("activating")
+        client.send_signal(signal.SIGINT)
+        assert "runs to its end" in cli.finish(client, 130).stderr
+    gate.open()
+    assert cli.logged(serve, "promoted")["package"] == "probe"
+
+
+def save(body):
+    """As an editor does: the file is gone for a moment, and then another takes its place."""
+    Path("app.py").unlink(missing_ok=True)
+    write_package(".", "saving", body).rename("app.py")
+
+
+def test_watch_promotes_each_save_and_outlasts_a_bad_one():
+    save(version(1))
+    with cli.started("promote", "--watch", "app.py") as watch:
+        assert watch.stdout.readline().startswith("Promoted app@")
+        save("def broken(:")
+        assert any("CANDIDATE_REJECTED" in line for line in watch.stderr)
+        assert cli.call("app.number") == 1
+        save(version(2))
+        assert watch.stdout.readline().startswith("Promoted app@")
+        assert cli.call("app.number") == 2
+        watch.send_signal(signal.SIGINT)
+        assert watch.wait() == 130
+        assert processes.alive() == []
+    assert [event.kind for event in events(".", "app")].count("promoted") == 2
+
+
+def test_watch_with_expect_follows_its_own_saves_and_stops_at_anothers(serve):
+    first = cli.promote("app", version(1))
+    with cli.started("promote", "--watch", "app.py", "--expect", first) as watch:
+        assert "already active" in watch.stdout.readline()
+        for number in (2, 3):
+            save(version(number))
+            assert watch.stdout.readline().startswith("Promoted")
+        cli.ask("rollback", package="app", to=None, expect=None, reason=None)
+        save(version(4))
+        assert "CONFLICT" in cli.finish(watch, 1).stderr
+    assert cli.call("app.number") == 2

@@ -1,0 +1,94 @@
+"""Shutdown answers all that it admitted, and ends only when no process remains."""
+
+import contextlib
+import json
+import signal
+import subprocess
+
+import pytest
+
+from supervisor.control.client import connect
+from support import cli, processes
+from support.packages import events
+
+STUCK_IN_DISPOSE = """
+async def dispose(ctx):
+    Path(ctx.workspace, "disposing").touch()
+    await trio.sleep(50)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_a_signal_refuses_new_work_and_lets_a_call_finish(number, gate):
+    with cli.serving("--drain", "50s") as serve, cli.Wire() as caller:
+        cli.promote()
+        script = f"touch running; {gate.wait}; echo finished"
+        caller.send("call", **cli.call_params("probe.sh", script=script))
+        cli.wait_for_file("running")
+        serve.send_signal(number)
+        assert cli.logged(serve, "shutting_down")["drain"] == 50
+        cli.refusal("SHUTTING_DOWN", "call", "probe.pid")
+        gate.open()
+        assert caller.receive()["result"]["value"] == "finished\n"
+        assert serve.wait() == 0
+        assert processes.alive() == []
+        cli.logged(serve, "shut_down")
+
+
+def test_the_command_finishes_a_promotion_ends_calls_and_returns_last(serve, gate):
+    cli.promote()
+    with cli.Wire() as caller, cli.Wire() as promoter:
+        caller.send("call", **cli.call_params("probe.sh", script=cli.STAY))
+        promoter.send("promote", **cli.promote_params("late", cli.held_in_activate(gate)))
+        cli.wait_for_file("activating")
+        processes.block_until(lambda: processes.named("sleep"))
+        with cli.started("shutdown", "--json", "--drain", "100ms") as shutdown:
+            assert caller.receive()["error"]["code"] == "SHUTTING_DOWN"
+            assert processes.named("sleep") == []
+            assert shutdown.poll() is None
+            gate.open()
+            assert json.loads(cli.finish(shutdown).stdout) == {"pid": serve.pid}
+            assert processes.alive() == []
+        assert promoter.receive()["result"]["changed"]
+    assert serve.wait() == 0
+    assert cli.document("status")["served"] is False
+
+
+def test_a_second_signal_skips_the_drain_and_abandons_a_promotion(gate):
+    with cli.serving("--drain", "1h") as serve, cli.Wire() as caller, cli.Wire() as promoter:
+        incumbent = cli.promote()
+        caller.send("call", **cli.call_params("probe.sh", script=cli.STAY))
+        promoter.send("promote", **cli.promote_params("probe", cli.held_in_activate(gate)))
+        cli.wait_for_file("running")
+        cli.wait_for_file("activating")
+        serve.terminate()
+        cli.logged(serve, "shutting_down")
+        serve.terminate()
+        assert caller.receive()["error"]["code"] == "SHUTTING_DOWN"
+        assert promoter.receive()["error"]["code"] == "SHUTTING_DOWN"
+        assert serve.wait() == 0
+        assert processes.alive() == []
+    assert [e.digest for e in events(".", "probe") if e.kind == "promoted"] == [incumbent]
+
+
+def test_no_signal_however_late_spoils_a_clean_exit(serve):
+    while serve.poll() is None:
+        serve.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            serve.wait(0.001)
+    assert serve.returncode == 0
+
+
+def test_the_command_lifts_the_marker_even_when_a_signal_came_first(serve):
+    cli.promote(body=cli.PROBE + STUCK_IN_DISPOSE)
+    serve.terminate()
+    cli.wait_for_file("disposing")
+    cli.document("shutdown")
+    assert processes.alive() == []
+    assert cli.document("status")["served"] is False
+
+
+def test_the_command_ends_an_on_demand_runtime_that_still_has_a_client():
+    with connect(cli.here()) as idle:
+        assert cli.document("shutdown") == {"pid": idle.pid}
+        assert processes.alive() == []
