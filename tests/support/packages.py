@@ -34,11 +34,16 @@ async def install(runtime, folder, name, body):
 
 
 @contextlib.asynccontextmanager
-async def tuned_runtime(workspace, state=None, *, open_database=Database, **timings):
-    """Like `open_runtime`, with other `Timings`, or with a database that fails on cue."""
+async def tuned_runtime(
+    workspace, state=None, *, open_database=Database, starters=None, log=None, **timings
+):
+    """Like `open_runtime`, with other `Timings`, starters or log, or a database that fails."""
     location = Location(workspace, state)
     async with open_core(
-        lambda: Store(location, open_database=open_database), timings=Timings(**timings)
+        lambda: Store(location, open_database=open_database),
+        timings=Timings(**timings),
+        starters=starters,
+        log=log or (lambda *_, **__: None),
     ) as core:
         yield Runtime(core)
 

@@ -44,7 +44,7 @@ class Runtime:
     """Get one from `open_runtime`. Any number of tasks may use it at once.
 
     A digest may be given as any unique prefix. A change that has begun runs to its end even if
-    its caller is cancelled. After `shutdown` has begun, every method raises `SHUTTING_DOWN`.
+    its caller is cancelled. After `shutdown` has begun, new work gets `SHUTTING_DOWN`.
     """
 
     def __init__(self, core: Core) -> None:

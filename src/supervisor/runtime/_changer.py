@@ -1,7 +1,7 @@
 """The changes that an operator can ask for. Each runs as one admitted mutation."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from supervisor import _checks
@@ -10,8 +10,9 @@ from supervisor.errors import SupervisorError
 from supervisor.runtime._generation import Generation
 from supervisor.runtime._package import NewGeneration, Package
 from supervisor.runtime._services import Services
-from supervisor.store import garbage, starters
+from supervisor.store import garbage
 from supervisor.store.history import AUTOMATIC, Standing
+from supervisor.store.starters import Starter
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Changer:
         self,
         services: Services,
         packages: dict[str, Package],
+        starters: Mapping[str, Starter],
         new_generation: NewGeneration,
         generations: Collection[Generation],
     ) -> None:
@@ -49,8 +51,9 @@ class Changer:
         self._packages = packages
         self._new_generation = new_generation
         self._generations = generations
-        self._unchecked_starters = dict(starters.shipped())
-        for name in self._unchecked_starters:
+        self._starters = starters
+        self._unchecked_starters = set(starters)
+        for name in starters:
             self._package(name)
 
     def _package(self, name: str) -> Package:
@@ -58,17 +61,20 @@ class Changer:
             self._packages[name] = Package(self._services, name, Standing(), self._new_generation)
         return self._packages[name]
 
-    def _exists(self, package: Package) -> bool:
-        shipped = package.name in starters.shipped() and not package.standing.removed
-        return shipped or package.standing.digest is not None
+    def _active(self, package: Package) -> str | None:
+        """As `status` shows it: a starter not yet used has the version that it will get."""
+        standing, starter = package.standing, self._starters.get(package.name)
+        if standing.digest is None and starter and not standing.removed:
+            return starter.current
+        return standing.digest
 
     def names(self) -> list[str]:
         """The packages that have an active version, or will have at first use."""
-        return sorted(name for name, package in self._packages.items() if self._exists(package))
+        return sorted(name for name, package in self._packages.items() if self._active(package))
 
     def known(self, name: str) -> Package:
         package = self._packages.get(name) if isinstance(name, str) else None
-        if package and self._exists(package):
+        if package and self._active(package):
             return package
         if package:
             raise SupervisorError("NOT_FOUND", f"{name} has no active version. Promote one.")
@@ -81,22 +87,22 @@ class Changer:
     async def adopt_starter(self, name: str) -> None:
         """At first use, a shipped version arrives as an ordinary promotion."""
         services, package = self._services, self._packages[name]
-        if package.standing.stopped or (package.standing.digest and package.lock.locked()):
+        if package.standing.stopped or (package.standing.digest and package.is_changing):
             return  # the incumbent serves meanwhile, and a later use asks again
-        async with package.lock:
-            starter = self._unchecked_starters.get(name)
-            try:
-                if starter is None:
+        starter = self._starters[name]
+        try:
+            async with package.turn():
+                if name not in self._unchecked_starters:
                     return  # another first use was ahead of this one
                 if await services.in_store(starter.is_due, self._history):
                     source = await services.in_store(starter.source)
                     await services.in_store(services.store.stage, name, source, AUTOMATIC)
                     await package.switch("promoted", starter.current, AUTOMATIC, "shipped")
-            except SupervisorError as error:
-                if package.standing.digest is None:
-                    raise
-                services.log("upgrade_failed", package=name, reason=error.message)
-            self._unchecked_starters.pop(name, None)
+        except SupervisorError as error:
+            if package.standing.digest is None:
+                raise
+            services.log("upgrade_failed", package=name, reason=error.message)
+        self._unchecked_starters.discard(name)
 
     async def stage(self, name: str, source: bytes, actor: str) -> str:
         services = self._services
@@ -111,13 +117,13 @@ class Changer:
         if check_name("package", name) not in self._packages:
             self.known(name)
         package = self._packages[name]
-        async with package.lock:
+        async with package.turn():
             await self._check_expectation(package, request.expect)
             return await self._switch(package, "promoted", prefix, request)
 
     async def rollback(self, name: str, to: str | None, request: Request) -> Switched:
         package = self.known(name)
-        async with package.lock:
+        async with package.turn():
             await self._check_expectation(self.known(name), request.expect)
             if to is None:
                 targets = await self._services.in_store(self._history.rollback_targets, name)
@@ -140,10 +146,10 @@ class Changer:
     async def _check_expectation(self, package: Package, expect: str | None) -> None:
         if expect is None:
             return
-        active = package.standing.digest
-        if active not in await self._services.in_store(
-            self._history.matching, package.name, expect
-        ):
+        active = self._active(package)
+        # Refuses what is no digest, or fits several.
+        await self._services.in_store(self._history.matching, package.name, expect)
+        if not (active and active.startswith(expect.lower())):
             found = f"{active[:12]} is" if active else "no version is"
             raise SupervisorError(
                 "CONFLICT",
@@ -153,11 +159,11 @@ class Changer:
             )
 
     async def start(self, name: str, request: Request) -> None:
-        async with self.known(name).lock:
+        async with self.known(name).turn():
             await self.known(name).resume(request.actor, request.reason)
 
     async def stop(self, name: str, request: Request) -> str | None:
-        async with self.known(name).lock:
+        async with self.known(name).turn():
             package = self.known(name)
             if not package.standing.stopped:
                 stopped = dataclasses.replace(package.standing, stopped=True)
@@ -165,7 +171,7 @@ class Changer:
             return package.standing.digest
 
     async def remove(self, name: str, request: Request) -> str | None:
-        async with self.known(name).lock:
+        async with self.known(name).turn():
             package = self.known(name)
             await self._check_expectation(package, request.expect)
             digest = package.standing.digest
@@ -176,6 +182,12 @@ class Changer:
         def collect() -> dict[str, Any]:
             # Read in the store's turn. A generation that starts later loads its bytes later too.
             in_use = {(g.package, g.digest) for g in list(self._generations)}
+            # A swap comes before its record, and its worker may be gone by then.
+            in_use |= {
+                (package.name, digest)
+                for package in list(self._packages.values())
+                if (digest := package.standing.digest)
+            }
             return garbage.collect(self._services.store, in_use, actor, dry_run=dry_run)
 
         return await self._services.in_store(collect)

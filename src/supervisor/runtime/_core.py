@@ -3,7 +3,7 @@
 import contextlib
 import json
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from types import EllipsisType
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from supervisor.runtime._package import Package
 from supervisor.runtime._services import Changes, Log, Services, Task, Timings, see_through
 from supervisor.sdk._protocol import ToolInfo
 from supervisor.store.history import Standing
+from supervisor.store.starters import Starter, shipped
 from supervisor.store.store import Store
 
 T = TypeVar("T")
@@ -29,7 +30,9 @@ MAX_WAITING_COMMANDS = 4096
 
 
 class Core:
-    def __init__(self, services: Services, standings: dict[str, Standing]) -> None:
+    def __init__(
+        self, services: Services, standings: dict[str, Standing], starters: Mapping[str, Starter]
+    ) -> None:
         self.services = services
         # Every generation stays here until it is disposed, draining and dying ones too.
         self.generations: set[Generation] = set()
@@ -37,7 +40,9 @@ class Core:
             name: Package(services, name, standing, self._new_generation)
             for name, standing in standings.items()
         }
-        self._changer = Changer(services, self._packages, self._new_generation, self.generations)
+        self._changer = Changer(
+            services, self._packages, starters, self._new_generation, self.generations
+        )
         self._calls: set[trio.CancelScope] = set()
         self._calls_changed = Changes()
         self._drain = trio.CancelScope()
@@ -139,7 +144,6 @@ class Core:
         """The package's active generation, once its worker is up."""
         with self._admitted(f"Starting {package}", self.services.timings.call):
             return await self._generation(package)
-        raise AssertionError("`_admitted` raises in place of the cancellation that it catches")
 
     async def tools(self, package: str) -> list[ToolInfo]:
         """Starts the package's worker if need be, since only it can tell."""
@@ -225,6 +229,7 @@ async def open_core(
     open_store: Callable[[], Store],
     *,
     timings: Timings | None = None,
+    starters: Mapping[str, Starter] | None = None,
     log: Log = lambda *_, **__: None,
 ) -> AsyncIterator[Core]:
     """Leaving the block shuts the runtime down, whatever the reason for leaving."""
@@ -237,13 +242,15 @@ async def open_core(
             store.close()
             raise
 
+    if starters is None:
+        starters = shipped()
     driver = Driver(MAX_RUNNING_COMMANDS, MAX_WAITING_COMMANDS)
     try:
         store, standings = await trio.to_thread.run_sync(prepare)
     except BaseException:
         await driver.aclose()
         raise
-    core = Core(Services(store, driver, timings or Timings(), log), standings)
+    core = Core(Services(store, driver, timings or Timings(), log), standings, starters)
     try:
         yield core
     finally:

@@ -1,7 +1,8 @@
 """One package's name: which generation serves it, and what happens when that one fails."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 import trio
 
@@ -17,14 +18,14 @@ NewGeneration = Callable[[str, str, Callable[[Generation], None]], Generation]
 
 
 class Package:
-    """Changes hold `lock`. Calls never wait for it, so the incumbent serves through any change."""
+    """Changes take a `turn`. Calls never do, so the incumbent serves through any change."""
 
     def __init__(
         self, services: Services, name: str, standing: Standing, new_generation: NewGeneration
     ) -> None:
         self.name = name
         self.standing = standing
-        self.lock = trio.Lock()
+        self._lock = trio.Lock()
         self._services = services
         self._new_generation = new_generation
         self._current: Generation | None = None
@@ -73,7 +74,26 @@ class Package:
         self._recovering, self._back_off, self._start_error = False, 0.0, None
         self._changes.announce()
 
-    # Changes. The caller holds the lock.
+    @property
+    def is_changing(self) -> bool:
+        return self._lock.locked()
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """One change at a time, each starting from what the history says."""
+        services = self._services
+        async with self._lock:
+            recorded = await services.in_store(services.store.history.standing, self.name)
+            if (
+                dataclasses.replace(recorded, unavailable=self.standing.unavailable)
+                != self.standing
+            ):
+                # A write whose outcome was unknown did land.
+                await services.in_store(services.store.sync)
+                await self._stand_down(recorded)
+            yield
+
+    # Changes. The caller has the turn.
 
     async def switch(self, kind: str, digest: str, actor: str, reason: str | None) -> None:
         """Make a version active, or raise with the incumbent untouched."""
@@ -146,6 +166,9 @@ class Package:
         """Stop or remove the package. The calls that it has admitted go on to their end."""
         digest = self.standing.digest
         await self._services.record(kind, self.name, digest, actor=actor, reason=reason)
+        await self._stand_down(standing)
+
+    async def _stand_down(self, standing: Standing) -> None:
         incumbent = self._current
         self._install(standing, None)
         if incumbent:
@@ -190,8 +213,9 @@ class Package:
         services = self._services
         try:
             if (verdict := await self._verdict(lost.digest, failure)) and may_roll_back:
-                queued = self.lock.locked()
-                async with self.lock:
+                # It was admitted when the worker died, unless it must wait behind another change.
+                queued = self.is_changing
+                async with self.turn():
                     if tenure == self._tenure and not (queued and services.closing):
                         await self._fall_back(verdict)
         except Exception as error:  # nobody waits for this task, and calls wait for its end

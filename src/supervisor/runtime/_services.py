@@ -1,5 +1,6 @@
 """What the parts of a runtime share."""
 
+import contextlib
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -119,13 +120,18 @@ class Services:
         self.location = store.location
         self.driver = driver
         self.timings = timings
-        self.log = log
+        self._log = log
         self.mutations = Tasks()
         self.closing = False  # no new work is admitted
         self.hurried = False  # promotions that have not swapped are abandoned
         self.disposing = False  # no worker starts
         self._store_turn = trio.CapacityLimiter(1)
         self._unclean: list[ExecError] = []
+
+    def log(self, event: str, **fields: object) -> None:
+        """A log that cannot be written must not leave a change or a shutdown half done."""
+        with contextlib.suppress(Exception):
+            self._log(event, **fields)
 
     async def in_store(self, work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
         """Run blocking work on the store, in order of asking. A thread is never abandoned."""

@@ -80,7 +80,7 @@ class Database:
         [(application,)] = self.query("PRAGMA application_id")
         [(found,)] = self.query("PRAGMA user_version")
         if application != _APPLICATION_ID or found < 1:
-            raise self._damaged("it is not a state database")
+            raise self.damaged("it is not a state database")
         if found > FORMAT:
             raise SupervisorError(
                 "STATE_CORRUPT",
@@ -122,9 +122,11 @@ class Database:
             if _is_passing(error):
                 message = f"Cannot read {self._path} now: {error}. Check the disk and its rights."
                 raise SupervisorError("UNAVAILABLE", message) from None
-            raise self._damaged(str(error)) from None
+            raise self.damaged(str(error)) from None
+        except UnicodeDecodeError:  # SQLite's own message quotes the damage
+            raise self.damaged("its schema is garbled") from None
 
-    def _damaged(self, why: str) -> SupervisorError:
+    def damaged(self, why: str) -> SupervisorError:
         return damaged(str(self._path), why)
 
 

@@ -20,8 +20,12 @@ def path_of(folder: str, digest: str) -> str:
     return os.path.join(folder, f"{digest}.py")
 
 
+def is_digest(value: object) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"[0-9a-f]{64}", value) is not None
+
+
 def is_version_name(name: str) -> bool:
-    return re.fullmatch(r"[0-9a-f]{64}\.py", name) is not None
+    return name.endswith(".py") and is_digest(name.removesuffix(".py"))
 
 
 def read(folder: str, digest: str) -> bytes:

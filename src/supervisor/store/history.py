@@ -3,9 +3,11 @@
 import dataclasses
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from supervisor._checks import invalid
 from supervisor.errors import SupervisorError
+from supervisor.store import files
 from supervisor.store.database import Database
 
 # The kinds of event after which `digest` is the active version.
@@ -50,6 +52,16 @@ class Standing:
 class History:
     def __init__(self, database: Database) -> None:
         self._query = database.query
+        self._damaged = database.damaged
+
+    def _event(self, row: tuple[Any, ...]) -> Event:
+        """SQLite checks its own structure, but not the values in it."""
+        event = Event(*row)
+        texts = (event.kind, event.package, event.at, event.actor, event.reason or "")
+        digests = [digest for digest in (event.digest, event.previous) if digest is not None]
+        if all(isinstance(text, str) for text in texts) and all(map(files.is_digest, digests)):
+            return event
+        raise self._damaged(f"event {event.id} is garbled")
 
     def events(self, package: str | None = None) -> list[Event]:
         """Oldest first. A `promoting` is left out: confirmed it is redundant, else it is void."""
@@ -58,14 +70,17 @@ class History:
             "WHERE kind != 'promoting' AND package = coalesce(?, package) ORDER BY id",
             package,
         )
-        return [Event(*row) for row in rows]
+        return list(map(self._event, rows))
 
     def packages(self) -> list[str]:
         # One step through the index for each name, however long the history is.
         sql = "SELECT package FROM events WHERE package > ? ORDER BY package LIMIT 1"
         names = [""]
         while rows := self._query(sql, names[-1]):
-            names.append(rows[0][0])
+            [(name,)] = rows
+            if not isinstance(name, str) or name <= names[-1]:  # or this loop might never end
+                raise self._damaged("its index of events is out of order")
+            names.append(name)
         return names[1:]
 
     def last(self, package: str, *kinds: str) -> Event | None:
@@ -74,7 +89,7 @@ class History:
             f"SELECT {_COLUMNS} FROM events WHERE package = ? AND kind = ? ORDER BY id DESC LIMIT 1"
         )
         rows = [row for kind in kinds for row in self._query(sql, package, kind)]
-        return Event(*max(rows)) if rows else None
+        return self._event(max(rows)) if rows else None
 
     def standing(self, package: str) -> Standing:
         switch = self.last(package, *SWITCHES, "removed")

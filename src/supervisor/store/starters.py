@@ -14,9 +14,10 @@ class Starter:
     name: str
     current: str
     versions: tuple[str, ...]  # oldest first
+    folder: str
 
     def source(self) -> bytes:
-        return files.read(folder(), self.current)
+        return files.read(self.folder, self.current)
 
     def is_due(self, history: History) -> bool:
         """Whether the current version should be promoted at first use."""
@@ -41,7 +42,7 @@ def folder() -> str:
 def shipped() -> dict[str, Starter]:
     index = json.loads(Path(folder(), "index.json").read_bytes())
     return {
-        name: Starter(name, entry["current"], tuple(entry["versions"]))
+        name: Starter(name, entry["current"], tuple(entry["versions"]), folder())
         for name, entry in index["packages"].items()
     }
 

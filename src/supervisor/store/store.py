@@ -93,7 +93,10 @@ class Store:
 
     def load(self, package: str, digest: str) -> bytes:
         """A version's bytes, checked against its digest."""
-        return files.read(self.location.hashes, self.history.resolve(package, digest))
+        history = self.history
+        if not history.matching(package, digest) and history.standing(package).digest == digest:
+            raise self._database.damaged(f"the active version of {package} has no record")
+        return files.read(self.location.hashes, history.resolve(package, digest))
 
     def record(
         self,
@@ -128,11 +131,16 @@ class Store:
             raise SupervisorError(
                 "STATE_WRITE_FAILED",
                 f"A write to {self.location.database} reported an error ({error}) and could not be "
-                "checked, so it is unknown whether the change was recorded. Mend the disk, restart "
-                "the runtime, and look at `supervisor history`.",
+                "checked, so it is unknown whether the change was recorded. Mend the disk and look "
+                "at `supervisor history`: the next change, or a restart, goes by what it says.",
                 outcome="unknown",
             ) from None
         return True
+
+    def sync(self) -> None:
+        """Make a write durable that landed although it reported an error."""
+        with self._writing():
+            files.sync(self.location.state)
 
     def forget(self, package: str, digest: str, actor: str) -> None:
         """Drop a version's record. Its file may still be another package's."""
@@ -161,6 +169,6 @@ class Store:
         return SupervisorError(
             "STATE_WRITE_FAILED",
             f"Cannot write to the state folder {self.location.state}: "
-            f"{getattr(error, 'strerror', None) or error}. Nothing was changed. Free some space or "
-            "mend its rights, and try again.",
+            f"{getattr(error, 'strerror', None) or error}. Nothing stored was lost. Free some "
+            "space or mend its rights, and try again.",
         )

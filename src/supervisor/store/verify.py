@@ -17,6 +17,8 @@ def verify(location: Location) -> dict[str, Any]:
         rows = database.query("PRAGMA integrity_check")
         problems = [f"{location.database}: {row[0]}" for row in rows if row[0] != "ok"]
         recorded = {digest for _, digest, _ in history.versions()}
+        if not all(map(files.is_digest, recorded)):
+            raise database.damaged("the record of a version is garbled")
         for package in history.packages():
             active = history.standing(package).digest
             if active and not history.matching(package, active):
