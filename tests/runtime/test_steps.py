@@ -1,0 +1,158 @@
+"""A death at each step of a promotion leaves the old version or the new one, whole."""
+
+import os
+import signal
+
+import pytest
+
+from supervisor.store.location import Location
+from supervisor.store.verify import verify
+from support import hosts, processes
+from support.running import appears, failure, pid_in
+from support.versions import (
+    digest,
+    given,
+    hold,
+    kill_worker,
+    kinds,
+    opened,
+    recorded,
+    source,
+    stage,
+)
+
+DURABLE_STEPS = [
+    "before the file is synced",
+    "before the folder is synced",
+    "inside staged",
+    "after staged",
+    "inside promoting",
+    "after promoting",
+    "inside promoted",
+    "after promoted",
+]
+
+HOST = """
+import os, signal, stat
+import trio
+from supervisor.store.database import Database
+from support.versions import *
+
+signal.alarm(55)
+
+def step(name):
+    print(name, flush=True)
+    if name == {fatal!r}:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+def fsync(fd, real=os.fsync):
+    what = "folder" if stat.S_ISDIR(os.fstat(fd).st_mode) else "file"
+    step(f"before the {{what}} is synced")
+    real(fd)
+
+class Dying(Database):
+    def commit(self, statements):
+        def before_the_commit():
+            yield from statements
+            step(f"inside {{kind_written(statements)}}")
+        super().commit(before_the_commit())
+        step(f"after {{kind_written(statements)}}")
+
+async def main():
+    async with opened(open_database=Dying) as runtime:
+        os.fsync = fsync
+        await runtime.promote("demo", await stage(runtime, source("v2")))
+
+trio.run(main)
+"""
+
+
+@pytest.mark.parametrize("fatal", DURABLE_STEPS)
+async def test_the_runtime_is_killed(fatal):
+    given("v1")
+    with hosts.started(HOST.format(fatal=fatal)) as host:
+        steps, errors = host.communicate()
+    assert host.returncode == -signal.SIGKILL, errors
+    # So the list above misses no step.
+    assert steps.splitlines() == DURABLE_STEPS[: DURABLE_STEPS.index(fatal) + 1]
+    await processes.until(lambda: not processes.alive())
+
+    assert verify(Location("."))["ok"]
+    landed = fatal == "after promoted"
+    assert kinds() == ["promoted"] * (1 + landed)
+    async with opened() as runtime:
+        assert await runtime.call("demo.which") == ("v2" if landed else "v1")
+        assert await stage(runtime, source("v2")) == digest("v2")
+    assert verify(Location("."))["versions"] == 2
+
+
+async def assert_rejected(runtime, promotion, incumbent, cause):
+    error = await failure("CANDIDATE_REJECTED", promotion.result())
+    assert cause in error.message
+    assert [process.pid for process in promotion.survivors] == [incumbent]
+    assert await runtime.call("demo.pid") == incumbent
+    assert (recorded().digest, kinds()[-1]) == (digest("v1"), "rejected")
+
+
+async def test_the_candidate_is_killed_at_each_step_before_the_swap(disk, gate, begin):
+    given("v1", staged=["v2"])
+    async with opened(open_database=disk.open) as runtime:
+        incumbent = await runtime.call("demo.pid")
+
+        loading = await stage(runtime, source("v3", "os.kill(os.getpid(), signal.SIGKILL)"))
+        promotion = await begin(runtime.promote("demo", loading))
+        await assert_rejected(runtime, promotion, incumbent, "SIGKILL")
+
+        hold("v2", gate)
+        promotion = await begin(runtime.promote("demo", digest("v2")))
+        await appears("activating")
+        await kill_worker("v2")
+        await assert_rejected(runtime, promotion, incumbent, "SIGKILL")
+
+        write = disk.pause("promoting")
+        promotion = await begin(runtime.promote("demo", digest("v2")))
+        await write.reached()
+        await kill_worker("v2")
+        write.resume()
+        await assert_rejected(runtime, promotion, incumbent, "SIGKILL")
+
+        await runtime.promote("demo", digest("v2"))
+        assert await runtime.call("demo.which") == "v2"
+
+
+async def test_the_candidate_is_killed_before_its_interpreter_is_up(monkeypatch):
+    given("v1", staged=["v2"])
+    monkeypatch.setattr(
+        "supervisor.runtime._worker_process.python_command", lambda *_: ["sh", "-c", "kill -9 $$"]
+    )
+    async with opened() as runtime:
+        await failure("CANDIDATE_REJECTED", runtime.promote("demo", digest("v2")))
+    assert recorded().digest == digest("v1")
+
+
+async def test_a_candidate_that_freezes_during_the_write_is_rejected(disk, begin):
+    given("v1", staged=["v2"])
+    write = disk.pause("promoting")
+    async with opened(open_database=disk.open, ping=0.05) as runtime:
+        promotion = await begin(runtime.promote("demo", digest("v2")))
+        await write.reached()
+        os.kill(await pid_in("v2.pid"), signal.SIGSTOP)
+        write.resume()
+        error = await failure("CANDIDATE_REJECTED", promotion.result())
+        assert "stopped answering" in error.message
+        assert promotion.survivors == []
+    assert recorded().digest == digest("v1")
+
+
+async def test_a_candidate_killed_after_the_swap_is_promoted_and_restarted(disk, begin):
+    given("v1", staged=["v2"])
+    write = disk.pause("promoted")
+    async with opened(open_database=disk.open) as runtime:
+        promotion = await begin(runtime.promote("demo", digest("v2")))
+        await write.reached()
+        await kill_worker("v2")
+        write.resume()
+        assert await promotion.result() == digest("v2")
+        await processes.until(lambda: "crashed" in kinds())
+        assert await runtime.call("demo.which") == "v2"
+    assert kinds() == ["promoted", "promoted", "crashed"]

@@ -1,0 +1,91 @@
+"""What `gc` takes, and what it never takes."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from supervisor.store import files, garbage
+from supervisor.store.store import Store
+from supervisor.store.verify import verify
+from support.versions import Disk, contents, digest, play, refusal, source
+
+
+@pytest.fixture
+def a_day_later(monkeypatch):
+    monkeypatch.setattr(garbage, "STAGED_LATELY_SECONDS", -60)
+
+
+def collect(store, in_use=(), dry_run=False):
+    report = garbage.collect(store, in_use, "tester", dry_run=dry_run)
+    return {each["digest"] for each in report["removed"]}
+
+
+def stored(store):
+    return {name.removesuffix(".py") for name in os.listdir(store.location.hashes)}
+
+
+def digests(labels):
+    return set(map(digest, labels))
+
+
+@pytest.mark.parametrize(
+    ("story", "taken"),
+    [
+        ("staged a", ""),
+        ("promoted a, rejected b", "b"),
+        ("promoted a, rejected b, staged b", ""),
+        ("promoted a, promoted b, rolled_back a", ""),
+        ("promoted a, promoted b, rejected a", ""),
+    ],
+)
+def test_of_what_was_staged_lately_it_takes_only_rejects_that_never_served(store, story, taken):
+    play(store, story)
+    before = stored(store)
+    assert collect(store) == digests(taken)
+    assert stored(store) == before - digests(taken)
+
+
+@pytest.mark.usefixtures("a_day_later")
+def test_it_keeps_what_is_active_draining_or_a_rollback_target(store, location):
+    play(store, "promoted a, promoted b, promoted c, rolled_back b, promoted d, rolled_back b")
+    play(store, "staged e, stopped")
+    draining = {("demo", digest("d"))}
+    before = contents(location.state)
+    assert collect(store, draining, dry_run=True) == digests("ce")
+    assert contents(location.state) == before
+
+    assert collect(store, draining) == digests("ce")
+    assert stored(store) == digests("abd")
+    assert [event.kind for event in store.history.events()[-2:]] == ["collected"] * 2
+    assert verify(location)["versions"] == 3
+    refusal("NOT_FOUND", store.load, "demo", digest("c"))
+    assert store.load("demo", store.stage("demo", source("c"), "tester")) == source("c")
+
+
+def test_a_file_stays_while_another_package_has_it(store):
+    play(store, "rejected a")
+    store.stage("other", source("a"), "tester")
+    assert collect(store) == digests("a")
+    assert store.load("other", digest("a")) == source("a")
+
+
+def test_it_takes_the_debris_of_a_crash_and_no_stranger(store, location):
+    for name in (".incoming-x", "notes.txt"):
+        Path(location.hashes, name).touch()
+    for label in "ab":
+        files.write(location.hashes, source(label))
+    for name in (f"{digest('a')}.py", "notes.txt"):
+        os.utime(Path(location.hashes, name), (0, 0))
+    assert collect(store) == set()
+    assert stored(store) == {"notes.txt", digest("b")}
+
+
+def test_no_file_goes_before_its_record(location):
+    disk = Disk()
+    with contextlib.closing(Store(location, open_database=disk.open)) as store:
+        play(store, "rejected a")
+        disk.fail("collected")
+        refusal("STATE_WRITE_FAILED", collect, store)
+        assert store.load("demo", digest("a")) == source("a")
