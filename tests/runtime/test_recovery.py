@@ -190,6 +190,7 @@ async def test_an_automatic_rollback_yields_to_a_promotion_that_succeeds(
         await processes.until(lambda: kinds().count("crashed") == 3)
         gate.open()
         await promotion.settled.wait()
+        await operate(runtime, "start")  # changes nothing, but has its turn after the recovery
         assert await runtime.call("demo.which") == serves
     assert kinds()[5:] == (["promoted"] if succeeds else ["rejected", "rolled_back"])
 
