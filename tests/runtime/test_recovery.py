@@ -12,7 +12,7 @@ import trio.testing
 from supervisor.store.location import Location
 from supervisor.store.store import Store
 from support import processes
-from support.running import appears, failure, pid_in
+from support.running import appears, failure, has_ended, pid_in
 from support.versions import (
     digest,
     given,
@@ -206,16 +206,22 @@ async def test_no_automatic_rollback_starts_during_shutdown(nursery, gate, begin
     assert (kinds()[2:], Path("v1.pid").exists()) == (["crashed"] * 3, False)
 
 
-async def test_nor_does_one_that_was_waiting_for_its_turn(gate, begin):
+async def test_nor_does_one_that_was_waiting_for_its_turn(gate, begin, disk):
     given("v1", "v2", staged=["v3"])
     crashed_twice("v2")
     hold("v3", gate)
     spoil("v3")
-    async with opened() as runtime:
+    write = disk.pause("crashed")
+    async with opened(open_database=disk.open) as runtime:
         promotion = await begin(runtime.promote("demo", digest("v3")))
+        await appears("activating")
         await crash(runtime)
         await begin(runtime.shutdown())
         gate.open()
+        # The promotion is to end while the crash is still being judged.
+        candidate = await pid_in("v3.pid")
+        await processes.until(lambda: has_ended(candidate))
+        write.resume()
         await failure("CANDIDATE_REJECTED", promotion.result())
     assert (recorded().digest, Path("v1.pid").exists()) == (digest("v2"), False)
 

@@ -211,10 +211,11 @@ class Package:
         failure = lost.failure
         assert failure
         services = self._services
+        # A rollback is admitted when the worker dies, unless it must wait behind another change.
+        queued = self.is_changing
         try:
             if (verdict := await self._verdict(lost.digest, failure)) and may_roll_back:
-                # It was admitted when the worker died, unless it must wait behind another change.
-                queued = self.is_changing
+                queued |= self.is_changing
                 async with self.turn():
                     if tenure == self._tenure and not (queued and services.closing):
                         await self._fall_back(verdict)
