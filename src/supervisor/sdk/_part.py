@@ -82,7 +82,11 @@ class PartBuilder:
         except ExecError as error:
             if error.code not in _FIELD_ERRORS:
                 raise
-            self.note("failed", f"{error.code}: {error.message}")
+            why = error.message
+            if error.code == "EXEC_TIMEOUT" and error.result:
+                # Without the error's advice, which is for whoever chose the timeout.
+                why = f"{error.result.argv[0]} was stopped after {error.result.duration:.1f} s."
+            self.note("failed", f"{error.code}: {why}")
             self.result = error.result
             return error.result.stdout if error.result else b""
         program = os.path.basename(result.argv[0])
