@@ -37,7 +37,7 @@ _SECTIONS = {
         "verify": "_stored",
         "doctor": "_doctor",
     },
-    "Serve": {"serve": "_serve", "shutdown": "_serve", "completion": "_completion"},
+    "Serve": {"serve": "_serve", "shutdown": "_serve", "mcp": "_mcp", "completion": "_completion"},
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 

@@ -7,9 +7,9 @@ import click
 from click.shell_completion import get_completion_class
 
 from supervisor.cli._invocation import Invocation, command
-from supervisor.cli._stored import stored_version
 from supervisor.errors import SupervisorError
 from supervisor.store.history import History
+from supervisor.store.lookup import stored_version
 from supervisor.store.starters import standings
 from supervisor.store.store import reading
 

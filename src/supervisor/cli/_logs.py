@@ -9,10 +9,10 @@ from typing import BinaryIO
 import click
 
 from supervisor.cli._invocation import Invocation, command, package_argument
-from supervisor.cli._stored import check_known
 from supervisor.cli._text import write_content
 from supervisor.store.history import History
 from supervisor.store.location import Location
+from supervisor.store.lookup import check_known
 from supervisor.store.store import reading
 
 _FOLLOW_SECONDS = 0.1

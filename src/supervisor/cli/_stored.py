@@ -6,25 +6,18 @@ import sys
 
 import click
 
-from supervisor import _checks
 from supervisor.cli._invocation import Invocation, command, complete_package, package_argument
 from supervisor.cli._text import first_line, print_table, printable, short, write_content
 from supervisor.errors import SupervisorError
-from supervisor.store import files, starters
+from supervisor.store import files
 from supervisor.store.history import History
 from supervisor.store.location import Location
+from supervisor.store.lookup import check_known, stored_version
 from supervisor.store.source import name_for, read_source
 from supervisor.store.store import reading
 from supervisor.store.verify import verify
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-
-
-def check_known(history: History, package: str) -> None:
-    names = {*history.packages(), *starters.shipped()}
-    if package not in names:
-        hint = _checks.suggest(package, names, "packages")
-        raise SupervisorError("NOT_FOUND", f"There is no package {package!r}. {hint}")
 
 
 @command("history")
@@ -45,23 +38,6 @@ def history_command(invocation: Invocation, package: str | None) -> None:
         {"events": [event.as_json() for event in events]},
         (lambda: print_table(headers, rows)) if events else "Nothing has happened yet.",
     )
-
-
-def stored_version(location: Location, history: History, name: str) -> tuple[str, str, bytes]:
-    """The package, digest and checked bytes of NAME@DIGEST, or of NAME's active version."""
-    package, at, prefix = name.partition("@")
-    check_known(history, package)
-    if not at:
-        standing = starters.standings(history).get(package)
-        if not standing or not standing.digest:
-            message = f"{package} has no active version. Name one, as {package}@DIGEST."
-            raise SupervisorError("NOT_FOUND", message)
-        prefix = standing.digest
-    starter = starters.shipped().get(package)
-    if starter and not history.matching(package, prefix) and starter.current.startswith(prefix):
-        return package, starter.current, starter.source()
-    digest = history.resolve(package, prefix)
-    return package, digest, files.read(location.hashes, digest)
 
 
 def _text(source: bytes) -> str:

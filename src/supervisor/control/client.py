@@ -80,18 +80,21 @@ class Client:
             except TimeoutError:
                 answer, patience = {"progress": None}, None
             if answer is None:
-                raise SupervisorError(
-                    "UNAVAILABLE",
-                    f"The runtime (pid {self.pid}) ended before it answered, so what became of the "
-                    "request is not known. See `supervisor history` before you repeat it.",
-                    outcome="unknown",
-                )
+                raise self.no_answer()
             if "error" in answer:
                 raise error_from(answer["error"])
             if "result" in answer:
                 return answer["result"]
             if on_wait:
                 on_wait(answer["progress"])
+
+    def no_answer(self) -> SupervisorError:
+        return SupervisorError(
+            "UNAVAILABLE",
+            f"The runtime (pid {self.pid}) ended before it answered, so what became of the "
+            "request is not known. See `supervisor history` before you repeat it.",
+            outcome="unknown",
+        )
 
     def _receive(self, timeout: float | None) -> dict[str, Any] | None:
         self._socket.settimeout(timeout)
@@ -104,6 +107,10 @@ class Client:
                 return None
             self._frames.feed(data)
         return dict(json.loads(payload))
+
+    def lend_socket(self) -> socket.socket:
+        """A copy, for a caller that speaks asynchronously. It must be closed before `leave`."""
+        return self._socket.dup()
 
     def leave(self) -> None:
         """Returns once our calls' commands are gone, and the runtime too if it is ending."""
@@ -123,10 +130,15 @@ class Client:
 
 
 @contextlib.contextmanager
-def connect(location: Location) -> Iterator[Client]:
+def connect(location: Location, *, may_start: bool = True) -> Iterator[Client]:
     """A client of the workspace's runtime. If there is none, it starts one."""
-    with _connection(location, may_start=True) as client:
-        assert client
+    with _connection(location, may_start=may_start) as client:
+        if client is None:
+            raise SupervisorError(
+                "UNAVAILABLE",
+                "The runtime was shut down, so this client starts no other. Run `supervisor "
+                "serve`, or restart the client.",
+            )
         if client.workspace != location.workspace:
             raise SupervisorError(
                 "CONFLICT",

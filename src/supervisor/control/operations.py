@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+import trio
 
 from supervisor import _checks
 from supervisor._documents import error_document
@@ -17,37 +18,73 @@ from supervisor.runtime._changer import Changer, Request
 from supervisor.runtime._core import Core
 from supervisor.runtime._generation import Generation
 from supervisor.sdk._protocol import Progress
+from supervisor.sdk._schemas import describes_object
 from supervisor.store.source import normalise
 
 Document = dict[str, Any]
 
 
+class Peer:
+    """What the runtime knows of one client."""
+
+    def __init__(self, *, serving: bool) -> None:
+        self.serving = serving
+        self.actor = actor("cli")
+        self.env: dict[bytes, bytes] = {}
+        self.requests: dict[object, trio.CancelScope] = {}
+
+
 class Operations:
     """For one request. `report` sends its client a progress document."""
 
-    def __init__(self, core: Core, report: Callable[[Document], None], *, serving: bool) -> None:
+    def __init__(self, core: Core, peer: Peer, report: Callable[..., None]) -> None:
         self._core = core
+        self._peer = peer
         self._report = report
-        self._serving = serving
+
+    async def introduce(self, door: str, env: dict[str, str]) -> Document:
+        """For a client that stays: its door, and the environment of calls that bring none."""
+        self._peer.actor, self._peer.env = actor(door), encode_environment(env)
+        return {}
+
+    async def cancel(self, request: int) -> Document:
+        if scope := self._peer.requests.get(request):
+            scope.cancel()
+        return {}
+
+    async def watch(self) -> Document:
+        """Reports each change in what is served, and answers when a shutdown begins."""
+        services = self._core.services
+        while not services.closing:
+            self._report({}, droppable=False)
+            await services.news.wait()
+        return {}
 
     async def call(
         self,
         tool: str,
         arguments: object,
         texts: list[list[str]],
-        env: dict[str, str],
+        env: dict[str, str] | None,
+        describe: bool = False,
         **limit: float | None,  # `timeout`, whose absence differs from null
     ) -> Document:
-        encode_arguments({"texts": texts})  # the same bounds hold for them
-        value, digest = await self._core.call(
+        if texts:
+            encode_arguments({"texts": texts})  # the same bounds hold for them
+        own_env = self._peer.env if env is None else encode_environment(env)
+        value, generation = await self._core.call(
             tool,
             encode_arguments(arguments),
             texts=[(name, text) for name, text in texts],
-            env=host_environment() if self._serving else encode_environment(env),
+            env=host_environment() if self._peer.serving else own_env,
             timeout=limit.get("timeout", ...),
             on_progress=self._on_progress,
         )
-        return {"value": value, "digest": digest}
+        answer = {"value": value, "digest": generation.digest}
+        if describe:  # by the version that answered, which may no longer be the active one
+            schema = generation.tools[tool].output_schema
+            answer["is_object"] = describes_object(schema) if schema else isinstance(value, dict)
+        return answer
 
     def _on_progress(self, progress: Progress) -> None:
         self._report({"done": progress.done, "total": progress.total, "message": progress.message})
@@ -65,7 +102,9 @@ class Operations:
 
     async def stage(self, package: str, source: str) -> Document:
         data = _source_bytes(source)
-        digest = await self._core.change(lambda changer: changer.stage(package, data, _who()))
+        digest = await self._core.change(
+            lambda changer: changer.stage(package, data, self._peer.actor)
+        )
         return {"package": package, "digest": digest}
 
     async def promote(
@@ -77,7 +116,7 @@ class Operations:
         reason: str | None,
     ) -> Document:
         """Promotes `source` if it is given, else the staged `digest`."""
-        request = Request(_who(), reason, expect)
+        request = Request(self._peer.actor, reason, expect)
 
         async def stage_and_promote(changer: Changer) -> Document:
             version = digest
@@ -90,26 +129,30 @@ class Operations:
     async def rollback(
         self, package: str, to: str | None, expect: str | None, reason: str | None
     ) -> Document:
-        request = Request(_who(), reason, expect)
+        request = Request(self._peer.actor, reason, expect)
         switched = await self._core.change(lambda changer: changer.rollback(package, to, request))
         return dataclasses.asdict(switched)
 
     async def start(self, package: str, reason: str | None) -> Document:
-        await self._core.change(lambda changer: changer.start(package, Request(_who(), reason)))
+        await self._core.change(
+            lambda changer: changer.start(package, Request(self._peer.actor, reason))
+        )
         return {"package": package, "digest": (await self._core.started(package)).digest}
 
     async def stop(self, package: str, reason: str | None) -> Document:
-        request = Request(_who(), reason)
+        request = Request(self._peer.actor, reason)
         digest = await self._core.change(lambda changer: changer.stop(package, request))
         return {"package": package, "digest": digest}
 
     async def remove(self, package: str, expect: str | None, reason: str | None) -> Document:
-        request = Request(_who(), reason, expect)
+        request = Request(self._peer.actor, reason, expect)
         digest = await self._core.change(lambda changer: changer.remove(package, request))
         return {"package": package, "digest": digest}
 
     async def gc(self, dry_run: bool) -> Document:
-        return await self._core.change(lambda c: c.collect_garbage(_who(), dry_run=dry_run))
+        return await self._core.change(
+            lambda c: c.collect_garbage(self._peer.actor, dry_run=dry_run)
+        )
 
     async def ps(self) -> Document:
         oldest_first = sorted(self._core.generations, key=lambda generation: -generation.age)
@@ -123,10 +166,6 @@ class Operations:
                 os.unlink(self._core.services.location.served_marker)
         await self._core.begin_shutdown(drain).result()
         return {"pid": os.getpid()}
-
-
-def _who() -> str:
-    return actor("cli")
 
 
 def _source_bytes(source: str) -> bytes:

@@ -1,12 +1,12 @@
 """Serves a runtime to the clients of its socket."""
 
 import contextlib
-import inspect
 import json
 import os
 import socket
 import struct
 import traceback
+from collections.abc import Awaitable
 from typing import Any
 
 import trio
@@ -17,7 +17,7 @@ from supervisor._limits import RESULT_BYTES
 from supervisor._version import VERSION
 from supervisor.control import PROTOCOL
 from supervisor.control.address import short_path
-from supervisor.control.operations import Document, Operations
+from supervisor.control.operations import Document, Operations, Peer
 from supervisor.errors import SupervisorError
 from supervisor.runtime._core import DRAIN_SECONDS, Core
 
@@ -82,10 +82,14 @@ class Server:
         nursery.start_soon(self._converse, channel)
 
     async def _converse(self, channel: Channel) -> None:
+        peer = Peer(serving=self._serving)
         async with trio.open_nursery() as requests:
-            with contextlib.suppress(SupervisorError, ValueError, RecursionError):  # not a client
+            with contextlib.suppress(SupervisorError, ValueError, TypeError, RecursionError):
                 while (payload := await channel.receive()) is not None:
-                    requests.start_soon(self._answer, channel, json.loads(payload))
+                    request = dict(json.loads(payload))
+                    # Recorded now: its cancellation may be the very next message.
+                    peer.requests[request.get("id")] = trio.CancelScope()
+                    requests.start_soon(self._answer, channel, peer, request)
             if not self._ended.is_set():
                 requests.cancel_scope.cancel()
         self._channels.remove(channel)
@@ -98,22 +102,25 @@ class Server:
             await channel.flush()
         channel.close()
 
-    async def _answer(self, channel: Channel, request: Any) -> None:
-        request_id = request.get("id") if isinstance(request, dict) else None
+    async def _answer(self, channel: Channel, peer: Peer, request: Document) -> None:
+        request_id = request.get("id")
 
-        def report(progress: Document) -> None:
-            if not channel.backed_up:
+        def report(progress: Document, *, droppable: bool = True) -> None:
+            if not (droppable and channel.backed_up):
                 _send(channel, {"id": request_id, "progress": progress})
 
-        operations = Operations(self._core, report, serving=self._serving)
         try:
-            _send(channel, {"id": request_id, "result": await _perform(operations, request)})
+            with peer.requests[request_id]:
+                result = await _perform(Operations(self._core, peer, report), request)
+                _send(channel, {"id": request_id, "result": result})
         except SupervisorError as error:
             _send(channel, {"id": request_id, "error": _sendable(error)})
         except Exception as error:  # a bug of ours costs one request, not every client's
             self._core.services.log("request_failed", traceback=traceback.format_exc())
             failure = SupervisorError("UNAVAILABLE", f"The runtime failed unexpectedly: {error!r}")
             _send(channel, {"id": request_id, "error": error_document(failure)})
+        finally:
+            peer.requests.pop(request_id, None)
 
 
 async def _perform(operations: Operations, request: Any) -> Document:
@@ -122,15 +129,14 @@ async def _perform(operations: Operations, request: Any) -> Document:
         if op.startswith("_"):
             raise AttributeError(op)
         method = getattr(operations, op)
-        inspect.signature(method).bind(**params)
+        work: Awaitable[Document] = method(**params)  # binds the arguments, and runs nothing
     except (AttributeError, KeyError, TypeError):
         raise SupervisorError(
             "UNAVAILABLE",
             f"This runtime, of release {VERSION}, does not know that request. Restart it, or use a "
             "client of its release.",
         ) from None
-    result: Document = await method(**params)
-    return result
+    return await work
 
 
 def _sendable(error: SupervisorError) -> Document:

@@ -108,8 +108,8 @@ class Core:
         env: dict[bytes, bytes],
         timeout: float | EllipsisType | None,
         on_progress: OnProgress | None = None,
-    ) -> tuple[Any, str]:
-        """The tool's value, and the digest of the version that gave it."""
+    ) -> tuple[Any, Generation]:
+        """The tool's value, and the generation that gave it."""
         if not isinstance(tool, str) or "." not in tool:
             raise _checks.invalid(
                 f"{tool!r} does not name a tool. Write PACKAGE.TOOL; `supervisor tools` lists them."
@@ -130,7 +130,7 @@ class Core:
                 await trio.lowlevel.checkpoint()
             value = await generation.call(tool, arguments, texts, env, on_progress)
         try:
-            return json.loads(value), generation.digest
+            return json.loads(value), generation
         except RecursionError:
             message = f"The result of {tool} is nested too deeply to be read. Flatten it."
             raise SupervisorError("TOO_LARGE", message) from None
@@ -178,6 +178,7 @@ class Core:
         if self._shutdown is None:
             self.services.closing = True
             self.shutdown_begun.set()
+            self.services.news.announce()
             self.services.log("shutting_down", drain=drain)
             self._shutdown = Task(self._shut_down, lambda: None)
         return self._shutdown

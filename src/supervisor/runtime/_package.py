@@ -72,6 +72,7 @@ class Package:
         self._tenure += 1
         self._recovering, self._back_off, self._start_error = False, 0.0, None
         self._changes.announce()
+        self._services.news.announce()
 
     # Changes. The caller holds the lock.
 
@@ -171,6 +172,7 @@ class Package:
             if self.standing.unavailable:
                 self.standing = dataclasses.replace(self.standing, unavailable=None)
                 mutations.start(self._record_recovery, self._tenure)
+                self._services.news.announce()
         elif generation.state == "disposed":
             self._current = None
             if generation.failure:

@@ -121,6 +121,7 @@ class Services:
         self.timings = timings
         self.log = log
         self.mutations = Tasks()
+        self.news = Changes()  # of a change in what is served, and of the start of shutdown
         self.closing = False  # no new work is admitted
         self.hurried = False  # promotions that have not swapped are abandoned
         self.disposing = False  # no worker starts

@@ -64,7 +64,7 @@ class _Parameter:
 class Signature:
     """Raises `INVALID_ARGUMENT` for a function that cannot be called with JSON."""
 
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+    def __init__(self, name: str, function: Callable[..., Any], first: type = Context) -> None:
         self._name = name
         hints = typing.get_type_hints(function, include_extras=True)
         parameters = list(inspect.signature(function).parameters.values())
@@ -72,7 +72,7 @@ class Signature:
         if (
             context is None
             or context.kind is context.KEYWORD_ONLY
-            or hints.get(context.name, Context) not in (Context, Any)
+            or hints.get(context.name, first) not in (first, Any)
         ):
             raise invalid(f"The first parameter of {name} must be `ctx: Context`.")
         self._parameters: dict[str, _Parameter] = {}

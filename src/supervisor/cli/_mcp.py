@@ -1,0 +1,30 @@
+"""`supervisor mcp`."""
+
+import importlib.util
+
+import click
+
+from supervisor.cli._invocation import Invocation, command
+from supervisor.errors import SupervisorError
+
+
+@command("mcp")
+@click.option(
+    "--allow-manage",
+    is_flag=True,
+    help="Let the client define, promote and roll back packages, and so run any code as you.",
+)
+def mcp_command(invocation: Invocation, allow_manage: bool) -> int:
+    """Serve the workspace's tools to an MCP client, over stdio."""
+    if importlib.util.find_spec("mcp") is None:
+        raise SupervisorError(
+            "UNAVAILABLE",
+            "The MCP SDK is not installed. Install this project with its `mcp` extra, as in "
+            "`pip install '.[mcp]'` in its checkout.",
+        )
+    import trio
+
+    from supervisor.mcp.server import FrontEnd
+
+    ending_signal = trio.run(FrontEnd(invocation.location, allow_manage=allow_manage).run)
+    return 128 + ending_signal if ending_signal else 0
