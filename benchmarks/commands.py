@@ -6,29 +6,23 @@ import os
 import platform
 import statistics
 import subprocess
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import trio
-from measure import interleave, ratio, verdict
+from measure import Step, interleave, ratio, repeat, verdict
 
 from supervisor.exec import open_supervisor
 
 ARGV = ["/bin/true"]
 OURS, TRIO = "supervisor", "trio.run_process"
 
-Step = Callable[[], Awaitable[object]]
-
 
 async def in_trio(step: Step, at_once: int, each: int) -> None:
-    async def loop() -> None:
-        for _ in range(each):
-            await step()
-
     async with trio.open_nursery() as nursery:
         for _ in range(at_once):
-            nursery.start_soon(loop)
+            nursery.start_soon(repeat, step, each)
 
 
 async def in_asyncio(at_once: int, each: int) -> None:

@@ -4,12 +4,12 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
+Step = Callable[[], Awaitable[object]]
+
 _WARM_UP_ROUNDS = 2
 
 
-async def interleave(
-    contenders: Mapping[str, Callable[[], Awaitable[object]]], rounds: int
-) -> dict[str, list[float]]:
+async def interleave(contenders: Mapping[str, Step], rounds: int) -> dict[str, list[float]]:
     """The seconds that each contender took in each round. The order rotates."""
     names = list(contenders)
     seconds: dict[str, list[float]] = {name: [] for name in names}
@@ -20,6 +20,16 @@ async def interleave(
             await contenders[name]()
             seconds[name].append(time.perf_counter() - started)
     return {name: figures[_WARM_UP_ROUNDS:] for name, figures in seconds.items()}
+
+
+async def pair(ours: Step, theirs: Step, rounds: int) -> tuple[list[float], list[float]]:
+    seconds = await interleave({"ours": ours, "theirs": theirs}, rounds)
+    return seconds["ours"], seconds["theirs"]
+
+
+async def repeat(step: Step, times: int) -> None:
+    for _ in range(times):
+        await step()
 
 
 def ratio(ours: list[float], theirs: list[float]) -> float:

@@ -28,13 +28,25 @@ async def test_cancellation_stops_that_call_alone_and_a_closed_stdin_the_rest(wo
 
         await client.send("notifications/cancelled", {"requestId": cancelled})
         await processes.until(lambda: not set(its_sleepers) & set(processes.named("sleep")))
-        await client.process.stdin.send_all(b"\nnot json\n")
         assert (await client.call("kit__point", x=1))["structuredContent"] == {"x": 1, "y": 2}
         assert len(processes.named("sleep")) == 2
 
         await client.process.stdin.aclose()
         assert await client.finish() == 0
         assert processes.alive() == []
+
+
+async def test_a_line_that_is_no_request_is_refused_and_the_next_is_served(workspace):
+    async with bare_client(workspace) as client:
+        for line, expected in [
+            (b"\r\nnot json\n", (None, -32700)),
+            (b'{"jsonrpc": "2.0", "id": 77, "method": "ping", "params": 5}\n', (77, -32600)),
+            (b'{"jsonrpc": "2.0", "id": "a", "method": "\xff"}\n', ("a", -32600)),
+        ]:
+            await client.process.stdin.send_all(line)
+            refusal = await client.receive()
+            assert (refusal["id"], refusal["error"]["code"]) == expected
+        assert (await client.call("kit__point", x=1))["structuredContent"] == {"x": 1, "y": 2}
 
 
 async def test_sigterm_cleans_up_before_the_exit(workspace):

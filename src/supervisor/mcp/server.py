@@ -3,13 +3,12 @@
 import signal
 import sys
 from collections.abc import AsyncIterator
-from typing import Any, cast
+from typing import Any
 
 import trio
 from mcp import types
 from mcp.server import NotificationOptions, Server, ServerRequestContext
 from mcp.server.session import ServerSession
-from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
@@ -53,6 +52,8 @@ class FrontEnd:
     async def run(self) -> int | None:
         """Until stdin closes or a signal comes, which it returns. Our commands are gone by then."""
         received = None
+        announcing = NotificationOptions(tools_changed=True)
+        options = self._server.create_initialization_options(announcing)
 
         async def heed(signals: AsyncIterator[int]) -> None:
             nonlocal received
@@ -64,17 +65,10 @@ class FrontEnd:
                 nursery.start_soon(heed, signals)
                 nursery.start_soon(self._link.stay_connected)
                 nursery.start_soon(self._announce_changes)
-                with claim_stdio(on_broken=nursery.cancel_scope.cancel) as wire:
-                    await self._speak(cast(Any, wire))
+                async with claim_stdio(on_broken=nursery.cancel_scope.cancel) as streams:
+                    await self._server.run(*streams, options)
                 nursery.cancel_scope.cancel()
         return received
-
-    async def _speak(self, wire: Any) -> None:
-        options = self._server.create_initialization_options(
-            NotificationOptions(tools_changed=True)
-        )
-        async with stdio_server(wire, wire) as (incoming, outgoing):
-            await self._server.run(incoming, outgoing, options)
 
     async def _on_initialized(self, context: ServerRequestContext[Any], _: object) -> None:
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:

@@ -1,68 +1,161 @@
-"""Our stdin and stdout, as the SDK's transport wants them.
+"""Our stdin and stdout, as the two streams that the SDK's server runs on.
 
-The SDK's own streams read in a thread, which cannot be cancelled and is slower.
+The SDK's own transport reads in a thread, which SIGTERM cannot end, and passes each message
+through two more tasks, which cost as much as the whole trip to a worker.
 """
 
 import contextlib
+import json
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
+from typing import Self
 
+import anyio
 import trio
+from mcp import types
+from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
 
 from supervisor._limits import MESSAGE_BYTES
 
+_READ_BYTES = 64 * 1024
 
-class Wire:
-    """Lines in and text out. `on_broken` is called when the client can no longer be served."""
 
-    def __init__(self, reader: int, writer: int, on_broken: Callable[[], None]) -> None:
-        self._reader = trio.lowlevel.FdStream(reader)
-        self._writer = trio.lowlevel.FdStream(writer)
-        self._on_broken = on_broken
-        self._lines: list[bytes] = []  # in reverse
-        self._unended = bytearray()
+class _Stream:
+    """`claim_stdio` closes the descriptors, so the SDK's closing has nothing to do."""
 
-    def __aiter__(self) -> AsyncIterator[str]:
+    async def aclose(self) -> None:
+        pass
+
+    async def __aenter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> str:
-        while not self._lines:
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+
+class Outgoing(_Stream):
+    """Sends each message whole, even if its sender is cancelled."""
+
+    def __init__(self, fd: int, on_broken: Callable[[], None]) -> None:
+        self._fd = fd
+        self._on_broken = on_broken
+        self._unsent = bytearray()
+        self._backed_up = trio.Event()
+        self._caught_up = trio.lowlevel.ParkingLot()
+
+    async def send(self, item: SessionMessage, /) -> None:
+        line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+        self._unsent += line.encode() + b"\n"
+        if not self._send_some():
+            self._backed_up.set()
+            await self._caught_up.park()
+
+    async def keep_sending(self) -> None:
+        """Sends what did not fit at once, which the task that gave it may no longer wait for."""
+        while True:
+            await self._backed_up.wait()
+            while not self._send_some():
+                await trio.lowlevel.wait_writable(self._fd)
+            self._backed_up = trio.Event()
+            self._caught_up.unpark_all()
+
+    def _send_some(self) -> bool:
+        try:
+            del self._unsent[: os.write(self._fd, self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent = bytearray()
+            self._on_broken()
+        return not self._unsent
+
+
+class Incoming(_Stream):
+    def __init__(self, fd: int, outgoing: Outgoing) -> None:
+        self._fd = fd
+        self._outgoing = outgoing
+        self._lines: list[bytearray] = []  # in reverse
+        self._unended = bytearray()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> SessionMessage:
+        try:
+            return await self.receive()
+        except anyio.EndOfStream:
+            raise StopAsyncIteration from None
+
+    async def receive(self) -> SessionMessage:
+        while True:
+            line = await self._next_line()
             try:
-                data = await self._reader.receive_some()
-            except trio.BrokenResourceError:
-                data = b""
+                return SessionMessage(
+                    types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+                )
+            except ValidationError:
+                await self._outgoing.send(SessionMessage(_refusal(line)))
+
+    async def _next_line(self) -> bytearray:
+        while not self._lines:
+            data = await self._read()
             if len(self._unended) > MESSAGE_BYTES:
                 print(f"supervisor: a line is over {MESSAGE_BYTES} bytes", file=sys.stderr)
-                raise StopAsyncIteration
+                raise anyio.EndOfStream
             if not data and not self._unended:
-                raise StopAsyncIteration
+                raise anyio.EndOfStream
             self._unended += data or b"\n"
             if not data or b"\n" in data:
                 *lines, self._unended = self._unended.split(b"\n")
-                self._lines = [bytes(line) for line in reversed(lines) if line.strip()]
-        return self._lines.pop().decode(errors="replace")
+                self._lines = [line for line in reversed(lines) if line.strip()]
+        return self._lines.pop()
 
-    async def write(self, text: str) -> None:
-        try:
-            await self._writer.send_all(text.encode())
-        except trio.BrokenResourceError:
-            self._on_broken()
+    async def _read(self) -> bytes:
+        while True:
+            try:
+                await trio.lowlevel.wait_readable(self._fd)
+            except PermissionError:  # a file, or /dev/null: always ready, and not for epoll
+                await trio.lowlevel.checkpoint()
+            try:
+                return os.read(self._fd, _READ_BYTES)
+            except BlockingIOError:
+                continue
+            except OSError:
+                return b""
 
-    async def flush(self) -> None:
-        """`write` keeps nothing back."""
 
-    def close(self) -> None:
-        self._writer.close()
-        self._reader.close()
+def _refusal(line: bytearray) -> types.JSONRPCError:
+    """Under the request's own id where that can be read, so that its sender does not wait on."""
+    request_id = None
+    error = types.ErrorData(code=types.PARSE_ERROR, message="Parse error")
+    with contextlib.suppress(ValueError, RecursionError):
+        parsed = json.loads(line.decode(errors="replace"))
+        error = types.ErrorData(code=types.INVALID_REQUEST, message="Invalid request")
+        found = parsed.get("id") if isinstance(parsed, dict) and "method" in parsed else None
+        if type(found) is int or (isinstance(found, str) and found.isprintable()):
+            request_id = found
+    return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
 
 
-@contextlib.contextmanager
-def claim_stdio(on_broken: Callable[[], None]) -> Iterator[Wire]:
-    """Move the protocol to private descriptors for good, so that a stray print cannot reach it."""
-    wire = Wire(os.dup(0), os.dup(1), on_broken)
-    with open(os.devnull, "rb") as null:
-        os.dup2(null.fileno(), 0)
-    os.dup2(2, 1)
-    with contextlib.closing(wire):
-        yield wire
+@contextlib.asynccontextmanager
+async def claim_stdio(on_broken: Callable[[], None]) -> AsyncIterator[tuple[Incoming, Outgoing]]:
+    """Move the protocol to private descriptors for good, so that a stray print cannot reach it.
+
+    `on_broken` is called when the client no longer reads.
+    """
+    with contextlib.ExitStack() as restore:
+        reader, writer = os.dup(0), os.dup(1)
+        for fd in (reader, writer):
+            restore.callback(os.close, fd)
+            restore.callback(os.set_blocking, fd, os.get_blocking(fd))  # others may share it
+            os.set_blocking(fd, False)
+        with open(os.devnull, "rb") as null:
+            os.dup2(null.fileno(), 0)
+        os.dup2(2, 1)
+        outgoing = Outgoing(writer, on_broken)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(outgoing.keep_sending)
+            yield Incoming(reader, outgoing), outgoing
+            nursery.cancel_scope.cancel()

@@ -17,6 +17,8 @@ from supervisor.store.location import Location
 from supervisor.store.source import name_for, read_source
 from supervisor.store.store import Store
 
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=os.fspath).encode
+
 
 def actor(door: str) -> str:
     """This process's user, and the way by which a change came in."""
@@ -32,8 +34,7 @@ def encode_arguments(arguments: object) -> bytes:
         kind = type(arguments).__name__
         raise _checks.invalid(f"The arguments must map names to values, and are a {kind}.")
     try:
-        given = dict(arguments or {})
-        data = json.dumps(given, ensure_ascii=False, allow_nan=False, default=os.fspath).encode()
+        data = _encode(dict(arguments or {})).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise _checks.invalid(f"The arguments must be JSON values: {error}.") from None
     check_size("The arguments' JSON", len(data), ARGUMENTS_BYTES, "Pass large data in a file.")
