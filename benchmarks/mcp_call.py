@@ -1,6 +1,5 @@
 """A trivial tool through `supervisor mcp`, worker and all, beside the SDK's high-level server."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -37,7 +36,7 @@ server.run()
 
 def client(arguments: list[str], mode: str) -> Client:
     return Client(
-        StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ)),
+        StdioServerParameters(command=sys.executable, args=arguments),
         mode=mode,
     )
 

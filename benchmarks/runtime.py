@@ -2,22 +2,23 @@
 
 import statistics
 import subprocess
-import sys
+import sysconfig
 import tempfile
 import time
+import venv
 from functools import partial
 from pathlib import Path
 
 import trio
 from measure import pair, ratio, repeat, verdict
 
+import supervisor
 from supervisor.errors import SupervisorError
 from supervisor.runtime import open_runtime
 from supervisor.store.location import Location
 from supervisor.store.store import Store
 
 PROMOTIONS, CALLERS = 200, 32
-SUPERVISOR = str(Path(sys.executable).with_name("supervisor"))
 
 PACKAGE = """
 from supervisor.sdk import Context, tool
@@ -86,28 +87,36 @@ async def call_against_trio(folder: Path) -> None:
     verdict("time against trio.run_process", ratio(ours, theirs), at_most=2)
 
 
+def plain_python(folder: Path) -> str:
+    """An interpreter that has our modules on its path, as after an ordinary install.
+
+    The hook of an editable install would triple the bare start, and flatter the ratio.
+    """
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    paths = [Path(supervisor.__file__).parents[1], sysconfig.get_path("purelib")]
+    (site / "paths.pth").write_text("".join(f"{path}\n" for path in paths))
+    return str(folder / "bin" / "python")
+
+
 async def command_line_against_python(folder: Path) -> None:
+    python = plain_python(folder / "venv")
+    command = [python, "-c", "from supervisor.cli import main; main()"]  # what the script does
     where = ["--workspace", str(folder), "--state", str(folder / "state")]
-    with subprocess.Popen([SUPERVISOR, "serve", *where], stderr=subprocess.PIPE) as server:
+    with subprocess.Popen([*command, "serve", *where], stderr=subprocess.PIPE) as server:
         try:
             server.stderr.readline()  # its first log line says that it is ready
             run = partial(trio.run_process, stdout=subprocess.DEVNULL)
             ours, theirs = await pair(
-                partial(run, [SUPERVISOR, "call", "bench.nothing", *where]),
-                partial(run, [sys.executable, "-c", "pass"]),
-                rounds=40,
-            )
-            _, siteless = await pair(
-                partial(run, [SUPERVISOR, "call", "bench.nothing", *where]),
-                partial(run, [sys.executable, "-S", "-c", "pass"]),
-                rounds=40,
+                partial(run, [*command, "call", "bench.nothing", *where]),
+                partial(run, [python, "-c", "pass"]),
+                rounds=60,
             )
         finally:
             server.terminate()
             server.communicate()
     print(f"`supervisor call` to a serving runtime: {statistics.median(ours) * 1e3:.0f} ms")
     verdict("time against `python -c pass`", ratio(ours, theirs), at_most=5)
-    print(f"  time against `python -S -c pass`: {ratio(ours, siteless):.2f}x")
 
 
 def write_history(folder: Path, state: Path, promotions: int) -> None:
