@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+import trio
 
 from support import processes
 from support.mcp_clients import bare_client, supervisor
@@ -36,7 +37,7 @@ async def test_cancellation_stops_that_call_alone_and_a_closed_stdin_the_rest(wo
         assert processes.alive() == []
 
 
-async def test_a_line_that_is_no_request_is_refused_and_the_next_is_served(workspace):
+async def test_bad_lines_are_refused_and_a_closed_stdin_tears_no_answer(workspace):
     async with bare_client(workspace) as client:
         for line, expected in [
             (b"\r\nnot json\n", (None, -32700)),
@@ -48,9 +49,19 @@ async def test_a_line_that_is_no_request_is_refused_and_the_next_is_served(works
             assert (refusal["id"], refusal["error"]["code"]) == expected
         assert (await client.call("kit__point", x=1))["structuredContent"] == {"x": 1, "y": 2}
 
+        large = "x" * 1_000_000
+        request_id = await client.begin_call("kit__untyped", value=large)
+        await trio.lowlevel.wait_readable(client.process.stdout.fileno())
+        await client.process.stdin.aclose()
+        assert (await client.answer_to(request_id))["structuredContent"] == {"result": large}
+        assert await client.finish() == 0
 
-async def test_sigterm_cleans_up_before_the_exit(workspace):
-    async with bare_client(workspace) as client:
+
+async def test_sigterm_cleans_up_before_the_exit_and_an_ignored_sighup_stays_so(workspace):
+    async with bare_client(
+        workspace, launcher=["sh", "-c", 'trap "" HUP; exec "$@"', "-"]
+    ) as client:
+        client.process.send_signal(signal.SIGHUP)
         await begin_lingering(client)
         client.process.terminate()
         assert await client.finish() == 128 + signal.SIGTERM

@@ -42,6 +42,7 @@ async def check_results(client):
         result = await client.call_tool(name, arguments)
         assert (result.is_error, result.structured_content) == (False, expected)
     assert text_of(await client.call_tool("kit__untyped", {"value": "é\n"})) == "é\n"
+    assert not (await client.call_tool("kit__nested", {"depth": 190})).is_error
     large = "x" * 300_000
     assert text_of(await client.call_tool("kit__untyped", {"value": large})) == large
 
@@ -50,6 +51,9 @@ async def check_errors(client):
     for name, arguments, expected in [
         ("kit__point", {"x": "two"}, "INVALID_ARGUMENT: The argument 'x'"),
         ("kit__poin", {}, "Did you mean 'kit.point'?"),
+        ("kit__nested", {"depth": 191}, "TOO_LARGE: The tool ran"),
+        ("call_tool", {"name": "kit__nested", "arguments": {"depth": 190}}, "TOO_LARGE"),
+        ("kit__no_object", {}, "TOOL_FAILED: The tool ran"),
         ("nonsense", {}, "NOT_FOUND"),
         ("call_tool", {"nam": "kit__point"}, "Did you mean 'name'?"),
         ("call_tool", {"name": "kit__linger", "timeout": 0.05}, "CALL_TIMEOUT"),

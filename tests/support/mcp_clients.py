@@ -38,6 +38,17 @@ async def untyped(ctx, value):
     return value
 
 @tool
+async def nested(ctx: Context, depth: int) -> list:
+    value = [0]
+    for _ in range(depth - 1):
+        value = [value]
+    return value
+
+@tool
+async def no_object(ctx: Context) -> dict:
+    return None
+
+@tool
 async def variable(ctx: Context, name: str) -> str:
     return (await ctx.exec(["printenv", name])).stdout.strip()
 
@@ -140,9 +151,9 @@ class BareClient:
 
 
 @contextlib.asynccontextmanager
-async def bare_client(workspace):
+async def bare_client(workspace, *, launcher=()):
     process = await trio.lowlevel.open_process(
-        command(workspace), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        [*launcher, *command(workspace)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
     client = BareClient(process)
     try:

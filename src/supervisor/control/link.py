@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
@@ -21,7 +22,37 @@ OnProgress = Callable[[Document], Awaitable[None]]
 
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 2
+# An attempt that starts a runtime in vain is costly, so a pause is at least a multiple of it.
+_PAUSE_PER_FAILED_SECOND = 30
+_LONGEST_PAUSE_SECONDS = 60
 _PROGRESS_KEPT = 64
+_LEADING_ID = re.compile(rb'\{"id": (\d+)')
+
+
+def _decode(payload: bytes) -> Document:
+    """An answer that is too deep to read costs its own request, not the connection."""
+    try:
+        message: Document = json.loads(payload)
+    except RecursionError:
+        found = _LEADING_ID.match(payload)
+        assert found, "the runtime writes the id first"
+        why = "The request was carried out, but its answer is nested too deeply. Flatten it."
+        return {"id": int(found[1]), "error": {"code": "TOO_LARGE", "message": why}}
+    return message
+
+
+def _environment() -> dict[str, str]:
+    """As text that gives the same bytes in any locale. No command can be given a nameless entry."""
+    return {
+        name.decode("ascii", "surrogateescape"): value.decode("ascii", "surrogateescape")
+        for name, value in os.environb.items()
+        if name
+    }
+
+
+def _not_sent() -> SupervisorError:
+    message = "The runtime ended just as it was reached. Nothing ran, so try again."
+    return SupervisorError("UNAVAILABLE", message)
 
 
 class _Inbox:
@@ -53,7 +84,7 @@ class _Connection:
         """Until the runtime hangs up."""
         try:
             while (payload := await self._channel.receive()) is not None:
-                message = json.loads(payload)
+                message = _decode(payload)
                 if inbox := self._inboxes.get(message["id"]):
                     inbox.put(message)
         finally:
@@ -69,7 +100,7 @@ class _Connection:
 
     async def request(self, op: str, on_progress: OnProgress | None, params: Document) -> Any:
         if self.lost:
-            raise self._client.no_answer()
+            raise _not_sent()
         request_id = self._send(op, params)
         inbox = self._inboxes[request_id] = _Inbox()
         try:
@@ -104,30 +135,36 @@ class Link:
 
     async def request(self, op: str, on_progress: OnProgress | None = None, **params: Any) -> Any:
         """Never repeated: a request that a dying runtime may have begun is an error."""
+        return await (await self.reach()).request(op, on_progress, params)
+
+    async def reach(self) -> _Connection:
+        """With no runtime, it tries for one at once, and raises if that attempt fails."""
         if self._connection is None or self._connection.lost:
             self._pause.cancel()
             await self._attempt_over.wait()
         if self._connection is None:
             raise SupervisorError(self._failure.code, self._failure.message)
-        return await self._connection.request(op, on_progress, params)
+        return self._connection
 
     async def stay_connected(self) -> None:
         """Until cancelled. Our calls' commands are gone by the time that it returns."""
         delay = _FIRST_RETRY_SECONDS
         while True:
             self._pause = trio.CancelScope()
-            began = trio.current_time()
+            began, wasted = trio.current_time(), 0.0
             try:
                 async with self._connect() as client:
                     await self._converse(_Connection(client))
             except SupervisorError as error:
-                self._failure = error
+                self._failure, wasted = error, trio.current_time() - began
                 self._pause = trio.CancelScope()  # those who asked have their answer
                 self._end_attempt()
             if trio.current_time() - began > _LONGEST_RETRY_SECONDS:
                 delay = _FIRST_RETRY_SECONDS
             with self._pause:
-                await trio.sleep(delay)
+                await trio.sleep(
+                    max(delay, min(_PAUSE_PER_FAILED_SECOND * wasted, _LONGEST_PAUSE_SECONDS))
+                )
             delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
 
     def _end_attempt(self) -> None:
@@ -152,12 +189,12 @@ class Link:
     async def _converse(self, connection: _Connection) -> None:
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._watch, connection)
+                nursery.start_soon(self._watch, connection, nursery.cancel_scope)
                 await connection.listen()
         finally:
             self._connection = None
 
-    async def _watch(self, connection: _Connection) -> None:
+    async def _watch(self, connection: _Connection, conversation: trio.CancelScope) -> None:
         async def on_report(_: Document) -> None:
             # The first report says that the watch stands. After a gap, anything may have changed.
             if not self._first_try:
@@ -167,11 +204,12 @@ class Link:
                 self._end_attempt()
 
         try:
-            await connection.request("introduce", None, {"door": self._door, "env": {**os.environ}})
+            await connection.request("introduce", None, {"door": self._door, "env": _environment()})
             await connection.request("watch", on_report, {})
             self._may_start = False
             self._failure = SupervisorError("SHUTTING_DOWN", "The runtime is shutting down.")
         except SupervisorError as error:
-            self._failure = error
+            self._failure = _not_sent() if connection.lost else error
         if self._connection is None:
+            conversation.cancel()  # later requests wait for the next attempt, so there must be one
             self._end_attempt()

@@ -1,7 +1,6 @@
 """Serves a workspace's tools to one MCP client, over stdio."""
 
 import signal
-import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -17,6 +16,7 @@ from supervisor.control.link import Link
 from supervisor.errors import SupervisorError
 from supervisor.mcp import translate
 from supervisor.mcp.fixed_tools import Request, fixed_tools, no_such_tool
+from supervisor.mcp.listing import Listing
 from supervisor.mcp.stdio import claim_stdio
 from supervisor.runtime._api import encode_arguments
 from supervisor.store.location import Location
@@ -31,6 +31,7 @@ class FrontEnd:
     def __init__(self, location: Location, *, allow_manage: bool) -> None:
         self._location = location
         self._link = Link(location, "mcp", on_news=lambda: self._news.set())
+        self._listing = Listing(self._link, on_news=lambda: self._news.set())
         self._news = trio.Event()
         self._fixed = fixed_tools(allow_manage=allow_manage)
         # A changed list goes to the session under the 2025 revisions, and to subscribers since.
@@ -60,10 +61,15 @@ class FrontEnd:
             received = await anext(signals)
             nursery.cancel_scope.cancel()
 
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        # `nohup` ignores SIGHUP for us, and an agent may ignore SIGINT to keep Ctrl-C to itself.
+        heeded = [
+            n for n in (signal.SIGINT, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN
+        ]
+        with trio.open_signal_receiver(signal.SIGTERM, *heeded) as signals:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(heed, signals)
                 nursery.start_soon(self._link.stay_connected)
+                nursery.start_soon(self._listing.follow_up)
                 nursery.start_soon(self._announce_changes)
                 async with claim_stdio(on_broken=nursery.cancel_scope.cancel) as streams:
                     await self._server.run(*streams, options)
@@ -84,12 +90,7 @@ class FrontEnd:
 
     async def _list_tools(self, _context: object, _params: object) -> types.ListToolsResult:
         tools = [fixed.document for fixed in self._fixed.values()]
-        try:
-            tools += (await self._link.request("tools", package=None))["tools"]
-        except SupervisorError as error:
-            # Clients drop a server whose list fails. `list_tools` gives an agent this error, and
-            # a change is announced once a runtime is reached.
-            print(f"supervisor: no package's tools are listed: {error}", file=sys.stderr)
+        tools += await self._listing.tools()
         return types.ListToolsResult(tools=[translate.describe_tool(tool) for tool in tools])
 
     async def _call_tool(

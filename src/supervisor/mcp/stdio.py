@@ -7,7 +7,6 @@ through two more tasks, which cost as much as the whole trip to a worker.
 import contextlib
 import json
 import os
-import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
@@ -20,6 +19,14 @@ from pydantic import ValidationError
 from supervisor._limits import MESSAGE_BYTES
 
 _READ_BYTES = 64 * 1024
+# For a client that has closed our stdin and has stopped reading.
+_FLUSH_SECONDS = 5
+
+
+def complain(message: str) -> None:
+    """On stderr, which the client may have closed."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"supervisor: {message}\n".encode(errors="backslashreplace"))
 
 
 class _Stream:
@@ -46,10 +53,17 @@ class Outgoing(_Stream):
         self._caught_up = trio.lowlevel.ParkingLot()
 
     async def send(self, item: SessionMessage, /) -> None:
-        line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+        self.queue(item.message)
+        await self.flush()
+
+    def queue(self, message: types.JSONRPCMessage) -> None:
+        line = message.model_dump_json(by_alias=True, exclude_unset=True)
         self._unsent += line.encode() + b"\n"
         if not self._send_some():
             self._backed_up.set()
+
+    async def flush(self) -> None:
+        if self._unsent:
             await self._caught_up.park()
 
     async def keep_sending(self) -> None:
@@ -96,13 +110,14 @@ class Incoming(_Stream):
                     types.jsonrpc_message_adapter.validate_json(line, by_name=False)
                 )
             except ValidationError:
-                await self._outgoing.send(SessionMessage(_refusal(line)))
+                # To wait for a client that does not read would be to miss the end of stdin.
+                self._outgoing.queue(_refusal(line))
 
     async def _next_line(self) -> bytearray:
         while not self._lines:
             data = await self._read()
             if len(self._unended) > MESSAGE_BYTES:
-                print(f"supervisor: a line is over {MESSAGE_BYTES} bytes", file=sys.stderr)
+                complain(f"a line is over {MESSAGE_BYTES} bytes")
                 raise anyio.EndOfStream
             if not data and not self._unended:
                 raise anyio.EndOfStream
@@ -158,4 +173,6 @@ async def claim_stdio(on_broken: Callable[[], None]) -> AsyncIterator[tuple[Inco
         async with trio.open_nursery() as nursery:
             nursery.start_soon(outgoing.keep_sending)
             yield Incoming(reader, outgoing), outgoing
+            with trio.move_on_after(_FLUSH_SECONDS):
+                await outgoing.flush()
             nursery.cancel_scope.cancel()

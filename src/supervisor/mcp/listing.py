@@ -1,0 +1,56 @@
+"""The packages' tools for `tools/list`. Clients drop a server whose list fails or never comes."""
+
+import contextlib
+from collections.abc import Callable
+
+import trio
+
+from supervisor.control.link import Link
+from supervisor.errors import SupervisorError
+from supervisor.mcp.stdio import complain
+from supervisor.mcp.translate import Document
+
+_PATIENCE_SECONDS = 10
+
+
+class Listing:
+    def __init__(self, link: Link, on_news: Callable[[], None]) -> None:
+        self._link = link
+        self._on_news = on_news
+        self._partial: list[Document] = []
+        self._partial_given = trio.Event()
+
+    async def tools(self) -> list[Document]:
+        """Leaves out the packages that are slow to start, for `follow_up` to announce."""
+        try:
+            await self._link.reach()
+            with trio.move_on_after(_PATIENCE_SECONDS):
+                return await self._tools_of(None)
+            self._partial = await self._of_running_packages()
+        except SupervisorError as error:
+            # `list_tools` gives an agent this error, and reaching a runtime is announced.
+            complain(f"no package's tools are listed: {error}")
+            return []
+        self._partial_given.set()
+        return self._partial
+
+    async def follow_up(self) -> None:
+        """Until cancelled."""
+        while True:
+            await self._partial_given.wait()
+            self._partial_given = trio.Event()
+            given = self._partial
+            with contextlib.suppress(SupervisorError):
+                if await self._tools_of(None) != given:
+                    self._on_news()
+
+    async def _tools_of(self, package: str | None) -> list[Document]:
+        return list((await self._link.request("tools", package=package))["tools"])
+
+    async def _of_running_packages(self) -> list[Document]:
+        generations = (await self._link.request("ps"))["generations"]
+        tools = []
+        for package in {each["package"] for each in generations if each["state"] == "active"}:
+            with contextlib.suppress(SupervisorError):  # stopped since
+                tools += await self._tools_of(package)
+        return sorted(tools, key=lambda tool: tool["name"])

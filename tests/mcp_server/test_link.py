@@ -1,0 +1,150 @@
+"""The link, against a scripted runtime on the real socket."""
+
+import contextlib
+import json
+import os
+import socket
+
+import pytest
+import trio
+
+from supervisor._channel import Channel
+from supervisor.control import PROTOCOL
+from supervisor.control.address import short_path
+from supervisor.control.link import Link
+from supervisor.errors import SupervisorError
+from supervisor.exec._options import encode_environment
+from supervisor.store.location import Location
+
+
+class Peer:
+    def __init__(self, channel, workspace):
+        self.channel = channel
+        self._workspace = workspace
+
+    def send(self, **message):
+        self.channel.send(json.dumps(message).encode())
+
+    def greet(self):
+        self.send(protocol=PROTOCOL, pid=0, serving=True, workspace=self._workspace)
+
+    async def receive(self):
+        return json.loads(await self.channel.receive())
+
+    async def welcome(self):
+        """Gives the environment that the link brought."""
+        self.greet()
+        introduction = await self.receive()
+        self.send(id=introduction["id"], result={})
+        self.send(id=(await self.receive())["id"], progress={})
+        return introduction["params"]["env"]
+
+    async def wait_for_hang_up(self):
+        while await self.channel.receive():
+            pass
+
+
+@contextlib.asynccontextmanager
+async def linked(workspace, script):
+    """`script` plays the runtime for each connection."""
+    location = Location(workspace, workspace)
+
+    async def serve():
+        while True:
+            await trio.lowlevel.wait_readable(listener)
+            with contextlib.closing(Channel(listener.accept()[0])) as channel:
+                await script(Peer(channel, location.workspace))
+
+    with socket.socket(socket.AF_UNIX) as listener:
+        with short_path(location.socket) as address:
+            listener.bind(address)
+        listener.listen()
+        open(location.served_marker, "w").close()  # so that no real runtime is ever started
+        link = Link(location, "test", on_news=lambda: None)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(serve)
+            nursery.start_soon(link.stay_connected)
+            yield link
+            nursery.cancel_scope.cancel()
+
+
+async def error_of(link):
+    with pytest.raises(SupervisorError) as raised:
+        await link.request("ps")
+    return raised.value
+
+
+async def test_an_answer_too_deep_to_read_costs_only_its_own_request(tmp_path):
+    async def script(peer):
+        await peer.welcome()
+        for depth in (100_000, 1):
+            request_id = (await peer.receive())["id"]
+            value = "[" * depth + "]" * depth
+            peer.channel.send(f'{{"id": {request_id}, "result": {value}}}'.encode())
+        await peer.wait_for_hang_up()
+
+    async with linked(tmp_path, script) as link:
+        assert (await error_of(link)).code == "TOO_LARGE"
+        assert await link.request("ps") == []
+
+
+async def test_every_request_hears_of_a_refusal_until_it_is_lifted(tmp_path):
+    refusing = True
+
+    async def script(peer):
+        if refusing:
+            peer.greet()
+            peer.send(id=(await peer.receive())["id"], error={"code": "BUSY", "message": "No."})
+        else:
+            await peer.welcome()
+        await peer.wait_for_hang_up()
+
+    async with linked(tmp_path, script) as link:
+        for _ in range(3):
+            assert (await error_of(link)).code == "BUSY"
+        refusing = False
+        with contextlib.suppress(SupervisorError):  # an attempt may have begun already
+            await link.reach()
+        await link.reach()
+
+
+async def test_a_request_that_was_never_sent_has_a_known_outcome(tmp_path):
+    async def script(peer):
+        peer.greet()
+        await peer.receive()
+
+    async with linked(tmp_path, script) as link:
+        assert "Nothing ran" in (await error_of(link)).message
+
+
+async def test_the_environment_arrives_as_the_same_bytes_in_any_locale(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environb", {b"": b"nameless", b"A\xff": "é".encode()})
+    brought = {}
+
+    async def script(peer):
+        brought.update(await peer.welcome())
+        await peer.wait_for_hang_up()
+
+    async with linked(tmp_path, script) as link:
+        await link.reach()
+    assert encode_environment(brought) == {b"A\xff": "é".encode()}
+    assert brought["A\udcff"].encode("latin-1", "surrogateescape") == "é".encode()
+
+
+async def test_a_costly_failure_is_repeated_rarely_unless_someone_asks(tmp_path, autojump_clock):
+    attempts = []
+    second_attempt = trio.Event()
+
+    async def script(peer):
+        attempts.append(trio.current_time())
+        await trio.sleep(1)
+        peer.send(error={"code": "STATE_CORRUPT", "message": "Damaged."})
+        if len(attempts) == 2:
+            second_attempt.set()
+
+    async with linked(tmp_path, script) as link:
+        await second_attempt.wait()
+        for _ in range(2):
+            assert (await error_of(link)).code == "STATE_CORRUPT"
+    assert attempts[1] - attempts[0] > 30
+    assert attempts[2] - attempts[1] == 1
