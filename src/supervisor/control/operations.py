@@ -5,6 +5,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable
+from types import EllipsisType
 from typing import Any
 
 import msgspec
@@ -66,8 +67,8 @@ class Operations:
         arguments: object,
         texts: list[list[str]],
         env: dict[str, str] | None,
+        timeout: float | EllipsisType | None = ...,
         describe: bool = False,
-        **limit: float | None,  # `timeout`, whose absence differs from null
     ) -> Document:
         if texts:
             encode_arguments({"texts": texts})  # the same bounds hold for them
@@ -77,7 +78,7 @@ class Operations:
             encode_arguments(arguments),
             texts=[(name, text) for name, text in texts],
             env=host_environment() if self._peer.serving else own_env,
-            timeout=limit.get("timeout", ...),
+            timeout=timeout,
             on_progress=self._on_progress,
         )
         answer = {"value": value, "digest": generation.digest}
