@@ -14,7 +14,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-install lint format bench publish check-hashes bazel lock install
+.PHONY: run test typescript test-install lint format bench publish check-hashes bazel lock install
 
 run: $(READY)
 	$(BIN)/supervisor call git_worktree.snapshot
@@ -23,6 +23,10 @@ install: $(READY) $(BAZEL_STUBS)
 
 test: $(READY)
 	$(BIN)/pytest -q -n 4 --dist worksteal -m "not install"
+
+# The MCP tests use the TypeScript SDK's clients where these are installed.
+typescript:
+	npm ci --silent --ignore-scripts --no-audit --no-fund --prefix tests/mcp_server/typescript
 
 test-install: $(READY)
 	$(BIN)/pytest -q -m install --timeout 600
@@ -39,6 +43,8 @@ format: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/runtime.py
+	$(BIN)/python benchmarks/mcp_call.py
 
 publish: $(READY)
 	$(BIN)/python scripts/publish.py

@@ -17,7 +17,7 @@ def _venv_test_impl(ctx):
             executable = launcher,
             runfiles = ctx.runfiles(ctx.files.data + [ctx.file._project]),
         ),
-        RunEnvironmentInfo(inherited_environment = ["HOME", "LANG", "PATH", "VENV"]),
+        RunEnvironmentInfo(inherited_environment = ["CI", "HOME", "LANG", "PATH", "VENV"]),
     ]
 
 _venv_test = rule(

@@ -6,6 +6,8 @@ Each message is a framed JSON object. The runtime speaks first:
     client   {"id", "op", "params"}
     runtime  {"id", "progress"} any number of times, then {"id", "result"} or {"id", "error"}
 
+The id comes first, so that it can be found even in an answer too deep to parse.
+
 A client leaves by closing its sending side. The runtime cancels its calls and hangs up once their
 commands are gone; if that ends the runtime, it hangs up only as it exits.
 """

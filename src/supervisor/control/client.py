@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -28,6 +29,31 @@ _EXIT_SECONDS = 10
 
 # Called with a progress report, or with None when neither that nor an answer comes promptly.
 OnWait = Callable[[dict[str, Any] | None], None]
+
+
+def decode(payload: bytes) -> dict[str, Any]:
+    """An answer that is too deep to read costs its own request, not the connection."""
+    try:
+        return dict(json.loads(payload))
+    except RecursionError:
+        found = re.match(rb'\{"id": (\d+)', payload)
+        assert found, "the runtime writes the id first"
+        why = "The request was carried out, but its answer is nested too deeply. Flatten it."
+        return {"id": int(found[1]), "error": {"code": "TOO_LARGE", "message": why}}
+
+
+def environment() -> dict[str, str]:
+    """As text that gives the same bytes in any locale. No command can be given a nameless entry."""
+    return {
+        name.decode("ascii", "surrogateescape"): value.decode("ascii", "surrogateescape")
+        for name, value in os.environb.items()
+        if name
+    }
+
+
+def not_sent() -> SupervisorError:
+    message = "The runtime ended before it was asked, so nothing ran. Try again."
+    return SupervisorError("UNAVAILABLE", message, outcome="not_sent")
 
 
 class Client:
@@ -77,12 +103,7 @@ class Client:
         try:
             self._socket.sendall(message, socket.MSG_NOSIGNAL)
         except ConnectionError:
-            raise SupervisorError(
-                "UNAVAILABLE",
-                f"The runtime (pid {self.pid}) ended before it was asked, so nothing ran. "
-                "Run the command again.",
-                outcome="not_sent",
-            ) from None
+            raise not_sent() from None
         patience = _SLOW_SECONDS if on_wait else None
         while True:
             try:
@@ -117,7 +138,7 @@ class Client:
             if not data:
                 return None
             self._frames.feed(data)
-        return dict(json.loads(payload))
+        return decode(payload)
 
     def lend_socket(self) -> socket.socket:
         """A copy, for a caller that speaks asynchronously. It must be closed before `leave`."""
@@ -151,8 +172,8 @@ def connect(location: Location, *, may_start: bool = True) -> Iterator[Client]:
         if client is None:
             raise SupervisorError(
                 "UNAVAILABLE",
-                "The runtime was shut down, so this client starts no other. Run `supervisor "
-                "serve`, or restart the client.",
+                "The runtime was shut down, or was `serve`, so this client starts no other. Run "
+                "`supervisor serve`, or restart the client.",
             )
         if client.workspace != location.workspace:
             raise SupervisorError(

@@ -3,8 +3,6 @@
 import contextlib
 import itertools
 import json
-import os
-import re
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
@@ -26,33 +24,6 @@ _LONGEST_RETRY_SECONDS = 2
 _PAUSE_PER_FAILED_SECOND = 30
 _LONGEST_PAUSE_SECONDS = 60
 _PROGRESS_KEPT = 64
-_LEADING_ID = re.compile(rb'\{"id": (\d+)')
-
-
-def _decode(payload: bytes) -> Document:
-    """An answer that is too deep to read costs its own request, not the connection."""
-    try:
-        message: Document = json.loads(payload)
-    except RecursionError:
-        found = _LEADING_ID.match(payload)
-        assert found, "the runtime writes the id first"
-        why = "The request was carried out, but its answer is nested too deeply. Flatten it."
-        return {"id": int(found[1]), "error": {"code": "TOO_LARGE", "message": why}}
-    return message
-
-
-def _environment() -> dict[str, str]:
-    """As text that gives the same bytes in any locale. No command can be given a nameless entry."""
-    return {
-        name.decode("ascii", "surrogateescape"): value.decode("ascii", "surrogateescape")
-        for name, value in os.environb.items()
-        if name
-    }
-
-
-def _not_sent() -> SupervisorError:
-    message = "The runtime ended just as it was reached. Nothing ran, so try again."
-    return SupervisorError("UNAVAILABLE", message)
 
 
 class _Inbox:
@@ -78,13 +49,14 @@ class _Connection:
         self._channel = Channel(client.lend_socket())
         self._ids = itertools.count(1)
         self._inboxes: dict[int, _Inbox] = {}
+        self.serving = client.serving
         self.lost = False
 
     async def listen(self) -> None:
         """Until the runtime hangs up."""
         try:
             while (payload := await self._channel.receive()) is not None:
-                message = _decode(payload)
+                message = blocking.decode(payload)
                 if inbox := self._inboxes.get(message["id"]):
                     inbox.put(message)
         finally:
@@ -100,7 +72,7 @@ class _Connection:
 
     async def request(self, op: str, on_progress: OnProgress | None, params: Document) -> Any:
         if self.lost:
-            raise _not_sent()
+            raise blocking.not_sent()
         request_id = self._send(op, params)
         inbox = self._inboxes[request_id] = _Inbox()
         try:
@@ -200,16 +172,19 @@ class Link:
             if not self._first_try:
                 self._on_news()
             if self._connection is None:
-                self._connection, self._may_start = connection, True
+                # Whoever runs `serve` restarts it, or has meant it to end.
+                self._connection, self._may_start = connection, not connection.serving
                 self._end_attempt()
 
         try:
-            await connection.request("introduce", None, {"door": self._door, "env": _environment()})
+            await connection.request(
+                "introduce", None, {"door": self._door, "env": blocking.environment()}
+            )
             await connection.request("watch", on_report, {})
             self._may_start = False
             self._failure = SupervisorError("SHUTTING_DOWN", "The runtime is shutting down.")
         except SupervisorError as error:
-            self._failure = _not_sent() if connection.lost else error
+            self._failure = blocking.not_sent() if connection.lost else error
         if self._connection is None:
             conversation.cancel()  # later requests wait for the next attempt, so there must be one
             self._end_attempt()

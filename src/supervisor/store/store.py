@@ -19,7 +19,9 @@ _KIND = "py"
 def _exists(location: Location) -> bool:
     """Whether there is a database. Versions without one mean that it was lost."""
     try:
-        # Listed first: a runtime that is starting makes the database before any version.
+        if os.path.exists(location.database):
+            return True
+        # Then look again: a runtime that is starting makes the database before any version.
         has_versions = os.path.isdir(location.hashes) and os.listdir(location.hashes)
         os.stat(location.database)
     except FileNotFoundError:
