@@ -73,6 +73,7 @@ class Package:
         self._tenure += 1
         self._recovering, self._back_off, self._start_error = False, 0.0, None
         self._changes.announce()
+        self._services.news.announce()
 
     @property
     def is_changing(self) -> bool:
@@ -194,6 +195,7 @@ class Package:
             if self.standing.unavailable:
                 self.standing = dataclasses.replace(self.standing, unavailable=None)
                 mutations.start(self._record_recovery, self._tenure)
+                self._services.news.announce()
         elif generation.state == "disposed":
             self._current = None
             if generation.failure:
