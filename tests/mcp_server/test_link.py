@@ -114,7 +114,7 @@ async def test_a_request_that_was_never_sent_has_a_known_outcome(tmp_path):
         await peer.receive()
 
     async with linked(tmp_path, script) as link:
-        assert "Nothing ran" in (await error_of(link)).message
+        assert (await error_of(link)).details == {"outcome": "not_sent"}
 
 
 async def test_the_environment_arrives_as_the_same_bytes_in_any_locale(tmp_path, monkeypatch):
