@@ -10,7 +10,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -54,6 +54,10 @@ _MARKS = {
 }
 # What cannot be transcoded becomes a byte that is not UTF-8, so that it is later marked as lossy.
 codecs.register_error("repo_context", lambda error: ("\udcff", getattr(error, "end", 0)))
+
+# Which ignore files count: all, only those in the folder and below it, or none.
+_Rules = Literal["all", "own", "none"]
+_Place = tuple[bytes, int]  # a path and a line number
 
 Kind = Literal["file", "directory", "symlink", "other"]
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
@@ -420,10 +424,8 @@ class _Job:
 
 @dataclass
 class _Found:
-    """Both are by path and line number."""
-
-    lines: dict[tuple[bytes, int], bytes] = field(default_factory=dict)
-    spans: dict[tuple[bytes, int], tuple[int, int]] = field(default_factory=dict)
+    lines: dict[_Place, bytes] = field(default_factory=dict)
+    spans: dict[_Place, tuple[int, int]] = field(default_factory=dict)
 
 
 class _Globs:
@@ -438,12 +440,23 @@ class _Globs:
     def _add(self, patterns: list[list[str]], glob: str) -> None:
         if len(patterns) >= 1000 or not glob:
             raise SupervisorError("INVALID_ARGUMENT", "Give up to 1000 globs, none of them empty.")
-        if braces := re.search(r"\{([^{}]*,[^{}]*)\}", glob):
-            for choice in braces[1].split(","):
+        if braces := re.search(r"(?<!\\)\{([^{}]*)\}", glob):
+            choices = braces[1].split(",")
+            if len(choices) == 1:  # "*.{py}", or a name that has braces in it
+                choices.append(rf"\{{{braces[1]}\}}")
+            for choice in choices:
                 self._add(patterns, glob[: braces.start()] + choice + glob[braces.end() :])
         else:
             anchored = glob if "/" in glob.rstrip("/") else f"**/{glob}"
+            anchored += "*" if glob.endswith("/") else ""  # only a folder has something in it
+            anchored = re.sub(r"\\(.)|\[\^?(.[^\]]*\])", self._for_fnmatch, anchored)
             patterns.append([name for name in anchored.split("/") if name not in ("", ".")])
+
+    def _for_fnmatch(self, piece: re.Match[str]) -> str:
+        """It knows neither a backslash nor `[^a]`."""
+        if piece[1]:
+            return f"[{piece[1]}]" if piece[1] in "*?[" else piece[1]
+        return f"[!{piece[2]}" if piece[0].startswith("[^") else piece[0]
 
     def _fits(self, pattern: list[str], names: list[str]) -> bool:
         if not pattern or not names:
@@ -462,16 +475,27 @@ class _Ripgrep:
     def __init__(self, job: _Job) -> None:
         self._job = job
 
-    async def files(self, folder: Path) -> list[bytes]:
+    async def files(self, folder: Path, rules: _Rules) -> list[bytes]:
         job = self._job
         argv = ["rg", "--no-config", "--files", "--null", "--hidden", "--glob=!.git"]
+        argv += {"all": [], "own": ["--no-ignore-parent"], "none": ["--no-ignore"]}[rules]
         # In a repository this option would bring in the ignore files of the folders above it.
-        if not any(os.path.exists(level / ".git") for level in (folder, *folder.parents)):
+        if not _in_repository(folder):
             argv.append("--no-require-git")
         listing = await _run(job.ctx, job.part, folder, *argv, limit=_LISTING_BYTES)
         return await trio.to_thread.run_sync(_names, job.part, listing)
 
-    async def match(self, part: PartBuilder, folder: Path, files: list[bytes]) -> _Found:
+    async def check(self, part: PartBuilder, empty: Path) -> None:
+        await self._grep(part, empty.parent, [os.fsencode(empty.name)])
+
+    async def match(self, folder: Path, files: list[bytes]) -> _Found:
+        step = PartBuilder()
+        output = await self._grep(step, folder, files)
+        found = await trio.to_thread.run_sync(self._parse, step, output)
+        await trio.to_thread.run_sync(_settle, self._job, step, found, found.lines)
+        return found
+
+    async def _grep(self, part: PartBuilder, folder: Path, files: list[bytes]) -> bytes:
         job = self._job
         argv = ["rg", "--no-config", "--json", "--text", "--crlf", "--encoding=none", "--no-mmap"]
         argv += ["--threads=1", f"--max-count={job.max_matches + 1}"]
@@ -479,8 +503,7 @@ class _Ripgrep:
         argv += [] if job.regex else ["--fixed-strings"]
         argv += [] if job.case_sensitive else ["--ignore-case"]
         names = [f"./{os.fsdecode(file)}" for file in files]  # or "-" would be the standard input
-        output = await _run(job.ctx, part, folder, *argv, "--regexp", job.query, "--", *names)
-        return await trio.to_thread.run_sync(self._parse, part, output)
+        return await _run(job.ctx, part, folder, *argv, "--regexp", job.query, "--", *names)
 
     def _parse(self, part: PartBuilder, output: bytes) -> _Found:
         def raw(data: Any) -> bytes:
@@ -503,75 +526,151 @@ class _GitGrep:
     def __init__(self, job: _Job) -> None:
         self._job = job
 
-    async def files(self, folder: Path) -> list[bytes]:
+    async def files(self, folder: Path, rules: _Rules) -> list[bytes]:
         job = self._job
-        variables = await self._repository(folder)
+        variables = (await _probe(job, folder))[1] if rules == "all" else await _lend(job, folder)
         # With no index all files are "others", and a submodule is a name that ends in a slash.
         variables["GIT_INDEX_FILE"] = str(job.scratch / "no-index")
-        argv = (*_GIT, "ls-files", "-z", "--others", "--exclude-standard")
+        argv = [*_GIT, "ls-files", "-z", "--others"]
+        argv += [] if rules == "none" else ["--exclude-standard"]
         listing = await _run(job.ctx, job.part, folder, *argv, limit=_LISTING_BYTES, **variables)
         files = await trio.to_thread.run_sync(_names, job.part, listing)
-        for nested in [name for name in files if name.endswith(b"/") and name != b"./"]:
+        for nested in [name for name in files if name.endswith(b"/")]:
             files.remove(nested)
-            files += [nested + name for name in await self.files(folder / os.fsdecode(nested))]
+            if nested != b"./":
+                below = folder / os.fsdecode(nested)
+                names = await self.files(below, "none" if rules == "none" else "all")
+                files += [nested + name for name in names]
         return files
 
-    async def _repository(self, folder: Path) -> dict[str, str]:
-        """Lends an empty one to a folder that is in none, or that was asked for though ignored."""
-        job = self._job
-        lent = str(job.scratch / "lent.git")
-        for variables in ({}, {"GIT_DIR": lent, "GIT_WORK_TREE": str(job.ctx.workspace)}):
-            probe = PartBuilder()
-            argv = (*_GIT, "check-ignore", "--no-index", ".")
-            ignored = await _run(job.ctx, probe, folder, *argv, limit=_HOST_BYTES, **variables)
-            if not ignored and not probe.broken:
-                return variables
-            await _run(job.ctx, job.part, folder, *_GIT, "init", "--bare", "--template=", lent)
-            if not _found_no_repository(probe):
-                break
-        return {"GIT_DIR": lent, "GIT_WORK_TREE": str(folder)}
+    async def check(self, part: PartBuilder, empty: Path) -> None:
+        # As it was given, since the brackets that `_pattern` adds could balance it.
+        await self._grep(part, empty.parent, [os.fsencode(empty.name)], "-Pe", self._job.query)
 
-    async def match(self, part: PartBuilder, folder: Path, files: list[bytes]) -> _Found:
-        lines = ("--column", f"--context={self._job.context_lines}")
-        output = await self._grep(part, folder, files, *lines)
-        found = await trio.to_thread.run_sync(self._parse, part, output)
-        # It tells where a match starts, or what the match is, but not both with the line.
-        shown = await trio.to_thread.run_sync(heapq.nsmallest, self._job.max_matches, found.spans)
+    async def match(self, folder: Path, files: list[bytes]) -> _Found:
+        # One run cannot tell a match's start, its end and its context, so each has its own.
+        job = self._job
+        found = _Found()
+
+        async def run(files: list[bytes], parse: _Parser, *how: str) -> None:
+            step = PartBuilder()
+            output = await self._grep(step, folder, files, *how, *self._pattern())
+            places = await trio.to_thread.run_sync(list, parse(step, output, found))
+            await trio.to_thread.run_sync(_settle, job, step, found, places)
+
+        await run(files, self._add_starts, "--column")
+        shown = await trio.to_thread.run_sync(heapq.nsmallest, job.max_matches, found.spans)
         if wanted := sorted({path for path, _ in shown}):
-            output = await self._grep(part, folder, wanted, "--no-column", "--only-matching")
-            await trio.to_thread.run_sync(self._add_ends, part, output, found)
+            await run(wanted, self._add_ends, "--no-column", "--only-matching")
+            if job.context_lines:
+                await run(wanted, self._add_context, "--no-column", f"-C{job.context_lines}")
         return found
+
+    def _pattern(self) -> list[str]:
+        query = self._job.query
+        if not self._job.regex:
+            if r"\E" in query:  # git would put it between PCRE's \Q and \E, and so end the quoting
+                return ["-Ge", re.sub(r"[.*^$\\\[]", r"\\\g<0>", query)]
+            return ["-Fe", query]
+        if not re.search(r"\r|\\r|\\x0[dD]", query):  # unless it is asked for, a CR is no match
+            query = rf"(?:{query}\E)(?<!\r)"
+        # The prefixes let `$` match before a CR, and `\w` match "é". The parentheses keep git from
+        # first trying the whole file at once, where a look-around would see the next line.
+        return ["-P", "(", "-e", f"(*ANYCRLF)(*UCP){query}", ")"]
 
     async def _grep(self, part: PartBuilder, folder: Path, files: list[bytes], *how: str) -> bytes:
         job = self._job
         argv = [*_GIT, "--literal-pathspecs", "grep", "--no-index", "--threads=1", "--text", "-zn"]
-        argv += ["--no-color", "--no-textconv", "--no-full-name", "--no-recurse-submodules", *how]
+        argv += ["--no-color", "--no-textconv", "--no-full-name", "--no-recurse-submodules"]
         argv += [] if job.case_sensitive else ["--ignore-case"]
-        # The prefix lets `$` match before a CR.
-        argv += ["-Pe", f"(*ANYCRLF){job.query}"] if job.regex else ["-Fe", job.query]
-        argv += ["--", *map(os.fsdecode, files)]
+        argv += [*how, "--", *map(os.fsdecode, files)]
         return await _run(job.ctx, part, folder, *argv, limit=_HOST_BYTES, GIT_DIR=os.devnull)
 
-    def _parse(self, part: PartBuilder, output: bytes) -> _Found:
-        found = _Found()
+    def _add_starts(self, part: PartBuilder, output: bytes, found: _Found) -> Iterator[_Place]:
+        for path, number, column, text in part.split(
+            output, rb"([^\0]+)\0(\d+)\0(\d+)\0([^\n]*)\n"
+        ):
+            place = path, int(number)
+            found.lines[place] = text
+            found.spans[place] = int(column) - 1, int(column) - 1
+            yield place
+
+    def _add_ends(self, part: PartBuilder, output: bytes, found: _Found) -> Iterator[_Place]:
+        for path, number, text in part.split(output, rb"([^\0]+)\0(\d+)\0([^\n]*)\n"):
+            place = path, int(number)
+            span = found.spans.get(place)
+            if span and span[0] == span[1]:
+                found.spans[place] = span[0], span[0] + len(text)
+            yield place
+
+    def _add_context(self, part: PartBuilder, output: bytes, found: _Found) -> Iterator[_Place]:
         previous = None
-        for path, number, column, text in part.split(output, rb"(.+?)\0(\d+)\0(?:(\d+)\0)?(.*?)\n"):
-            if self._job.context_lines and previous not in (None, path):
+        for path, number, text in part.split(output, rb"([^\0]+)\0(\d+)\0([^\n]*)\n"):
+            if previous not in (None, path):
                 path = path.removeprefix(b"--\n")  # the line between two groups
             previous = path
             found.lines[path, int(number)] = text
-            if column:
-                found.spans[path, int(number)] = int(column) - 1, int(column) - 1
-        return found
-
-    def _add_ends(self, part: PartBuilder, output: bytes, found: _Found) -> None:
-        for path, number, text in part.split(output, rb"(.+?)\0(\d+)\0(.*?)\n"):
-            span = found.spans.get((path, int(number)))
-            if span and span[0] == span[1]:
-                found.spans[path, int(number)] = span[0], span[0] + len(text)
+            yield path, int(number)
 
 
 _Engine = _Ripgrep | _GitGrep
+_Parser = Callable[[PartBuilder, bytes, _Found], Iterator[_Place]]
+
+
+def _settle(job: _Job, step: PartBuilder, found: _Found, read: Iterable[_Place]) -> None:
+    """Notes what one run lost. An overflow after all that will be shown has lost nothing."""
+    if step.state == "host_limited" and len(found.spans) > job.max_matches:
+        path, number = max(heapq.nsmallest(job.max_matches, found.spans), default=(b"", 0))
+        if any(place >= (path, number + job.context_lines) for place in read):
+            return
+    if detail := step.build(None).detail:
+        job.part.note(step.state, detail)
+
+
+def _in_repository(folder: Path) -> bool:
+    return any(os.path.exists(level / ".git") for level in (folder, *folder.parents))
+
+
+async def _lend(job: _Job, folder: Path) -> dict[str, str]:
+    """The variables that make `folder` the root of an empty repository."""
+    lent = job.scratch / "lent.git"
+    if not lent.exists():  # if this fails, so does the command that needs it
+        await _run(
+            job.ctx, PartBuilder(), folder, *_GIT, "init", "--bare", "--template=", str(lent)
+        )
+    return {"GIT_DIR": str(lent), "GIT_WORK_TREE": str(folder)}
+
+
+async def _probe(job: _Job, folder: Path) -> tuple[bool, dict[str, str]]:
+    """Whether git ignores the folder itself, and the variables under which git can list it."""
+    variables: dict[str, str] = {}
+    while True:
+        top = os.path.exists(folder / ".git") or bool(variables and folder == job.ctx.workspace)
+        probe = PartBuilder()
+        # By its name, since "." would also fit a rule for its content, such as "folder/*".
+        argv = (*_GIT, "check-ignore", "--no-index", "." if top else f"../{folder.name}")
+        ignored = await _run(job.ctx, probe, folder, *argv, limit=_HOST_BYTES, **variables)
+        if not probe.broken:
+            return bool(ignored) and not top, variables
+        if variables or not _found_no_repository(probe):
+            return False, await _lend(job, folder)
+        variables = await _lend(job, job.ctx.workspace)
+
+
+async def _listing(job: _Job, engine: _Engine, folder: Path) -> list[bytes]:
+    """A folder that was asked for is searched although it, or all that it holds, is ignored."""
+    named = folder != job.ctx.workspace
+    tries: list[_Rules] = ["all"]
+    if not os.path.exists(folder / ".git") and (named or _in_repository(folder)):
+        ignored, _ = await _probe(job, folder)
+        tries = ["own"] if ignored else ["all", "own"]
+    if named:
+        tries.append("none")
+    for rules in tries:
+        files = await engine.files(folder, rules)
+        if files or job.part.broken:
+            return files
+    return []
 
 
 def _names(part: PartBuilder, listing: bytes) -> list[bytes]:
@@ -581,9 +680,9 @@ def _names(part: PartBuilder, listing: bytes) -> list[bytes]:
 async def _check_pattern(job: _Job, engine: _Engine) -> None:
     (job.scratch / "empty").touch()
     part = PartBuilder()
-    await engine.match(part, job.scratch, [b"empty"])
+    await engine.check(part, job.scratch / "empty")
     if part.result and part.result.code in (2, 128):
-        said = part.result.stderr.decode(errors="replace").replace("(*ANYCRLF)", "").strip()
+        said = part.result.stderr.decode(errors="replace").strip()
         message = f"The pattern is not valid. Mend it, or set regex to false.\n{said[-1000:]}"
         raise SupervisorError("INVALID_ARGUMENT", message)
 
@@ -602,7 +701,7 @@ async def _candidates(job: _Job, engine: _Engine, roots: list[Path], globs: _Glo
         relative = bytes(root.relative_to(job.ctx.workspace))
         if root.is_dir():
             prefix = b"" if relative == b"." else relative + b"/"
-            await trio.to_thread.run_sync(add, prefix, await engine.files(root))
+            await trio.to_thread.run_sync(add, prefix, await _listing(job, engine, root))
         else:
             job.named.add(relative)
             await trio.to_thread.run_sync(add, b"", [relative])
@@ -650,7 +749,7 @@ async def _find(job: _Job, engine: _Engine, files: list[bytes]) -> _Found:
         plain, copied = await trio.to_thread.run_sync(_triage, job, batch, copies)
         for folder, names in ((job.ctx.workspace, plain), (copies, copied)):
             if names:
-                more = await engine.match(job.part, folder, names)
+                more = await engine.match(folder, names)
                 found.lines |= more.lines
                 found.spans |= more.spans
         if copied:

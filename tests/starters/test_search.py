@@ -100,6 +100,27 @@ def test_line_ends_and_marks_read_as_a_person_expects(search, workspace):
     assert set(column(matches, "line", "text", "start", "end")) == {(1, "hé", 0, 3)}
 
 
+def test_a_literal_query_may_hold_any_escape(search, workspace):
+    write(workspace, {"a": "use App\\Error[$.*];\nuse Apprror[$.*];\n"})
+    assert column(search(r"App\Error[$.*]"), "line", "start", "end") == [(1, 4, 18)]
+    assert column(search(r"app\E", case_sensitive=False), "line") == [1]
+
+
+def test_a_pattern_sees_letters_and_one_line_without_its_end(call, search, engine, workspace):
+    write(workspace, {"a": "café\nfoo\n", "b": "x\r\ny \r\n"})
+    assert column(search(r"caf\w\b", regex=True), "start", "end") == [(0, 5)]
+    assert column(search(r"\s+$", regex=True), "path", "line", "end") == [("b", 2, 2)]
+    assert refusal(call, SEARCH, query="a)(b", regex=True) == "INVALID_ARGUMENT"
+    if engine == "git grep":
+        assert column(search(r"foo(?!\s)|x\r", regex=True), "line") == [2, 1]
+        assert column(search(r"foo(?!\s)", regex=True), "line") == [2]
+
+
+def test_a_line_of_context_is_never_taken_for_a_match(search, workspace):
+    write(workspace, {"a": "x\n" * 5000 + "12\0z\nhit\n"})
+    assert column(search("hit", context_lines=1), "line", "before") == [(5002, ["12\0z"])]
+
+
 def test_an_empty_line_can_be_found(search, workspace):
     write(workspace, {"a": "x\n\ny\n", "b": "x\r\n\r\ny\r\n"})
     assert column(search("^$", regex=True), "path", "line") == [("a", 2), ("b", 2)]
@@ -115,6 +136,23 @@ def test_ignore_files_hold_unless_a_path_is_named(search, workspace, in_reposito
     assert paths(search("hit")) == paths(search("hit", globs=["*"])) == [".hidden", "src/kept"]
     assert paths(search("hit", paths=["src"])) == ["src/kept"]
     assert paths(search("hit", paths=["build", "a.log", "build/out"])) == ["a.log", "build/out"]
+
+
+@pytest.mark.parametrize("in_repository", [True, False])
+def test_a_named_folder_is_searched_however_it_is_ignored(search, workspace, in_repository):
+    if in_repository:
+        Repo.create(workspace)
+    rules = "modules/\ndist/\nout/*\nsrc/*\n!src/kept\n"
+    write(workspace, {".gitignore": rules, "venv/.gitignore": "*\n"})
+    files = ["modules/a/dist/b", "modules/a/index", "out/a", "src/kept", "venv/lib/a"]
+    write(workspace, dict.fromkeys([*files, "src/made"], "hit\n"))
+    assert paths(search("hit", paths=["modules/a", "out", "src", "venv"])) == files
+
+
+def test_a_workspace_that_the_repository_above_ignores_is_searched(search, workspace):
+    Repo.create(workspace.parent).write({".gitignore": "*\n"})
+    write(workspace, {".gitignore": "made\n", "kept": "hit\n", "made": "hit\n"})
+    assert paths(search("hit")) == ["kept"]
 
 
 def test_submodules_are_searched_and_ignore_files_above_the_repository_do_not_count(search, repo):
@@ -137,6 +175,12 @@ def test_globs_narrow_the_paths(search, workspace):
     assert paths(search("hit", globs=["*.py", "!tests"])) == ["a.py"]
     assert paths(search("hit", globs=["src/**/*.{c,h}"])) == ["src/b.h", "src/x/c.c"]
     assert paths(search("hit", globs=["*.c"], paths=["src"])) == ["src/x/c.c"]
+
+
+def test_globs_are_spelled_as_in_an_ignore_file(search, workspace):
+    write(workspace, dict.fromkeys(["[id]/a", "a.py", "b.py", "d/x", "e/d", "{{n}}/f"], "hit"))
+    globs = [r"\[id\]/*", "[^a].{py}", "d/", "{{n}}"]
+    assert paths(search("hit", globs=globs)) == ["[id]/a", "b.py", "d/x", "{{n}}/f"]
 
 
 def test_the_search_stays_in_the_workspace(call, search, workspace, tmp_path):
@@ -187,6 +231,13 @@ def test_much_text_is_clipped_and_a_flood_is_host_limited(search, workspace):
     matches = search("hit")
     assert (matches["state"], column(matches, "line")) == ("host_limited", [1])
     assert "dropped" in matches["detail"]
+
+
+def test_a_flood_after_all_that_is_shown_is_only_clipped(search, workspace):
+    write(workspace, {"a": "hit\n2\nhit\n4\nhit\nhit" + "x" * 9_000_000})
+    matches = search("hit", max_matches=2, context_lines=1)
+    assert (matches["state"], column(matches, "after")) == ("clipped", [["2"], ["4"]])
+    assert search("hit", max_matches=2, context_lines=3)["state"] == "host_limited"
 
 
 def test_an_engine_that_ends_badly_never_reads_as_no_match(search, engine, shims, workspace):
