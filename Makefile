@@ -43,6 +43,7 @@ format: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/options.py
 	$(BIN)/python benchmarks/runtime.py
 	$(BIN)/python benchmarks/mcp_call.py
 

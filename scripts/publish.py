@@ -12,6 +12,9 @@ from typing import Any
 
 Packages = dict[str, dict[str, Any]]
 
+# These run whatever they are told to, so they are stopped until the operator starts them.
+OPT_IN = ("shell",)
+
 
 def digest_of(source: bytes) -> str:
     return hashlib.sha256(source).hexdigest()
@@ -45,6 +48,8 @@ def publish(root: Path) -> None:
     for name, source in starters.items():
         digest = digest_of(source)
         entry = packages.setdefault(name, {"current": None, "versions": []})
+        if name in OPT_IN:
+            entry["opt_in"] = True
         if entry["current"] != digest:
             (root / f"hashes/{digest}.py").write_bytes(source)
             entry["current"] = digest

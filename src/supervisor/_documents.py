@@ -30,6 +30,6 @@ def result_document(result: "ExecResult[Any]") -> dict[str, Any]:
     document = dataclasses.asdict(result)
     if isinstance(result.stdout, bytes):
         document["encoding"] = "base64"
-        for stream in ("stdout", "stderr"):
+        for stream in ("stdout", "stderr", "stdout_tail", "stderr_tail"):
             document[stream] = base64.b64encode(document[stream]).decode()
     return document

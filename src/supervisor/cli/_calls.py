@@ -18,7 +18,7 @@ from supervisor.cli._invocation import (
     package_argument,
 )
 from supervisor.cli._text import bold, first_line, printable, write_content
-from supervisor.control.client import connect, environment
+from supervisor.control.client import environment
 
 
 @command("call")
@@ -41,7 +41,7 @@ def call_command(
     params: Document = {"tool": tool, "arguments": _arguments(args), "texts": _texts(pairs)}
     if timeout is not None:
         params["timeout"] = None if math.isinf(timeout) else timeout
-    with connect(invocation.location) as client:
+    with invocation.connect() as client:
         env = {} if client.serving else environment()
         answer = invocation.ask_of(client, f"Calling {tool}", "call", env=env, **params)
     invocation.answer(answer, lambda: _print_value(answer["value"]))

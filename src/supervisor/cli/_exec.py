@@ -1,8 +1,5 @@
 """`supervisor exec`: one command, in this process, with no runtime and no state."""
 
-import contextlib
-import os
-import select
 import signal
 import sys
 from typing import IO, Any
@@ -12,12 +9,12 @@ import trio
 
 from supervisor._documents import result_document
 from supervisor.cli import _units
+from supervisor.cli._foreground import Foreground
 from supervisor.cli._invocation import Invocation, command, report_error
 from supervisor.cli._text import printable
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import ExecResult
-from supervisor.exec._driver import Driver
-from supervisor.exec._options import Spec, make_spec
+from supervisor.exec._options import make_spec
 
 _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
 
@@ -39,6 +36,20 @@ _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
 @click.option("--unset", multiple=True, metavar="NAME", help="Remove a variable.")
 @click.option("--inherit-env/--no-inherit-env", default=True, help="Start from our environment.")
 @click.option("--input", "input_file", type=click.File("rb"), help="For its stdin; - is ours.")
+@click.option(
+    "--tail-bytes", type=_units.size, metavar="SIZE", help="Run on, and keep the end too."
+)
+@click.option("--spill", metavar="FILE", help="Run on, and keep all output in this file.")
+@click.option("--max-spill-bytes", type=_units.size, metavar="SIZE", help="Default: 1GiB.")
+@click.option("--merge-stderr", is_flag=True, help="Send stderr to stdout, in order.")
+@click.option("--errors", type=click.Choice(["strict", "replace"]), help="Bad UTF-8, with --json.")
+@click.option("--pty", is_flag=True, help="Run it on a terminal of its own.")
+@click.option("--pty-size", type=int, nargs=2, metavar="ROWS COLUMNS", help="Default: 24 80.")
+@click.option("--idle-timeout", type=_units.time_limit, metavar="TIME", help="Without output.")
+@click.option("--max-memory", type=_units.size, metavar="SIZE", help="Of its whole tree; sampled.")
+@click.option(
+    "--network", type=click.Choice(["host", "loopback"]), help="loopback: only its own lo."
+)
 def exec_command(
     invocation: Invocation,
     argv: tuple[str, ...],
@@ -57,15 +68,20 @@ def exec_command(
     options["env"] = dict.fromkeys(unset) | dict(map(_assignment, env))
     stdio = {0: input_file.fileno()} if input_file else {}
     if not invocation.as_json:
-        if "max_bytes" not in options:
+        if not (options["pty"] or options.keys() & {"max_bytes", "spill", "idle_timeout"}):
             stdio |= {1: 1, 2: 2}  # the command writes to them itself
         if not sys.stdin.isatty():
             stdio.setdefault(0, 0)
         options = {"timeout": None, "max_bytes": sys.maxsize, "text": False} | options
-    run = _Run(stdio, relays=not invocation.as_json)
+    if options["pty"] and 0 in stdio:
+        with open(stdio.pop(0), "rb", closefd=False) as source:
+            options["input"] = source.read()  # it must be typed into the terminal
+    run = Foreground(stdio, relays=not invocation.as_json)
     try:
         result = trio.run(run.run, make_spec(argv, options))
     except SupervisorError as error:
+        if isinstance(error, ExecError) and error.result and not invocation.as_json:
+            _pass_tails_on(error.result)
         if invocation.as_json or not (run.interruption and error.code == "EXEC_DISPOSED"):
             report_error(error, invocation.as_json)
         if run.interruption:
@@ -84,80 +100,20 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-class _Run:
-    """One command, stopped by a signal to us or by our own reader going away."""
-
-    def __init__(self, stdio: dict[int, int], *, relays: bool) -> None:
-        self.interruption: int | None = None
-        self._stdio = stdio
-        self._relays = relays
-        self._relaying = trio.CancelScope()
-        self._write_error: SupervisorError | None = None
-
-    async def run(self, spec: Spec) -> ExecResult[Any]:
-        driver = Driver(max_running=1, max_waiting=None)
-        # Unbounded, yet it never holds more than max_bytes.
-        chunks, unwritten = trio.open_memory_channel[tuple[int, bytes]](float("inf"))
-        sink = (lambda *chunk: chunks.send_nowait(chunk)) if self._relays else None
-        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-        end: ExecResult[Any] | SupervisorError
-        with trio.open_signal_receiver(signal.SIGQUIT, *heeded) as signals:
-            async with trio.open_nursery() as watcher:
-                watcher.start_soon(self._heed, signals, driver)
-                async with trio.open_nursery() as writer:
-                    writer.start_soon(self._relay, unwritten, driver)
-                    try:
-                        end = await driver.run(spec, self._stdio, sink)
-                    except SupervisorError as error:
-                        end = error
-                    chunks.close()
-                await driver.aclose()
-                watcher.cancel_scope.cancel()
-        if self._write_error and not (isinstance(end, ExecError) and end.code == "EXEC_CLEANUP"):
-            raise self._write_error
-        if isinstance(end, SupervisorError):
-            raise end
-        return end
-
-    async def _heed(self, signals: Any, driver: Driver) -> None:
-        async for number in signals:
-            self._stop(number, driver)
-            # What a trap prints is still passed on, but a reader that has stalled is left.
-            self._relaying.deadline = trio.current_time() + 3
-
-    def _stop(self, number: int | None, driver: Driver) -> None:
-        self.interruption = self.interruption or number
-        if not driver.engine.closing:
-            driver.engine.close()
-
-    async def _relay(
-        self, unwritten: trio.MemoryReceiveChannel[tuple[int, bytes]], driver: Driver
-    ) -> None:
-        with self._relaying:
-            async for stream, chunk in unwritten:
-                try:
-                    await trio.to_thread.run_sync(_write, stream + 1, chunk, abandon_on_cancel=True)
-                except BrokenPipeError:
-                    self._stop(signal.SIGPIPE, driver)
-                    return
-                except OSError as error:
-                    message = f"Cannot pass the command's output on: {error.strerror}."
-                    self._write_error = SupervisorError("UNAVAILABLE", message)
-                    self._stop(None, driver)
-                    return
-
-
-def _write(fd: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        select.select([], [fd], [])
-        with contextlib.suppress(BlockingIOError):
-            rest = rest[os.write(fd, rest) :]
+def _pass_tails_on(result: ExecResult[Any]) -> bool:
+    if not (result.stdout_tail or result.stderr_tail):
+        return False
+    print("\nsupervisor: the output was cut at --max-bytes; its end follows", file=sys.stderr)
+    for stream, tail in ((sys.stdout, result.stdout_tail), (sys.stderr, result.stderr_tail)):
+        stream.buffer.write(tail)
+        stream.flush()
+    return True
 
 
 def _tell_of_losses(result: ExecResult[Any]) -> None:
-    if result.truncated:
+    if result.spill_truncated:
+        print("supervisor: the spill file holds only the start of the output", file=sys.stderr)
+    if not _pass_tails_on(result) and result.truncated and not result.spill_truncated:
         print("supervisor: the output was cut at --max-bytes", file=sys.stderr)
     if result.leftovers and result.ended in ("exited", "signaled"):
         names = ", ".join(f"{each.name} ({each.pid})" for each in result.leftovers[:10])
@@ -175,10 +131,11 @@ def _status_of(result: ExecResult[Any]) -> int:
 
 
 def _status_of_error(error: SupervisorError) -> int:
-    if error.code == "EXEC_TIMEOUT":
+    if error.code in ("EXEC_TIMEOUT", "EXEC_IDLE_TIMEOUT"):
         return _TIMED_OUT
     if error.code == "EXEC_FAILED" and isinstance(error, ExecError) and error.result:
         return _status_of(error.result)
-    if error.code == "EXEC_SPAWN" and error.details.get("errno") and "cwd" not in error.details:
+    of_the_program = error.details.keys() == {"errno"}  # not of its folder, spill or network
+    if error.code == "EXEC_SPAWN" and of_the_program and error.details["errno"]:
         return _NOT_FOUND if error.details["errno"] == "ENOENT" else _CANNOT_RUN
     return _OUR_FAILURE

@@ -45,8 +45,23 @@ class Invocation:
 
     def ask(self, doing: str, op: str, **params: Any) -> Any:
         """One request to the workspace's runtime."""
-        with connect(self.location) as client:
+        with self.connect() as client:
             return self.ask_of(client, doing, op, **params)
+
+    @contextlib.contextmanager
+    def connect(self) -> Iterator[Client]:
+        client = None
+        try:
+            with connect(self.location) as client:
+                yield client
+        finally:
+            if client and client.stopped_jobs:
+                jobs = ", ".join(client.stopped_jobs)
+                note = (
+                    f"The runtime ended with this command, and stopped {jobs}. To keep jobs "
+                    "running between commands, run `supervisor serve`."
+                )
+                print(printable(note), file=sys.stderr)
 
     def ask_of(self, client: Client, doing: str, op: str, **params: Any) -> Any:
         try:
@@ -64,6 +79,12 @@ class Invocation:
         if self.as_json:
             print(json.dumps(document), flush=True)
         elif isinstance(for_people, str):
+            for key, label in (
+                ("ending_jobs", "Jobs that end with it"),
+                ("stopped_jobs", "Stopped"),
+            ):
+                if document.get(key):
+                    for_people += f"\n{label}: {', '.join(document[key])}"
             print(printable(for_people))
         else:
             for_people()

@@ -74,10 +74,11 @@ def shutdown_command(invocation: Invocation, drain: float) -> None:
 
     Afterwards commands start a runtime of their own again, even where `serve` was used.
     """
+    answer: dict[str, object] = {"stopped_jobs": []}
     with connect_if_running(invocation.location) as client:
         try:
             if client:
-                invocation.ask_of(client, "Shutting down", "shutdown", drain=drain)
+                answer = invocation.ask_of(client, "Shutting down", "shutdown", drain=drain)
         except SupervisorError as error:
             if error.details.get("outcome") != "not_sent":  # else it has ended without being asked
                 raise
@@ -85,9 +86,11 @@ def shutdown_command(invocation: Invocation, drain: float) -> None:
     if not lock.holder(invocation.location.lock):
         _remove_marker(invocation.location.served_marker)
     if client:
-        invocation.answer({"pid": client.pid}, f"The runtime (pid {client.pid}) has shut down.")
+        invocation.answer(
+            answer | {"pid": client.pid}, f"The runtime (pid {client.pid}) has shut down."
+        )
     else:
-        invocation.answer({"pid": None}, "No runtime was running.")
+        invocation.answer(answer | {"pid": None}, "No runtime was running.")
 
 
 def _remove_marker(marker: str) -> None:

@@ -18,7 +18,6 @@ from supervisor.cli._invocation import (
     report_error,
 )
 from supervisor.cli._text import short
-from supervisor.control.client import connect
 from supervisor.errors import SupervisorError
 from supervisor.store.source import name_for, read_source
 
@@ -74,7 +73,7 @@ def _watch(invocation: Invocation, file: str, package: str, terms: Document) -> 
     if invocation.as_json:
         raise click.UsageError("--watch never ends, so it has no one document for --json.")
     # Staying connected keeps one runtime up between saves.
-    with connect(invocation.location) as client:
+    with invocation.connect() as client:
         print(f"Watching {file}. Ctrl-C ends it.", file=sys.stderr)
         for saved in _saves(file):
             try:
@@ -87,7 +86,8 @@ def _watch(invocation: Invocation, file: str, package: str, terms: Document) -> 
                     raise
                 report_error(error, as_json=False)
                 continue
-            print(_switched("Promoted", answer), flush=True)
+            invocation.answer(answer, _switched("Promoted", answer))
+            sys.stdout.flush()
             if terms["expect"]:
                 terms["expect"] = answer["digest"]
 

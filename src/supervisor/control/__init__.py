@@ -9,7 +9,8 @@ Each message is a framed JSON object. The runtime speaks first:
 The id comes first, so that it can be found even in an answer too deep to parse.
 
 A client leaves by closing its sending side. The runtime cancels its calls and hangs up once their
-commands are gone; if that ends the runtime, it hangs up only as it exits.
+commands are gone; if that ends the runtime, it hangs up only as it exits, and first sends
+{"id": null, "stopped_jobs"} if the exit stopped any.
 """
 
 # Changes only when old and new can no longer talk. The greeting's first three fields never do.

@@ -63,6 +63,7 @@ class Client:
         self.pid = 0
         self.serving = False
         self.workspace = ""
+        self.stopped_jobs: list[str] = []  # by the exit that our leaving caused
         self._location = location
         self._socket = peer
         self._child = child
@@ -149,8 +150,12 @@ class Client:
         with self._socket, contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
             self._socket.settimeout(None if self.pid or self._child else 0)
-            while self._socket.recv(64 * 1024):
-                pass
+            while data := self._socket.recv(64 * 1024):
+                self._frames.feed(data)
+        # An interruption may have torn what came before, and then there is nothing to tell.
+        with contextlib.suppress(ValueError, TypeError, SupervisorError):
+            while (payload := self._frames.next()) is not None:
+                self.stopped_jobs += decode(payload).get("stopped_jobs", [])
         pid = self._child.pid if self._child else self.pid
         holder = lock.holder(self._location.lock)
         stays_up = holder and holder.pid == pid

@@ -142,13 +142,11 @@ class Operations:
 
     async def stop(self, package: str, reason: str | None) -> Document:
         request = Request(self._peer.actor, reason)
-        digest = await self._core.change(lambda changer: changer.stop(package, request))
-        return {"package": package, "digest": digest}
+        return await self._core.change(lambda changer: changer.stop(package, request))
 
     async def remove(self, package: str, expect: str | None, reason: str | None) -> Document:
         request = Request(self._peer.actor, reason, expect)
-        digest = await self._core.change(lambda changer: changer.remove(package, request))
-        return {"package": package, "digest": digest}
+        return await self._core.change(lambda changer: changer.remove(package, request))
 
     async def gc(self, dry_run: bool) -> Document:
         return await self._core.change(
@@ -166,7 +164,7 @@ class Operations:
             with contextlib.suppress(OSError):
                 os.unlink(self._core.services.location.served_marker)
         await self._core.begin_shutdown(drain).result()
-        return {"pid": os.getpid()}
+        return {"pid": os.getpid(), "stopped_jobs": self._core.services.jobs_stopped_at_exit}
 
 
 def _source_bytes(source: str) -> bytes:
@@ -183,7 +181,7 @@ def _describe(generation: Generation) -> Document:
                 for c in call.commands.values()
             ],
         }
-        for call in generation.calls.values()
+        for call in generation.owners()
         if call.commands or not call.ended
     ]
     worker = generation.worker

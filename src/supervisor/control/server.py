@@ -98,6 +98,8 @@ class Server:
             self._accepting.cancel()
             self._core.begin_shutdown(DRAIN_SECONDS)
             await self._ended.wait()
+            if jobs := self._core.services.jobs_stopped_at_exit:
+                _send(channel, {"id": None, "stopped_jobs": jobs})
         with trio.move_on_after(_FLUSH_SECONDS):
             await channel.flush()
         channel.close()
@@ -150,7 +152,7 @@ def _sendable(error: SupervisorError) -> Document:
 
 
 def _output_size(result: Document) -> int:
-    return sum(len(str(result.get(stream))) for stream in ("stdout", "stderr"))
+    return sum(len(value) for value in result.values() if isinstance(value, str))
 
 
 def _send(channel: Channel, message: Document) -> None:

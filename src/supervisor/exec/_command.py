@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
 from supervisor.errors import ExecError
+from supervisor.exec._backlog import Backlog
 from supervisor.exec._options import Spec
 from supervisor.exec._verdict import Outcome
 
@@ -18,7 +19,19 @@ class Command:
     takes_slot: bool = True
     stdio: Mapping[int, int] = field(default_factory=dict)  # the caller's own, for 0, 1 or 2
     sink: Callable[[int, bytes], None] | None = None  # takes the output in place of the result
+    live: "Live | None" = None  # makes it a job
 
     keeper_pid: int | None = field(default=None, init=False)
     failed_starts: int = field(default=0, init=False)
     end: Outcome | ExecError | None = field(default=None, init=False)  # an error if it never ran
+    # Stands for its kept daemons, which can be stopped and awaited like any running command.
+    daemons: "Command | None" = field(default=None, init=False)
+
+
+class Live:
+    """What a job shows while it runs. `on_change` must not call back into the engine."""
+
+    def __init__(self, backlog: Backlog, on_change: Callable[[], object]) -> None:
+        self.backlog = backlog
+        self.on_change = on_change
+        self.pid: int | None = None

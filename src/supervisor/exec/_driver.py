@@ -17,16 +17,20 @@ from supervisor.exec._verdict import Outcome, cleanup_error, conclude
 if TYPE_CHECKING or sys.platform == "linux":
     from supervisor.exec._engine import Engine
 
+MAX_JOBS = 64
+
 
 class Driver:
     """Owns an engine and the one task that polls it. It must be closed."""
 
-    def __init__(self, max_running: int, max_waiting: int | None) -> None:
+    def __init__(self, max_running: int, max_waiting: int | None, max_jobs: int = MAX_JOBS) -> None:
         _checks.require_linux()
         try:
             self.engine = Engine(max_running, max_waiting)
         except OSError as error:
             raise SupervisorError("EXEC_SPAWN", f"Cannot supervise commands: {error}.") from None
+        self.max_jobs = max_jobs
+        self.jobs = 0
         self._closed = trio.Event()
         self._polling = trio.CancelScope()
         self._awaited: set[trio.Event] = set()
@@ -46,7 +50,7 @@ class Driver:
             for event in (self._closed, *self._awaited):
                 event.set()
 
-    async def _see_out(self, done: trio.Event, commands: list[Command]) -> None:
+    async def see_out(self, done: trio.Event, commands: list[Command]) -> None:
         """Wait for stopped commands, come what may. Ctrl-C ends their grace, and is raised after.
 
         The engine bounds this wait on the real clock, whatever clock trio runs on.
@@ -81,7 +85,7 @@ class Driver:
         except BaseException:
             if command.end is None:
                 self.engine.stop([command], "stopped")
-            await self._see_out(settled, [command])
+            await self.see_out(settled, [command])
             raise
         if isinstance(command.end, ExecError):
             raise command.end
@@ -94,7 +98,7 @@ class Driver:
         stopped = [] if self.engine.closing else self.engine.close()
         if self.engine.closed:
             self._polling.cancel()
-        await self._see_out(self._closed, stopped)
+        await self.see_out(self._closed, stopped)
 
 
 def raise_unless_gone(commands: list[Command]) -> None:

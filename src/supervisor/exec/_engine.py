@@ -16,6 +16,7 @@ from supervisor.exec._host import Identity, check_machine
 from supervisor.exec._keeper_link import KeeperLink
 from supervisor.exec._poller import Poller
 from supervisor.exec._queue import Queue
+from supervisor.exec._run import Run
 from supervisor.exec._verdict import Outcome
 from supervisor.exec._warden_link import WardenLink
 
@@ -42,7 +43,9 @@ class Engine:
         self._running: dict[Command, KeeperLink] = {}
         self._slots_taken = 0
         self._settled: deque[Command] = deque()
+        self._pid = os.getpid()
         self.closing = False
+        self.stopped_by_close: list[Command] = []
 
     def fileno(self) -> int:
         return self._poller.fileno()
@@ -71,6 +74,8 @@ class Engine:
         self, commands: list[Command], reason: str, longest_grace: float | None = None
     ) -> None:
         """Begin to end these commands. Those that are waiting never start."""
+        if os.getpid() != self._pid:
+            return  # a forked copy is unwinding, and these are its parent's
         for command in commands:
             if keeper := self._running.get(command):
                 keeper.stop(reason, longest_grace)
@@ -81,9 +86,15 @@ class Engine:
     def close(self) -> list[Command]:
         """Refuse all new work and stop the rest. Returns the commands that were running."""
         self.closing = True
-        running = list(self._running)
-        self.stop([*self._waiting, *self._waiting_slotless, *running], "disposed")
-        return running
+        self.stopped_by_close += self._running
+        self.stop([*self._waiting, *self._waiting_slotless, *self._running], "disposed")
+        return self.stopped_by_close
+
+    def runs(self) -> list[Run]:
+        return [keeper.current for keeper in self._running.values() if keeper.current]
+
+    def keeper_of(self, command: Command) -> KeeperLink | None:
+        return self._running.get(command)
 
     def poll(self) -> None:
         self._poller.run_ready()
@@ -110,6 +121,12 @@ class Engine:
         self._queue_of(command).add(command, in_front=True)
         if stopped:
             self._refuse(command, _disposed())
+
+    def kept(self, command: Command, keeper: KeeperLink) -> None:
+        self._running[command] = keeper
+        if self.closing:
+            self.stopped_by_close.append(command)
+            keeper.stop("disposed")
 
     def start_failed(self, why: str) -> None:
         if command := self._next():
@@ -165,6 +182,9 @@ class Engine:
                 except ConnectionError:
                     keeper.dismiss()  # it died while idle
                     continue
+            except ExecError as error:
+                self._refuse(command, error)
+                continue
             except OSError as error:
                 self._refuse(command, _cannot_start(str(error), error.errno))
                 continue

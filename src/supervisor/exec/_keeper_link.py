@@ -1,21 +1,20 @@
 """The host's side of one keeper, and of the command that it runs."""
 
 import contextlib
-import math
 import os
-import signal
 import socket
 import time
 from collections.abc import Sequence
-from functools import partial
+from signal import SIGCONT, SIGKILL
 from typing import Protocol
 
-from supervisor.exec._capture import Capture
+from supervisor.errors import ExecError
 from supervisor.exec._command import Command
 from supervisor.exec._guard import linux, messages, wire
 from supervisor.exec._guard.messages import SWEEP_SECONDS, Order, Report
-from supervisor.exec._pipes import InputPipe, OutputPipe
+from supervisor.exec._options import Spec
 from supervisor.exec._poller import Poller
+from supervisor.exec._run import Run
 from supervisor.exec._verdict import Outcome
 
 # Counted in ticks that the host itself has seen, so that a paused machine raises no false alarm.
@@ -28,30 +27,9 @@ class KeeperEvents(Protocol):
 
     def undelivered(self, command: Command, *, stopped: bool) -> None: ...
 
+    def kept(self, command: Command, keeper: "KeeperLink") -> None: ...
+
     def start_failed(self, why: str) -> None: ...
-
-
-class _Run:
-    """A command while a keeper has it."""
-
-    def __init__(self, command: Command, feeder: InputPipe | None) -> None:
-        spec = command.spec
-        self.command = command
-        self.capture = Capture(spec.max_bytes, command.sink)
-        self.feeder = feeder
-        self.outputs: list[OutputPipe] = []
-        self.started = time.monotonic()
-        self.stop_sent = False
-        self.shortest_grace = spec.grace
-        self.due = self.started + (spec.timeout or math.inf) + spec.linger + spec.grace
-        self.ticks_overdue = 0
-
-    def close_pipes(self) -> bool:
-        """True if an output pipe is still held."""
-        if self.feeder:
-            self.feeder.close()
-        held = [output.finish() for output in self.outputs]
-        return any(held)
 
 
 class KeeperLink:
@@ -68,7 +46,7 @@ class KeeperLink:
         self._socket.setblocking(False)
         self._next_pipes: list[int] = []
         self._last_env: dict[bytes, bytes] | None = None
-        self._run: _Run | None = None
+        self._run: Run | None = None
         poller.add(socket_fd, self._on_readable)
 
     @property
@@ -79,40 +57,35 @@ class KeeperLink:
     def busy(self) -> bool:
         return self._run is not None
 
+    @property
+    def current(self) -> Run | None:
+        return self._run
+
     def run(self, command: Command) -> None:
-        """Hand over a command. After an `OSError` it has surely not been delivered."""
+        """Hand over a command. After an error it has surely not been delivered."""
         assert self._socket and self.idle
         spec = command.spec
-        given = dict(command.stdio)
-        feeder = cwd_fd = None
+        run = Run(self._poller, command, self.pid, self.stop)
         try:
-            if spec.input is not None:
-                feeder = InputPipe(self._poller, spec.input)
-                given[0] = feeder.reader
-            if (cwd_fd := _open_if_current(spec.cwd)) is not None:
-                given[messages.CWD_SLOT] = cwd_fd
+            given = run.open()
             env = None if spec.env == self._last_env else spec.env
-            order = Order(
-                spec.argv, env, spec.cwd, spec.timeout, spec.linger, spec.grace, tuple(given)
-            )
+            times = (spec.timeout, spec.linger, spec.grace)
+            order = Order(spec.argv, env, spec.cwd, *times, tuple(given), run.flags())
             wire.send(self._socket, (messages.RUN, *order), list(given.values()))
-        except OSError:
-            if feeder:
-                feeder.close()
+        except (OSError, ExecError):
+            run.close()
             raise
-        finally:
-            if cwd_fd is not None:
-                os.close(cwd_fd)
-        command.keeper_pid, self._last_env = self.pid, spec.env
-        run = self._run = _Run(command, feeder)
-        for stream, fd in enumerate(self._next_pipes):
-            run.outputs.append(OutputPipe(self._poller, fd, partial(self._take, run, stream)))
+        command.keeper_pid, self._last_env, self._run = self.pid, spec.env, run
+        run.attach(self._next_pipes)
         self._next_pipes, self.idle_ticks = [], 0
 
-    def _take(self, run: _Run, stream: int, chunk: bytes) -> None:
-        run.capture.add(stream, chunk)
-        if run.capture.overflowed:
-            self.stop("output_limit")
+    def signal(self, number: int) -> None:
+        self._send((messages.SIGNAL, number))
+
+    def _send(self, message: wire.Message) -> None:
+        if self._socket:
+            with contextlib.suppress(OSError):  # a dead keeper is found by reading
+                wire.send(self._socket, message)
 
     def stop(self, reason: str, longest_grace: float | None = None) -> None:
         """Ask for the command's end. The first reason counts; a later call may cut the grace."""
@@ -126,9 +99,8 @@ class KeeperLink:
             run.shortest_grace = longest_grace
         run.stop_sent = True
         run.due = min(run.due, time.monotonic() + run.shortest_grace)
-        if self._socket:
-            with contextlib.suppress(OSError):  # a dead keeper is found by reading
-                wire.send(self._socket, (messages.STOP, reason, longest_grace))
+        self._send((messages.STOP, reason, longest_grace))
+        run.make_room_for_last_words()
 
     def _on_readable(self) -> None:
         self._read_message()
@@ -143,7 +115,7 @@ class KeeperLink:
             return False
         except ConnectionResetError:
             # The keeper died with our last message unread. If that was the order, nothing ran.
-            if self._run and not self._run.stop_sent:
+            if self._run and not (self._run.stop_sent or self._run.surely_began):
                 self._give_back()
             return True
         if not message:
@@ -153,6 +125,12 @@ class KeeperLink:
             self._give_back()
             self.dismiss()
             return False
+        if message[0] == messages.STARTED and self._run:
+            self._run.began(message[1])
+            return True
+        if message[0] == messages.KEPT and self._run:
+            self._keep(self._run.command, Report(*message[1:]))
+            return True
         if message[0] == messages.REPORT:
             self._finish(Report(*message[1:]))
         if len(fds) == 2:
@@ -162,11 +140,23 @@ class KeeperLink:
             self._hang_up("this process has no file descriptors left")
         return True
 
+    def _keep(self, command: Command, report: Report) -> None:
+        """Settle a command, and go on with its daemons as if they were another."""
+        spec = command.spec
+        plain = Spec(spec.argv, spec.cwd, {}, timeout=None, grace=spec.grace)
+        command.daemons = Command(plain, lambda: None, takes_slot=False)
+        command.daemons.keeper_pid = self.pid
+        self._finish(report)
+        self._run = Run(self._poller, command.daemons, self.pid, self.stop)
+        self._run.surely_began = True
+        self._send((messages.DRAIN,))
+        self._events.kept(command.daemons, self)
+
     def _give_back(self) -> None:
         """Return a command that surely did not run."""
         run, self._run = self._run, None
         if run:
-            run.close_pipes()
+            run.close()
             self._events.undelivered(run.command, stopped=run.stop_sent)
 
     def _hang_up(self, why: str) -> None:
@@ -178,15 +168,8 @@ class KeeperLink:
 
     def _finish(self, report: Report) -> None:
         run, self._run = self._run, None
-        if run is None:
-            return
-        held = run.close_pipes()
-        capture = run.capture
-        stdout_bytes, stderr_bytes = capture.counts
-        outcome = Outcome(
-            report, *capture.kept, stdout_bytes, stderr_bytes, capture.overflowed, held
-        )
-        self._events.finished(run.command, outcome)
+        if run:
+            self._events.finished(run.command, run.finish(report))
 
     def _lose(
         self, reason: str, stopped: Sequence[tuple[int, str, bool]], survivors: Sequence[int]
@@ -219,15 +202,17 @@ class KeeperLink:
         run = self._run
         if run is None:
             self.idle_ticks += 1
-        elif time.monotonic() > run.due:
+            return
+        run.tick()
+        if time.monotonic() > run.due:
             run.ticks_overdue += 1
             if run.ticks_overdue >= _TICKS_BEFORE_GIVING_UP:
                 self.dismiss()
                 self._lose(messages.UNPROVEN, (), ())
             elif run.ticks_overdue >= _TICKS_BEFORE_KILL:
-                linux.pidfd_signal(self.pidfd, signal.SIGKILL)  # the warden sweeps after it
+                linux.pidfd_signal(self.pidfd, SIGKILL)  # the warden sweeps after it
             else:
-                linux.pidfd_signal(self.pidfd, signal.SIGCONT)
+                linux.pidfd_signal(self.pidfd, SIGCONT)
 
     def dismiss(self) -> None:
         """Tell the keeper to leave."""
@@ -240,11 +225,3 @@ class KeeperLink:
             self._socket.shutdown(socket.SHUT_RDWR)
             self._socket.close()
             self._socket = None
-
-
-def _open_if_current(cwd: bytes) -> int | None:
-    """The host's own folder goes by descriptor: its user may have no right to the path."""
-    try:
-        return os.open(".", os.O_PATH) if cwd == os.getcwdb() else None
-    except (FileNotFoundError, PermissionError):
-        return None

@@ -1,15 +1,13 @@
 """The options of a command: declared once, checked once."""
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from supervisor import _checks
 from supervisor._checks import invalid
 from supervisor.errors import ExecError
-from supervisor.exec._result import ExecResult
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -27,48 +25,17 @@ class ExecOptions(TypedDict, total=False):
     max_bytes: int
     allow_truncated: bool
     check: bool
-
-
-class Executor(ABC):
-    """Gives a class the typed `exec` method."""
-
-    @overload
-    async def exec(
-        self, argv: Sequence[StrPath], *, text: Literal[True] = True, **options: Unpack[ExecOptions]
-    ) -> ExecResult[str]: ...
-
-    @overload
-    async def exec(
-        self, argv: Sequence[StrPath], *, text: Literal[False], **options: Unpack[ExecOptions]
-    ) -> ExecResult[bytes]: ...
-
-    @overload
-    async def exec(
-        self, argv: Sequence[StrPath], *, text: bool, **options: Unpack[ExecOptions]
-    ) -> ExecResult[Any]: ...
-
-    async def exec(self, argv: Sequence[StrPath], **options: Any) -> ExecResult[Any]:
-        """Run `argv`, with no shell, and return once it and all its descendants are gone.
-
-        That holds when it raises or is cancelled too; the one exception is `EXEC_CLEANUP`.
-
-        Options, with times in seconds:
-            cwd: the folder to run in.
-            env: laid over the inherited environment; a `None` value removes a name.
-            inherit_env (True): `False` starts from an empty environment.
-            input: text or bytes for stdin, which is otherwise /dev/null.
-            timeout (60): from the spawn; `None` for none.
-            linger (0.25): how long descendants get to end by themselves after the exit.
-            grace (2): between SIGTERM and SIGKILL.
-            max_bytes (1 MiB): stdout and stderr together; one byte more stops the command.
-            allow_truncated (False): return a marked prefix on overflow or bad UTF-8.
-            text (True): `False` gives bytes.
-            check (False): raise `EXEC_FAILED` on a non-zero code or a signal that was not ours.
-        """
-        return await self._exec(argv, options)
-
-    @abstractmethod
-    async def _exec(self, argv: object, options: Mapping[str, Any]) -> ExecResult[Any]: ...
+    tail_bytes: int | None
+    spill: StrPath | None
+    max_spill_bytes: int
+    merge_stderr: bool
+    errors: Literal["strict", "replace"]
+    pty: bool
+    pty_size: tuple[int, int]
+    idle_timeout: float | None
+    max_memory: int | None
+    network: Literal["host", "loopback"]
+    daemons: Literal["stop", "keep"]
 
 
 @dataclass(slots=True)
@@ -86,6 +53,17 @@ class Spec:
     allow_truncated: bool = False
     text: bool = True
     check: bool = False
+    tail_bytes: int | None = None
+    spill: bytes | None = None
+    max_spill_bytes: int = 1024**3
+    merge_stderr: bool = False
+    errors: str = "strict"
+    pty: bool = False
+    pty_size: tuple[int, int] = (24, 80)
+    idle_timeout: float | None = None
+    max_memory: int | None = None
+    network: str = "host"
+    daemons: str = "stop"
 
 
 def make_spec(
@@ -110,7 +88,14 @@ def make_spec(
             env.pop(key, None)
         else:
             env[key] = value
+    if spill := checked.get("spill"):
+        checked["spill"] = _absolute(spill, base_cwd)
     return Spec(_argv(argv), _absolute(checked.pop("cwd", b""), base_cwd), env, **checked)
+
+
+def job_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A job has no time limit, and one stream, so that no unread stream can stall it."""
+    return {"timeout": None, "merge_stderr": True, **options}
 
 
 def host_environment() -> dict[bytes, bytes]:
@@ -177,7 +162,7 @@ def _env(_: str, changes: object) -> list[tuple[bytes, bytes | None]]:
     return encoded
 
 
-def _input(_: str, data: object) -> bytes | None:
+def input_bytes(_: str, data: object) -> bytes | None:
     if data is None:
         return None
     if isinstance(data, bytes | bytearray | memoryview):
@@ -190,11 +175,35 @@ def _input(_: str, data: object) -> bytes | None:
         raise invalid(f"input cannot be encoded as UTF-8: {error.reason}. Pass bytes.") from None
 
 
+def _spill(name: str, path: object) -> bytes | None:
+    if path is None:
+        return None
+    if encoded := _os_bytes(name, path):
+        return encoded
+    raise invalid("spill must name a file, and is empty.")
+
+
+def _pty_size(name: str, size: object) -> tuple[int, int]:
+    match size:
+        case [int(rows), int(columns)] if 0 < rows < 2**16 and 0 < columns < 2**16:
+            return int(rows), int(columns)
+    raise invalid(f"{name} must be (rows, columns), such as (24, 80), not {size!r}.")
+
+
+def _one_of(*choices: str) -> Callable[[str, object], str]:
+    def check(name: str, value: object) -> str:
+        if isinstance(value, str) and value in choices:
+            return value
+        raise invalid(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+
+    return check
+
+
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "cwd": _cwd,
     "env": _env,
     "inherit_env": _checks.flag,
-    "input": _input,
+    "input": input_bytes,
     "timeout": _checks.time_limit,
     "linger": _checks.seconds,
     "grace": _checks.seconds,
@@ -202,4 +211,15 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "allow_truncated": _checks.flag,
     "text": _checks.flag,
     "check": _checks.flag,
+    "tail_bytes": lambda name, value: None if value is None else _checks.count(name, value),
+    "spill": _spill,
+    "max_spill_bytes": _checks.count,
+    "merge_stderr": _checks.flag,
+    "errors": _one_of("strict", "replace"),
+    "pty": _checks.flag,
+    "pty_size": _pty_size,
+    "idle_timeout": _checks.time_limit,
+    "max_memory": lambda name, value: None if value is None else _checks.count(name, value, 1),
+    "network": _one_of("host", "loopback"),
+    "daemons": _one_of("stop", "keep"),
 }

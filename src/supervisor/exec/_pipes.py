@@ -6,6 +6,7 @@ import os
 import select
 import sys
 import termios
+from collections import deque
 from collections.abc import Callable
 
 from supervisor.exec._poller import Poller
@@ -38,6 +39,8 @@ class OutputPipe:
             chunk = os.read(self._fd, size)
         except BlockingIOError:
             return 0
+        except OSError:
+            chunk = b""  # a terminal's end of file
         if chunk:
             self._deliver(chunk)
         else:
@@ -45,45 +48,108 @@ class OutputPipe:
             self._poller.remove(self._fd)
         return len(chunk)
 
+    def catch_up(self) -> None:
+        if not self._at_end:
+            self._on_readable()
+
+    def pause(self) -> None:
+        self._poller.remove(self._fd)
+
+    def resume(self) -> None:
+        if not self._at_end:
+            self._poller.add(self._fd, self._on_readable)
+
     def finish(self) -> bool:
         """Take what is queued, and close. True if some process still holds the other end."""
         if not self._at_end and self._read(self._chunk_bytes):
-            # Only what is queued now: a holder outside the command could write for ever.
-            answer = fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4))
-            if queued := int.from_bytes(answer, sys.byteorder):
-                self._read(queued)
-            self._read(1)
+            self._read_queued()
         self._poller.remove(self._fd)
         os.close(self._fd)
         return not self._at_end
 
+    def _read_queued(self) -> None:
+        """Only what is queued now: a holder outside the command could write for ever."""
+        answer = fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4))
+        if queued := int.from_bytes(answer, sys.byteorder):
+            self._read(queued)
+        self._read(1)
 
-class InputPipe:
-    """Feeds `data` to a command as fast as it reads, then closes."""
 
-    def __init__(self, poller: Poller, data: bytes) -> None:
+class TerminalOutput(OutputPipe):
+    def _read_queued(self) -> None:
+        # A terminal tells only of the first 4 KiB that it holds, and holds less than this.
+        room = _GROWN_PIPE_BYTES
+        while room > 0 and (taken := self._read(room)):
+            room -= taken
+
+
+class Feeder:
+    """Feeds a command's stdin as fast as it reads. Owns the descriptor."""
+
+    def __init__(self, poller: Poller, fd: int, on_drained: Callable[[], None]) -> None:
+        os.set_blocking(fd, False)
+        self.ending = False
         self._poller = poller
-        self._rest = memoryview(data)
-        # The read end stays open here too, so that a command that stops reading can never
-        # raise SIGPIPE in a host that has not ignored it.
-        self.reader, self._writer = os.pipe()
-        self._open = True
-        os.set_blocking(self._writer, False)
-        poller.add(self._writer, self._on_writable, select.EPOLLOUT)
-        self._on_writable()
+        self._fd: int | None = fd
+        self._on_drained = on_drained
+        self._unwritten: deque[memoryview] = deque()
+
+    @property
+    def drained(self) -> bool:
+        return not self._unwritten
+
+    def write(self, data: bytes) -> None:
+        if data and self._fd is not None:
+            if not self._unwritten:
+                self._poller.add(self._fd, self._on_writable, select.EPOLLOUT)
+            self._unwritten.append(memoryview(data))
+            self._on_writable()
+
+    def end(self) -> None:
+        """End of file follows what was written."""
+        self.ending = True
+        if not self._unwritten:
+            self._end_now()
+
+    def tick(self) -> None:
+        pass
+
+    def _end_now(self) -> None:
+        self.close()
 
     def _on_writable(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            self._rest = self._rest[os.write(self._writer, self._rest) :]
-        if not self._rest:
-            self._close_writer()
-
-    def _close_writer(self) -> None:
-        if self._open:
-            self._open = False
-            self._poller.remove(self._writer)
-            os.close(self._writer)
+        assert self._fd is not None
+        try:
+            while self._unwritten:
+                self._unwritten[0] = self._unwritten[0][os.write(self._fd, self._unwritten[0]) :]
+                if self._unwritten[0]:
+                    return
+                self._unwritten.popleft()
+        except BlockingIOError:
+            return
+        except OSError:
+            self._unwritten.clear()  # a terminal that has hung up
+        self._poller.remove(self._fd)
+        self._on_drained()
+        if self.ending:
+            self._end_now()
 
     def close(self) -> None:
-        self._close_writer()
-        os.close(self.reader)
+        if self._fd is not None:
+            self._poller.remove(self._fd)
+            os.close(self._fd)
+            self._fd = None
+
+
+class TerminalFeeder(Feeder):
+    """A terminal has no end of file, only Ctrl-D, which ends one read, or a line that has begun."""
+
+    def _end_now(self) -> None:
+        if self._fd is not None:
+            with contextlib.suppress(OSError):
+                os.write(self._fd, b"\x04\x04")
+
+    def tick(self) -> None:
+        # Again and again: a program that changes the terminal's mode loses those already typed.
+        if self.ending and self.drained:
+            self._end_now()

@@ -26,6 +26,14 @@ class Leftover:
     forced: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Daemon:
+    """A descendant that `daemons="keep"` let live on."""
+
+    pid: int
+    name: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class ExecResult(Generic[Output]):
     """What is known of a command that has ended.
@@ -34,6 +42,8 @@ class ExecResult(Generic[Output]):
         ended: "exited", "signaled" by a signal that was not ours, or why we stopped it.
         code, signal: as observed; the other is `None`, and both if the exit was not seen.
         stdout, stderr: always a true prefix of the stream.
+        stdout_tail, stderr_tail: with `tail_bytes`, the end of what came after that prefix.
+        spill_truncated: the spill file holds only a prefix of the output.
         ok: exited by itself with 0, and neither `truncated` nor `output_held`.
         truncated: something was left out, for `output_limit_exceeded` or `invalid_utf8`.
         output_held: another process still held an output pipe, so more might have come.
@@ -49,11 +59,15 @@ class ExecResult(Generic[Output]):
     signal: str | None
     stdout: Output
     stderr: Output
+    stdout_tail: Output
+    stderr_tail: Output
     truncated: bool
     output_limit_exceeded: bool
     invalid_utf8: bool
     output_held: bool
+    spill_truncated: bool
     leftovers: tuple[Leftover, ...]
+    daemons: tuple[Daemon, ...]
     stdout_bytes: int
     stderr_bytes: int
     duration: float

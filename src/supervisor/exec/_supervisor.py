@@ -5,8 +5,11 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from supervisor import _checks
-from supervisor.exec._driver import Driver
-from supervisor.exec._options import Executor, make_spec
+from supervisor.exec._driver import MAX_JOBS, Driver
+from supervisor.exec._executor import Executor
+from supervisor.exec._job import Job
+from supervisor.exec._local_job import LocalJob
+from supervisor.exec._options import make_spec
 from supervisor.exec._result import ExecResult
 
 
@@ -19,6 +22,15 @@ class Supervisor(Executor):
     async def _exec(self, argv: object, options: Mapping[str, Any]) -> ExecResult[Any]:
         return await self._driver.run(make_spec(argv, options))
 
+    @asynccontextmanager
+    async def _start(self, argv: object, options: Mapping[str, Any]) -> AsyncIterator[Job[Any]]:
+        spec = make_spec(argv, options)
+        local = await LocalJob.start(self._driver, spec)
+        try:
+            yield Job(local, spec, local.pid)
+        finally:
+            await local.close()
+
     async def aclose(self) -> None:
         """Refuse new commands, stop the others, and wait until no process of ours remains.
 
@@ -30,17 +42,25 @@ class Supervisor(Executor):
 
 @asynccontextmanager
 async def open_supervisor(
-    max_running: int = 64, max_waiting: int | None = None
+    max_running: int = 64, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
 ) -> AsyncIterator[Supervisor]:
     """Open a supervisor. Leaving the block closes it.
 
-    Past `max_running`, commands wait in order; past `max_waiting`, they get `BUSY`.
+    Past `max_running`, commands wait in order; past `max_waiting`, they get `BUSY`. Jobs do not
+    count as running and never wait: past `max_jobs`, they get `BUSY`.
     """
-    driver = Driver(
-        _checks.count("max_running", max_running, minimum=1),
-        None if max_waiting is None else _checks.count("max_waiting", max_waiting),
-    )
+    driver = Driver(*check_limits(max_running, max_waiting, max_jobs))
     try:
         yield Supervisor(driver)
     finally:
         await driver.aclose()
+
+
+def check_limits(
+    max_running: int, max_waiting: int | None, max_jobs: int
+) -> tuple[int, int | None, int]:
+    return (
+        _checks.count("max_running", max_running, minimum=1),
+        None if max_waiting is None else _checks.count("max_waiting", max_waiting),
+        _checks.count("max_jobs", max_jobs),
+    )

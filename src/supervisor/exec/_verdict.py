@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from supervisor.errors import ExecError
-from supervisor.exec._capture import decode_prefix
+from supervisor.exec._capture import decode_ends
 from supervisor.exec._guard.messages import KEEPER_LOST, UNPROVEN, WARDEN_LOST, Report
 from supervisor.exec._options import Spec
-from supervisor.exec._result import Ended, ExecResult, Leftover
+from supervisor.exec._result import Daemon, Ended, ExecResult, Leftover
 
 _SHOWN_CHARACTERS = 120
 _STDERR_SHOWN_CHARACTERS = 500
@@ -22,12 +22,14 @@ class Outcome:
     """The raw facts of a command that reached a keeper."""
 
     report: Report
-    stdout: bytearray
-    stderr: bytearray
-    stdout_bytes: int
-    stderr_bytes: int
-    overflowed: bool
+    kept: tuple[bytearray, bytearray]
+    tails: tuple[bytearray, bytearray]
+    counts: list[int]
+    overflowed: bool  # past max_bytes
+    limit_reached: bool  # a limit on output that the command may not run on past
+    spill_truncated: bool
     pipe_held: bool
+    streamed: bool  # stdout went to a job's reader
 
 
 def conclude(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
@@ -37,7 +39,7 @@ def conclude(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
     result = _result(spec, outcome)
     if result.ok:
         return result
-    error = cleanup_error(spec, outcome) or _failure(spec, outcome.report, result)
+    error = cleanup_error(spec, outcome) or _failure(spec, outcome, result)
     if error:
         raise error
     return result
@@ -48,17 +50,24 @@ def cleanup_error(spec: Spec, outcome: Outcome) -> ExecError | None:
     pids = [pid for pid in outcome.report.survivors if pid]
     if outcome.report.survivors:
         message = (
-            f"{_shown(spec)} left processes that could not be killed: {pids or 'pids unknown'}. "
+            f"{shown(spec)} left processes that could not be killed: {pids or 'pids unknown'}. "
             "They belong to another user or are stuck in the kernel; end them by hand."
         )
     elif outcome.report.reason == UNPROVEN:
         message = (
-            f"Both the keeper of {_shown(spec)} and the warden were lost, so it may still be "
+            f"Both the keeper of {shown(spec)} and the warden were lost, so it may still be "
             "running. Look for it with ps and end it by hand."
         )
     else:
         return None
     return ExecError("EXEC_CLEANUP", message, _result(spec, outcome), pids=pids)
+
+
+def observe(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
+    """The result, however the command ended, unless something of it may be alive."""
+    if error := cleanup_error(spec, outcome):
+        raise error
+    return _result(spec, outcome)
 
 
 def signal_name(number: int) -> str:
@@ -77,23 +86,18 @@ def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
         ended = "stopped"
     elif report.reason:
         ended = cast(Ended, report.reason)
-    elif outcome.overflowed:
+    elif outcome.limit_reached:
         ended = "output_limit"
     else:
         ended = "signaled" if killed_by else "exited"
 
     held = report.output_held or outcome.pipe_held
-    stdout: Any
-    stderr: Any
-    invalid = False
-    if spec.text:
-        whole = ended in ("exited", "signaled") and not held
-        stdout, bad_stdout = decode_prefix(outcome.stdout, whole=whole)
-        stderr, bad_stderr = decode_prefix(outcome.stderr, whole=whole)
-        invalid = bad_stdout or bad_stderr
-    else:
-        stdout, stderr = bytes(outcome.stdout), bytes(outcome.stderr)
-    truncated = invalid or outcome.overflowed
+    whole = ended in ("exited", "signaled") and not held
+    stdout, stdout_tail, bad_stdout = _stream(spec, outcome, 0, whole)
+    stderr, stderr_tail, bad_stderr = _stream(spec, outcome, 1, whole)
+    invalid = bad_stdout or bad_stderr
+    exceeded = outcome.overflowed or outcome.spill_truncated
+    truncated = exceeded or (invalid and spec.errors == "strict")
     return ExecResult(
         argv=tuple(os.fsdecode(b"\0".join(spec.argv)).split("\0")),
         ok=ended == "exited" and status == 0 and not (truncated or held or report.survivors),
@@ -102,20 +106,37 @@ def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
         signal=killed_by,
         stdout=stdout,
         stderr=stderr,
+        stdout_tail=stdout_tail,
+        stderr_tail=stderr_tail,
         truncated=truncated,
-        output_limit_exceeded=outcome.overflowed,
+        output_limit_exceeded=exceeded,
         invalid_utf8=invalid,
         output_held=held,
         leftovers=tuple([Leftover(*entry) for entry in report.leftovers]),
-        stdout_bytes=outcome.stdout_bytes,
-        stderr_bytes=outcome.stderr_bytes,
+        daemons=tuple([Daemon(*entry) for entry in report.daemons]) if report.daemons else (),
+        spill_truncated=outcome.spill_truncated,
+        stdout_bytes=outcome.counts[0],
+        stderr_bytes=outcome.counts[1],
         duration=report.duration,
         cpu_time=report.cpu_time,
         max_rss=report.max_rss,
     )
 
 
-def _failure(spec: Spec, report: Report, result: ExecResult[Any]) -> ExecError | None:
+def _stream(spec: Spec, outcome: Outcome, stream: int, whole: bool) -> tuple[Any, Any, bool]:
+    head, tail = outcome.kept[stream], outcome.tails[stream]
+    if not spec.text:
+        return bytes(head), bytes(tail), False
+    if not (head or tail):
+        return "", "", False
+    total, replace = outcome.counts[stream], spec.errors == "replace"
+    return decode_ends(head, tail, total, spec.tail_bytes or 0, whole=whole, replace=replace)
+
+
+def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError | None:
+    report = outcome.report
+    takes_part = spec.tail_bytes is not None or spec.spill or outcome.streamed
+    takes_bad_text = spec.allow_truncated or takes_part or spec.errors == "replace"
     if report.reason in (KEEPER_LOST, WARDEN_LOST):
         code = "EXEC_KEEPER_LOST"
         lost = "its keeper" if report.reason == KEEPER_LOST else "the warden"
@@ -123,15 +144,27 @@ def _failure(spec: Spec, report: Report, result: ExecResult[Any]) -> ExecError |
     elif result.ended == "timeout":
         code = "EXEC_TIMEOUT"
         what = f"was stopped after its timeout of {spec.timeout:g} s. Give it a longer one."
-    elif result.ended in ("disposed", "stopped"):
+    elif result.ended == "idle_timeout":
+        code = "EXEC_IDLE_TIMEOUT"
+        what = f"was stopped after {spec.idle_timeout:g} s without output. Raise idle_timeout."
+    elif result.ended == "memory_limit":
+        code = "EXEC_MEMORY_LIMIT"
+        what = f"was stopped for using more than {spec.max_memory} bytes. Raise max_memory."
+    elif result.ended == "disposed" or (result.ended == "stopped" and not outcome.streamed):
         code, what = "EXEC_DISPOSED", "was stopped because its owner is closing."
-    elif result.output_limit_exceeded and not spec.allow_truncated:
+    elif outcome.limit_reached and spec.spill and not spec.allow_truncated:
+        code = "EXEC_OUTPUT_LIMIT"
+        what = (
+            f"wrote more than its spill file could take (at most {spec.max_spill_bytes} bytes). "
+            "Raise max_spill_bytes, check the disk, or set allow_truncated."
+        )
+    elif outcome.limit_reached and not spec.allow_truncated:
         code = "EXEC_OUTPUT_LIMIT"
         what = (
             f"wrote more than {spec.max_bytes} bytes. Raise max_bytes, or set allow_truncated "
             "to take the prefix."
         )
-    elif result.invalid_utf8 and not spec.allow_truncated:
+    elif result.invalid_utf8 and not takes_bad_text:
         code = "EXEC_INVALID_UTF8"
         what = (
             "wrote bytes that are not UTF-8. Set text=False to take bytes, or allow_truncated "
@@ -140,10 +173,10 @@ def _failure(spec: Spec, report: Report, result: ExecResult[Any]) -> ExecError |
     elif spec.check and report.reason is None and result.code != 0:
         code = "EXEC_FAILED"
         what = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
-        what += _last_words(result.stderr)
+        what += _last_words(result.stderr_tail or result.stderr)
     else:
         return None
-    return ExecError(code, f"{_shown(spec)} {what}", result)
+    return ExecError(code, f"{shown(spec)} {what}", result)
 
 
 def _last_words(stderr: str | bytes) -> str:
@@ -157,7 +190,7 @@ def _readable(data: bytes) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
 
 
-def _shown(spec: Spec) -> str:
+def shown(spec: Spec) -> str:
     line = shlex.join([_readable(argument) for argument in spec.argv[:_SHOWN_CHARACTERS]])
     return f"`{_readable(line.encode())}`"
 
@@ -166,6 +199,11 @@ def _spawn_error(spec: Spec, number: int, step: str, path: bytes) -> ExecError:
     name = path.decode(errors="replace")
     if step == "cwd":
         why = f"cannot enter the folder {name!r}: {os.strerror(number)}."
+    elif step == "network":
+        why = (
+            f"the kernel refused it a network of its own ({os.strerror(number)}). An ordinary user "
+            "needs user namespaces to be allowed."
+        )
     elif step == "search":
         why = "no such program is on the command's PATH. Install it, or give its path."
         if b" " in path:
@@ -182,6 +220,8 @@ def _spawn_error(spec: Spec, number: int, step: str, path: bytes) -> ExecError:
         why = f"{os.strerror(number)}."
     message = f"Cannot run {_readable(spec.argv[0])!r}: {why}"
     facts: dict[str, Any] = {"cwd": name} if step == "cwd" else {}
+    if step == "network":
+        facts["network"] = spec.network
     return ExecError("EXEC_SPAWN", message, errno=errno.errorcode.get(number), **facts)
 
 

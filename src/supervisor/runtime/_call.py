@@ -15,7 +15,7 @@ OnProgress = Callable[[protocol.Progress], None]
 
 
 class Call:
-    """A tool's run, or a worker's activation."""
+    """An owner of commands: a tool's run, a worker's activation, or a generation as a whole."""
 
     def __init__(
         self,
@@ -23,6 +23,7 @@ class Call:
         worker: WorkerProcess,
         package: str,
         name: str,
+        on_daemons: Callable[[Command], None],
         on_progress: OnProgress | None = None,
     ) -> None:
         self.name = name
@@ -33,14 +34,15 @@ class Call:
         self._services = services
         self._worker = worker
         self._package = package
-        self._open = True
-        self._ended = False
+        self._on_daemons = on_daemons
+        self.open = True
+        self.ended = False
         self._stopped: list[Command] = []
         self._changes = Changes()
 
     def run_command(self, request: protocol.RunCommand) -> None:
         """Checks that the call is open and records the command, with no checkpoint between."""
-        if not self._open:
+        if not self.open:
             refuse_command(self._worker, request.id)
             return
         command = Command(request.spec, partial(self._on_settled, request.id), lane=self._package)
@@ -56,41 +58,50 @@ class Call:
             self._stop([command])
 
     def _stop(self, commands: list[Command]) -> None:
-        self._services.driver.engine.stop(
-            commands, "disposed", self._services.timings.longest_grace
-        )
+        # Not "disposed", which would take kept daemons too. Those are the generation's.
+        self._services.driver.engine.stop(commands, "stopped", self._services.timings.longest_grace)
 
     def _on_settled(self, command_id: int) -> None:
-        command = self.commands.pop(command_id)
-        self._services.note_settled(command)
+        command = self.release(command_id)
         if isinstance(command.end, ExecError):
             refuse_command(self._worker, command_id, command.end)
         else:
             self._worker.send(protocol.CommandEnded(command_id, command.end, None))
-        if not self._open:
+
+    def adopt(self, command_id: int, command: Command) -> None:
+        """Own a command that is already running, until it is released."""
+        self.commands[command_id] = command
+        if not self.open:
+            self._stopped.append(command)
+            self._stop([command])
+
+    def release(self, command_id: int) -> Command:
+        """The command has settled."""
+        command = self.commands.pop(command_id)
+        self._services.note_settled(command)
+        if command.daemons and command.daemons.end is None:
+            self._on_daemons(command.daemons)
+        if not self.open:
             self._changes.announce()
+        return command
 
     def close(self) -> None:
         """Admit no more commands, and stop those that there are."""
-        if self._open:
-            self._open = False
+        if self.open:
+            self.open = False
             if self.commands:
                 self._stopped = list(self.commands.values())
                 self._stop(self._stopped)
 
     def end(self, answer: protocol.Answer | None) -> None:
         """The handler is over: it answered, or its worker is gone."""
-        if not self._ended:
-            self.answer, self._ended = answer, True
+        if not self.ended:
+            self.answer, self.ended = answer, True
             self.close()
             self._changes.announce()
 
-    @property
-    def ended(self) -> bool:
-        return self._ended
-
     async def wait_ended(self) -> None:
-        await self._changes.until(lambda: self._ended)
+        await self._changes.until(lambda: self.ended)
 
     async def wait_commands_gone(self) -> None:
         await self._changes.until(lambda: not self.commands)

@@ -8,7 +8,7 @@ from supervisor import _checks
 from supervisor._names import check_name
 from supervisor.errors import SupervisorError
 from supervisor.runtime._generation import Generation
-from supervisor.runtime._package import NewGeneration, Package
+from supervisor.runtime._package import NewGeneration, Package, stopped_error
 from supervisor.runtime._services import Services
 from supervisor.store import garbage
 from supervisor.store.history import AUTOMATIC, Standing
@@ -35,6 +35,7 @@ class Switched:
     digest: str
     previous: str | None
     changed: bool
+    ending_jobs: list[str]
 
 
 class Changer:
@@ -94,6 +95,8 @@ class Changer:
             async with package.turn():
                 if name not in self._unchecked_starters:
                     return  # another first use was ahead of this one
+                if await services.in_store(starter.awaits_start, self._history):
+                    raise stopped_error(name)
                 if await services.in_store(starter.is_due, self._history):
                     source = await services.in_store(starter.source)
                     await services.in_store(services.store.stage, name, source, AUTOMATIC)
@@ -139,9 +142,9 @@ class Changer:
     async def _switch(self, package: Package, kind: str, prefix: str, request: Request) -> Switched:
         digest = await self._services.in_store(self._history.resolve, package.name, prefix)
         previous = package.standing.digest
-        if digest != previous:
-            await package.switch(kind, digest, request.actor, request.reason)
-        return Switched(package.name, digest, previous, changed=digest != previous)
+        changed = digest != previous
+        jobs = await package.switch(kind, digest, request.actor, request.reason) if changed else []
+        return Switched(package.name, digest, previous, changed, jobs)
 
     async def _check_expectation(self, package: Package, expect: str | None) -> None:
         if expect is None:
@@ -160,23 +163,26 @@ class Changer:
 
     async def start(self, name: str, request: Request) -> None:
         async with self.known(name).turn():
-            await self.known(name).resume(request.actor, request.reason)
+            starter, first_time = self._starters.get(name), False
+            if starter:
+                first_time = await self._services.in_store(starter.awaits_start, self._history)
+            await self.known(name).resume(request.actor, request.reason, first_time=first_time)
 
-    async def stop(self, name: str, request: Request) -> str | None:
+    async def stop(self, name: str, request: Request) -> dict[str, Any]:
         async with self.known(name).turn():
-            package = self.known(name)
+            package, jobs = self.known(name), []
             if not package.standing.stopped:
                 stopped = dataclasses.replace(package.standing, stopped=True)
-                await package.halt("stopped", stopped, request.actor, request.reason)
-            return package.standing.digest
+                jobs = await package.halt("stopped", stopped, request.actor, request.reason)
+            return {"package": name, "digest": package.standing.digest, "ending_jobs": jobs}
 
-    async def remove(self, name: str, request: Request) -> str | None:
+    async def remove(self, name: str, request: Request) -> dict[str, Any]:
         async with self.known(name).turn():
             package = self.known(name)
             await self._check_expectation(package, request.expect)
-            digest = package.standing.digest
-            await package.halt("removed", Standing(removed=True), request.actor, request.reason)
-            return digest
+            digest, removed = package.standing.digest, Standing(removed=True)
+            jobs = await package.halt("removed", removed, request.actor, request.reason)
+            return {"package": name, "digest": digest, "ending_jobs": jobs}
 
     async def collect_garbage(self, actor: str, *, dry_run: bool) -> dict[str, Any]:
         def collect() -> dict[str, Any]:

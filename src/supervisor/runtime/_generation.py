@@ -13,6 +13,7 @@ from supervisor._version import VERSION
 from supervisor.errors import SupervisorError
 from supervisor.runtime import _lifecycle
 from supervisor.runtime._call import Call, OnProgress, refuse_command
+from supervisor.runtime._jobs import Jobs
 from supervisor.runtime._services import Changes, Services, see_through
 from supervisor.runtime._worker_process import Failure, WorkerProcess
 from supervisor.sdk import _protocol as protocol
@@ -39,6 +40,7 @@ class Generation:
         self.failure: Failure | None = None  # final once it is disposed
         self.worker: WorkerProcess | None = None
         self.calls: dict[int, Call] = {}
+        self.jobs: Jobs | None = None
         self._services = services
         self._on_change = on_change
         self._call_ids = itertools.count(protocol.ACTIVATION + 1)
@@ -51,6 +53,13 @@ class Generation:
     @property
     def age(self) -> float:
         return time.monotonic() - self._born
+
+    def owners(self) -> list[Call]:
+        return [*self.calls.values(), *([self.jobs.owner] if self.jobs else [])]
+
+    def job_names(self) -> list[str]:
+        """Of the jobs and kept daemons that its disposal will stop, or has stopped."""
+        return self.jobs.running() if self.jobs else []
 
     # What its package does with it.
 
@@ -90,6 +99,8 @@ class Generation:
                 self.worker.kill()
         for call in list(self.calls.values()):
             call.close()
+        if self.jobs:
+            self.jobs.close()
 
     async def call(
         self,
@@ -100,10 +111,12 @@ class Generation:
         on_progress: OnProgress | None,
     ) -> bytes:
         """The tool's value as JSON. However this ends, the call's commands are gone by then."""
-        assert self.state == "active" and self.worker
+        assert self.state == "active" and self.worker and self.jobs
         call_id = next(self._call_ids)
         self.worker.send(protocol.Call(call_id, tool, arguments, texts, env))
-        call = Call(self._services, self.worker, self.package, tool, on_progress)
+        call = Call(
+            self._services, self.worker, self.package, tool, self.jobs.adopt_daemons, on_progress
+        )
         self.calls[call_id] = call
         try:
             await call.wait_ended()
@@ -158,7 +171,9 @@ class Generation:
         except SupervisorError as error:
             self.dispose(Failure("host", error.message, error.code))
         if worker := self.worker:
-            activation = Call(services, worker, self.package, f"{self.package}.activate")
+            jobs = self.jobs = Jobs(services, worker, self.package)
+            name = f"{self.package}.activate"
+            activation = Call(services, worker, self.package, name, jobs.adopt_daemons)
             self.calls[protocol.ACTIVATION] = activation
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._listen, worker, source)
@@ -167,6 +182,7 @@ class Generation:
             worker.channel.close()
             if self._died:
                 self.failure = worker.explain_death(was_ready=bool(self.tools))
+        services.note_stopped_jobs(self.package, self.digest, self.job_names())
         self._move("gone")
         self._on_change(self)
         for call in self.calls.values():
@@ -202,7 +218,8 @@ class Generation:
         return all(call.ended for call in self.calls.values())
 
     async def _wait_commands_gone(self) -> None:
-        for call in list(self.calls.values()):
+        # The generation's own come last: a call's command may leave it daemons.
+        for call in self.owners():
             await call.wait_commands_gone()
 
     async def _listen(self, worker: WorkerProcess, source: bytes) -> None:
@@ -232,6 +249,12 @@ class Generation:
             case protocol.Progress() if call := self.calls.get(message.call):
                 if call.on_progress:
                     call.on_progress(message)
+            case protocol.AskJob() if self.jobs:
+                self.jobs.ask(message)
+            case protocol.StartJob() if self.jobs:
+                self.jobs.start(message, self.calls.get(message.call))
+            case protocol.Withdraw() if self.jobs:
+                self.jobs.withdraw(message.id)
             case protocol.Hello():
                 worker.greeted(message.pid)
                 if message.release == VERSION:

@@ -51,8 +51,7 @@ class Package:
     def _digest_to_serve(self) -> str:
         standing = self.standing
         if standing.stopped:
-            message = f"{self.name} is stopped. Run `supervisor start {self.name}`."
-            raise SupervisorError("UNAVAILABLE", message)
+            raise stopped_error(self.name)
         if standing.digest is None:
             message = f"{self.name} has no active version. Promote one."
             raise SupervisorError("NOT_FOUND", message)
@@ -96,8 +95,8 @@ class Package:
 
     # Changes. The caller has the turn.
 
-    async def switch(self, kind: str, digest: str, actor: str, reason: str | None) -> None:
-        """Make a version active, or raise with the incumbent untouched."""
+    async def switch(self, kind: str, digest: str, actor: str, reason: str | None) -> list[str]:
+        """Make a version active, or raise with the incumbent untouched. Returns its ending jobs."""
         services = self._services
         facts = {"previous": self.standing.digest, "actor": actor, "reason": reason}
         self._refuse_if_hurried()
@@ -129,6 +128,10 @@ class Package:
         for generation in (incumbent, candidate if after.stopped else None):
             if generation:
                 generation.retire()
+        jobs = incumbent.job_names() if incumbent else []
+        if incumbent and jobs and incumbent.state != "draining":
+            await incumbent.wait_disposed()  # so that their ports are free when we answer
+        return jobs
 
     def _refuse_if_hurried(self) -> None:
         if self._services.hurried:
@@ -163,22 +166,25 @@ class Package:
             return not await self._services.in_store(history.has, self.name, digest, *SWITCHES)
         return failure.kind != "host"
 
-    async def halt(self, kind: str, standing: Standing, actor: str, reason: str | None) -> None:
+    async def halt(
+        self, kind: str, standing: Standing, actor: str, reason: str | None
+    ) -> list[str]:
         """Stop or remove the package. The calls that it has admitted go on to their end."""
         digest = self.standing.digest
         await self._services.record(kind, self.name, digest, actor=actor, reason=reason)
-        await self._stand_down(standing)
+        return await self._stand_down(standing)
 
-    async def _stand_down(self, standing: Standing) -> None:
+    async def _stand_down(self, standing: Standing) -> list[str]:
         incumbent = self._current
         self._install(standing, None)
         if incumbent:
             incumbent.retire()
             if incumbent.state != "draining":
                 await incumbent.wait_disposed()
+        return incumbent.job_names() if incumbent else []
 
-    async def resume(self, actor: str, reason: str | None) -> None:
-        if self.standing.stopped or self.standing.unavailable:
+    async def resume(self, actor: str, reason: str | None, *, first_time: bool) -> None:
+        if self.standing.stopped or self.standing.unavailable or first_time:
             digest = self.standing.digest
             await self._services.record("started", self.name, digest, actor=actor, reason=reason)
             standing = dataclasses.replace(self.standing, stopped=False, unavailable=None)
@@ -279,6 +285,10 @@ class Package:
 
     def wake(self) -> None:
         self._changes.announce()
+
+
+def stopped_error(name: str) -> SupervisorError:
+    return SupervisorError("UNAVAILABLE", f"{name} is stopped. Run `supervisor start {name}`.")
 
 
 async def _discard(candidate: Generation) -> None:

@@ -13,7 +13,7 @@ from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec._command import Command
 from supervisor.exec._driver import Driver
 from supervisor.exec._verdict import Outcome, cleanup_error
-from supervisor.store.history import Event
+from supervisor.store.history import AUTOMATIC, Event
 from supervisor.store.store import Store
 
 T = TypeVar("T")
@@ -126,6 +126,7 @@ class Services:
         self.closing = False  # no new work is admitted
         self.hurried = False  # promotions that have not swapped are abandoned
         self.disposing = False  # no worker starts
+        self.jobs_stopped_at_exit: list[str] = []
         self._store_turn = trio.CapacityLimiter(1)
         self._unclean: list[ExecError] = []
 
@@ -147,6 +148,13 @@ class Services:
         event = await self.in_store(self.store.record, kind, package, digest, **facts)
         self.log(kind, package=package, digest=digest, **facts)
         return event
+
+    def note_stopped_jobs(self, package: str, digest: str, names: list[str]) -> None:
+        if names:
+            facts = {"actor": AUTOMATIC, "reason": ", ".join(names)}
+            self.mutations.start(partial(self.record, "jobs_stopped", package, digest, **facts))
+        if self.closing:
+            self.jobs_stopped_at_exit += [f"{package}: {name}" for name in names]
 
     def note_settled(self, command: Command) -> None:
         if isinstance(command.end, Outcome) and (error := cleanup_error(command.spec, command.end)):

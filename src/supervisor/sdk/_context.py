@@ -1,22 +1,29 @@
 """What a tool or a hook is given."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, Unpack, overload
 
 import trio
 
 from supervisor import _checks
 from supervisor._limits import PACKAGE_EXEC_BYTES, check_size
 from supervisor.errors import ExecError, SupervisorError
-from supervisor.exec import ExecResult
-from supervisor.exec._options import Executor, Spec, StrPath, make_spec
+from supervisor.exec import ExecResult, Job
+from supervisor.exec._executor import Executor
+from supervisor.exec._options import ExecOptions, Spec, StrPath, job_options, make_spec
+from supervisor.sdk._jobs import RemoteJobs
+
+_JOB_BUFFER_BYTES = 1024 * 1024
 
 
 class RuntimeLink(Protocol):
+    jobs: RemoteJobs
+
     async def run_command(self, call: int, spec: Spec) -> ExecResult[Any]: ...
 
     def report_progress(
@@ -98,12 +105,60 @@ class Context(Executor):
             self._link.report_progress(self._call, _float(done), _float(total), text)
         await trio.lowlevel.checkpoint()
 
+    @property
+    def jobs(self) -> Mapping[str, Job[Any]]:
+        """The jobs from `start_job`, by name, oldest first. The latest that have ended stay too."""
+        return MappingProxyType(dict(self._link.jobs.named))
+
+    @overload
+    async def start_job(
+        self,
+        name: str,
+        argv: Sequence[StrPath],
+        *,
+        text: Literal[True] = True,
+        **options: Unpack[ExecOptions],
+    ) -> Job[str]: ...
+
+    @overload
+    async def start_job(
+        self,
+        name: str,
+        argv: Sequence[StrPath],
+        *,
+        text: Literal[False],
+        **options: Unpack[ExecOptions],
+    ) -> Job[bytes]: ...
+
+    async def start_job(self, name: str, argv: Sequence[StrPath], **options: Any) -> Job[Any]:
+        """Start a job that outlives this call, and ends with this generation of the package.
+
+        It is never held back: its last `tail_bytes` (1 MiB) of output are kept for `read_from`, and
+        `errors` is "replace". `CONFLICT` if a job of that name is running.
+        """
+        if not (isinstance(name, str) and 0 < len(name) <= 100 and name.isprintable()):
+            raise _checks.invalid(f"A job's name is 1 to 100 printable characters, not {name!r}.")
+        if options.get("tail_bytes") is None:
+            options["tail_bytes"] = _JOB_BUFFER_BYTES
+        spec = await self._admit(argv, job_options({"errors": "replace", **options}))
+        return await self._link.jobs.start_named(self._call, name, spec)
+
+    @asynccontextmanager
+    async def _start(self, argv: object, options: Mapping[str, Any]) -> AsyncIterator[Job[Any]]:
+        async with self._link.jobs.scoped(self._call, await self._admit(argv, options)) as job:
+            yield job
+
     async def _exec(self, argv: object, options: Mapping[str, Any]) -> ExecResult[Any]:
+        return await self._link.run_command(self._call, await self._admit(argv, options))
+
+    async def _admit(self, argv: object, options: Mapping[str, Any]) -> Spec:
         spec = make_spec(argv, options, base_cwd=bytes(self._workspace), base_env=self._env)
-        check_size("max_bytes", spec.max_bytes, PACKAGE_EXEC_BYTES, "Write the output to a file.")
+        kept = spec.max_bytes + 2 * (spec.tail_bytes or 0)
+        what = "max_bytes, with both tails," if spec.tail_bytes else "max_bytes"
+        check_size(what, kept, PACKAGE_EXEC_BYTES, "Write the output to a file.")
         check_size("The input", len(spec.input or b""), PACKAGE_EXEC_BYTES, "Pass it in a file.")
         if self._open:
-            return await self._link.run_command(self._call, spec)
+            return spec
         # The first refusal comes even in a cancelled handler, which should learn why its
         # clean-up did not run. A loop that retries meets its cancellation.
         if self._refused:

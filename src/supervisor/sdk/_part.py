@@ -10,7 +10,8 @@ from typing import Generic, Literal, TypeVar, Unpack, get_args
 from supervisor import _checks
 from supervisor.errors import ExecError
 from supervisor.exec import ExecResult
-from supervisor.exec._options import ExecOptions, Executor, StrPath
+from supervisor.exec._executor import Executor
+from supervisor.exec._options import ExecOptions, StrPath
 
 T = TypeVar("T")
 
@@ -18,7 +19,13 @@ State = Literal["signaled", "failed", "host_limited", "clipped", "lossy", "compl
 
 _PRECEDENCE: tuple[State, ...] = get_args(State)
 # Any other error concerns the whole call, not one of its fields.
-_FIELD_ERRORS = ("EXEC_SPAWN", "EXEC_TIMEOUT", "EXEC_KEEPER_LOST")
+_FIELD_ERRORS = (
+    "EXEC_SPAWN",
+    "EXEC_TIMEOUT",
+    "EXEC_IDLE_TIMEOUT",
+    "EXEC_MEMORY_LIMIT",
+    "EXEC_KEEPER_LOST",
+)
 _STDERR_SHOWN_BYTES = 500
 _NOTES_SHOWN = 10
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from supervisor.errors import ExecError, SupervisorError
-from supervisor.exec import ExecResult, Leftover
+from supervisor.exec import Daemon, ExecResult, Leftover
 from supervisor.exec._options import Spec
 from supervisor.exec._verdict import Outcome
 
@@ -56,6 +56,7 @@ class Fault(msgspec.Struct):
         fields = dict(self.result)
         fields["argv"] = tuple(map(os.fsdecode, fields["argv"]))
         fields["leftovers"] = tuple(Leftover(**entry) for entry in fields["leftovers"])
+        fields["daemons"] = tuple(Daemon(**entry) for entry in fields["daemons"])
         return ExecResult(**fields)
 
 
@@ -94,6 +95,13 @@ class Cancel(_Message):
 
 class CommandEnded(_Message):
     id: int
+    outcome: Outcome | None
+    fault: Fault | None
+
+
+class JobAnswer(_Message):
+    id: int
+    value: Any
     outcome: Outcome | None
     fault: Fault | None
 
@@ -137,6 +145,30 @@ class StopCommand(_Message):
     call: int
 
 
+class StartJob(_Message):
+    """Answered with the pid. Its `id` names the job from then on."""
+
+    id: int
+    call: int
+    name: str | None  # given if its generation, not its call, is to own it
+    spec: Spec
+
+
+class AskJob(_Message):
+    id: int
+    job: int
+    op: Literal[
+        "read", "write", "close_stdin", "signal", "wait", "stop", "poll", "ports", "wait_for_port"
+    ]
+    arguments: list[Any]
+
+
+class Withdraw(_Message):
+    """Nobody waits any more for the answer to this `AskJob`, or will ask of this job again."""
+
+    id: int
+
+
 class Progress(_Message):
     call: int
     done: float | None
@@ -152,8 +184,20 @@ class Answer(_Message):
     fault: Fault | None
 
 
-ToWorker = Load | Call | Cancel | CommandEnded | Ping | Dispose
-ToRuntime = Hello | Ready | Pong | LoadFailed | RunCommand | StopCommand | Progress | Answer
+ToWorker = Load | Call | Cancel | CommandEnded | JobAnswer | Ping | Dispose
+ToRuntime = (
+    Hello
+    | Ready
+    | Pong
+    | LoadFailed
+    | RunCommand
+    | StopCommand
+    | StartJob
+    | AskJob
+    | Withdraw
+    | Progress
+    | Answer
+)
 
 encode = msgspec.msgpack.Encoder().encode
 decode_for_worker = msgspec.msgpack.Decoder(ToWorker).decode

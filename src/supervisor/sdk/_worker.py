@@ -23,6 +23,7 @@ from supervisor.exec._verdict import cleanup_error, conclude
 from supervisor.sdk import _faults, _loader
 from supervisor.sdk import _protocol as protocol
 from supervisor.sdk._context import Context
+from supervisor.sdk._jobs import RemoteJobs
 from supervisor.sdk._values import encode_value
 
 
@@ -43,6 +44,7 @@ class Worker:
         self._handlers: dict[int, tuple[trio.CancelScope, Context]] = {}
         self._commands: dict[int, _Pending] = {}
         self._command_ids = itertools.count()
+        self.jobs = RemoteJobs(self._send, self._command_ids)
 
     async def serve(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -57,6 +59,7 @@ class Worker:
                 self._channel.close()
                 for pending in self._commands.values():
                     pending.arrived.set()
+                self.jobs.abandon()
 
     def _handle(self, nursery: trio.Nursery, message: protocol.ToWorker) -> None:
         match message:
@@ -64,6 +67,8 @@ class Worker:
                 pending = self._commands.pop(message.id)
                 pending.end = message
                 pending.arrived.set()
+            case protocol.JobAnswer():
+                self.jobs.deliver(message)
             case protocol.Call():
                 context = Context(self, message.id, message.tool, self._workspace, message.env)
                 # Recorded now: its cancellation may be the very next message.

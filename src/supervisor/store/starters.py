@@ -15,9 +15,13 @@ class Starter:
     current: str
     versions: tuple[str, ...]  # oldest first
     folder: str
+    opt_in: bool = False  # stopped until the operator starts it
 
     def source(self) -> bytes:
         return files.read(self.folder, self.current)
+
+    def awaits_start(self, history: History) -> bool:
+        return self.opt_in and not history.last(self.name, "started", *SWITCHES)
 
     def is_due(self, history: History) -> bool:
         """Whether the current version should be promoted at first use."""
@@ -42,7 +46,9 @@ def folder() -> str:
 def shipped() -> dict[str, Starter]:
     index = json.loads(Path(folder(), "index.json").read_bytes())
     return {
-        name: Starter(name, entry["current"], tuple(entry["versions"]), folder())
+        name: Starter(
+            name, entry["current"], tuple(entry["versions"]), folder(), entry.get("opt_in", False)
+        )
         for name, entry in index["packages"].items()
     }
 
@@ -55,5 +61,7 @@ def standings(history: History) -> dict[str, Standing]:
         if standing.digest:
             found[name] = standing
         elif name in shipped() and not standing.removed:
-            found[name] = dataclasses.replace(standing, digest=shipped()[name].current)
+            starter = shipped()[name]
+            stopped = standing.stopped or starter.awaits_start(history)
+            found[name] = dataclasses.replace(standing, digest=starter.current, stopped=stopped)
     return found

@@ -4,90 +4,23 @@ It is a subreaper, so every orphan of the command becomes its child, and `waitpi
 proves that all are gone. It also runs the command's clock, which a stalled host cannot stretch.
 """
 
+import contextlib
 import math
 import os
-import resource
 import select
 import socket
 import time
 from collections.abc import Callable
 
 from . import linux, messages, wire
+from .children import Children
 from .messages import Order, Report
+from .pipes import OutputPipes, spare_pipes
 from .spawn import Spawner, SpawnError
-from .tree import REAP_BATCH, Tree
+from .tree import Tree
 
-# The kernel's counts of resident pages are approximate.
-_RSS_SLACK_KIB = 1024
 _LONGEST_POLL_SECONDS = 3600
-
-
-class OutputPipes:
-    """A command's stdout and stderr.
-
-    They are made here because a fork in one of the host's threads could catch a write end.
-    """
-
-    def __init__(self) -> None:
-        stdout, stderr = os.pipe(), os.pipe()
-        self.readers = (stdout[0], stderr[0])
-        self.writers: tuple[int, ...] = (stdout[1], stderr[1])
-        for fd in self.readers:
-            os.set_blocking(fd, False)
-
-    def close_writers(self) -> None:
-        """Left until the end, so that the host wakes once for end of file and the report."""
-        wire.close_all(self.writers)
-        self.writers = ()
-
-    def held_by_others(self) -> bool:
-        self.close_writers()
-        poller = select.poll()
-        for fd in self.readers:
-            poller.register(fd, select.POLLHUP)
-        return len(poller.poll(0)) < len(self.readers)
-
-
-def _spare_pipes() -> OutputPipes | None:
-    try:
-        return OutputPipes()
-    except OSError:
-        return None  # the keeper leaves after this command
-
-
-class Children:
-    """What reaping has shown of one command."""
-
-    def __init__(self, leader: int) -> None:
-        self.leader = leader
-        self.status: int | None = None
-        self.gone = False
-        self.backlog = False
-        self.cpu_time = 0.0
-        self._max_rss_kib = 0
-        # A child's peak starts at its spawner's, so a figure at or below ours says nothing.
-        self._rss_floor_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _RSS_SLACK_KIB
-
-    def reap(self) -> bool:
-        """Collect a batch of ended children. True once there is no child at all."""
-        self.backlog = False
-        for _ in range(REAP_BATCH):
-            try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG)
-            except ChildProcessError:
-                self.gone = True
-                return True
-            if pid == 0:
-                return False
-            if pid == self.leader and self.status is None:
-                self.status = status
-            self.cpu_time += usage.ru_utime + usage.ru_stime
-            self._max_rss_kib = max(self._max_rss_kib, usage.ru_maxrss)
-        self.backlog = True
-        return False
-
-    def max_rss(self) -> int | None:
-        return self._max_rss_kib * 1024 if self._max_rss_kib > self._rss_floor_kib else None
+_GROUP_POLL_SECONDS = 0.01
 
 
 class Keeper:
@@ -106,6 +39,8 @@ class Keeper:
         self._dismissed = False
         self._stop_reason: str | None = None
         self._grace_ends = math.inf
+        self._draining: set[int] = set()
+        self._awaiting_drain = False
 
     def serve(self) -> None:
         """Run the host's commands until it, or the warden, leaves."""
@@ -120,6 +55,8 @@ class Keeper:
                 self._stay_with_survivors()
             if following is None:
                 return
+            while self._draining:
+                self._poller.unregister(self._draining.pop())
             wire.close_all(self._pipes.readers)
             self._pipes, self._next_pipes = following, None
 
@@ -141,7 +78,7 @@ class Keeper:
             message, fds = self._receive()
             if not message:
                 return None
-            if message[0] == messages.RUN:  # a STOP here crossed our last report
+            if message[0] == messages.RUN:  # anything else crossed our last report
                 return Order(*message[1:]), fds
 
     def _receive(self) -> tuple[wire.Message, list[int]]:
@@ -153,18 +90,24 @@ class Keeper:
     def _run(self, order: Order, fds: list[int]) -> Report:
         given = dict(zip(order.slots, fds, strict=True))
         stdout, stderr = self._pipes.writers
-        stdio = (given.get(0, self._null), given.get(1, stdout), given.get(2, stderr))
+        stdout = given.get(1, stdout)
+        stderr = stdout if order.flags & messages.MERGE_STDERR else given.get(2, stderr)
+        stdio = (given.get(0, self._null), stdout, stderr)
+        if (terminal := given.pop(messages.TERMINAL_SLOT, None)) is not None:
+            self._pipes.include(given.pop(messages.MASTER_SLOT), terminal)
         started = time.monotonic()
         try:
-            children = Children(self._spawner.spawn(order, stdio, given.get(messages.CWD_SLOT)))
+            leader = self._spawner.spawn(order, stdio, terminal, given.get(messages.CWD_SLOT))
         except SpawnError as error:
             number, step, path = error.args
             return Report(spawn_error=(number, step, path[: messages.MAX_PATH_BYTES]))
         finally:
-            wire.close_all(fds)
+            wire.close_all(given.values())
             # Made now, while the command runs, rather than while the host waits.
-            self._next_pipes = _spare_pipes()
-        return self._see_out(order, children, started)
+            self._next_pipes = spare_pipes()
+        if order.flags & messages.TELL_START:
+            self._tell((messages.STARTED, leader), None)
+        return self._see_out(order, Children(leader), started)
 
     def _see_out(self, order: Order, children: Children, started: float) -> Report:
         """Wait for the command, then its descendants; stop them; kill them."""
@@ -176,26 +119,50 @@ class Keeper:
         elif not children.gone:
             self._wait(children, self._stopping, time.monotonic() + order.linger)
             held = not children.gone and self._pipes.held_by_others()
-        leftovers: tuple[tuple[int, str, bool], ...] = ()
-        survivors: tuple[int, ...] = ()
-        if not children.gone:
-            tree = Tree()
-            tree.terminate()
+        if children.gone:
+            return _report(children, started, reason, held)
+        tree = Tree()
+        self._shorten_grace(order.grace)
+        if order.flags & messages.KEEP_DAEMONS and self._stop_group(tree, children):
+            leftovers = tree.stopped(but={children.leader})
+            report = _report(children, started, reason, held, leftovers)
+            daemons = tree.alive()[: messages.MAX_DAEMONS_LISTED]
+            if children.reap():
+                return report
+            self._stay_with_daemons(children, report._replace(daemons=daemons))
+            tree, reason, held = Tree(), self._stop_reason, False
             self._shorten_grace(order.grace)
-            self._wait(children, lambda: False, math.inf, in_grace=True)
-            if not children.gone:
-                survivors = tree.sweep(children.reap, self._child_signals)
-            leftovers = tree.stopped(but={children.leader, *survivors})
-        return Report(
-            reason,
-            children.status,
-            time.monotonic() - started,
-            children.cpu_time,
-            children.max_rss(),
-            held,
-            leftovers,
-            survivors,
-        )
+        tree.terminate()
+        self._wait(children, lambda: False, math.inf, in_grace=True)
+        survivors = () if children.gone else tree.sweep(children.reap, self._child_signals)
+        leftovers = tree.stopped(but={children.leader, *survivors})
+        return _report(children, started, reason, held, leftovers, survivors)
+
+    def _stop_group(self, tree: Tree, children: Children) -> bool:
+        """End the command's own process group alone. False if everything must end after all."""
+
+        def owner_is_closing() -> bool:
+            return self._dismissed or self._stop_reason == "disposed"
+
+        if owner_is_closing():
+            return False
+        tree.terminate(only_group=children.leader)
+        while children.status is None or not tree.group_is_gone(children.leader):
+            overdue = time.monotonic() - self._grace_ends
+            if owner_is_closing() or overdue > messages.SWEEP_SECONDS:
+                return False
+            if overdue > 0:
+                tree.kill(only_group=children.leader)
+            self._wait(children, lambda: False, time.monotonic() + _GROUP_POLL_SECONDS)
+        return not owner_is_closing()
+
+    def _stay_with_daemons(self, children: Children, report: Report) -> None:
+        """Settle the command, then wait until its daemons end or are to be stopped."""
+        self._pipes.close_writers()
+        self._tell((messages.KEPT, *report), None)
+        self._stop_reason, self._grace_ends, self._awaiting_drain = None, math.inf, True
+        self._wait(children, lambda: self._dismissed or self._stopping(), math.inf)
+        self._awaiting_drain = False
 
     def _stopping(self) -> bool:
         return self._stop_reason is not None
@@ -216,31 +183,47 @@ class Keeper:
             left = (self._grace_ends if in_grace else deadline) - time.monotonic()
             pause = 0 if children.backlog else min(max(left, 0), _LONGEST_POLL_SECONDS)
             for fd, _ in self._poller.poll(pause * 1000):
-                self._handle(fd)
+                self._handle(fd, children)
             children.reap()
             if left <= 0:
                 return
 
-    def _handle(self, fd: int) -> None:
+    def _handle(self, fd: int, children: Children) -> None:
         if fd == self._child_signals:
             linux.discard_pending(fd)
         elif fd == self._warden_pidfd:
             self._poller.unregister(fd)
             self._dismiss(messages.WARDEN_LOST)
-        elif fd in self._pipes.readers:
+        elif fd in self._draining:
             if not linux.discard_pending(fd):
+                self._draining.remove(fd)
                 self._poller.unregister(fd)
         elif fd != self._host_pidfd and (message := self._receive()[0]):
+            self._obey(message, children)
+        else:
+            self._poller.unregister(fd)
+            self._dismiss("disposed")
+            self._drain()
+
+    def _obey(self, message: wire.Message, children: Children) -> None:
+        if message[0] == messages.DRAIN:
+            self._awaiting_drain = False
+            self._drain()
+        elif message[0] == messages.SIGNAL:
+            if children.status is None:  # unreaped, so its pid still names its group
+                with contextlib.suppress(OSError):
+                    os.killpg(children.leader, message[1])
+        elif not self._awaiting_drain:  # until then a STOP is for the command, which is over
             _, reason, longest_grace = message
             self._stop_reason = self._stop_reason or reason
             if longest_grace is not None:
                 self._shorten_grace(longest_grace)
-        else:
-            self._poller.unregister(fd)
-            self._dismiss("disposed")
-            # Nobody reads the output now, and a trap that prints must not block or die of it.
-            for reader in self._pipes.readers:
-                self._poller.register(reader, select.POLLIN)
+
+    def _drain(self) -> None:
+        """Nobody else reads the output now, and what prints must not block or die of it."""
+        for reader in self._pipes.readers:
+            self._draining.add(reader)
+            self._poller.register(reader, select.POLLIN)
 
     def _dismiss(self, reason: str) -> None:
         self._dismissed = True
@@ -248,4 +231,19 @@ class Keeper:
 
     def _stay_with_survivors(self) -> None:
         """Keep what could not be killed from the warden, which would blame another command."""
-        self._wait(Children(leader=0), lambda: self._dismissed, math.inf)
+        survivors = Children(leader=0)
+        survivors.status = 0  # there is no leader left to signal
+        self._wait(survivors, lambda: self._dismissed, math.inf)
+
+
+def _report(
+    children: Children,
+    started: float,
+    reason: str | None,
+    held: bool,
+    leftovers: tuple[tuple[int, str, bool], ...] = (),
+    survivors: tuple[int, ...] = (),
+) -> Report:
+    duration = time.monotonic() - started
+    usage = (children.cpu_time, children.max_rss())
+    return Report(reason, children.status, duration, *usage, held, leftovers, survivors)

@@ -62,9 +62,10 @@ def timer_fd() -> int:
     return _checked(libc.timerfd_create(_CLOCK_MONOTONIC, os.O_CLOEXEC | os.O_NONBLOCK))
 
 
-def set_timer(fd: int, interval: int) -> None:
+def set_timer(fd: int, interval: float) -> None:
     """Make the timer readable every `interval` seconds; zero disarms it."""
-    setting = (ctypes.c_long * 4)(interval, 0, interval, 0)
+    timespec = divmod(round(interval * 1e9), 10**9)
+    setting = (ctypes.c_long * 4)(*timespec, *timespec)
     _checked(libc.timerfd_settime(fd, 0, setting, None))
 
 
@@ -74,3 +75,5 @@ def discard_pending(fd: int) -> bool:
         return bool(os.read(fd, 65536))
     except BlockingIOError:
         return True
+    except OSError:
+        return False  # a terminal's way to say so

@@ -6,22 +6,31 @@ warden -> host   (FORKED, pid) with the keeper's socket and pidfd
                  (EXITED, pid, stopped, survivors), once all that the keeper left was swept
 host -> keeper   (RUN, *Order) with the descriptors that the order names
                  (STOP, reason, longest grace or None)
+                 (SIGNAL, number) for a job's process group
+                 (DRAIN,) after KEPT: the host has let go of the output pipes
 keeper -> host   (READY,) or (REPORT, *Report), with the output pipes for its next command
+                 (STARTED, pid), if the order asks for it
+                 (KEPT, *Report): the command is over, and a later REPORT is of its daemons
                  (LEAVING,) while idle: an order that is on its way will not run
 """
 
 from typing import NamedTuple
 
 HELLO, FORK, FORKED, FORK_FAILED, EXITED, RUN, STOP, READY, REPORT, LEAVING = range(10)
+SIGNAL, DRAIN, STARTED, KEPT = range(10, 14)
 
-# The slot of an order's working folder, beside those of stdin, stdout and stderr.
-CWD_SLOT = 3
+# The flags of an order.
+MERGE_STDERR, LOOPBACK_ONLY, KEEP_DAEMONS, TELL_START = 1, 2, 4, 8
+
+# An order's slots, beside those of stdin, stdout and stderr.
+CWD_SLOT, MASTER_SLOT, TERMINAL_SLOT = 3, 4, 5
 
 # How long the final sweep goes on killing before it reports what is left.
 SWEEP_SECONDS = 5
 
 # These keep every report within one packet, so that a host with no descriptor free can read it.
 MAX_LISTED = 1000
+MAX_DAEMONS_LISTED = 100
 MAX_PATH_BYTES = 4096
 
 # Reasons for an end that are faults of the supervision itself.
@@ -38,6 +47,7 @@ class Order(NamedTuple):
     linger: float
     grace: float
     slots: tuple[int, ...]  # what each attached descriptor stands in for
+    flags: int
 
 
 class Report(NamedTuple):
@@ -50,3 +60,4 @@ class Report(NamedTuple):
     leftovers: tuple[tuple[int, str, bool], ...] = ()  # pid, name, forced
     survivors: tuple[int, ...] = ()
     spawn_error: tuple[int, str, bytes] | None = None  # errno, the step that failed, its path
+    daemons: tuple[tuple[int, str], ...] = ()  # pid, name

@@ -4,17 +4,22 @@ import ctypes
 import errno
 import functools
 import os
+import sys
 import time
 from collections.abc import Sequence
 
 from .linux import SIGSET_BYTES, libc
-from .messages import Order
+from .messages import LOOPBACK_ONLY, Order
 
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _OPAQUE_BYTES = 512  # room for posix_spawnattr_t or posix_spawn_file_actions_t in any C library
 
 # A program that was just written is often still open in a child that is about to exec.
 _BUSY_RETRY_DELAYS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.2)
+
+_ISOLATE = tuple(
+    map(os.fsencode, (sys.executable, "-I", "-S", f"{os.path.dirname(__file__)}/isolate.py"))
+)
 
 
 class SpawnError(Exception):
@@ -41,7 +46,9 @@ class Spawner:
         self._search_path = b""
         self._env = _string_array([])
 
-    def spawn(self, order: Order, stdio: tuple[int, ...], cwd_fd: int | None) -> int:
+    def spawn(
+        self, order: Order, stdio: tuple[int, ...], terminal: int | None, cwd_fd: int | None
+    ) -> int:
         """Start the order's program and return its pid, or raise `SpawnError`."""
         if order.env is not None:
             self._search_path = order.env.get(b"PATH", os.defpath.encode())
@@ -52,9 +59,31 @@ class Spawner:
             raise SpawnError(error.errno, "cwd", order.cwd) from None
         try:
             name = order.argv[0]
-            return self._start(name if b"/" in name else self._search(name), order.argv, stdio)
+            path = name if b"/" in name else self._search(name)
+            if order.flags & LOOPBACK_ONLY:
+                return self._start_isolated(path, order.argv, stdio, terminal)
+            return self._start(path, order.argv, stdio, terminal)
         finally:
             os.chdir("/")  # an idle keeper must not keep a file system mounted
+
+    def _start_isolated(
+        self, path: bytes, argv: Sequence[bytes], stdio: tuple[int, ...], terminal: int | None
+    ) -> int:
+        """Through a helper, since `posix_spawn` cannot unshare and a pooled keeper must not."""
+        reader, writer = os.pipe()
+        with open(reader, "rb") as news:
+            try:
+                helper = (*_ISOLATE, path, *argv)
+                pid = self._start(_ISOLATE[0], helper, (*stdio, writer), terminal)
+            finally:
+                os.close(writer)
+            words = news.read().split()  # it ends at the exec
+        if words == [b"isolated"]:
+            return pid
+        os.waitpid(pid, 0)
+        if words[:1] == [b"isolated"]:
+            raise _exec_error(int(words[1]), path)
+        raise SpawnError(int(words[0]) if words else errno.EIO, "network", path)
 
     def _search(self, name: bytes) -> bytes:
         """Search the command's own PATH, where `posix_spawnp` would search the keeper's."""
@@ -69,25 +98,38 @@ class Spawner:
             raise SpawnError(errno.ENOENT, "search", name)
         return unusable  # running it gives the kernel's own reason
 
-    def _start(self, path: bytes, argv: Sequence[bytes], stdio: tuple[int, ...]) -> int:
+    def _start(
+        self, path: bytes, argv: Sequence[bytes], stdio: tuple[int, ...], terminal: int | None
+    ) -> int:
         pid = ctypes.c_int()
-        call = (path, _redirections(stdio), _ATTRIBUTES, _string_array(argv), self._env)
+        call = (path, _redirections(stdio, terminal), _ATTRIBUTES, _string_array(argv), self._env)
         delays = iter(_BUSY_RETRY_DELAYS)
         while number := libc.posix_spawn(ctypes.byref(pid), *call):
             if number != errno.ETXTBSY or (delay := next(delays, None)) is None:
-                exists = number == errno.ENOENT and os.path.exists(path)
-                raise SpawnError(number, "interpreter" if exists else "exec", path)
+                raise _exec_error(number, path)
             time.sleep(delay)
         return pid.value
 
 
+def _exec_error(number: int, path: bytes) -> SpawnError:
+    exists = number == errno.ENOENT and os.path.exists(path)
+    return SpawnError(number, "interpreter" if exists else "exec", path)
+
+
 @functools.cache  # a keeper has few descriptors, so the same numbers come round again
-def _redirections(stdio: tuple[int, ...]) -> "ctypes.Array[ctypes.c_char]":
+def _redirections(stdio: tuple[int, ...], terminal: int | None) -> "ctypes.Array[ctypes.c_char]":
     actions = ctypes.create_string_buffer(_OPAQUE_BYTES)
     libc.posix_spawn_file_actions_init(actions)
+    failures = []
+    if terminal is not None:
+        # A session's leader makes a terminal its own by opening it, where a copy would not do.
+        path = b"/proc/self/fd/%d" % terminal
+        failures.append(libc.posix_spawn_file_actions_addopen(actions, 0, path, os.O_RDWR, 0))
+        stdio = (0, 0, 0, *stdio[3:])
     for slot, fd in enumerate(stdio):
-        if number := libc.posix_spawn_file_actions_adddup2(actions, fd, slot):
-            raise OSError(number, os.strerror(number))
+        failures.append(libc.posix_spawn_file_actions_adddup2(actions, fd, slot))
+    if number := max(failures):
+        raise OSError(number, os.strerror(number))
     return actions
 
 

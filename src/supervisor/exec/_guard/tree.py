@@ -93,14 +93,32 @@ class Tree:
     def children(self) -> list[int]:
         return [pid for pid in self._lister()(os.getpid()) if pid not in self._spared]
 
-    def terminate(self) -> None:
-        """Ask everything to end. A stopped process must be continued to hear it."""
-        self._signal_all(signal.SIGTERM, signal.SIGCONT)
+    def alive(self) -> tuple[tuple[int, str], ...]:
+        return tuple((p.pid, p.name) for p in self._walk() if p.status is None)
+
+    def group_is_gone(self, group: int) -> bool:
+        try:
+            os.killpg(group, 0)
+        except ProcessLookupError:
+            return True
+        except PermissionError:
+            return False
+        # That counts zombies too, which a daemon may never reap.
+        members = [process for process in self._walk() if process.group == group]
+        me = os.getpid()
+        return bool(members) and all(p.status is not None and p.parent != me for p in members)
+
+    def terminate(self, only_group: int | None = None) -> None:
+        """Ask them to end. A stopped process must be continued to hear it."""
+        self._signal_all((signal.SIGTERM, signal.SIGCONT), only_group)
+
+    def kill(self, only_group: int | None = None) -> None:
+        self._signal_all((signal.SIGKILL,), only_group)
 
     def sweep(self, reap: Callable[[], bool], child_signals: int) -> tuple[int, ...]:
         """Kill until `reap` says that nothing is left. Returns what outlived the bound."""
         deadline = time.monotonic() + SWEEP_SECONDS
-        self._signal_all(signal.SIGKILL)
+        self.kill()
         while True:
             self._kill_children()
             linux.discard_pending(child_signals)
@@ -109,8 +127,8 @@ class Tree:
             if time.monotonic() > deadline:
                 break
             select.select([child_signals], [], [], 0.01)
-        self._signal_all(signal.SIGKILL)
-        alive = [process.pid for process in self._walk() if process.status is None]
+        self.kill()
+        alive = [pid for pid, _ in self.alive()]
         # Zero stands for a survivor that /proc hides from us.
         return () if reap() else tuple((alive or self.children() or [0])[:MAX_LISTED])
 
@@ -142,9 +160,9 @@ class Tree:
                     pending += children_of(pid)
         return list(found.values())
 
-    def _signal_all(self, *numbers: int) -> None:
+    def _signal_all(self, numbers: tuple[int, ...], only_group: int | None) -> None:
         # The snapshot comes first, so that what a trap starts in order to clean up is left alone.
-        processes = self._walk()
+        processes = [p for p in self._walk() if only_group in (None, p.group)]
         # A whole group at once leaves no moment in which a member could fork and be missed.
         me = os.getpid()
         groups = {p.pid for p in processes if p.parent == me and p.group == p.pid}

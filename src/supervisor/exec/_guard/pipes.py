@@ -1,0 +1,44 @@
+"""The keeper's ends of a command's output."""
+
+import os
+import select
+
+from . import wire
+
+
+class OutputPipes:
+    """A command's stdout and stderr.
+
+    They are made here because a fork in one of the host's threads could catch a write end.
+    """
+
+    def __init__(self) -> None:
+        stdout, stderr = os.pipe(), os.pipe()
+        self.readers: tuple[int, ...] = (stdout[0], stderr[0])
+        self.writers: tuple[int, ...] = (stdout[1], stderr[1])
+        for fd in self.readers:
+            os.set_blocking(fd, False)
+
+    def include(self, reader: int, writer: int) -> None:
+        """Hold a terminal's two sides in the same way."""
+        self.readers += (reader,)
+        self.writers += (writer,)
+
+    def close_writers(self) -> None:
+        """Left until the end, so that the host wakes once for end of file and the report."""
+        wire.close_all(self.writers)
+        self.writers = ()
+
+    def held_by_others(self) -> bool:
+        self.close_writers()
+        poller = select.poll()
+        for fd in self.readers:
+            poller.register(fd, select.POLLHUP)
+        return len(poller.poll(0)) < len(self.readers)
+
+
+def spare_pipes() -> OutputPipes | None:
+    try:
+        return OutputPipes()
+    except OSError:
+        return None  # the keeper leaves after this command

@@ -1,0 +1,183 @@
+"""A job in the process that owns its engine, under trio. Its methods are what a `Job` asks for."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import trio
+
+from supervisor._checks import invalid
+from supervisor.errors import ExecError
+from supervisor.exec._backlog import Backlog
+from supervisor.exec._command import Command, Live
+from supervisor.exec._driver import Driver
+from supervisor.exec._options import Spec
+from supervisor.exec._verdict import Outcome, conclude, observe, shown
+
+_PORT_POLL_SECONDS = 0.02
+_LONGEST_PORT_POLL_SECONDS = 0.25
+
+
+class LocalJob:
+    def __init__(
+        self, driver: Driver, spec: Spec, on_settled: Callable[[], None] = lambda: None
+    ) -> None:
+        self._driver = driver
+        self._spec = spec
+        self._on_settled = on_settled
+        self._settled = trio.Event()
+        self._waiters = trio.lowlevel.ParkingLot()
+        drops = spec.tail_bytes is not None
+        backlog = Backlog(spec.tail_bytes or 0 if drops else spec.max_bytes, drops=drops)
+        self._live = Live(backlog, self._waiters.unpark_all)
+        self.command = Command(spec, self._settle, takes_slot=False, live=self._live)
+
+    @classmethod
+    @trio.lowlevel.enable_ki_protection
+    async def start(cls, driver: Driver, spec: Spec) -> "LocalJob":
+        """A job that has begun to run. The caller must `close` it."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        job = cls(driver, spec)
+        job.submit()
+        try:
+            await job.started()
+        except BaseException:
+            await job.close()
+            raise
+        return job
+
+    def submit(self) -> None:
+        driver = self._driver
+        if driver.jobs >= driver.max_jobs and not driver.engine.closing:
+            message = f"{driver.max_jobs} jobs are running, which is the limit. Stop one first."
+            raise ExecError("BUSY", message)
+        driver.jobs += 1
+        try:
+            driver.engine.submit(self.command)
+        except ExecError:
+            driver.jobs -= 1
+            raise
+
+    def _settle(self) -> None:
+        self._driver.jobs -= 1
+        self._settled.set()
+        self._waiters.unpark_all()
+        self._on_settled()
+
+    @property
+    def pid(self) -> int:
+        return self._live.pid or 0
+
+    @property
+    def over(self) -> bool:
+        return self.command.end is not None
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not (condition() or self.over):
+            await self._waiters.park()
+
+    async def ask(self, op: str, *arguments: Any) -> Any:
+        await trio.lowlevel.checkpoint()
+        return await getattr(self, op)(*arguments)
+
+    async def started(self) -> int:
+        await self._until(lambda: self.pid)
+        if not self.pid:
+            conclude(self._spec, self._outcome())  # raises why
+            raise ExecError("EXEC_KEEPER_LOST", f"{shown(self._spec)} was lost as it started.")
+        return self.pid
+
+    def _outcome(self) -> Outcome:
+        if isinstance(self.command.end, ExecError):
+            raise self.command.end
+        assert self.command.end
+        return self.command.end
+
+    async def read(self, cursor: int, limit: int, wait: float | None) -> tuple[bytes, int, bool]:
+        """Bytes, where they start, and whether they are the last."""
+        backlog = self._live.backlog
+        if cursor > backlog.end:
+            raise invalid(f"The cursor {cursor} is past the output's end, {backlog.end}.")
+
+        def look() -> tuple[bytes, int]:
+            found = backlog.read(cursor, limit, text=self._spec.text, complete=self.over)
+            if (keeper := self._driver.engine.keeper_of(self.command)) and keeper.current:
+                keeper.current.resume_if_room()
+            return found
+
+        data, start = look()
+        if not data and wait != 0:
+            with trio.move_on_after(math.inf if wait is None else wait):
+                await self._until(lambda: look()[0])
+            data, start = look()
+        return data, start, self.over and start + len(data) == backlog.end
+
+    def _feeder(self) -> Any:
+        keeper = self._driver.engine.keeper_of(self.command)
+        return keeper and keeper.current and keeper.current.feeder
+
+    async def write(self, data: bytes) -> None:
+        if feeder := self._feeder():
+            if feeder.ending:
+                raise invalid(
+                    f"The stdin of {shown(self._spec)} is closed, so nothing was written."
+                )
+            feeder.write(data)
+            await self._until(lambda: feeder.drained)
+            if feeder.drained:
+                return
+        raise ExecError(
+            "EXEC_FAILED",
+            f"{shown(self._spec)} ended before it had taken this input.",
+            observe(self._spec, self._outcome()),
+        )
+
+    async def close_stdin(self) -> None:
+        if feeder := self._feeder():
+            feeder.end()
+
+    async def signal(self, number: int) -> None:
+        if keeper := self._driver.engine.keeper_of(self.command):
+            keeper.signal(number)
+
+    async def wait(self) -> Outcome:
+        await self._settled.wait()
+        return self._outcome()
+
+    async def stop(self) -> Outcome:
+        self._driver.engine.stop([self.command], "stopped")
+        return await self.wait()
+
+    async def poll(self) -> Outcome | None:
+        return self._outcome() if self.over else None
+
+    async def ports(self) -> list[int]:
+        from supervisor.exec._inspect import listening_ports
+
+        if (keeper_pid := self.command.keeper_pid) is None:
+            return []
+        look = partial(listening_ports, keeper_pid, own_network=self._spec.network == "loopback")
+        ports = await trio.to_thread.run_sync(look, abandon_on_cancel=True)
+        return [] if self.over else ports  # by then its keeper may be running another command
+
+    async def wait_for_port(self, port: int | None, limit: float | None) -> int | None:
+        deadline = trio.current_time() + (limit or math.inf)
+        pause = _PORT_POLL_SECONDS
+        while True:
+            last_look = self.over or trio.current_time() >= deadline
+            for found in await self.ports():
+                if port in (None, found):
+                    return found
+            if last_look:
+                return None
+            with trio.move_on_at(min(deadline, trio.current_time() + pause)):
+                await self._settled.wait()
+            pause = min(1.5 * pause, _LONGEST_PORT_POLL_SECONDS)
+
+    @trio.lowlevel.enable_ki_protection
+    async def close(self) -> None:
+        """Stop it and wait until it is gone, come what may."""
+        if not self.over:
+            self._driver.engine.stop([self.command], "stopped")
+        await self._driver.see_out(self._settled, [self.command])

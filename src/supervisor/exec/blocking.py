@@ -1,0 +1,179 @@
+"""`supervisor.exec` for synchronous code. Ctrl-C cleans up before it goes on.
+
+result = blocking.run(["git", "status"], timeout=10)
+"""
+
+import contextlib
+import os
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import AbstractContextManager
+from re import Pattern
+from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
+
+from supervisor.exec import _job
+from supervisor.exec._bridge import Bridge, Work, job_work, shared
+from supervisor.exec._driver import MAX_JOBS, Driver
+from supervisor.exec._job import JobOutput
+from supervisor.exec._local_job import LocalJob
+from supervisor.exec._options import ExecOptions, StrPath, job_options, make_spec
+from supervisor.exec._result import ExecResult, Output
+from supervisor.exec._supervisor import check_limits
+
+__all__ = ["Job", "Supervisor", "open_supervisor", "run"]
+
+T = TypeVar("T")
+
+
+def _finish(steps: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends, because all that it awaits blocks instead."""
+    try:
+        steps.send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    raise RuntimeError("a blocking job's link must not suspend")
+
+
+class _Link:
+    def __init__(self, bridge: Bridge, local: LocalJob) -> None:
+        self._bridge, self._local, self._pid = bridge, local, os.getpid()
+
+    async def ask(self, op: str, *arguments: Any) -> Any:
+        return self._bridge.wait_for(job_work(self._pid, self._local, op, *arguments))
+
+
+class Job(Generic[Output]):
+    """As `supervisor.exec.Job`, with methods that block."""
+
+    def __init__(self, job: _job.Job[Output]) -> None:
+        self._job: _job.Job[Output] = job
+        self.pid = job.pid
+        self.argv = job.argv
+
+    @property
+    def dropped(self) -> int:
+        return self._job.dropped
+
+    def read_from(
+        self, cursor: int = 0, *, max_bytes: int = _job.CHUNK_BYTES, wait: float | None = 0
+    ) -> JobOutput[Output]:
+        return _finish(self._job.read_from(cursor, max_bytes=max_bytes, wait=wait))
+
+    def read(self) -> Output:
+        return _finish(self._job.read())
+
+    def readline(self) -> Output:
+        return _finish(self._job.readline())
+
+    def __iter__(self) -> Iterator[Output]:
+        while line := self.readline():
+            yield line
+
+    def write(self, data: str | bytes) -> None:
+        _finish(self._job.write(data))
+
+    def close_stdin(self) -> None:
+        _finish(self._job.close_stdin())
+
+    def signal(self, signal: int | str) -> None:
+        _finish(self._job.signal(signal))
+
+    def wait(self) -> ExecResult[Output]:
+        return _finish(self._job.wait())
+
+    def stop(self) -> ExecResult[Output]:
+        return _finish(self._job.stop())
+
+    def poll(self) -> ExecResult[Output] | None:
+        return _finish(self._job.poll())
+
+    def listening_ports(self) -> list[int]:
+        return _finish(self._job.listening_ports())
+
+    def wait_for_port(self, port: int | None = None, *, timeout: float | None = 30) -> int:
+        return _finish(self._job.wait_for_port(port, timeout=timeout))
+
+    def wait_for_line(
+        self, pattern: Output | Pattern[Output], *, timeout: float | None = 30
+    ) -> Output:
+        return _finish(self._job.wait_for_line(pattern, timeout=timeout))
+
+
+class Supervisor:
+    """As `supervisor.exec.Supervisor`, with methods that block. Threads may share one."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+
+    @overload
+    def exec(
+        self, argv: Sequence[StrPath], *, text: Literal[True] = True, **options: Unpack[ExecOptions]
+    ) -> ExecResult[str]: ...
+
+    @overload
+    def exec(
+        self, argv: Sequence[StrPath], *, text: Literal[False], **options: Unpack[ExecOptions]
+    ) -> ExecResult[bytes]: ...
+
+    def exec(self, argv: Sequence[StrPath], **options: Any) -> ExecResult[Any]:
+        spec = make_spec(argv, options)
+        return cast(ExecResult[Any], self._bridge.wait_for(lambda driver: driver.run(spec)))
+
+    @overload
+    def start(
+        self, argv: Sequence[StrPath], *, text: Literal[True] = True, **options: Unpack[ExecOptions]
+    ) -> AbstractContextManager[Job[str]]: ...
+
+    @overload
+    def start(
+        self, argv: Sequence[StrPath], *, text: Literal[False], **options: Unpack[ExecOptions]
+    ) -> AbstractContextManager[Job[bytes]]: ...
+
+    def start(self, argv: Sequence[StrPath], **options: Any) -> AbstractContextManager[Job[Any]]:
+        return self._start(argv, job_options(options))
+
+    @contextlib.contextmanager
+    def _start(self, argv: object, options: dict[str, Any]) -> Iterator[Job[Any]]:
+        spec, pid = make_spec(argv, options), os.getpid()
+
+        def closing(local: LocalJob) -> Work:
+            return lambda _driver: local.close()
+
+        local = self._bridge.wait_for(lambda driver: LocalJob.start(driver, spec), closing)
+        try:
+            yield Job(_job.Job(_Link(self._bridge, local), spec, local.pid))
+        finally:
+            if pid == os.getpid():
+                self._bridge.wait_for(closing(local))
+
+    def close(self) -> None:
+        """Refuse new commands, stop the others, and wait until no process of ours remains."""
+        self._bridge.wait_for(Driver.aclose)
+
+
+@contextlib.contextmanager
+def open_supervisor(
+    max_running: int = 64, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
+) -> Iterator[Supervisor]:
+    """As `supervisor.exec.open_supervisor`."""
+    runner = Supervisor(Bridge(check_limits(max_running, max_waiting, max_jobs)))
+    try:
+        yield runner
+    finally:
+        runner.close()
+
+
+@overload
+def run(
+    argv: Sequence[StrPath], *, text: Literal[True] = True, **options: Unpack[ExecOptions]
+) -> ExecResult[str]: ...
+
+
+@overload
+def run(
+    argv: Sequence[StrPath], *, text: Literal[False], **options: Unpack[ExecOptions]
+) -> ExecResult[bytes]: ...
+
+
+def run(argv: Sequence[StrPath], **options: Any) -> ExecResult[Any]:
+    """`exec`, on a supervisor that the whole process shares and that closes at its exit."""
+    return Supervisor(shared()).exec(argv, **options)

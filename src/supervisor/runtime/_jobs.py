@@ -1,0 +1,106 @@
+"""A generation's jobs and kept daemons, and its worker's questions about them."""
+
+import itertools
+import os
+from functools import partial
+
+import trio
+
+from supervisor.errors import ExecError, SupervisorError
+from supervisor.exec._command import Command
+from supervisor.exec._local_job import LocalJob
+from supervisor.exec._verdict import Outcome
+from supervisor.runtime._call import Call
+from supervisor.runtime._services import Services
+from supervisor.runtime._worker_process import WorkerProcess
+from supervisor.sdk import _protocol as protocol
+
+
+class Jobs:
+    def __init__(self, services: Services, worker: WorkerProcess, package: str) -> None:
+        # Owns what outlives a call. No handler runs for it, so it is open and yet has ended.
+        self.owner = Call(services, worker, package, f"jobs of {package}", self.adopt_daemons)
+        self.owner.ended = True
+        self.stopped: list[str] = []
+        self._services = services
+        self._worker = worker
+        self._labels: dict[int, str] = {}  # of the owner's commands
+        self._daemon_ids = itertools.count(-1, -1)  # the worker's own ids count up
+        self._jobs: dict[int, LocalJob] = {}
+        self._questions: dict[int, trio.CancelScope] = {}
+
+    def running(self) -> list[str]:
+        """What would be stopped now, or has been."""
+        return [*self._labels.values()] if self.owner.open else self.stopped
+
+    def close(self) -> None:
+        if self.owner.open:
+            self.stopped = self.running()
+            self.owner.close()
+
+    def adopt_daemons(self, daemons: Command) -> None:
+        key = next(self._daemon_ids)
+        program = os.path.basename(daemons.spec.argv[0]).decode(errors="replace")
+        self._labels[key] = f"daemons of {program}"
+        daemons.on_settled = partial(self._release, self.owner, key)
+        self.owner.adopt(key, daemons)
+
+    def _release(self, owner: Call, key: int) -> None:
+        self._labels.pop(key, None)
+        owner.release(key)
+
+    def start(self, request: protocol.StartJob, call: Call | None) -> None:
+        """Checks that its owner is open and records the job, with no checkpoint between."""
+        if not (call and call.open and self.owner.open):
+            self._fail(request.id, ExecError("EXEC_DISPOSED", "The job's call has ended."))
+            return
+        owner = call if request.name is None else self.owner
+        job = LocalJob(
+            self._services.driver, request.spec, partial(self._release, owner, request.id)
+        )
+        owner.commands[request.id] = job.command
+        if request.name is not None:
+            self._labels[request.id] = request.name
+        try:
+            job.submit()
+        except ExecError as error:
+            self._release(owner, request.id)
+            self._fail(request.id, error)
+            return
+        self._jobs[request.id] = job
+        self._begin(request.id, job, "started", [])
+
+    def ask(self, request: protocol.AskJob) -> None:
+        if job := self._jobs.get(request.job):
+            self._begin(request.id, job, request.op, request.arguments)
+        else:
+            message = "That job is over and has been let go. Use a job inside its block."
+            self._fail(request.id, ExecError("EXEC_DISPOSED", message))
+
+    def withdraw(self, key: int) -> None:
+        self._jobs.pop(key, None)
+        if scope := self._questions.get(key):
+            scope.cancel()
+
+    def _begin(self, key: int, job: LocalJob, op: str, arguments: list[object]) -> None:
+        self._questions[key] = trio.CancelScope()
+        # It ends when the job does, at the latest.
+        trio.lowlevel.spawn_system_task(self._answer, key, job, op, arguments)
+
+    async def _answer(self, key: int, job: LocalJob, op: str, arguments: list[object]) -> None:
+        try:
+            with self._questions[key]:
+                value = await getattr(job, op)(*arguments)
+                outcome = value if isinstance(value, Outcome) else None
+                self._worker.send(
+                    protocol.JobAnswer(key, None if outcome else value, outcome, None)
+                )
+        except Exception as error:  # whatever a worker sends must not end the runtime
+            self._jobs.pop(key, None)  # one that did not start
+            self._fail(key, error)
+        del self._questions[key]
+
+    def _fail(self, key: int, error: Exception) -> None:
+        if not isinstance(error, SupervisorError):
+            error = SupervisorError("UNAVAILABLE", f"The job could not be reached: {error!r}")
+        self._worker.send(protocol.JobAnswer(key, None, None, protocol.Fault.of(error)))
