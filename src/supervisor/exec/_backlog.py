@@ -27,17 +27,27 @@ class Backlog:
         if self._drops:
             self._forget_before(self.end - self.capacity)
 
+    def make_room(self, extra: int) -> None:
+        """Hold the writer back only so many bytes later."""
+        if not self._drops:
+            self.capacity += extra
+
+    def drop_split_character(self) -> None:
+        """For a stream that was cut short, whose last character is then not invalid."""
+        del self._data[len(self._data) - split_end(self._data) :]
+
     def read(self, cursor: int, limit: int, *, text: bool, complete: bool) -> tuple[bytes, int]:
         """Bytes from `cursor`, or from the oldest that remain, and where they start.
 
         As `text` they hold whole characters, but for the very end of a `complete` stream. Reading
         is repeatable, so a cancelled read loses nothing; only asking for later bytes frees these.
         """
-        if not self._drops:
-            self._forget_before(cursor)
         start = max(cursor, self._start)
-        if text and start > cursor:
-            start += split_start(self._data)
+        offset = start - self._start
+        if text and (start > cursor or split_end(self._data[max(offset - 3, 0) : offset])):
+            start += split_start(self._data[offset : offset + 3])
+        if not self._drops and cursor > self._start:
+            self._forget_before(start)
         offset = start - self._start
         data = bytes(self._data[offset : offset + max(limit, _LONGEST_CHARACTER)])
         if text and not (complete and start + len(data) == self.end):

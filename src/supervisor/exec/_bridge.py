@@ -4,6 +4,7 @@ import atexit
 import os
 import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from typing import Any
 
 import trio
@@ -20,6 +21,7 @@ class Errand:
 
     def __init__(self, work: Work, on_done: Callable[[], None]) -> None:
         self.begun = False
+        self.task: trio.lowlevel.Task | None = None
         self.done = False
         self.value: Any = None
         self.error: BaseException | None = None
@@ -36,7 +38,11 @@ class Errand:
                 self.value = await self._work(driver)
         except Exception as error:
             self.error = error
-        self.finish()
+        except BaseException:  # trio itself is ending, and nobody else would wake the caller
+            self.error = _crashed()
+            raise
+        finally:
+            self.finish()
 
     def finish(self) -> None:
         self.done = True
@@ -53,40 +59,58 @@ class Errand:
         return self.value
 
 
-class _Thread:
+def _crashed() -> ExecError:
+    message = "The supervisor's thread crashed, so its commands may run until this process exits."
+    return ExecError("EXEC_CLEANUP", message, pids=[])
+
+
+def _start_thread() -> trio.lowlevel.TrioToken:
     """The one trio thread of a process. It lasts as long as the process, and holds no process."""
+    token: Future[trio.lowlevel.TrioToken] = Future()
 
-    def __init__(self) -> None:
-        started = threading.Event()
+    async def main() -> None:
+        token.set_result(trio.lowlevel.current_trio_token())
+        await trio.sleep_forever()
 
-        async def main() -> None:
-            self.token = trio.lowlevel.current_trio_token()
-            started.set()
-            await trio.sleep_forever()
+    def run() -> None:
+        try:
+            trio.run(main)
+        except Exception as error:
+            if token.done():
+                raise
+            token.set_exception(error)
 
-        threading.Thread(target=trio.run, args=(main,), name="supervisor", daemon=True).start()
-        started.wait()
+    try:
+        threading.Thread(target=run, name="supervisor", daemon=True).start()
+        return token.result()
+    except (OSError, RuntimeError, trio.TrioInternalError) as error:
+        raise ExecError("EXEC_SPAWN", f"Cannot supervise commands: {error}.") from None
 
 
 _lock = threading.Lock()
-_thread: _Thread | None = None
+_token: trio.lowlevel.TrioToken | None = None
 _shared: "Bridge | None" = None
 
 
 def _forget_parent() -> None:
     """The thread did not survive the fork, and its commands remain the parent's."""
-    global _lock, _thread
-    _lock, _thread = threading.Lock(), None
+    global _lock, _token
+    _lock, _token = threading.Lock(), None
 
 
 os.register_at_fork(after_in_child=_forget_parent)
 
 
-def _trio_thread() -> _Thread:
-    global _thread
-    with _lock:
-        _thread = _thread or _Thread()
-        return _thread
+def _in_thread(function: Callable[..., None], *arguments: Any) -> None:
+    """Raises `ExecError` if there is no thread to call it."""
+    global _token
+    if _token is None:
+        with _lock:
+            _token = _token or _start_thread()
+    try:
+        _token.run_sync_soon(function, *arguments)
+    except trio.RunFinishedError:
+        raise _crashed() from None
 
 
 class Bridge:
@@ -100,30 +124,33 @@ class Bridge:
 
     def send(self, errand: Errand) -> None:
         """Safe from any thread. Errands start in the order in which they were sent."""
-        _trio_thread().token.run_sync_soon(self._begin, errand)
+        _in_thread(self._begin, errand)
 
-    def cancel(self, errand: Errand) -> None:
-        _trio_thread().token.run_sync_soon(self._cancel, errand)
+    def cancel(self, errand: Errand, *, end_grace: bool = False) -> None:
+        """With `end_grace`, an errand that is already cleaning up kills what it waits for."""
+        _in_thread(self._cancel, errand, end_grace)
 
-    def _cancel(self, errand: Errand) -> None:
+    def _cancel(self, errand: Errand, end_grace: bool) -> None:
+        if end_grace and errand.task and self._driver:
+            self._driver.end_grace(errand.task)
         errand.cancel()
         if not errand.begun:  # its caller was interrupted before it had sent it
-            errand.finish()
+            self._begin(errand)
 
     def _begin(self, errand: Errand) -> None:
         errand.begun = True
         try:
             if self._driver is None or self._driver_pid != os.getpid():
                 self._driver, self._driver_pid = Driver(*self._limits), os.getpid()
+            errand.task = trio.lowlevel.spawn_system_task(errand.run, self._driver)
         except Exception as error:
             errand.error = error
             errand.finish()
-        else:
-            trio.lowlevel.spawn_system_task(errand.run, self._driver)
 
     def wait_for(self, work: Work, undo: Callable[[Any], Work] | None = None) -> Any:
         """Block until the work is done. Ctrl-C cancels it, and is raised once it has settled.
 
+        A Ctrl-C during a clean-up ends the grace.
         If the work succeeded all the same, `undo` gets its value, since nobody else will.
         """
         finished = threading.Lock()
@@ -133,10 +160,12 @@ class Bridge:
             self.send(errand)
             finished.acquire()
         except BaseException:
-            self.cancel(errand)
             while not errand.done:
                 try:
+                    self.cancel(errand, end_grace=True)
                     finished.acquire()
+                except ExecError:  # there is no thread to wait for
+                    raise
                 except BaseException:  # the clean-up is bounded, and the first is raised after it
                     continue
             if is_unclean(errand):
@@ -145,6 +174,10 @@ class Bridge:
                 self.wait_for(undo(errand.value))
             raise
         return errand.result()
+
+
+async def nothing(_driver: Driver) -> None:
+    """Work that only makes the driver, so that opening says what is wrong with the machine."""
 
 
 def is_unclean(errand: Errand) -> bool:

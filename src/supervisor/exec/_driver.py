@@ -33,7 +33,7 @@ class Driver:
         self.jobs = 0
         self._closed = trio.Event()
         self._polling = trio.CancelScope()
-        self._awaited: set[trio.Event] = set()
+        self._seeing_out: dict[trio.lowlevel.Task, tuple[trio.Event, list[Command]]] = {}
         # A system task needs no nursery, which would wrap the caller's errors in a group, and is
         # safe from the caller's cancellation and from KeyboardInterrupt.
         trio.lowlevel.spawn_system_task(self._poll, name="supervisor.exec")
@@ -47,8 +47,9 @@ class Driver:
             self.engine.release()
         finally:
             # If this task crashed or trio is ending, a shielded wait would otherwise last for ever.
-            for event in (self._closed, *self._awaited):
-                event.set()
+            self._closed.set()
+            for done, _ in self._seeing_out.values():
+                done.set()
 
     async def see_out(self, done: trio.Event, commands: list[Command]) -> None:
         """Wait for stopped commands, come what may. Ctrl-C ends their grace, and is raised after.
@@ -56,18 +57,24 @@ class Driver:
         The engine bounds this wait on the real clock, whatever clock trio runs on.
         """
         interrupt = None
-        self._awaited.add(done)
+        task = trio.lowlevel.current_task()
+        self._seeing_out[task] = done, commands
         with trio.CancelScope(shield=True):
             while not (done.is_set() or self._closed.is_set()):
                 try:
                     await done.wait()
                 except KeyboardInterrupt as error:  # no shield keeps it out
                     interrupt = error
-                    self.engine.stop(commands, "stopped", longest_grace=0)
-        self._awaited.discard(done)
+                    self.end_grace(task)
+        del self._seeing_out[task]
         raise_unless_gone(commands)
         if interrupt:
             raise interrupt
+
+    def end_grace(self, task: trio.lowlevel.Task) -> None:
+        """Kill now whatever `task` is seeing out."""
+        if task in self._seeing_out:
+            self.engine.stop(self._seeing_out[task][1], "stopped", longest_grace=0)
 
     @trio.lowlevel.enable_ki_protection
     async def run(

@@ -45,7 +45,7 @@ class Job(Generic[Output]):
 
     Attributes:
         pid, argv: of the command itself.
-        dropped: bytes that `read` and `readline` have skipped, which only `tail_bytes` allows.
+        dropped: bytes that `read` and `readline` have skipped, because they were no longer kept.
     """
 
     def __init__(self, link: JobLink, spec: Spec, pid: int) -> None:
@@ -76,6 +76,7 @@ class Job(Generic[Output]):
                     "EXEC_INVALID_UTF8",
                     f"{shown(self._spec)} wrote bytes that are not UTF-8, at offset {start}. Start "
                     "it with errors='replace', or with text=False.",
+                    offset=start,
                 )
             if stopped_short:  # the next read raises
                 raw, ended = data.encode(), False

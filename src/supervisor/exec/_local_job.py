@@ -61,6 +61,9 @@ class LocalJob:
 
     def _settle(self) -> None:
         self._driver.jobs -= 1
+        end = self.command.end
+        if self._spec.text and isinstance(end, Outcome) and not end.whole:
+            self._live.backlog.drop_split_character()
         self._settled.set()
         self._waiters.unpark_all()
         self._on_settled()
@@ -77,6 +80,7 @@ class LocalJob:
         while not (condition() or self.over):
             await self._waiters.park()
 
+    @trio.lowlevel.enable_ki_protection
     async def ask(self, op: str, *arguments: Any) -> Any:
         await trio.lowlevel.checkpoint()
         return await getattr(self, op)(*arguments)

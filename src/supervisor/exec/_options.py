@@ -83,6 +83,8 @@ def make_spec(
     env = {}
     if checked.pop("inherit_env", True):
         env = host_environment() if base_env is None else dict(base_env)
+        if checked.get("pty"):  # a service has none, and without it programs print no colour
+            env.setdefault(b"TERM", b"xterm-256color")
     for key, value in checked.pop("env", ()):
         if value is None:
             env.pop(key, None)

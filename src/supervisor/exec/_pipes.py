@@ -14,6 +14,21 @@ from supervisor.exec._poller import Poller
 _USUAL_PIPE_BYTES = 64 * 1024
 _GROWN_PIPE_BYTES = 256 * 1024
 
+_stdin_writers: set[int] = set()
+
+
+def _let_go_of_stdin() -> None:
+    """A forked copy of the host would keep a command from ever seeing the end of its input."""
+    while _stdin_writers:
+        with contextlib.suppress(OSError):
+            fd = _stdin_writers.pop()
+            null = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(null, fd, inheritable=False)  # not closed: a copied feeder still names it
+            os.close(null)
+
+
+os.register_at_fork(after_in_child=_let_go_of_stdin)
+
 
 class OutputPipe:
     """Hands each chunk that a command writes to `deliver`. Owns the descriptor."""
@@ -87,6 +102,7 @@ class Feeder:
     """Feeds a command's stdin as fast as it reads. Owns the descriptor."""
 
     def __init__(self, poller: Poller, fd: int, on_drained: Callable[[], None]) -> None:
+        _stdin_writers.add(fd)
         os.set_blocking(fd, False)
         self.ending = False
         self._poller = poller
@@ -128,7 +144,8 @@ class Feeder:
         except BlockingIOError:
             return
         except OSError:
-            self._unwritten.clear()  # a terminal that has hung up
+            self._poller.remove(self._fd)  # a terminal that has hung up: the rest stays unwritten
+            return
         self._poller.remove(self._fd)
         self._on_drained()
         if self.ending:
@@ -137,6 +154,7 @@ class Feeder:
     def close(self) -> None:
         if self._fd is not None:
             self._poller.remove(self._fd)
+            _stdin_writers.discard(self._fd)
             os.close(self._fd)
             self._fd = None
 

@@ -1,5 +1,6 @@
 """A command while a keeper has it: its input, its output, and the limits that the host watches."""
 
+import contextlib
 import fcntl
 import math
 import os
@@ -56,7 +57,7 @@ class Run:
             messages.MERGE_STDERR * spec.merge_stderr
             | messages.LOOPBACK_ONLY * (spec.network == "loopback")
             | messages.KEEP_DAEMONS * (spec.daemons == "keep")
-            | messages.TELL_START * (self.command.live is not None)
+            | messages.TELL_START * bool(self.command.live or spec.spill or spec.pty)
         )
 
     def open(self) -> dict[int, int]:
@@ -74,9 +75,7 @@ class Run:
             given[0], writer = os.pipe()
             self._held.append(given[0])
             self.feeder = Feeder(self._poller, writer, self._changed)
-        if self.feeder and (spec.input is not None or not live):
-            self.feeder.write(spec.input or b"")
-            self.feeder.end()
+            self._feed_input()
         if spec.idle_timeout or spec.max_memory:
             self._timer = linux.timer_fd()
             self._poller.add(self._timer, self._check_limits)
@@ -84,6 +83,12 @@ class Run:
         if spec.spill:
             self._spill = Spill(spec.spill, spec.max_spill_bytes)
         return given
+
+    def _feed_input(self) -> None:
+        spec = self.command.spec
+        if self.feeder and (spec.input is not None or not self.command.live):
+            self.feeder.write(spec.input or b"")
+            self.feeder.end()
 
     def _open_terminal(self) -> dict[int, int]:
         master, terminal = os.openpty()
@@ -104,6 +109,10 @@ class Run:
 
     def began(self, pid: int) -> None:
         self.surely_began = True
+        if self._spill:
+            self._spill.begin()
+        if self.command.spec.pty:  # only now, or its echo would be output of what never ran
+            self._feed_input()
         if live := self.command.live:
             live.pid = pid
             live.on_change()
@@ -147,7 +156,7 @@ class Run:
     def make_room_for_last_words(self) -> None:
         """A trap that prints must get to its clean-up, even if the job's reader has left."""
         if self.command.live:
-            self.command.live.backlog.capacity += _LAST_WORDS_BYTES
+            self.command.live.backlog.make_room(_LAST_WORDS_BYTES)
             self.resume_if_room()
 
     def _check_limits(self) -> None:
@@ -159,8 +168,9 @@ class Run:
         if spec.idle_timeout and self._is_idle(spec.idle_timeout):
             self._stop("idle_timeout")
         if spec.max_memory and (began := time.monotonic()) >= self._next_sample:
-            if uses_more_memory(self._keeper_pid, spec.max_memory):
-                self._stop("memory_limit")
+            with contextlib.suppress(OSError):  # no descriptor is free; the next sample may work
+                if uses_more_memory(self._keeper_pid, spec.max_memory):
+                    self._stop("memory_limit")
             # A large tree is slow to measure, and gets a fifth of the host's time at most.
             self._next_sample = began + 5 * (time.monotonic() - began)
 
@@ -190,6 +200,8 @@ class Run:
         return any(held)
 
     def finish(self, report: messages.Report) -> Outcome:
+        if self._spill and not report.spawn_error:
+            self._spill.begin()  # its keeper may have been lost before it told of the start
         held = self.close()
         capture = self._capture
         return Outcome(

@@ -31,6 +31,15 @@ class Outcome:
     pipe_held: bool
     streamed: bool  # stdout went to a job's reader
 
+    @property
+    def held(self) -> bool:
+        return self.report.output_held or self.pipe_held
+
+    @property
+    def whole(self) -> bool:
+        """The output came to its own end."""
+        return not (self.report.reason or self.limit_reached or self.held)
+
 
 def conclude(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
     """The command's result, or else raises its `ExecError`."""
@@ -91,8 +100,7 @@ def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
     else:
         ended = "signaled" if killed_by else "exited"
 
-    held = report.output_held or outcome.pipe_held
-    whole = ended in ("exited", "signaled") and not held
+    held, whole = outcome.held, outcome.whole
     stdout, stdout_tail, bad_stdout = _stream(spec, outcome, 0, whole)
     stderr, stderr_tail, bad_stderr = _stream(spec, outcome, 1, whole)
     invalid = bad_stdout or bad_stderr
@@ -173,7 +181,10 @@ def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError
     elif spec.check and report.reason is None and result.code != 0:
         code = "EXEC_FAILED"
         what = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
-        what += _last_words(result.stderr_tail or result.stderr)
+        if spec.merge_stderr or spec.pty:
+            what += _last_words(result.stdout_tail or result.stdout)
+        else:
+            what += _last_words(result.stderr_tail or result.stderr)
     else:
         return None
     return ExecError(code, f"{shown(spec)} {what}", result)
@@ -204,6 +215,11 @@ def _spawn_error(spec: Spec, number: int, step: str, path: bytes) -> ExecError:
             f"the kernel refused it a network of its own ({os.strerror(number)}). An ordinary user "
             "needs user namespaces to be allowed."
         )
+    elif step == "helper":
+        why = (
+            "the helper that makes its network ended early. It runs this Python in the command's "
+            "environment, so check the LD_ variables there."
+        )
     elif step == "search":
         why = "no such program is on the command's PATH. Install it, or give its path."
         if b" " in path:
@@ -220,7 +236,7 @@ def _spawn_error(spec: Spec, number: int, step: str, path: bytes) -> ExecError:
         why = f"{os.strerror(number)}."
     message = f"Cannot run {_readable(spec.argv[0])!r}: {why}"
     facts: dict[str, Any] = {"cwd": name} if step == "cwd" else {}
-    if step == "network":
+    if step in ("network", "helper"):
         facts["network"] = spec.network
     return ExecError("EXEC_SPAWN", message, errno=errno.errorcode.get(number), **facts)
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, Literal, Unpack, overload
 
-from supervisor.exec._bridge import Bridge, Errand, Work, is_unclean, job_work, shared
+from supervisor.exec._bridge import Bridge, Errand, Work, is_unclean, job_work, nothing, shared
 from supervisor.exec._driver import MAX_JOBS, Driver
 from supervisor.exec._executor import Executor
 from supervisor.exec._job import Job
@@ -90,8 +90,10 @@ async def open_supervisor(
     max_running: int = 64, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
 ) -> AsyncIterator[Supervisor]:
     """As `supervisor.exec.open_supervisor`."""
-    runner = Supervisor(Bridge(check_limits(max_running, max_waiting, max_jobs)))
+    bridge = Bridge(check_limits(max_running, max_waiting, max_jobs))
+    runner = Supervisor(bridge)
     try:
+        await _wait_for(bridge, nothing)
         yield runner
     finally:
         await runner.aclose()

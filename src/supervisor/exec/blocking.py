@@ -11,7 +11,7 @@ from re import Pattern
 from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 
 from supervisor.exec import _job
-from supervisor.exec._bridge import Bridge, Work, job_work, shared
+from supervisor.exec._bridge import Bridge, Work, job_work, nothing, shared
 from supervisor.exec._driver import MAX_JOBS, Driver
 from supervisor.exec._job import JobOutput
 from supervisor.exec._local_job import LocalJob
@@ -155,8 +155,10 @@ def open_supervisor(
     max_running: int = 64, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
 ) -> Iterator[Supervisor]:
     """As `supervisor.exec.open_supervisor`."""
-    runner = Supervisor(Bridge(check_limits(max_running, max_waiting, max_jobs)))
+    bridge = Bridge(check_limits(max_running, max_waiting, max_jobs))
+    runner = Supervisor(bridge)
     try:
+        bridge.wait_for(nothing)
         yield runner
     finally:
         runner.close()

@@ -141,20 +141,21 @@ class Keeper:
     def _stop_group(self, tree: Tree, children: Children) -> bool:
         """End the command's own process group alone. False if everything must end after all."""
 
-        def owner_is_closing() -> bool:
-            return self._dismissed or self._stop_reason == "disposed"
+        def all_must_end() -> bool:
+            # The memory limit is on the whole tree, and a daemon may be what broke it.
+            return self._dismissed or self._stop_reason in ("disposed", "memory_limit")
 
-        if owner_is_closing():
+        if all_must_end():
             return False
         tree.terminate(only_group=children.leader)
         while children.status is None or not tree.group_is_gone(children.leader):
             overdue = time.monotonic() - self._grace_ends
-            if owner_is_closing() or overdue > messages.SWEEP_SECONDS:
+            if all_must_end() or overdue > messages.SWEEP_SECONDS:
                 return False
             if overdue > 0:
                 tree.kill(only_group=children.leader)
             self._wait(children, lambda: False, time.monotonic() + _GROUP_POLL_SECONDS)
-        return not owner_is_closing()
+        return not all_must_end()
 
     def _stay_with_daemons(self, children: Children, report: Report) -> None:
         """Settle the command, then wait until its daemons end or are to be stopped."""

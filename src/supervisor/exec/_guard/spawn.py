@@ -83,7 +83,9 @@ class Spawner:
         os.waitpid(pid, 0)
         if words[:1] == [b"isolated"]:
             raise _exec_error(int(words[1]), path)
-        raise SpawnError(int(words[0]) if words else errno.EIO, "network", path)
+        if words:
+            raise SpawnError(int(words[0]), "network", path)
+        raise SpawnError(0, "helper", path)
 
     def _search(self, name: bytes) -> bytes:
         """Search the command's own PATH, where `posix_spawnp` would search the keeper's."""
