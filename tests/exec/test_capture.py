@@ -5,7 +5,7 @@ from itertools import pairwise
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from supervisor.exec._capture import STDERR, STDOUT, Capture, decode_prefix
+from supervisor.exec._capture import STDERR, STDOUT, Capture, decode_ends, decode_prefix
 
 writes = st.lists(st.tuples(st.sampled_from([STDOUT, STDERR]), st.binary(max_size=12)))
 limits = st.integers(0, 60)
@@ -23,8 +23,8 @@ NEVER_VALID = [
 ]
 
 
-def captured(limit, chunks, sink=None):
-    capture = Capture(limit, sink)
+def captured(limit, chunks, sink=None, tail_bytes=0):
+    capture = Capture(limit, sink, tail_bytes)
     for stream, chunk in chunks:
         capture.add(stream, chunk)
     return capture
@@ -82,3 +82,47 @@ def test_any_bytes_give_a_true_prefix_and_no_silent_loss(data, whole):
     assert data.startswith(text.encode())
     lost = len(data) - len(text.encode())
     assert lost > 0 if invalid else lost <= (0 if whole else 3)
+
+
+def ends(data, limit, tail_bytes, positions, *, replace):
+    capture = captured(limit, chunked(data, positions), tail_bytes=tail_bytes)
+    head, tail = capture.kept[STDOUT], capture.tails[STDOUT]
+    return decode_ends(head, tail, len(data), tail_bytes, whole=True, replace=replace)
+
+
+@given(limits, st.integers(1, 20), writes)
+def test_a_tail_is_the_end_of_what_the_head_left(limit, tail_bytes, chunks):
+    capture = captured(limit, chunks, tail_bytes=tail_bytes)
+    assert capture.kept == captured(limit, chunks).kept
+    for stream in (STDOUT, STDERR):
+        whole = b"".join(chunk for s, chunk in chunks if s == stream)
+        assert capture.tails[stream] == whole[len(capture.kept[stream]) :][-tail_bytes:]
+
+
+@given(texts, st.integers(0, 20), st.integers(1, 20), cuts, st.booleans())
+@example("a€b", 2, 4, [], False)
+@example("a€b", 2, 3, [], True)
+def test_head_and_tail_of_valid_text_hold_every_whole_character_that_fits(
+    text, limit, tail_bytes, positions, replace
+):
+    head = text.encode()[:limit].decode(errors="ignore")
+    tail = text[len(head) :].encode()[-tail_bytes:].decode(errors="ignore")
+    assert ends(text.encode(), limit, tail_bytes, positions, replace=replace) == (head, tail, False)
+
+
+mixed = st.lists(st.sampled_from([*NEVER_VALID, *map(str.encode, "aé€😀")])).map(b"".join)
+
+
+@given(mixed, st.integers(0, 20), st.integers(1, 20), cuts)
+def test_head_and_tail_of_any_bytes_are_true_and_never_overlap(data, limit, tail_bytes, positions):
+    head, tail, invalid = ends(data, limit, tail_bytes, positions, replace=False)
+    assert data.startswith(head.encode())
+    assert data[len(head.encode()) :][-tail_bytes:].endswith(tail.encode())
+    assert invalid or len(data) > limit or head.encode() == data
+
+
+@given(mixed, st.integers(0, 20), cuts)
+def test_with_room_for_all_replacing_loses_nothing_at_the_seam(data, limit, positions):
+    head, tail, invalid = ends(data, limit, len(data) + 1, positions, replace=True)
+    assert head + tail == data.decode(errors="replace")
+    assert invalid == ("\ufffd" in head + tail)

@@ -19,6 +19,10 @@ async def test_every_field_of_a_plain_success(runner):
     assert fields.pop("duration") > 0
     assert fields.pop("cpu_time") >= 0
     assert fields == {
+        "stdout_tail": "",
+        "stderr_tail": "",
+        "spill_truncated": False,
+        "daemons": (),
         "argv": tuple(argv),
         "ok": True,
         "ended": "exited",

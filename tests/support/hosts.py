@@ -42,7 +42,8 @@ def program(body, before=""):
 
 @contextlib.contextmanager
 def started(source, under=(), **options):
-    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    paths = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     argv = [*under, sys.executable, "-c", textwrap.dedent(source)]
     with subprocess.Popen(argv, env=env, text=True, **pipes | options) as host:
@@ -65,7 +66,7 @@ def run(source, under=(), **options):
 
 
 @functools.cache
-def _works(*prefix):
+def works(*prefix):
     if not shutil.which(prefix[0]):
         return False
     return subprocess.run([*prefix, "true"], capture_output=True).returncode == 0
@@ -75,7 +76,7 @@ def with_capabilities(*names, options=()):
     """A prefix for argv. It always grants the right to read, for an interpreter in root's home."""
     granted = ",".join(f"+{name}" for name in ("dac_read_search", *names))
     prefix = ("setpriv", *options, "--inh-caps", granted, "--ambient-caps", granted)
-    if os.geteuid() != 0 or not _works(*prefix):
+    if os.geteuid() != 0 or not works(*prefix):
         pytest.skip("needs root, with its capabilities, and setpriv")
     return prefix
 
@@ -91,6 +92,6 @@ def unshared(*options):
     for user in ((), ("--map-root-user",)):
         prefix = ("unshare", *user, *options)
         # Capabilities do not pass into a user namespace, and the interpreter may need them.
-        if _works(*prefix, sys.executable, "-c", "import supervisor"):
+        if works(*prefix, sys.executable, "-c", "import supervisor"):
             return prefix
     return pytest.skip("needs unshare, and root or user namespaces")

@@ -127,3 +127,9 @@ async def start_in(nursery, runner, argv, **options):
     pending = Pending()
     await nursery.start(pending.run, runner, argv, options)
     return pending
+
+
+async def started(runner, argv, **options):
+    """Start a job and leave its block at once."""
+    async with runner.start(argv, **options):
+        pass

@@ -1,0 +1,87 @@
+"""`pty=True`."""
+
+import sys
+
+from support import processes
+from support.running import SLEEP, UNTIL_ASLEEP, sh, timed_out
+
+
+async def read_until(job, ending):
+    seen = ""
+    while not seen.endswith(ending):
+        chunk = await job.read()
+        assert chunk, seen
+        seen += chunk
+    return seen
+
+
+async def test_it_has_a_terminal_of_that_size_and_the_next_command_has_none(runner):
+    argv = sh("test -t 0 && test -t 1 && test -t 2 && stty size </dev/tty >&2")
+    result = await runner.exec(argv, pty=True, pty_size=(30, 100))
+    assert (result.ok, result.stdout, result.stderr) == (True, "30 100\r\n", "")
+    assert (await runner.exec(argv, pty=True)).stdout == "24 80\r\n"
+    assert (await runner.exec(argv)).code == 1
+
+
+async def test_term_is_set_only_where_the_host_has_none(runner, monkeypatch):
+    async def term(**options):
+        return (await runner.exec(["printenv", "TERM"], **options)).stdout.strip()
+
+    monkeypatch.setenv("TERM", "vt100")
+    assert await term(pty=True) == "vt100"
+    monkeypatch.delenv("TERM")
+    assert await term(pty=True) == "xterm-256color"
+    assert await term() == await term(pty=True, env={"TERM": None}) == ""
+
+
+async def test_its_last_output_is_never_lost(runner):
+    for count in (1, 1000, 10_000) * 3:
+        result = await runner.exec(["seq", str(count)], pty=True)
+        assert result.ok
+        assert result.stdout.split("\r\n") == [*map(str, range(1, count + 1)), ""]
+
+
+async def test_the_last_output_of_a_job_that_was_held_back(runner, gate):
+    async with runner.start(sh(f"echo first; {gate.wait}; seq 1200"), pty=True, max_bytes=4) as job:
+        await job.read_from(0, wait=None)
+        gate.open()
+        assert (await job.wait()).ok
+        assert [line.strip() async for line in job] == ["first", *map(str, range(1, 1201))]
+
+
+async def test_input_is_echoed_and_has_an_end(runner):
+    assert (await runner.exec(["wc", "-c"], pty=True)).stdout == "0\r\n"
+    assert (await runner.exec(["wc", "-c"], pty=True, input="a\nb")).stdout == "a\r\nb3\r\n"
+
+
+async def test_a_prompt_for_a_secret(runner):
+    script = "stty -echo; printf 'Password: ' >/dev/tty; read word </dev/tty; echo ${#word}"
+    async with runner.start(sh(script), pty=True) as job:
+        await read_until(job, "Password: ")
+        await job.write("secret\n")
+        assert await job.readline() == "6\r\n"
+
+
+async def test_a_repl(runner):
+    async with runner.start(
+        [sys.executable, "-I", "-S", "-q"], pty=True, env={"TERM": "dumb"}
+    ) as job:
+        await read_until(job, ">>> ")
+        await job.write("6 * 7\n")
+        await job.wait_for_line("42")
+        await job.close_stdin()
+        assert (await job.wait()).code == 0
+
+
+async def test_a_typed_ctrl_c_interrupts(runner):
+    async with runner.start(["cat"], pty=True) as job:
+        await job.write("\x03")
+        assert (await job.wait()).signal == "SIGINT"
+
+
+async def test_nothing_outlives_it(runner):
+    escape = f"setsid {SLEEP} & {UNTIL_ASLEEP}; echo ready"
+    result = await runner.exec(sh(escape), pty=True, linger=0)
+    assert processes.survivors() == []
+    assert ([process.name for process in result.leftovers], result.output_held) == (["sleep"], True)
+    assert (await timed_out(runner, sh(f"{escape}; wait"), pty=True)).stdout == "ready\r\n"
