@@ -56,7 +56,7 @@ def test_dropping_accounts_for_every_byte_and_splits_no_character(text, capacity
 @given(st.lists(st.binary(max_size=12)), st.integers(4, 12))
 def test_dropping_keeps_exactly_the_newest_bytes_and_never_holds_back(chunks, capacity):
     backlog, data = Backlog(capacity, drops=True), b"".join(chunks)
-    backlog.make_room(100)
+    backlog.stop_holding_back(100)
     for chunk in chunks:
         backlog.add(chunk)
         assert not backlog.holds_back

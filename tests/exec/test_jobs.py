@@ -121,10 +121,12 @@ async def test_every_waiter_is_answered_when_the_job_is_taken_away(runner, code)
 
 
 async def test_a_trap_that_prints_cleans_up_although_nobody_reads(runner):
-    script = f"trap 'seq 50000; : >clean; exit' TERM; {FLOOD} & wait"
+    script = f"trap 'seq 500000; : >clean; exit' TERM; {FLOOD} & wait"
     async with runner.start(sh(script), max_bytes=10, grace=40) as job:
         await job.read()
     assert Path("clean").exists()
+    rest = await job.read_from(0, max_bytes=2**30)
+    assert (rest.ended, rest.dropped > 0, len(rest.data) < 2**21) == (True, True, True)
 
 
 async def test_a_start_that_is_cancelled_at_any_step_leaves_nothing(runner):

@@ -27,10 +27,10 @@ class Backlog:
         if self._drops:
             self._forget_before(self.end - self.capacity)
 
-    def make_room(self, extra: int) -> None:
-        """Hold the writer back only so many bytes later."""
+    def stop_holding_back(self, extra: int) -> None:
+        """Take so many more bytes, and past those drop the oldest."""
         if not self._drops:
-            self.capacity += extra
+            self.capacity, self._drops = self.capacity + extra, True
 
     def drop_split_character(self) -> None:
         """For a stream that was cut short, whose last character is then not invalid."""

@@ -156,7 +156,7 @@ class Run:
     def make_room_for_last_words(self) -> None:
         """A trap that prints must get to its clean-up, even if the job's reader has left."""
         if self.command.live:
-            self.command.live.backlog.make_room(_LAST_WORDS_BYTES)
+            self.command.live.backlog.stop_holding_back(_LAST_WORDS_BYTES)
             self.resume_if_room()
 
     def _check_limits(self) -> None:
