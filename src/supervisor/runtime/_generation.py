@@ -54,12 +54,13 @@ class Generation:
     def age(self) -> float:
         return time.monotonic() - self._born
 
-    def owners(self) -> list[Call]:
+    def _owners(self) -> list[Call]:
+        """The generation's own comes last: a call's command may leave it daemons."""
         return [*self.calls.values(), *([self.jobs.owner] if self.jobs else [])]
 
     def job_names(self) -> list[str]:
         """Of the jobs and kept daemons that its disposal will stop, or has stopped."""
-        return self.jobs.running() if self.jobs else []
+        return self.jobs.names() if self.jobs else []
 
     # What its package does with it.
 
@@ -97,10 +98,8 @@ class Generation:
             self._move("end")
             if failure and self.worker:
                 self.worker.kill()
-        for call in list(self.calls.values()):
-            call.close()
-        if self.jobs:
-            self.jobs.close()
+        for owner in self._owners():
+            owner.close()
 
     async def call(
         self,
@@ -218,9 +217,8 @@ class Generation:
         return all(call.ended for call in self.calls.values())
 
     async def _wait_commands_gone(self) -> None:
-        # The generation's own come last: a call's command may leave it daemons.
-        for call in self.owners():
-            await call.wait_commands_gone()
+        for owner in self._owners():
+            await owner.wait_commands_gone()
 
     async def _listen(self, worker: WorkerProcess, source: bytes) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections import deque
 from functools import partial
 
 import trio
@@ -9,7 +10,7 @@ import trio
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec._command import Command
 from supervisor.exec._local_job import LocalJob
-from supervisor.exec._verdict import Outcome
+from supervisor.exec._verdict import Outcome, cleanup_error
 from supervisor.runtime._call import Call
 from supervisor.runtime._services import Services
 from supervisor.runtime._worker_process import WorkerProcess
@@ -21,22 +22,21 @@ class Jobs:
         # Owns what outlives a call. No handler runs for it, so it is open and yet has ended.
         self.owner = Call(services, worker, package, f"jobs of {package}", self.adopt_daemons)
         self.owner.ended = True
-        self.stopped: list[str] = []
         self._services = services
         self._worker = worker
         self._labels: dict[int, str] = {}  # of the owner's commands
+        self._stopped: list[str] = []  # of those that its closing ended
         self._daemon_ids = itertools.count(-1, -1)  # the worker's own ids count up
         self._jobs: dict[int, LocalJob] = {}
         self._questions: dict[int, trio.CancelScope] = {}
+        self._unbegun: deque[tuple[int, LocalJob, str, list[object]]] = deque()
 
-    def running(self) -> list[str]:
-        """What would be stopped now, or has been."""
-        return [*self._labels.values()] if self.owner.open else self.stopped
+    def running(self) -> list[tuple[str, Command]]:
+        return [(label, self.owner.commands[key]) for key, label in self._labels.items()]
 
-    def close(self) -> None:
-        if self.owner.open:
-            self.stopped = self.running()
-            self.owner.close()
+    def names(self) -> list[str]:
+        """Of what the owner's closing will stop, or has stopped."""
+        return sorted([*self._stopped, *self._labels.values()])
 
     def adopt_daemons(self, daemons: Command) -> None:
         key = next(self._daemon_ids)
@@ -46,8 +46,13 @@ class Jobs:
         self.owner.adopt(key, daemons)
 
     def _release(self, owner: Call, key: int) -> None:
-        self._labels.pop(key, None)
-        owner.release(key)
+        label = self._labels.pop(key, None)
+        command = owner.release(key)
+        if label and not owner.open and isinstance(command.end, Outcome):
+            if cleanup_error(command.spec, command.end):
+                self._stopped.append(f"{label} (may still be running)")
+            else:
+                self._stopped.append(label)
 
     def start(self, request: protocol.StartJob, call: Call | None) -> None:
         """Checks that its owner is open and records the job, with no checkpoint between."""
@@ -74,8 +79,7 @@ class Jobs:
         if job := self._jobs.get(request.job):
             self._begin(request.id, job, request.op, request.arguments)
         else:
-            message = "That job is over and has been let go. Use a job inside its block."
-            self._fail(request.id, ExecError("EXEC_DISPOSED", message))
+            self._fail(request.id, ExecError("EXEC_DISPOSED", "That job has been let go."))
 
     def withdraw(self, key: int) -> None:
         self._jobs.pop(key, None)
@@ -84,10 +88,13 @@ class Jobs:
 
     def _begin(self, key: int, job: LocalJob, op: str, arguments: list[object]) -> None:
         self._questions[key] = trio.CancelScope()
-        # It ends when the job does, at the latest.
-        trio.lowlevel.spawn_system_task(self._answer, key, job, op, arguments)
+        # Tasks start in any order, and writes must not.
+        self._unbegun.append((key, job, op, arguments))
+        trio.lowlevel.spawn_system_task(self._answer_next)
 
-    async def _answer(self, key: int, job: LocalJob, op: str, arguments: list[object]) -> None:
+    async def _answer_next(self) -> None:
+        """It ends when the job does, at the latest."""
+        key, job, op, arguments = self._unbegun.popleft()
         try:
             with self._questions[key]:
                 value = await getattr(job, op)(*arguments)

@@ -128,10 +128,9 @@ class Package:
         for generation in (incumbent, candidate if after.stopped else None):
             if generation:
                 generation.retire()
-        jobs = incumbent.job_names() if incumbent else []
-        if incumbent and jobs and incumbent.state != "draining":
+        if incumbent and incumbent.job_names() and incumbent.state != "draining":
             await incumbent.wait_disposed()  # so that their ports are free when we answer
-        return jobs
+        return incumbent.job_names() if incumbent else []
 
     def _refuse_if_hurried(self) -> None:
         if self._services.hurried:
@@ -288,7 +287,8 @@ class Package:
 
 
 def stopped_error(name: str) -> SupervisorError:
-    return SupervisorError("UNAVAILABLE", f"{name} is stopped. Run `supervisor start {name}`.")
+    message = f"{name} is stopped. Run `supervisor start {name}`."
+    return SupervisorError("UNAVAILABLE", message, stopped=True)
 
 
 async def _discard(candidate: Generation) -> None:

@@ -1,6 +1,7 @@
 """A package's jobs. They run under the runtime, so each operation is a question to it."""
 
 import contextlib
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
@@ -34,7 +35,6 @@ class _Link:
 class RemoteJobs:
     def __init__(self, send: Callable[[protocol.ToRuntime], None], ids: Iterator[int]) -> None:
         self.named: dict[str, Job[Any]] = {}
-        self._named_ids: dict[str, int] = {}
         self._naming = trio.Lock()
         self._send = send
         self._ids = ids
@@ -71,37 +71,41 @@ class RemoteJobs:
         for question in self._questions.values():
             question.answered.set()
 
-    async def _start(self, call: int, name: str | None, spec: Spec) -> tuple[Job[Any], int]:
+    async def _start(self, call: int, name: str | None, spec: Spec) -> Job[Any]:
         await trio.lowlevel.checkpoint_if_cancelled()
-        job_id = self.new_id()
+        link = _Link(self, self.new_id())
         with trio.CancelScope(shield=True):  # or it would run with nobody to hold it
-            pid = await self.ask(protocol.StartJob(job_id, call, name, spec))
-        return Job(_Link(self, job_id), spec, pid), job_id
+            pid = await self.ask(protocol.StartJob(link.id, call, name, spec))
+        # The runtime keeps its result and output for as long as anyone here can ask for them. A
+        # finalizer may run in any thread, or in the middle of a send.
+        later = trio.lowlevel.current_trio_token().run_sync_soon
+        weakref.finalize(link, later, self._send, protocol.Withdraw(link.id)).atexit = False
+        return Job(link, spec, pid)
 
     @contextlib.asynccontextmanager
     async def scoped(self, call: int, spec: Spec) -> AsyncIterator[Job[Any]]:
-        job, job_id = await self._start(call, None, spec)
+        job = await self._start(call, None, spec)
         try:
             yield job
         finally:
             with trio.CancelScope(shield=True):
                 await job.stop()
-            self._send(protocol.Withdraw(job_id))
 
     async def start_named(self, call: int, name: str, spec: Spec) -> Job[Any]:
         async with self._naming:
             if name in self.named and await self.named[name].poll() is None:
                 message = f"The job {name!r} is still running. Stop it first, or use another name."
                 raise SupervisorError("CONFLICT", message)
-            for old in list(self.named):
-                if len(self.named) >= _NAMED_JOBS_KEPT and await self.named[old].poll():
-                    self._forget(old)
-            job, job_id = await self._start(call, name, spec)
-            if name in self.named:
-                self._forget(name)
-            self.named[name], self._named_ids[name] = job, job_id
+            job = await self._start(call, name, spec)
+            self.named.pop(name, None)
+            self.named[name] = job
+            with trio.CancelScope(shield=True):  # the job runs, so its caller should get it
+                await self._forget_the_oldest(but=name)
             return job
 
-    def _forget(self, name: str) -> None:
-        del self.named[name]
-        self._send(protocol.Withdraw(self._named_ids.pop(name)))
+    async def _forget_the_oldest(self, but: str) -> None:
+        for name, job in list(self.named.items()):
+            # One that could not be killed stays, to go on saying so.
+            with contextlib.suppress(ExecError):
+                if len(self.named) > _NAMED_JOBS_KEPT and name != but and await job.poll():
+                    del self.named[name]

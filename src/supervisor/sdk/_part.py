@@ -18,14 +18,14 @@ T = TypeVar("T")
 State = Literal["signaled", "failed", "host_limited", "clipped", "lossy", "complete"]
 
 _PRECEDENCE: tuple[State, ...] = get_args(State)
+# In place of the errors' advice, which is for whoever chose the limit.
+_STOPPED_FOR = {
+    "EXEC_TIMEOUT": "",
+    "EXEC_IDLE_TIMEOUT": " for writing nothing,",
+    "EXEC_MEMORY_LIMIT": " for using too much memory,",
+}
 # Any other error concerns the whole call, not one of its fields.
-_FIELD_ERRORS = (
-    "EXEC_SPAWN",
-    "EXEC_TIMEOUT",
-    "EXEC_IDLE_TIMEOUT",
-    "EXEC_MEMORY_LIMIT",
-    "EXEC_KEEPER_LOST",
-)
+_FIELD_ERRORS = ("EXEC_SPAWN", "EXEC_KEEPER_LOST", *_STOPPED_FOR)
 _STDERR_SHOWN_BYTES = 500
 _NOTES_SHOWN = 10
 
@@ -80,8 +80,8 @@ class PartBuilder:
     ) -> bytes:
         """Run a command with `ctx.exec`'s options, and return as much stdout as there was.
 
-        A signal, a code outside `ok_codes`, a timeout, an overflow or a failure to start is noted,
-        not raised.
+        A signal, a code outside `ok_codes`, any limit or a failure to start is noted, not raised.
+        What is returned is always a prefix: a tail is in `result`.
         """
         options["allow_truncated"], options["check"] = True, False
         try:
@@ -90,22 +90,25 @@ class PartBuilder:
             if error.code not in _FIELD_ERRORS:
                 raise
             why = error.message
-            if error.code == "EXEC_TIMEOUT" and error.result:
-                # Without the error's advice, which is for whoever chose the timeout.
-                why = f"{error.result.argv[0]} was stopped after {error.result.duration:.1f} s."
+            if error.code in _STOPPED_FOR and error.result:
+                when = f"{_STOPPED_FOR[error.code]} after {error.result.duration:.1f} s"
+                why = f"{error.result.argv[0]} was stopped{when}."
             self.note("failed", f"{error.code}: {why}")
             self.result = error.result
             return error.result.stdout if error.result else b""
         program = os.path.basename(result.argv[0])
-        said = result.stderr[-_STDERR_SHOWN_BYTES:].decode(errors="replace").strip()
+        last_words = result.stderr_tail or result.stderr
+        said = last_words[-_STDERR_SHOWN_BYTES:].decode(errors="replace").strip()
         ending = f": {said}" if said else "."
         if result.ended == "signaled":
             self.note("signaled", f"{program} was killed by {result.signal}{ending}")
         elif result.ended == "exited" and result.code not in ok_codes:
             self.note("failed", f"{program} exited with {result.code}{ending}")
-        if result.output_limit_exceeded:
-            kept = len(result.stdout) + len(result.stderr)
+        kept = len(result.stdout) + len(result.stderr)
+        if kept < result.stdout_bytes + result.stderr_bytes:
             self.note("host_limited", f"{program} wrote more than the host keeps, {kept} bytes.")
+        if result.spill_truncated:
+            self.note("host_limited", f"{program} wrote more than its spill file could take.")
         if result.output_held:
             self.note("failed", f"{program} left a process that held its output; some may be lost.")
         return result.stdout
