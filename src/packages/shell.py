@@ -3,15 +3,16 @@
 import codecs
 import shutil
 from dataclasses import dataclass
+from typing import Any
 
 import trio
 
 from supervisor.errors import ExecError, SupervisorError
-from supervisor.exec import ExecResult, Job
+from supervisor.exec import ExecResult, Job, Leftover
 from supervisor.sdk import Context, tool
 
 _NO_LIMIT = float("inf")
-_NAMES_SHOWN = 10
+_STOPPED_SHOWN = 20
 _MOST_BYTES = 1024 * 1024  # escaped as JSON, twice this still fits in a result
 _LONGEST_WAIT_SECONDS = 240
 _WRITE_SECONDS = 10
@@ -19,7 +20,10 @@ _WRITE_SECONDS = 10
 
 @dataclass
 class Ran:
-    """`output` is the start of stdout and stderr together; `omitted_bytes` later comes `tail`."""
+    """`output` is the start of stdout and stderr together; `omitted_bytes` later comes `tail`.
+
+    `ok` means that it exited by itself with 0, whatever was left out or stopped.
+    """
 
     ok: bool
     ended: str
@@ -30,22 +34,24 @@ class Ran:
     tail: str
     total_bytes: int
     lossy: bool
-    stopped: list[str]
+    stopped: list[Leftover]
     notes: list[str]
 
 
 @dataclass
 class JobState:
-    """`ended`, `code` and `signal` are null while it runs."""
+    """`ended`, `code` and `signal` are null while it runs. `running` is null if it is not known."""
 
     name: str
     command: str
     pid: int
-    running: bool
+    running: bool | None
     ended: str | None
     code: int | None
     signal: str | None
     ports: list[int]
+    stopped: list[Leftover]
+    notes: list[str]
 
 
 @dataclass
@@ -61,7 +67,7 @@ class Read:
 
 
 def _argv(ctx: Context, command: str) -> list[str]:
-    return [shutil.which("bash", path=ctx.env.get("PATH")) or "/bin/sh", "-c", command]
+    return [shutil.which("bash", path=ctx.env.get("PATH")) or "/bin/sh", "-c", "--", command]
 
 
 def _check_range(name: str, value: float, least: float, most: float) -> None:
@@ -75,7 +81,7 @@ async def run(
     ctx: Context,
     command: str,
     cwd: str = ".",
-    timeout: float = 120,
+    timeout: float | None = 120,
     input: str | None = None,
     head_bytes: int = 8192,
     tail_bytes: int = 24576,
@@ -107,7 +113,7 @@ async def run(
     return _describe(result, timeout)
 
 
-def _describe(result: ExecResult[bytes], timeout: float) -> Ran:
+def _describe(result: ExecResult[bytes], timeout: float | None) -> Ran:
     head, tail = result.stdout, result.stdout_tail
     if len(head) + len(tail) == result.stdout_bytes:
         head, tail = head + tail, b""
@@ -116,18 +122,10 @@ def _describe(result: ExecResult[bytes], timeout: float) -> Ran:
     omitted = result.stdout_bytes - len(head) - len(tail)
     output, tail_text = head.decode(errors="replace"), tail.decode(errors="replace")
     lossy = (output.encode(), tail_text.encode()) != (head, tail)
-    stopped = [f"{each.name} (pid {each.pid})" for each in result.leftovers[:_NAMES_SHOWN]]
-    if len(result.leftovers) > _NAMES_SHOWN:
-        stopped.append("and more")
 
-    notes = []
+    notes = _notes_on_leftovers(result, "To keep one running, give it to start_job, without `&`.")
     if result.ended == "timeout":
-        notes.append(f"It was stopped after {timeout:g} s. Raise timeout, or use start_job.")
-    elif stopped:
-        notes.append(
-            f"It left processes running, and they were stopped: {', '.join(stopped)}. To keep a "
-            "server running, give its command to start_job, without `&`."
-        )
+        notes.insert(0, f"It was stopped after {timeout:g} s. Raise timeout, or use start_job.")
     if result.output_held:
         notes.append("Another process still held its output at the end, so more might have come.")
     if omitted:
@@ -147,9 +145,19 @@ def _describe(result: ExecResult[bytes], timeout: float) -> Ran:
         tail=tail_text,
         total_bytes=result.stdout_bytes,
         lossy=lossy,
-        stopped=stopped,
+        stopped=list(result.leftovers[:_STOPPED_SHOWN]),
         notes=notes,
     )
+
+
+def _notes_on_leftovers(result: ExecResult[Any], advice: str) -> list[str]:
+    notes = []
+    if result.leftovers and result.ended in ("exited", "signaled"):
+        names = ", ".join(dict.fromkeys(each.name for each in result.leftovers[:_STOPPED_SHOWN]))
+        notes.append(f"It left processes running, and they were stopped: {names}. {advice}")
+    if len(result.leftovers) > _STOPPED_SHOWN:
+        notes.append(f"More were stopped than the {_STOPPED_SHOWN} in `stopped`.")
+    return notes
 
 
 def _whole_characters(head: bytes, tail: bytes) -> tuple[bytes, bytes]:
@@ -167,15 +175,28 @@ def _job(ctx: Context, name: str) -> Job[str]:
     raise SupervisorError(
         "NOT_FOUND",
         f"There is no job {name!r}; the jobs are: {known}. Jobs end when the runtime does, or when "
-        "this package is stopped or replaced.",
+        "this package is stopped or replaced; `supervisor history shell` tells of those.",
     )
 
 
 async def _state(name: str, job: Job[str]) -> JobState:
+    state = JobState(name, job.argv[-1], job.pid, True, None, None, None, [], [], [])
     ports = await job.listening_ports()
-    if end := await job.poll():
-        return JobState(name, job.argv[-1], job.pid, False, end.ended, end.code, end.signal, [])
-    return JobState(name, job.argv[-1], job.pid, True, None, None, None, ports)
+    try:
+        end = await job.poll()
+    except ExecError as error:  # one job that cannot be killed must not hide the others
+        if error.code != "EXEC_CLEANUP":
+            raise
+        state.running, state.notes = None, [str(error)]
+        return state
+    if end is None:
+        state.ports = ports
+    else:
+        state.running, state.ended = False, end.ended
+        state.code, state.signal = end.code, end.signal
+        state.stopped = list(end.leftovers[:_STOPPED_SHOWN])
+        state.notes = _notes_on_leftovers(end, "A job ends with its command, so leave out the `&`.")
+    return state
 
 
 @tool
@@ -186,7 +207,7 @@ async def start_job(
 
     Run it in the foreground, without `&`: the job ends when the command does. `pty` gives it a
     terminal, for prompts and REPLs. Its last 1 MiB of output is kept for `read_job`. It is stopped
-    by `stop_job`, or when the runtime ends.
+    by `stop_job`, when this package is stopped or replaced, and when the runtime ends.
     """
     job = await ctx.start_job(name, _argv(ctx, command), cwd=ctx.path(cwd), pty=pty)
     return await _state(name, job)

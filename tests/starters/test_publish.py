@@ -10,12 +10,15 @@ import pytest
 
 from starters.bench import ROOT, Repo, states, write
 from supervisor.runtime import open_runtime
+from support.running import failure
+from support.versions import operate
 
 PUBLISHED = json.loads((ROOT / "hashes/index.json").read_bytes())["packages"]
 # Every version of a starter must go on answering these.
 CALLS = {
     "git_worktree": {"snapshot": {}, "compare": {"base": "HEAD~", "head": "HEAD"}},
     "repo_context": {"describe": {}, "search": {"query": "two"}, "read": {"path": "a"}},
+    "shell": {"run": {"command": "cat a"}},
 }
 ONE, TWO = "version = 1\n", "version = 2\n"
 
@@ -131,12 +134,18 @@ async def test_a_starter_arrives_at_first_use_and_every_version_answers(tmp_path
     async def answers(runtime):
         for tool, arguments in CALLS[name].items():
             result = await runtime.call(f"{name}.{tool}", arguments)
-            assert set(states(result).values()) == {"complete"}
+            if name == "shell":  # its results have no parts
+                assert (result["ok"], result["output"]) == (True, "two\n")
+            else:
+                assert set(states(result).values()) == {"complete"}
 
     repo = Repo.create(tmp_path / "workspace")
     repo.commit({"a": "one\n"})
     repo.commit({"a": "two\n"})
     async with open_runtime(repo.path) as runtime:
+        if PUBLISHED[name].get("opt_in"):
+            await failure("UNAVAILABLE", answers(runtime))
+            await operate(runtime, "start", name)
         await answers(runtime)
         for version in PUBLISHED[name]["versions"]:
             staged = await runtime.stage(ROOT / f"hashes/{version}.py", name)
