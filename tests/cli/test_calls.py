@@ -97,7 +97,8 @@ def test_tools_lists_those_that_serve_and_says_why_others_do_not(serve):
     done = cli.run("tools")
     assert "probe.say text=STRING [times=1]\n" in done.stdout
     assert "probe.sh script=STRING\n    Run a script.\n" in done.stdout
-    assert "typed: typed is stopped" in done.stderr
+    assert done.stdout.endswith("Stopped until `supervisor start NAME`: shell, typed\n")
+    assert done.stderr == ""
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -23,7 +23,7 @@ def test_looking_creates_no_state():
     assert cli.document("verify")["ok"]
     assert cli.document("ps") == {"pid": None, "generations": []}
     assert cli.document("logs") == {"logs": {}}
-    assert cli.document("shutdown") == {"pid": None}
+    assert cli.document("shutdown") == {"pid": None, "stopped_jobs": []}
     checks = {check["name"]: check for check in cli.document("doctor")["checks"]}
     assert checks["commands"]["ok"]
     for command in ("show", "diff", "history", "logs"):

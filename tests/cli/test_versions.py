@@ -80,7 +80,8 @@ def test_status_follows_stop_start_and_remove(serve):
     running = {"digest": digest, "worker_pid": cli.call("probe.pid"), "state": "running"}
     assert status["packages"]["probe"].items() >= running.items()
 
-    assert cli.document("stop", "probe") == {"package": "probe", "digest": digest}
+    stopped = cli.document("stop", "probe")
+    assert stopped == {"package": "probe", "digest": digest, "ending_jobs": []}
     assert standing("probe")["state"] == "stopped"
     cli.refusal("UNAVAILABLE", "call", "probe.pid")
     cli.run("start", "probe")
@@ -105,6 +106,9 @@ def test_status_says_why_a_package_is_unavailable(serve):
     assert cli.logged(serve, "unavailable")["level"] == "warning"
     probe = standing("probe")
     assert (probe["state"], "only once" in probe["reason"]) == ("unavailable", True)
+    for starter in ("git_worktree", "repo_context"):
+        cli.ask("stop", package=starter, reason=None)
+    assert cli.run("tools").stderr.startswith("probe: probe has failed")
 
 
 def test_an_interrupted_promotion_says_that_it_goes_on(serve, gate):

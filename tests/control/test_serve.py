@@ -15,7 +15,7 @@ def test_once_served_clients_start_no_runtime_until_shutdown_lifts_that(serve):
     assert serve.wait() == 0
     assert "supervisor shutdown" in cli.refusal("UNAVAILABLE", "gc")["message"]
     assert "down; start `supervisor serve`" in cli.run("status").stdout
-    assert cli.document("shutdown") == {"pid": None}
+    assert cli.document("shutdown") == {"pid": None, "stopped_jobs": []}
     assert cli.document("gc")["removed"] == []
 
 

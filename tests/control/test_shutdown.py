@@ -47,7 +47,7 @@ def test_the_command_finishes_a_promotion_ends_calls_and_returns_last(serve, gat
             assert processes.named("sleep") == []
             assert shutdown.poll() is None
             gate.open()
-            assert json.loads(cli.finish(shutdown).stdout) == {"pid": serve.pid}
+            assert json.loads(cli.finish(shutdown).stdout) == {"pid": serve.pid, "stopped_jobs": []}
             assert processes.alive() == []
         assert promoter.receive()["result"]["changed"]
     assert serve.wait() == 0
@@ -90,5 +90,5 @@ def test_the_command_lifts_the_marker_even_when_a_signal_came_first(serve):
 
 def test_the_command_ends_an_on_demand_runtime_that_still_has_a_client():
     with connect(cli.here()) as idle:
-        assert cli.document("shutdown") == {"pid": idle.pid}
+        assert cli.document("shutdown") == {"pid": idle.pid, "stopped_jobs": []}
         assert processes.alive() == []

@@ -12,7 +12,7 @@ def workspace(tmp_path):
     store = Store(Location(tmp_path))
     digest = store.stage("kit", write_package(tmp_path, "kit", KIT).read_bytes(), "test")
     store.record("promoted", "kit", digest, actor="test")
-    for starter in ("git_worktree", "repo_context"):
+    for starter in ("git_worktree", "repo_context", "shell"):
         store.record("removed", starter, None, actor="test")
     store.close()
     return tmp_path

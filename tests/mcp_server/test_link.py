@@ -114,7 +114,8 @@ async def test_a_request_that_was_never_sent_has_a_known_outcome(tmp_path):
         await peer.receive()
 
     async with linked(tmp_path, script) as link:
-        assert "Nothing ran" in (await error_of(link)).message
+        error = await error_of(link)
+    assert ("nothing ran" in error.message, error.details) == (True, {"outcome": "not_sent"})
 
 
 async def test_the_environment_arrives_as_the_same_bytes_in_any_locale(tmp_path, monkeypatch):

@@ -98,6 +98,8 @@ def _print_tools(answer: Document, *, in_full: bool) -> None:
         description = tool["description"] if in_full else first_line(tool["description"])
         for line in printable(description).splitlines():
             print(f"    {line}".rstrip())
+    if stopped := answer["stopped"]:
+        print(f"\nStopped until `supervisor start NAME`: {', '.join(stopped)}")
     for package, error in answer["unavailable"].items():
         print(printable(f"{package}: {first_line(error['message'])}"), file=sys.stderr)
 

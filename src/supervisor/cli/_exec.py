@@ -1,5 +1,7 @@
 """`supervisor exec`: one command, in this process, with no runtime and no state."""
 
+import contextlib
+import os
 import signal
 import sys
 from typing import IO, Any
@@ -14,7 +16,7 @@ from supervisor.cli._invocation import Invocation, command, report_error
 from supervisor.cli._text import printable
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import ExecResult
-from supervisor.exec._options import make_spec
+from supervisor.exec._options import Spec, make_spec
 
 _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
 
@@ -37,14 +39,14 @@ _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
 @click.option("--inherit-env/--no-inherit-env", default=True, help="Start from our environment.")
 @click.option("--input", "input_file", type=click.File("rb"), help="For its stdin; - is ours.")
 @click.option(
-    "--tail-bytes", type=_units.size, metavar="SIZE", help="Run on, and keep the end too."
+    "--tail-bytes", type=_units.size, metavar="SIZE", help="Run on past --max-bytes; keep the end."
 )
 @click.option("--spill", metavar="FILE", help="Run on, and keep all output in this file.")
 @click.option("--max-spill-bytes", type=_units.size, metavar="SIZE", help="Default: 1GiB.")
 @click.option("--merge-stderr", is_flag=True, help="Send stderr to stdout, in order.")
 @click.option("--errors", type=click.Choice(["strict", "replace"]), help="Bad UTF-8, with --json.")
 @click.option("--pty", is_flag=True, help="Run it on a terminal of its own.")
-@click.option("--pty-size", type=int, nargs=2, metavar="ROWS COLUMNS", help="Default: 24 80.")
+@click.option("--pty-size", type=int, nargs=2, metavar="ROWS COLUMNS", help="With --pty.")
 @click.option("--idle-timeout", type=_units.time_limit, metavar="TIME", help="Without output.")
 @click.option("--max-memory", type=_units.size, metavar="SIZE", help="Of its whole tree; sampled.")
 @click.option(
@@ -66,31 +68,50 @@ def exec_command(
     """
     options = {name: value for name, value in given.items() if value is not None}
     options["env"] = dict.fromkeys(unset) | dict(map(_assignment, env))
+    if "pty_size" in options and not options["pty"]:
+        raise click.UsageError("--pty-size needs --pty.")
     stdio = {0: input_file.fileno()} if input_file else {}
+    keyboard = None
     if not invocation.as_json:
-        if not (options["pty"] or options.keys() & {"max_bytes", "spill", "idle_timeout"}):
-            stdio |= {1: 1, 2: 2}  # the command writes to them itself
         if not sys.stdin.isatty():
             stdio.setdefault(0, 0)
-        options = {"timeout": None, "max_bytes": sys.maxsize, "text": False} | options
+        counted = options.keys() & {"max_bytes", "tail_bytes", "spill"}
+        if options["pty"] and not counted:
+            keyboard = stdio.pop(0, 0 if _is_interactive() else None)
+        elif not (counted or "idle_timeout" in options):
+            stdio |= {1: 1, 2: 2}  # the command writes to them itself
+        if options["pty"] and sys.stdout.isatty() and all(size := os.get_terminal_size(1)):
+            options.setdefault("pty_size", (size.lines, size.columns))
+        # A tail needs a head to follow, and to a job `max_bytes` is only the size of its buffer.
+        if "tail_bytes" not in options and keyboard is None:
+            options.setdefault("max_bytes", sys.maxsize)
+        options = {"timeout": None, "text": False} | options
     if options["pty"] and 0 in stdio:
         with open(stdio.pop(0), "rb", closefd=False) as source:
             options["input"] = source.read()  # it must be typed into the terminal
-    run = Foreground(stdio, relays=not invocation.as_json)
+    run = Foreground(stdio, keyboard, relays=not invocation.as_json)
     try:
-        result = trio.run(run.run, make_spec(argv, options))
+        spec = make_spec(argv, options)
+        result = trio.run(run.run, spec)
     except SupervisorError as error:
         if isinstance(error, ExecError) and error.result and not invocation.as_json:
-            _pass_tails_on(error.result)
+            _pass_tails_on(spec, error.result)
         if invocation.as_json or not (run.interruption and error.code == "EXEC_DISPOSED"):
             report_error(error, invocation.as_json)
         if run.interruption:
             return 128 + run.interruption
         return 1 if invocation.as_json else _status_of_error(error)
-    invocation.answer(result_document(result), lambda: _tell_of_losses(result))
+    invocation.answer(result_document(result), lambda: _tell_of_losses(spec, result))
     if run.interruption:
         return 128 + run.interruption
     return 0 if invocation.as_json else _status_of(result)
+
+
+def _is_interactive() -> bool:
+    """In the background, to touch the terminal would stop this process."""
+    with contextlib.suppress(OSError):
+        return os.isatty(1) and os.tcgetpgrp(0) == os.getpgrp()
+    return False
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -100,21 +121,25 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _pass_tails_on(result: ExecResult[Any]) -> bool:
-    if not (result.stdout_tail or result.stderr_tail):
-        return False
-    print("\nsupervisor: the output was cut at --max-bytes; its end follows", file=sys.stderr)
+def _pass_tails_on(spec: Spec, result: ExecResult[Any]) -> None:
+    if spec.tail_bytes is None:
+        return
+    tails = len(result.stdout_tail) + len(result.stderr_tail)
+    left_out = result.stdout_bytes + result.stderr_bytes - spec.max_bytes - tails
+    if left_out > 0:
+        print(f"\nsupervisor: {left_out} bytes were left out here", file=sys.stderr, flush=True)
     for stream, tail in ((sys.stdout, result.stdout_tail), (sys.stderr, result.stderr_tail)):
         stream.buffer.write(tail)
         stream.flush()
-    return True
 
 
-def _tell_of_losses(result: ExecResult[Any]) -> None:
+def _tell_of_losses(spec: Spec, result: ExecResult[Any]) -> None:
+    _pass_tails_on(spec, result)
+    overflowed = result.stdout_bytes + result.stderr_bytes > spec.max_bytes
+    if spec.tail_bytes is None and result.truncated and overflowed:
+        print("supervisor: the output was cut at --max-bytes", file=sys.stderr)
     if result.spill_truncated:
         print("supervisor: the spill file holds only the start of the output", file=sys.stderr)
-    if not _pass_tails_on(result) and result.truncated and not result.spill_truncated:
-        print("supervisor: the output was cut at --max-bytes", file=sys.stderr)
     if result.leftovers and result.ended in ("exited", "signaled"):
         names = ", ".join(f"{each.name} ({each.pid})" for each in result.leftovers[:10])
         more = " and more" if len(result.leftovers) > 10 else ""

@@ -20,6 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Document = dict[str, Any]
 
 _CHANGES = ("stage", "promote", "rollback", "start", "stop", "remove", "gc", "shutdown")
+_JOB_LISTS = {"ending_jobs": "Jobs that end with this change", "stopped_jobs": "Jobs stopped"}
 
 
 class Interrupted(BaseException):
@@ -33,6 +34,7 @@ class Invocation:
     def __init__(self, context: click.Context) -> None:
         self._context = context
         self.as_json: bool = context.params.get("as_json", False)
+        self._at_exit: Document = {}  # what the runtime said as it ended with this command
 
     @functools.cached_property
     def location(self) -> Location:
@@ -50,18 +52,27 @@ class Invocation:
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[Client]:
+        """If our leaving ends the runtime, the jobs that this stopped are told of."""
         client = None
         try:
-            with connect(self.location) as client:
-                yield client
-        finally:
-            if client and client.stopped_jobs:
-                jobs = ", ".join(client.stopped_jobs)
-                note = (
-                    f"The runtime ended with this command, and stopped {jobs}. To keep jobs "
-                    "running between commands, run `supervisor serve`."
-                )
-                print(printable(note), file=sys.stderr)
+            try:
+                with connect(self.location) as client:
+                    yield client
+            finally:
+                if client and client.stopped_jobs:
+                    self._tell_of_exit(client.stopped_jobs)
+        except SupervisorError as error:
+            error.details |= self._at_exit
+            raise
+
+    def _tell_of_exit(self, jobs: list[str]) -> None:
+        self._at_exit = {"stopped_jobs": jobs}
+        if not self.as_json:
+            note = (
+                f"The runtime ended with this command, and stopped {', '.join(jobs)}. To keep jobs "
+                "running between commands, run `supervisor serve`."
+            )
+            print(printable(note), file=sys.stderr)
 
     def ask_of(self, client: Client, doing: str, op: str, **params: Any) -> Any:
         try:
@@ -77,12 +88,9 @@ class Invocation:
 
     def answer(self, document: Document, for_people: str | Callable[[], object]) -> None:
         if self.as_json:
-            print(json.dumps(document), flush=True)
+            print(json.dumps(document | self._at_exit), flush=True)
         elif isinstance(for_people, str):
-            for key, label in (
-                ("ending_jobs", "Jobs that end with it"),
-                ("stopped_jobs", "Stopped"),
-            ):
+            for key, label in _JOB_LISTS.items():
                 if document.get(key):
                     for_people += f"\n{label}: {', '.join(document[key])}"
             print(printable(for_people))

@@ -19,7 +19,7 @@ Row = tuple[object, ...]
 
 @command("ps")
 def ps_command(invocation: Invocation) -> None:
-    """Show the workers, calls and processes that are alive now."""
+    """Show the workers, calls, jobs and processes that are alive now."""
     with connect_if_running(invocation.location) as client:
         document = client.request("ps") if client else {"pid": None, "generations": []}
     children = defaultdict(list)
@@ -36,6 +36,8 @@ def ps_command(invocation: Invocation) -> None:
             for each in call["commands"]:
                 keeper_pid = each.pop("keeper_pid")
                 each |= {"waiting": keeper_pid is None, "processes": below(keeper_pid)}
+        for job in generation["jobs"]:
+            job["processes"] = below(job.pop("keeper_pid"))
     rows = [row for generation in document["generations"] for row in _rows(generation)]
     nothing = "No worker is running." if document["pid"] else "No runtime is running."
     headers = ("PID", "AGE", "CPU", "MEMORY", "WHAT")
@@ -72,6 +74,10 @@ def _rows(generation: Document) -> Iterator[Row]:
                 yield None, None, None, None, f"    waiting: {_line(each['argv'])}"
             for process in each["processes"]:
                 yield from _process_rows(process, depth=2)
+    for job in generation["jobs"]:
+        yield None, None, None, None, f"  job {job['name']}"
+        for process in job["processes"]:
+            yield from _process_rows(process, depth=2)
 
 
 def _process_rows(process: Document, depth: int, title: str | None = None) -> Iterator[Row]:

@@ -104,6 +104,7 @@ class Link:
         self._attempt_over = trio.Event()
         self._pause = trio.CancelScope()
         self._first_try = True
+        self.stopped_jobs: list[str] = []  # by the exit that our leaving caused
 
     async def request(self, op: str, on_progress: OnProgress | None = None, **params: Any) -> Any:
         """Never repeated: a request that a dying runtime may have begun is an error."""
@@ -115,7 +116,8 @@ class Link:
             self._pause.cancel()
             await self._attempt_over.wait()
         if self._connection is None:
-            raise SupervisorError(self._failure.code, self._failure.message)
+            failure = self._failure
+            raise SupervisorError(failure.code, failure.message, **failure.details)
         return self._connection
 
     async def stay_connected(self) -> None:
@@ -157,6 +159,7 @@ class Link:
         finally:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(stack.close)
+            self.stopped_jobs += client.stopped_jobs
 
     async def _converse(self, connection: _Connection) -> None:
         try:

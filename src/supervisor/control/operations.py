@@ -13,6 +13,7 @@ import trio
 
 from supervisor import _checks
 from supervisor._documents import error_document
+from supervisor.exec._command import Command
 from supervisor.exec._options import encode_environment, host_environment
 from supervisor.runtime._api import actor, encode_arguments
 from supervisor.runtime._changer import Changer, Request
@@ -98,8 +99,11 @@ class Operations:
         for document in documents:
             if document["timeout"] == float("inf"):
                 document["timeout"] = None
-        unavailable = {name: error_document(error) for name, error in sorted(broken.items())}
-        return {"tools": documents, "unavailable": unavailable}
+        stopped = sorted(name for name, error in broken.items() if error.details.get("stopped"))
+        unavailable = {
+            name: error_document(broken[name]) for name in sorted(broken.keys() - stopped)
+        }
+        return {"tools": documents, "stopped": stopped, "unavailable": unavailable}
 
     async def stage(self, package: str, source: str) -> Document:
         data = _source_bytes(source)
@@ -176,14 +180,12 @@ def _describe(generation: Generation) -> Document:
         {
             "tool": call.name,
             "age": time.monotonic() - call.started,
-            "commands": [
-                {"argv": list(map(os.fsdecode, c.spec.argv)), "keeper_pid": c.keeper_pid}
-                for c in call.commands.values()
-            ],
+            "commands": list(map(_describe_command, call.commands.values())),
         }
-        for call in generation.owners()
+        for call in generation.calls.values()
         if call.commands or not call.ended
     ]
+    jobs = generation.jobs.running() if generation.jobs else []
     worker = generation.worker
     return {
         "package": generation.package,
@@ -193,4 +195,9 @@ def _describe(generation: Generation) -> Document:
         "worker_pid": worker and worker.pid,
         "keeper_pid": worker and worker.command.keeper_pid,
         "calls": calls,
+        "jobs": [{"name": name} | _describe_command(command) for name, command in jobs],
     }
+
+
+def _describe_command(command: Command) -> Document:
+    return {"argv": list(map(os.fsdecode, command.spec.argv)), "keeper_pid": command.keeper_pid}

@@ -96,9 +96,10 @@ class Server:
         if not self._serving and not self._channels:
             # Whoever comes now finds no one listening, waits for the lock and starts afresh.
             self._accepting.cancel()
+            is_the_cause = not self._core.services.closing
             self._core.begin_shutdown(DRAIN_SECONDS)
             await self._ended.wait()
-            if jobs := self._core.services.jobs_stopped_at_exit:
+            if is_the_cause and (jobs := self._core.services.jobs_stopped_at_exit):
                 _send(channel, {"id": None, "stopped_jobs": jobs})
         with trio.move_on_after(_FLUSH_SECONDS):
             await channel.flush()

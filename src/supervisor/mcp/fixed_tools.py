@@ -43,7 +43,8 @@ async def list_tools(request: Request, package: str | None = None) -> Document:
     """List the tools that are live now, with their schemas.
 
     Packages change while this server runs, so your own list may be out of date. `call_tool` calls
-    whatever is listed here. `unavailable` says why a package is missing.
+    whatever is listed here. `stopped` names the packages that wait for the operator's
+    `supervisor start`, and `unavailable` says why any other is missing.
     """
     answer: Document = await request.link.request("tools", package=package)
     for tool in answer["tools"]:

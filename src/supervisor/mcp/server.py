@@ -17,7 +17,7 @@ from supervisor.errors import SupervisorError
 from supervisor.mcp import translate
 from supervisor.mcp.fixed_tools import Request, fixed_tools, no_such_tool
 from supervisor.mcp.listing import Listing
-from supervisor.mcp.stdio import claim_stdio
+from supervisor.mcp.stdio import claim_stdio, complain
 from supervisor.runtime._api import encode_arguments
 from supervisor.store.location import Location
 
@@ -74,6 +74,8 @@ class FrontEnd:
                 async with claim_stdio(on_broken=nursery.cancel_scope.cancel) as streams:
                     await self._server.run(*streams, options)
                 nursery.cancel_scope.cancel()
+        if jobs := self._link.stopped_jobs:
+            complain(f"the runtime ended with this server, and stopped {', '.join(jobs)}")
         return received
 
     async def _on_initialized(self, context: ServerRequestContext[Any], _: object) -> None:
