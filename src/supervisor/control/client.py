@@ -292,6 +292,7 @@ def _wait_for_exit(pid: int) -> None:
     with contextlib.suppress(OSError):
         while time.monotonic() < deadline:
             with open(f"/proc/{pid}/stat", "rb") as stat:
-                if stat.read().rpartition(b") ")[2].startswith(b"Z"):
-                    return
+                is_zombie = stat.read().rpartition(b") ")[2].startswith(b"Z")
+            if is_zombie and len(os.listdir(f"/proc/{pid}/task")) <= 1:  # Z hides live threads
+                return
             time.sleep(0.002)
