@@ -10,7 +10,7 @@ import trio.testing
 
 from supervisor.exec import open_supervisor
 from support import hosts, processes
-from support.running import FLOOD, SLEEP, UNTIL_ASLEEP, descriptors, failure, sh, started
+from support.running import FLOOD, SLEEP, UNTIL_ASLEEP, descriptors, failure, python, sh, started
 
 TREE = sh(f"setsid {SLEEP} & {UNTIL_ASLEEP}; echo ready; wait")
 
@@ -176,3 +176,20 @@ def test_jobs_and_kept_daemons_go_when_the_host_is_killed():
     with hosts.started(hosts.program(body)) as host:
         assert host.stdout.readline() == "2\n"
     processes.block_until(lambda: not processes.alive())
+
+
+async def test_no_signal_is_lost_on_a_keeper_that_has_fallen_behind(runner):
+    # Real-time signals queue, so each can be counted.
+    counter = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMIN])
+print("ready", flush=True)
+print(all(signal.sigtimedwait([signal.SIGRTMIN], 30) for _ in range(600)))
+"""
+    async with runner.start(python(counter)) as job:
+        await job.wait_for_line("ready")
+        for name in processes.GUARDS:  # the host continues them at its next tick
+            os.kill(processes.named(name)[0].pid, signal.SIGSTOP)
+        for _ in range(600):
+            await job.signal(signal.SIGRTMIN)
+        assert await job.readline() == "True\n"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import socket
 import time
 from collections.abc import Sequence
@@ -79,8 +80,15 @@ class KeeperLink:
         run.attach(self._next_pipes)
         self._next_pipes, self.idle_ticks = [], 0
 
-    def signal(self, number: int) -> None:
+    def signal(self, number: int) -> bool:
+        """False while the keeper is far behind: room must remain for a STOP."""
+        if self._socket:
+            poller = select.poll()
+            poller.register(self._socket, select.POLLOUT)  # not once it is a quarter full
+            if not poller.poll(0):
+                return False
         self._send((messages.SIGNAL, number))
+        return True
 
     def _send(self, message: wire.Message) -> None:
         if self._socket:

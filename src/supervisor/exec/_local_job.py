@@ -15,6 +15,7 @@ from supervisor.exec._driver import Driver
 from supervisor.exec._options import Spec
 from supervisor.exec._verdict import Outcome, conclude, observe, shown
 
+_SIGNAL_RETRY_SECONDS = 0.01
 _PORT_POLL_SECONDS = 0.02
 _LONGEST_PORT_POLL_SECONDS = 0.25
 
@@ -142,8 +143,9 @@ class LocalJob:
             feeder.end()
 
     async def signal(self, number: int) -> None:
-        if keeper := self._driver.engine.keeper_of(self.command):
-            keeper.signal(number)
+        engine = self._driver.engine
+        while (keeper := engine.keeper_of(self.command)) and not keeper.signal(number):
+            await trio.sleep(_SIGNAL_RETRY_SECONDS)
 
     async def wait(self) -> Outcome:
         await self._settled.wait()
