@@ -12,7 +12,7 @@ from collections.abc import Callable
 from supervisor.exec._poller import Poller
 
 _USUAL_PIPE_BYTES = 64 * 1024
-_GROWN_PIPE_BYTES = 256 * 1024
+_GROWN_PIPE_BYTES = 1024 * 1024
 
 _stdin_writers: set[int] = set()
 
@@ -42,12 +42,12 @@ class OutputPipe:
         poller.add(fd, self._on_readable)
 
     def _on_readable(self) -> None:
-        if self._read(self._chunk_bytes) == _USUAL_PIPE_BYTES == self._chunk_bytes:
-            # Large pipes count against the user's quota, so only one that fills is grown.
-            self._chunk_bytes = _GROWN_PIPE_BYTES
+        if self._read(self._chunk_bytes) == self._chunk_bytes < _GROWN_PIPE_BYTES:
+            # Large pipes count against the user's quota, so one grows only as it fills.
+            self._chunk_bytes *= 4
             with contextlib.suppress(OSError):
-                if fcntl.fcntl(self._fd, fcntl.F_GETPIPE_SZ) < _GROWN_PIPE_BYTES:
-                    fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, _GROWN_PIPE_BYTES)
+                if fcntl.fcntl(self._fd, fcntl.F_GETPIPE_SZ) < self._chunk_bytes:
+                    fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, self._chunk_bytes)
 
     def _read(self, size: int) -> int:
         try:
