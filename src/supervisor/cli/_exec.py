@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import signal
 import sys
 from typing import IO, Any
@@ -12,11 +11,11 @@ import trio
 
 from supervisor._documents import result_document
 from supervisor.cli import _units
+from supervisor.cli._foreground import Foreground
 from supervisor.cli._invocation import Invocation, command, report_error
 from supervisor.cli._text import printable
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import ExecResult
-from supervisor.exec._driver import Driver
 from supervisor.exec._options import Spec, make_spec
 
 _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
@@ -39,6 +38,20 @@ _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
 @click.option("--unset", multiple=True, metavar="NAME", help="Remove a variable.")
 @click.option("--inherit-env/--no-inherit-env", default=True, help="Start from our environment.")
 @click.option("--input", "input_file", type=click.File("rb"), help="For its stdin; - is ours.")
+@click.option(
+    "--tail-bytes", type=_units.size, metavar="SIZE", help="Run on past --max-bytes; keep the end."
+)
+@click.option("--spill", metavar="FILE", help="Run on, and keep all output in this file.")
+@click.option("--max-spill-bytes", type=_units.size, metavar="SIZE", help="Default: 1GiB.")
+@click.option("--merge-stderr", is_flag=True, help="Send stderr to stdout, in order.")
+@click.option("--errors", type=click.Choice(["strict", "replace"]), help="Bad UTF-8, with --json.")
+@click.option("--pty", is_flag=True, help="Run it on a terminal of its own.")
+@click.option("--pty-size", type=int, nargs=2, metavar="ROWS COLUMNS", help="With --pty.")
+@click.option("--idle-timeout", type=_units.time_limit, metavar="TIME", help="Without output.")
+@click.option("--max-memory", type=_units.size, metavar="SIZE", help="Of its whole tree; sampled.")
+@click.option(
+    "--network", type=click.Choice(["host", "loopback"]), help="loopback: only its own lo."
+)
 def exec_command(
     invocation: Invocation,
     argv: tuple[str, ...],
@@ -55,26 +68,50 @@ def exec_command(
     """
     options = {name: value for name, value in given.items() if value is not None}
     options["env"] = dict.fromkeys(unset) | dict(map(_assignment, env))
+    if "pty_size" in options and not options["pty"]:
+        raise click.UsageError("--pty-size needs --pty.")
     stdio = {0: input_file.fileno()} if input_file else {}
+    keyboard = None
     if not invocation.as_json:
-        if "max_bytes" not in options:
-            stdio |= {1: 1, 2: 2}  # the command writes to them itself
         if not sys.stdin.isatty():
             stdio.setdefault(0, 0)
-        options = {"timeout": None, "max_bytes": sys.maxsize, "text": False} | options
-    run = _Run(stdio, relays=not invocation.as_json)
+        counted = options.keys() & {"max_bytes", "tail_bytes", "spill"}
+        if options["pty"] and not counted:
+            keyboard = stdio.pop(0, 0 if _is_interactive() else None)
+        elif not (counted or "idle_timeout" in options):
+            stdio |= {1: 1, 2: 2}  # the command writes to them itself
+        if options["pty"] and sys.stdout.isatty() and all(size := os.get_terminal_size(1)):
+            options.setdefault("pty_size", (size.lines, size.columns))
+        # A tail needs a head to follow, and to a job `max_bytes` is only the size of its buffer.
+        if "tail_bytes" not in options and keyboard is None:
+            options.setdefault("max_bytes", sys.maxsize)
+        options = {"timeout": None, "text": False} | options
+    if options["pty"] and 0 in stdio:
+        with open(stdio.pop(0), "rb", closefd=False) as source:
+            options["input"] = source.read()  # it must be typed into the terminal
+    run = Foreground(stdio, keyboard, relays=not invocation.as_json)
     try:
-        result = trio.run(run.run, make_spec(argv, options))
+        spec = make_spec(argv, options)
+        result = trio.run(run.run, spec)
     except SupervisorError as error:
+        if isinstance(error, ExecError) and error.result and not invocation.as_json:
+            _pass_tails_on(spec, error.result)
         if invocation.as_json or not (run.interruption and error.code == "EXEC_DISPOSED"):
             report_error(error, invocation.as_json)
         if run.interruption:
             return 128 + run.interruption
         return 1 if invocation.as_json else _status_of_error(error)
-    invocation.answer(result_document(result), lambda: _tell_of_losses(result))
+    invocation.answer(result_document(result), lambda: _tell_of_losses(spec, result))
     if run.interruption:
         return 128 + run.interruption
     return 0 if invocation.as_json else _status_of(result)
+
+
+def _is_interactive() -> bool:
+    """In the background, to touch the terminal would stop this process."""
+    with contextlib.suppress(OSError):
+        return os.isatty(1) and os.tcgetpgrp(0) == os.getpgrp()
+    return False
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -84,81 +121,25 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-class _Run:
-    """One command, stopped by a signal to us or by our own reader going away."""
-
-    def __init__(self, stdio: dict[int, int], *, relays: bool) -> None:
-        self.interruption: int | None = None
-        self._stdio = stdio
-        self._relays = relays
-        self._relaying = trio.CancelScope()
-        self._write_error: SupervisorError | None = None
-
-    async def run(self, spec: Spec) -> ExecResult[Any]:
-        driver = Driver(max_running=1, max_waiting=None)
-        # Unbounded, yet it never holds more than max_bytes.
-        chunks, unwritten = trio.open_memory_channel[tuple[int, bytes]](float("inf"))
-        sink = (lambda *chunk: chunks.send_nowait(chunk)) if self._relays else None
-        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-        end: ExecResult[Any] | SupervisorError
-        with trio.open_signal_receiver(signal.SIGQUIT, *heeded) as signals:
-            async with trio.open_nursery() as watcher:
-                watcher.start_soon(self._heed, signals, driver)
-                async with trio.open_nursery() as writer:
-                    writer.start_soon(self._relay, unwritten, driver)
-                    try:
-                        end = await driver.run(spec, self._stdio, sink)
-                    except SupervisorError as error:
-                        end = error
-                    chunks.close()
-                await driver.aclose()
-                watcher.cancel_scope.cancel()
-        if self._write_error and not (isinstance(end, ExecError) and end.code == "EXEC_CLEANUP"):
-            raise self._write_error
-        if isinstance(end, SupervisorError):
-            raise end
-        return end
-
-    async def _heed(self, signals: Any, driver: Driver) -> None:
-        async for number in signals:
-            self._stop(number, driver)
-            # What a trap prints is still passed on, but a reader that has stalled is left.
-            self._relaying.deadline = trio.current_time() + 3
-
-    def _stop(self, number: int | None, driver: Driver) -> None:
-        self.interruption = self.interruption or number
-        if not driver.engine.closing:
-            driver.engine.close()
-
-    async def _relay(
-        self, unwritten: trio.MemoryReceiveChannel[tuple[int, bytes]], driver: Driver
-    ) -> None:
-        with self._relaying:
-            async for stream, chunk in unwritten:
-                try:
-                    await trio.to_thread.run_sync(_write, stream + 1, chunk, abandon_on_cancel=True)
-                except BrokenPipeError:
-                    self._stop(signal.SIGPIPE, driver)
-                    return
-                except OSError as error:
-                    message = f"Cannot pass the command's output on: {error.strerror}."
-                    self._write_error = SupervisorError("UNAVAILABLE", message)
-                    self._stop(None, driver)
-                    return
+def _pass_tails_on(spec: Spec, result: ExecResult[Any]) -> None:
+    if spec.tail_bytes is None:
+        return
+    tails = len(result.stdout_tail) + len(result.stderr_tail)
+    left_out = result.stdout_bytes + result.stderr_bytes - spec.max_bytes - tails
+    if left_out > 0:
+        print(f"\nsupervisor: {left_out} bytes were left out here", file=sys.stderr, flush=True)
+    for stream, tail in ((sys.stdout, result.stdout_tail), (sys.stderr, result.stderr_tail)):
+        stream.buffer.write(tail)
+        stream.flush()
 
 
-def _write(fd: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        select.select([], [fd], [])
-        with contextlib.suppress(BlockingIOError):
-            rest = rest[os.write(fd, rest) :]
-
-
-def _tell_of_losses(result: ExecResult[Any]) -> None:
-    if result.truncated:
+def _tell_of_losses(spec: Spec, result: ExecResult[Any]) -> None:
+    _pass_tails_on(spec, result)
+    overflowed = result.stdout_bytes + result.stderr_bytes > spec.max_bytes
+    if spec.tail_bytes is None and result.truncated and overflowed:
         print("supervisor: the output was cut at --max-bytes", file=sys.stderr)
+    if result.spill_truncated:
+        print("supervisor: the spill file holds only the start of the output", file=sys.stderr)
     if result.leftovers and result.ended in ("exited", "signaled"):
         names = ", ".join(f"{each.name} ({each.pid})" for each in result.leftovers[:10])
         more = " and more" if len(result.leftovers) > 10 else ""
@@ -175,10 +156,11 @@ def _status_of(result: ExecResult[Any]) -> int:
 
 
 def _status_of_error(error: SupervisorError) -> int:
-    if error.code == "EXEC_TIMEOUT":
+    if error.code in ("EXEC_TIMEOUT", "EXEC_IDLE_TIMEOUT"):
         return _TIMED_OUT
     if error.code == "EXEC_FAILED" and isinstance(error, ExecError) and error.result:
         return _status_of(error.result)
-    if error.code == "EXEC_SPAWN" and error.details.get("errno") and "cwd" not in error.details:
+    of_the_program = error.details.keys() == {"errno"}  # not of its folder, spill or network
+    if error.code == "EXEC_SPAWN" and of_the_program and error.details["errno"]:
         return _NOT_FOUND if error.details["errno"] == "ENOENT" else _CANNOT_RUN
     return _OUR_FAILURE

@@ -13,6 +13,7 @@ import trio
 
 from supervisor import _checks
 from supervisor._documents import error_document
+from supervisor.exec._command import Command
 from supervisor.exec._options import encode_environment, host_environment
 from supervisor.runtime._api import actor, encode_arguments
 from supervisor.runtime._changer import Changer, Request
@@ -98,8 +99,11 @@ class Operations:
         for document in documents:
             if document["timeout"] == float("inf"):
                 document["timeout"] = None
-        unavailable = {name: error_document(error) for name, error in sorted(broken.items())}
-        return {"tools": documents, "unavailable": unavailable}
+        stopped = sorted(name for name, error in broken.items() if error.details.get("stopped"))
+        unavailable = {
+            name: error_document(broken[name]) for name in sorted(broken.keys() - stopped)
+        }
+        return {"tools": documents, "stopped": stopped, "unavailable": unavailable}
 
     async def stage(self, package: str, source: str) -> Document:
         data = _source_bytes(source)
@@ -142,13 +146,11 @@ class Operations:
 
     async def stop(self, package: str, reason: str | None) -> Document:
         request = Request(self._peer.actor, reason)
-        digest = await self._core.change(lambda changer: changer.stop(package, request))
-        return {"package": package, "digest": digest}
+        return await self._core.change(lambda changer: changer.stop(package, request))
 
     async def remove(self, package: str, expect: str | None, reason: str | None) -> Document:
         request = Request(self._peer.actor, reason, expect)
-        digest = await self._core.change(lambda changer: changer.remove(package, request))
-        return {"package": package, "digest": digest}
+        return await self._core.change(lambda changer: changer.remove(package, request))
 
     async def gc(self, dry_run: bool) -> Document:
         return await self._core.change(
@@ -166,7 +168,7 @@ class Operations:
             with contextlib.suppress(OSError):
                 os.unlink(self._core.services.location.served_marker)
         await self._core.begin_shutdown(drain).result()
-        return {"pid": os.getpid()}
+        return {"pid": os.getpid(), "stopped_jobs": self._core.services.jobs_stopped_at_exit}
 
 
 def _source_bytes(source: str) -> bytes:
@@ -178,14 +180,12 @@ def _describe(generation: Generation) -> Document:
         {
             "tool": call.name,
             "age": time.monotonic() - call.started,
-            "commands": [
-                {"argv": list(map(os.fsdecode, c.spec.argv)), "keeper_pid": c.keeper_pid}
-                for c in call.commands.values()
-            ],
+            "commands": list(map(_describe_command, call.commands.values())),
         }
         for call in generation.calls.values()
         if call.commands or not call.ended
     ]
+    jobs = generation.jobs.running() if generation.jobs else []
     worker = generation.worker
     return {
         "package": generation.package,
@@ -195,4 +195,9 @@ def _describe(generation: Generation) -> Document:
         "worker_pid": worker and worker.pid,
         "keeper_pid": worker and worker.command.keeper_pid,
         "calls": calls,
+        "jobs": [{"name": name} | _describe_command(command) for name, command in jobs],
     }
+
+
+def _describe_command(command: Command) -> Document:
+    return {"argv": list(map(os.fsdecode, command.spec.argv)), "keeper_pid": command.keeper_pid}

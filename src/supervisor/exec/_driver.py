@@ -17,19 +17,23 @@ from supervisor.exec._verdict import Outcome, cleanup_error, conclude
 if TYPE_CHECKING or sys.platform == "linux":
     from supervisor.exec._engine import Engine
 
+MAX_JOBS = 64
+
 
 class Driver:
     """Owns an engine and the one task that polls it. It must be closed."""
 
-    def __init__(self, max_running: int, max_waiting: int | None) -> None:
+    def __init__(self, max_running: int, max_waiting: int | None, max_jobs: int = MAX_JOBS) -> None:
         _checks.require_linux()
         try:
             self.engine = Engine(max_running, max_waiting)
         except OSError as error:
             raise SupervisorError("EXEC_SPAWN", f"Cannot supervise commands: {error}.") from None
+        self.max_jobs = max_jobs
+        self.jobs = 0
         self._closed = trio.Event()
         self._polling = trio.CancelScope()
-        self._awaited: set[trio.Event] = set()
+        self._seeing_out: dict[trio.lowlevel.Task, tuple[trio.Event, list[Command]]] = {}
         # A system task needs no nursery, which would wrap the caller's errors in a group, and is
         # safe from the caller's cancellation and from KeyboardInterrupt.
         trio.lowlevel.spawn_system_task(self._poll, name="supervisor.exec")
@@ -43,27 +47,34 @@ class Driver:
             self.engine.release()
         finally:
             # If this task crashed or trio is ending, a shielded wait would otherwise last for ever.
-            for event in (self._closed, *self._awaited):
-                event.set()
+            self._closed.set()
+            for done, _ in self._seeing_out.values():
+                done.set()
 
-    async def _see_out(self, done: trio.Event, commands: list[Command]) -> None:
+    async def see_out(self, done: trio.Event, commands: list[Command]) -> None:
         """Wait for stopped commands, come what may. Ctrl-C ends their grace, and is raised after.
 
         The engine bounds this wait on the real clock, whatever clock trio runs on.
         """
         interrupt = None
-        self._awaited.add(done)
+        task = trio.lowlevel.current_task()
+        self._seeing_out[task] = done, commands
         with trio.CancelScope(shield=True):
             while not (done.is_set() or self._closed.is_set()):
                 try:
                     await done.wait()
                 except KeyboardInterrupt as error:  # no shield keeps it out
                     interrupt = error
-                    self.engine.stop(commands, "stopped", longest_grace=0)
-        self._awaited.discard(done)
+                    self.end_grace(task)
+        del self._seeing_out[task]
         raise_unless_gone(commands)
         if interrupt:
             raise interrupt
+
+    def end_grace(self, task: trio.lowlevel.Task) -> None:
+        """Kill now whatever `task` is seeing out."""
+        if task in self._seeing_out:
+            self.engine.stop(self._seeing_out[task][1], "stopped", longest_grace=0)
 
     @trio.lowlevel.enable_ki_protection
     async def run(
@@ -81,7 +92,7 @@ class Driver:
         except BaseException:
             if command.end is None:
                 self.engine.stop([command], "stopped")
-            await self._see_out(settled, [command])
+            await self.see_out(settled, [command])
             raise
         if isinstance(command.end, ExecError):
             raise command.end
@@ -94,7 +105,7 @@ class Driver:
         stopped = [] if self.engine.closing else self.engine.close()
         if self.engine.closed:
             self._polling.cancel()
-        await self._see_out(self._closed, stopped)
+        await self.see_out(self._closed, stopped)
 
 
 def raise_unless_gone(commands: list[Command]) -> None:
