@@ -18,7 +18,7 @@ from supervisor.exec._local_job import LocalJob
 from supervisor.exec._options import Spec
 
 # Past this, a slow reader of ours holds the command back.
-_CHUNKS_AHEAD = 32
+_CHUNKS_AHEAD = 8
 _TYPED_BYTES = 64 * 1024
 
 _Output = AsyncGenerator[tuple[int, bytes], None]
