@@ -3,16 +3,20 @@
 Each test puts a marker in its environment, which everything that it starts inherits.
 """
 
+import contextlib
 import os
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import trio
 
 MARKER = "TEST_PROCESS_MARKER"
 GUARDS = ("exec-warden", "exec-keeper")
 PATIENCE = 30
+
+_KERNEL_THREAD = 0x00200000
+# Most of /proc, and tests look often. A pid that is used again gets another inode.
+_kernel_threads = set()
 
 
 @dataclass(frozen=True)
@@ -23,32 +27,49 @@ class Process:
     command_line: str
 
 
-def _marked_process(pid, marker):
-    # Through each thread, since a leader that has left its threads shows no environment.
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        try:
-            if marker in (thread / "environ").read_bytes().split(b"\0"):
-                break
-        except ProcessLookupError:
-            continue
-    else:
+def _read(path):
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(fd, 1 << 16), b""))
+    finally:
+        os.close(fd)
+
+
+def _live_thread(pid):
+    """A thread's folder and environment. A leader that has left its threads shows none."""
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        folder = f"/proc/{pid}/task/{thread}"
+        with contextlib.suppress(ProcessLookupError):
+            if environment := _read(f"{folder}/environ"):
+                return folder, environment
+    return None, b""
+
+
+def _marked_process(entry, marker):
+    pid = int(entry.name)
+    thread, environment = _live_thread(pid)
+    if environment and marker not in environment.split(b"\0"):
         return None
-    head, _, tail = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(") ")
-    command_line = (thread / "cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
-    return Process(pid, int(tail.split()[1]), head.partition("(")[2], command_line)
+    head, _, tail = _read(f"/proc/{pid}/stat").decode(errors="replace").rpartition(") ")
+    fields = tail.split()
+    if not environment:
+        if int(fields[6]) & _KERNEL_THREAD:
+            _kernel_threads.add((entry.name, entry.inode()))
+        return None
+    command_line = _read(f"{thread}/cmdline").replace(b"\0", b" ").decode(errors="replace")
+    return Process(pid, int(fields[1]), head.partition("(")[2], command_line)
 
 
 def alive():
     """Every live process that this test started, wardens and keepers included."""
     marker = f"{MARKER}={os.environ[MARKER]}".encode()
     found = []
-    for entry in os.listdir("/proc"):
-        if entry.isdigit() and int(entry) != os.getpid():
-            try:
-                if process := _marked_process(int(entry), marker):
-                    found.append(process)
-            except OSError:
-                continue
+    for entry in list(os.scandir("/proc")):
+        if not entry.name.isdigit() or (entry.name, entry.inode()) in _kernel_threads:
+            continue
+        with contextlib.suppress(OSError):
+            if int(entry.name) != os.getpid() and (process := _marked_process(entry, marker)):
+                found.append(process)
     return found
 
 
