@@ -17,6 +17,7 @@ from supervisor.runtime import _package_log
 from supervisor.runtime._services import Services
 from supervisor.sdk import _protocol as protocol
 
+_OUTPUT_KEPT_BYTES = 16 * 1024
 _LAST_WORDS_BYTES = 1500
 _GRACE_SECONDS = 1
 _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM")
@@ -43,7 +44,7 @@ class WorkerProcess:
         self.pid: int | None = None
         self._services = services
         self._log_path = services.location.log_of(package)
-        self._last_words = b""
+        self._output = b""
         self._killed = False
         location = services.location
         # The arguments are only a label, by which `status` and `ps` tell whose worker this is.
@@ -84,7 +85,7 @@ class WorkerProcess:
         self._services.driver.engine.stop([self.command], "stopped")
 
     def _on_output(self, _stream: int, chunk: bytes) -> None:
-        self._last_words = (self._last_words + chunk)[-_LAST_WORDS_BYTES:]
+        self._output = (self._output + chunk)[-_OUTPUT_KEPT_BYTES:]
         _package_log.append(self._log_path, chunk)
 
     def _on_settled(self) -> None:
@@ -109,8 +110,15 @@ class WorkerProcess:
             return Failure("host", f"its worker could not be kept running: {error.message}")
         how = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
         cause = f"its worker {how}"
-        if words := self._last_words.decode(errors="replace").strip():
+        if words := _last_words(self._output):
             cause += f". Its last output:\n{words}"
         if was_ready or result.signal in _SENT_FROM_OUTSIDE:
             return Failure("crash", cause)
         return Failure("host" if self.pid is None else "start", cause)
+
+
+def _last_words(output: bytes) -> str:
+    # Since Python 3.14 a long C stack follows a crash's Python frames, which matter more.
+    crash = output.rfind(b"Fatal Python error")
+    words = output[-_LAST_WORDS_BYTES:] if crash < 0 else output[crash:][:_LAST_WORDS_BYTES]
+    return words.decode(errors="replace").strip()
