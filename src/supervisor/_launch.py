@@ -10,18 +10,22 @@ from collections.abc import Sequence
 WORKER_MODULE = "supervisor.sdk._worker"
 
 
-def python_command(module: str, workspace: str, arguments: Sequence[str] = ()) -> list[str]:
-    """The command that calls `main()` of `module`, from this very copy of the project."""
+def python_path_outside(workspace: str) -> str:
+    """$PYTHONPATH, without the entries that lead into the workspace."""
     inside = os.path.join(workspace, "")
-    outside_entries = [
+    return ":".join(
         entry
         for entry in os.environ.get("PYTHONPATH", "").split(":")
         if os.path.isabs(entry) and not os.path.join(os.path.realpath(entry), "").startswith(inside)
-    ]
+    )
+
+
+def python_command(module: str, workspace: str, arguments: Sequence[str] = ()) -> list[str]:
+    """The command that calls `main()` of `module`, from this very copy of the project."""
     # -E and -P keep PYTHONPATH and the current folder off the path; -u keeps logs prompt.
     flags = ["-E", "-P", "-u", "-X", "faulthandler"]
     script = os.path.abspath(__file__)
-    return [sys.executable, *flags, script, module, ":".join(outside_entries), *arguments]
+    return [sys.executable, *flags, script, module, python_path_outside(workspace), *arguments]
 
 
 def _run() -> None:

@@ -22,8 +22,9 @@ def test_every_command_takes_the_shared_options():
     context = click.Context(_supervisor)
     for name in _supervisor.list_commands(context):
         command = _supervisor.get_command(context, name)
-        flags = {flag for parameter in command.params for flag in parameter.opts}
-        assert flags >= {"--json", "--workspace", "--state"}, name
+        for each in command.commands.values() if isinstance(command, click.Group) else [command]:
+            flags = {flag for parameter in each.params for flag in parameter.opts}
+            assert flags >= {"--json", "--workspace", "--state"}, name
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 from supervisor._limits import PACKAGE_EXEC_BYTES
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.runtime import _package_log, open_runtime
+from supervisor.runtime._call import CallRequest
 from supervisor.sdk import Context
 from support.calls import commands, log_path, logged
 from support.packages import install
@@ -164,9 +165,8 @@ async def test_progress_reaches_the_caller_that_listens(runtime, serve):
         """,
     )
     reports = []
-    await runtime._core.call(
-        "p.work", b"{}", texts=[], env={}, timeout=None, on_progress=reports.append
-    )
+    request = CallRequest("p.work", b"{}", [], {}, "tester", on_progress=reports.append)
+    await runtime._core.call(request, timeout=None)
     assert [(report.done, report.total, report.message) for report in reports] == [
         (3, 10, "linking"),
         (None, None, "x" * 1000),

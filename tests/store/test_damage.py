@@ -84,7 +84,7 @@ DAMAGE = {
     "cut short": (lambda path: os.truncate(path, 5000), "is damaged"),
     "missing": (Path.unlink, "it is missing"),
     "another program's": (replace_by_another_programs, "not a state database"),
-    "newer": (lambda path: alter(path, "PRAGMA user_version = 2"), "format 2, from a newer"),
+    "newer": (lambda path: alter(path, "PRAGMA user_version = 999"), "format 999, from a newer"),
     "garbled schema": (
         lambda path: path.write_bytes(path.read_bytes().replace(b"TABLE facts", b"TAB\xff  facts")),
         "is damaged",

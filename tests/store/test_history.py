@@ -162,7 +162,7 @@ def test_the_work_of_starting_up_does_not_grow_with_the_history():
 
     def steps_with(events):
         with contextlib.closing(Database(None)) as database:
-            sql = "INSERT INTO events VALUES (NULL, ?, 'demo', ?, NULL, '', 'tester', NULL)"
+            sql = "INSERT INTO events VALUES (NULL, ?, 'demo', ?, NULL, '', 'tester', NULL, NULL)"
             database.commit([(sql, [kind, active]) for kind in ["promoted", "crashed"] * events])
             steps = []
             database._connection.set_progress_handler(lambda: steps.append(1), 1)

@@ -41,7 +41,7 @@ def test_the_folder_is_private_and_its_path_may_hold_any_character():
     location = Location(".", os.fsdecode(b"new/st?ate #%41\xff"))
     Store(location).close()
     assert stat.S_IMODE(os.stat(location.state).st_mode) == 0o700
-    assert sorted(os.listdir(location.state)) == ["hashes", "lock", "state.db"]
+    assert sorted(os.listdir(location.state)) == ["hashes", "lock", "presence", "state.db"]
 
 
 HOLDER = """

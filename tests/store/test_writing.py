@@ -32,7 +32,7 @@ def test_a_version_is_synced_before_it_is_named_and_named_before_it_is_recorded(
     monkeypatch.setattr(os, "fsync", watched)
     store.stage("demo", source("a"), "tester")
     assert syncs == [(source("a"), False, 0), ("folder", True, 0)]
-    assert store._database.query("PRAGMA synchronous") == [(3,)]  # EXTRA
+    assert store.database.query("PRAGMA synchronous") == [(3,)]  # EXTRA
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import trio
 import trio.testing
 
 from supervisor.errors import SupervisorError
-from supervisor.runtime._changer import Request
+from supervisor.runtime._request import Request
 from supervisor.store import files
 from supervisor.store.database import Database
 from supervisor.store.history import History

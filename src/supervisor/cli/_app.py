@@ -28,6 +28,16 @@ _SECTIONS = {
         "remove": "_packages",
         "gc": "_packages",
     },
+    "Safeguard": {
+        "contract": "_gate",
+        "check": "_gate",
+        "accept": "_gate",
+        "operations": "_keys",
+        "resolve": "_keys",
+        "hold": "_holds",
+        "renew": "_holds",
+        "release": "_holds",
+    },
     "Look": {
         "status": "_status",
         "ps": "_ps",

@@ -26,12 +26,14 @@ from supervisor.control.client import environment
 @click.argument("pairs", metavar="[NAME=VALUE]...", nargs=-1)
 @click.option("--args", metavar="JSON", help="The arguments as an object, or @FILE; @- is stdin.")
 @click.option("--timeout", type=_units.time_limit, metavar="TIME", help="Such as 90, 2m or none.")
+@click.option("--key", metavar="KEY", help="A repeat with this key does not act twice.")
 def call_command(
     invocation: Invocation,
     tool: str,
     pairs: tuple[str, ...],
     args: str | None,
     timeout: float | None,
+    key: str | None,
 ) -> None:
     """Call a tool and print its value.
 
@@ -43,7 +45,9 @@ def call_command(
         params["timeout"] = None if math.isinf(timeout) else timeout
     with invocation.connect() as client:
         env = {} if client.serving else environment()
-        answer = invocation.ask_of(client, f"Calling {tool}", "call", env=env, **params)
+        answer = invocation.ask_of(client, f"Calling {tool}", "call", env=env, key=key, **params)
+    if answer.get("replayed") and not invocation.as_json:
+        invocation.remark("This is the outcome of an earlier call with that key.")
     invocation.answer(answer, lambda: _print_value(answer["value"]))
 
 

@@ -19,7 +19,7 @@ from supervisor.store.location import Location, find_workspace
 Function = TypeVar("Function", bound=Callable[..., Any])
 Document = dict[str, Any]
 
-_CHANGES = ("stage", "promote", "rollback", "start", "stop", "remove", "gc", "shutdown")
+_NO_CHANGES = ("call", "tools", "ps", "hold")
 _JOB_LISTS = {"ending_jobs": "Jobs that end with this change", "stopped_jobs": "Jobs stopped"}
 
 
@@ -72,16 +72,22 @@ class Invocation:
                 f"The runtime ended with this command, and stopped {', '.join(jobs)}. To keep jobs "
                 "running between commands, run `supervisor serve`."
             )
-            print(printable(note), file=sys.stderr)
+            self.remark(note)
+
+    def remark(self, text: str) -> None:
+        """For people, beside what stdout gives."""
+        print(printable(text), file=sys.stderr)
 
     def ask_of(self, client: Client, doing: str, op: str, **params: Any) -> Any:
+        # Left out unless they are given, so that a runtime of an earlier release can still serve.
+        params = {k: v for k, v in params.items() if v is not None or k not in ("key", "token")}
         try:
             if self.as_json or not sys.stderr.isatty():
                 return client.request(op, **params)
             with _spinner(doing) as on_wait:
                 return client.request(op, on_wait, **params)
         except Interrupted:
-            if op in _CHANGES:
+            if op not in _NO_CHANGES:
                 note = "A change that has begun runs to its end; see `supervisor status`."
                 print(f"Interrupted. {note}", file=sys.stderr)
             raise
@@ -178,3 +184,8 @@ reason_option = click.option("--reason", metavar="TEXT", help="Why; kept in the 
 expect_option = click.option(
     "--expect", metavar="DIGEST", help="Fail with CONFLICT unless this version is active."
 )
+token_option = click.option("--token", metavar="TOKEN", help="Your hold's, from `supervisor hold`.")
+
+
+def change_options(function: Function) -> Function:
+    return reason_option(token_option(function))

@@ -6,36 +6,36 @@ import click
 
 from supervisor.cli._invocation import (
     Invocation,
+    change_options,
     command,
     expect_option,
     package_argument,
-    reason_option,
 )
 from supervisor.cli._text import short
 
 
 @command("start")
 @package_argument()
-@reason_option
-def start_command(invocation: Invocation, package: str, reason: str | None) -> None:
+@change_options
+def start_command(invocation: Invocation, package: str, **terms: Any) -> None:
     """Let a stopped or unavailable package serve again."""
-    answer = invocation.ask(f"Starting {package}", "start", package=package, reason=reason)
+    answer = invocation.ask(f"Starting {package}", "start", package=package, **terms)
     invocation.answer(answer, f"Started {package}@{short(answer['digest'])}.")
 
 
 @command("stop")
 @package_argument()
-@reason_option
-def stop_command(invocation: Invocation, package: str, reason: str | None) -> None:
+@change_options
+def stop_command(invocation: Invocation, package: str, **terms: Any) -> None:
     """Refuse a package's calls until `start`. Those under way finish."""
-    answer = invocation.ask(f"Stopping {package}", "stop", package=package, reason=reason)
+    answer = invocation.ask(f"Stopping {package}", "stop", package=package, **terms)
     invocation.answer(answer, f"Stopped {package}.")
 
 
 @command("remove")
 @package_argument()
 @expect_option
-@reason_option
+@change_options
 def remove_command(invocation: Invocation, package: str, **terms: Any) -> None:
     """Take a package out of service. Its history stays."""
     answer = invocation.ask(f"Removing {package}", "remove", package=package, **terms)
@@ -54,4 +54,6 @@ def gc_command(invocation: Invocation, dry_run: bool) -> None:
     verb = "Would remove" if dry_run else "Removed"
     lines = [f"{verb} {each['package']}@{short(each['digest'])}" for each in answer["removed"]]
     summary = f"{verb} {len(answer['files'])} file(s)." if answer["files"] else "No file to remove."
+    if answer.get("values"):
+        lines.append(f"{verb} the values of {answer['values']} old keyed call(s).")
     invocation.answer(answer, "\n".join([*lines, summary]))

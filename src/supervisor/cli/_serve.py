@@ -59,7 +59,9 @@ def _logger() -> Callable[..., None]:
             for name, value in fields.items()
             if value is not None
         }
-        is_trouble = event.endswith(("failed", "lost", "crashed", "rejected", "unavailable"))
+        is_trouble = event.endswith(
+            ("failed", "lost", "crashed", "rejected", "unavailable", "untrusted")
+        )
         # A terminal that has hung up must not stop the shutdown that its SIGHUP began.
         with contextlib.suppress(OSError):
             (logger.warning if is_trouble else logger.info)(event, **shown)

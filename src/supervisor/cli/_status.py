@@ -6,7 +6,7 @@ import os
 from supervisor._launch import WORKER_MODULE
 from supervisor.cli._invocation import Document, Invocation, command
 from supervisor.cli._text import first_line, print_table, printable, short
-from supervisor.store import lock
+from supervisor.store import contracts, holds, lock
 from supervisor.store.history import History
 from supervisor.store.starters import standings
 from supervisor.store.store import reading
@@ -17,7 +17,10 @@ def status_command(invocation: Invocation) -> None:
     """Show the runtime, and each package's version and state."""
     location = invocation.location
     with reading(location) as database:
-        current = standings(History(database))
+        history = History(database)
+        current = standings(history)
+        gated = {name: contracts.current(history, name) for name in current}
+        claims = [hold.as_json() for hold in holds.shown(database)]
     holder = lock.holder(location.lock)
     workers = _workers(holder.pid, location.state) if holder else {}
     packages = {}
@@ -31,6 +34,7 @@ def status_command(invocation: Invocation) -> None:
             "worker_pid": worker_pid,
             "state": state,
             "reason": standing.unavailable and standing.unavailable.reason,
+            "contract": (contract := gated[name]) and contract.digest,
         }
     document = {
         "workspace": location.workspace,
@@ -38,6 +42,7 @@ def status_command(invocation: Invocation) -> None:
         "pid": holder and holder.pid,
         "served": os.path.exists(location.served_marker),
         "packages": packages,
+        "holds": claims,
     }
     invocation.answer(document, lambda: _print_status(document))
 
@@ -77,3 +82,11 @@ def _print_status(document: Document) -> None:
         for name, each in document["packages"].items()
     ]
     print_table(("PACKAGE", "VERSION", "WORKER", "STATE"), rows)
+    if document["holds"]:
+        print()
+        print_table(("HOLDER", "PACKAGES", "UNTIL", "HOLD"), map(_hold_row, document["holds"]))
+
+
+def _hold_row(hold: Document) -> tuple[str, ...]:
+    state = "held" if hold["state"] == "held" else f"lost: {hold['state'].replace('_', ' ')}"
+    return hold["holder"], ", ".join(hold["packages"]), f"{hold['expires_at'][:19]}Z", state

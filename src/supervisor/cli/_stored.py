@@ -16,7 +16,7 @@ from supervisor.cli._text import (
 )
 from supervisor.errors import SupervisorError
 from supervisor.store import files
-from supervisor.store.history import History
+from supervisor.store.history import Event, History
 from supervisor.store.location import Location
 from supervisor.store.lookup import check_known, stored_version
 from supervisor.store.source import name_for, read_source
@@ -35,15 +35,21 @@ def history_command(invocation: Invocation, package: str | None) -> None:
         if package is not None:
             check_known(history, package)
         events = history.events(package)
-    rows = (
-        (f"{e.at[:19]}Z", e.package, e.kind, short(e.digest), e.actor, first_line(e.reason))
-        for e in events
-    )
+    rows = ((f"{e.at[:19]}Z", e.package, e.kind, short(e.digest), e.actor, _why(e)) for e in events)
     headers = ("AT", "PACKAGE", "EVENT", "VERSION", "BY", "REASON")
     invocation.answer(
         {"events": [event.as_json() for event in events]},
         (lambda: print_table(headers, rows)) if events else "Nothing has happened yet.",
     )
+
+
+def _why(event: Event) -> str:
+    facts = event.details
+    about = [f"{name} {facts[name]}" for name in ("key", "holder") if name in facts]
+    about += [f"{name} {short(facts[name])}" for name in ("evidence", "contract") if name in facts]
+    if event.kind == "resolved":
+        about.append(facts["outcome"].replace("_", " "))
+    return ": ".join(filter(None, (", ".join(about), first_line(event.reason))))
 
 
 def _text(source: bytes) -> str:

@@ -11,11 +11,12 @@ import click
 from supervisor.cli._invocation import (
     Document,
     Invocation,
+    change_options,
     command,
     expect_option,
     package_argument,
-    reason_option,
     report_error,
+    token_option,
 )
 from supervisor.cli._text import short
 from supervisor.errors import SupervisorError
@@ -23,46 +24,62 @@ from supervisor.store.source import name_for, read_source
 
 _WATCH_SECONDS = 0.15
 # The faults of one save, which the next may mend.
-_FAULTS_OF_A_SAVE = ("CANDIDATE_REJECTED", "INVALID_ARGUMENT", "TOO_LARGE")
+_FAULTS_OF_A_SAVE = (
+    "CANDIDATE_REJECTED",
+    "INVALID_ARGUMENT",
+    "TOO_LARGE",
+    "GATE_FAILED",
+    "GATE_UNTRUSTED",
+    "APPROVAL_REQUIRED",
+)
 
-_name_option = click.option("--name", metavar="NAME", help="Default: the file's stem.")
+name_option = click.option("--name", metavar="NAME", help="Default: the file's stem.")
 
 
 @command("stage")
 @click.argument("file", type=click.Path())
-@_name_option
-def stage_command(invocation: Invocation, file: str, name: str | None) -> None:
+@name_option
+@token_option
+def stage_command(invocation: Invocation, file: str, name: str | None, **terms: Any) -> None:
     """Store a package's file as a version. Nothing of it runs."""
-    source = read_source(file).decode("latin-1")
+    source = source_text(file)
     package = name_for(file, name)
-    answer = invocation.ask(f"Staging {package}", "stage", package=package, source=source)
+    answer = invocation.ask(f"Staging {package}", "stage", package=package, source=source, **terms)
     version = f"{package}@{short(answer['digest'])}"
     invocation.answer(answer, f"Staged {version}. Next: supervisor promote {version}")
 
 
 @command("promote")
 @click.argument("target", metavar="FILE|NAME@DIGEST", type=click.Path())
-@_name_option
+@name_option
 @expect_option
-@reason_option
+@change_options
 @click.option("--watch", is_flag=True, help="Promote the file each time it is saved.")
 def promote_command(
     invocation: Invocation, target: str, name: str | None, watch: bool, **terms: Any
 ) -> None:
     """Start a version and, if it comes up, make it active."""
-    package, at, digest = target.partition("@")
-    if at and not (watch or os.path.exists(target) or target.endswith(".py")):
-        if name:
-            raise click.UsageError("--name goes with a FILE; NAME@DIGEST has its name.")
-        version: Document = {"package": package, "source": None, "digest": digest}
-    else:
-        source = read_source(target)
-        version = _from_source(name_for(target, name), source)
+    version = version_from(target, name, is_file=watch)
     if watch:
         _watch(invocation, target, version["package"], terms)
     else:
         answer = invocation.ask(f"Starting {version['package']}", "promote", **version, **terms)
         invocation.answer(answer, _switched("Promoted", answer))
+
+
+def source_text(file: str) -> str:
+    return read_source(file).decode("latin-1")
+
+
+def version_from(target: str, name: str | None, *, is_file: bool = False) -> Document:
+    """What names FILE or NAME@DIGEST in a request."""
+    package, at, digest = target.partition("@")
+    if is_file or not at or os.path.exists(target) or target.endswith(".py"):
+        source = read_source(target)
+        return _from_source(name_for(target, name), source)
+    if name:
+        raise click.UsageError("--name goes with a FILE; NAME@DIGEST has its name.")
+    return {"package": package, "source": None, "digest": digest}
 
 
 def _from_source(package: str, source: bytes) -> Document:
@@ -112,7 +129,7 @@ def _saves(file: str) -> Iterator[bytes | SupervisorError]:
 @package_argument()
 @click.option("--to", metavar="DIGEST", help="Default: the previous working version.")
 @expect_option
-@reason_option
+@change_options
 def rollback_command(invocation: Invocation, package: str, **terms: Any) -> None:
     """Return to the previous working version. Repeat to go further."""
     answer = invocation.ask(f"Rolling back {package}", "rollback", package=package, **terms)

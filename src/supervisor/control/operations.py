@@ -13,17 +13,31 @@ import trio
 
 from supervisor import _checks
 from supervisor._documents import error_document
+from supervisor._version import VERSION
+from supervisor.errors import SupervisorError
 from supervisor.exec._command import Command
 from supervisor.exec._options import encode_environment, host_environment
-from supervisor.runtime._api import actor, encode_arguments
-from supervisor.runtime._changer import Changer, Request
+from supervisor.runtime._api import actor, encode_arguments, resolve
+from supervisor.runtime._call import CallRequest
+from supervisor.runtime._changer import Changer
 from supervisor.runtime._core import Core
 from supervisor.runtime._generation import Generation
+from supervisor.runtime._request import Request
 from supervisor.sdk._protocol import Progress
 from supervisor.sdk._schemas import describes_object
+from supervisor.store import holds
 from supervisor.store.source import normalise
 
 Document = dict[str, Any]
+Term = str | None
+
+
+def unknown_request(how: str = "") -> SupervisorError:
+    return SupervisorError(
+        "UNAVAILABLE",
+        f"This runtime, of release {VERSION}, does not know that request{how}. Restart it, or use "
+        "a client of its release.",
+    )
 
 
 class Peer:
@@ -34,6 +48,15 @@ class Peer:
         self.actor = actor("cli")
         self.env: dict[bytes, bytes] = {}
         self.requests: dict[object, trio.CancelScope] = {}
+        self.unconfirmed_tokens: list[str] = []
+
+    def withdraw_offers(self, core: Core) -> None:
+        """It has left. If this fails, or comes too late, the next runtime does it as it starts."""
+        services = core.services
+        for token in [] if services.disposing else self.unconfirmed_tokens:
+            services.mutations.start(
+                services.in_store, holds.withdraw_offers, services.store, token
+            )
 
 
 class Operations:
@@ -70,23 +93,38 @@ class Operations:
         env: dict[str, str] | None,
         timeout: float | EllipsisType | None = ...,
         describe: bool = False,
+        key: str | None = None,
     ) -> Document:
         if texts:
             encode_arguments({"texts": texts})  # the same bounds hold for them
         own_env = self._peer.env if env is None else encode_environment(env)
-        value, generation = await self._core.call(
+        request = CallRequest(
             tool,
             encode_arguments(arguments),
-            texts=[(name, text) for name, text in texts],
-            env=host_environment() if self._peer.serving else own_env,
-            timeout=timeout,
-            on_progress=self._on_progress,
+            [(name, text) for name, text in texts],
+            host_environment() if self._peer.serving else own_env,
+            self._peer.actor,
+            key,
+            self._on_progress,
         )
-        answer = {"value": value, "digest": generation.digest}
+        answer = await self._core.call(request, timeout)
+        value = answer.value()
+        document = {"value": value, "digest": answer.digest}
+        if key is not None:
+            document["replayed"] = answer.replayed
         if describe:  # by the version that answered, which may no longer be the active one
-            schema = generation.tools[tool].output_schema
-            answer["is_object"] = describes_object(schema) if schema else isinstance(value, dict)
-        return answer
+            schema = answer.info and answer.info.output_schema
+            document["is_object"] = describes_object(schema) if schema else isinstance(value, dict)
+        return document
+
+    async def resolve(self, key: str, done: bool, value: object, **terms: Term) -> Document:
+        return await resolve(self._core, key, done, value, self._request(terms))
+
+    def _request(self, terms: dict[str, Term]) -> Request:
+        """`terms` are a change's `reason`, `expect` and `token`."""
+        if unknown := terms.keys() - {"reason", "expect", "token"}:
+            raise unknown_request(f" (it takes no {min(unknown)!r})")
+        return Request(self._peer.actor, **terms)
 
     def _on_progress(self, progress: Progress) -> None:
         self._report({"done": progress.done, "total": progress.total, "message": progress.message})
@@ -105,52 +143,101 @@ class Operations:
         }
         return {"tools": documents, "stopped": stopped, "unavailable": unavailable}
 
-    async def stage(self, package: str, source: str) -> Document:
-        data = _source_bytes(source)
-        digest = await self._core.change(
-            lambda changer: changer.stage(package, data, self._peer.actor)
-        )
+    async def stage(self, package: str, source: str, **terms: Term) -> Document:
+        data, request = _source_bytes(source), self._request(terms)
+        digest = await self._core.change(lambda changer: changer.stage(package, data, request))
         return {"package": package, "digest": digest}
 
     async def promote(
-        self,
-        package: str,
-        source: str | None,
-        digest: str,
-        expect: str | None,
-        reason: str | None,
+        self, package: str, source: str | None, digest: str, **terms: Term
     ) -> Document:
         """Promotes `source` if it is given, else the staged `digest`."""
-        request = Request(self._peer.actor, reason, expect)
+        request = self._request(terms)
 
         async def stage_and_promote(changer: Changer) -> Document:
             version = digest
             if source is not None:
-                version = await changer.stage(package, _source_bytes(source), request.actor)
+                version = await changer.stage(package, _source_bytes(source), request)
             return dataclasses.asdict(await changer.promote(package, version, request))
 
         return await self._core.change(stage_and_promote)
 
-    async def rollback(
-        self, package: str, to: str | None, expect: str | None, reason: str | None
-    ) -> Document:
-        request = Request(self._peer.actor, reason, expect)
+    async def rollback(self, package: str, to: str | None, **terms: Term) -> Document:
+        request = self._request(terms)
         switched = await self._core.change(lambda changer: changer.rollback(package, to, request))
         return dataclasses.asdict(switched)
 
-    async def start(self, package: str, reason: str | None) -> Document:
-        await self._core.change(
-            lambda changer: changer.start(package, Request(self._peer.actor, reason))
-        )
+    async def start(self, package: str, **terms: Term) -> Document:
+        request = self._request(terms)
+        await self._core.change(lambda changer: changer.start(package, request))
         return {"package": package, "digest": (await self._core.started(package)).digest}
 
-    async def stop(self, package: str, reason: str | None) -> Document:
-        request = Request(self._peer.actor, reason)
+    async def stop(self, package: str, **terms: Term) -> Document:
+        request = self._request(terms)
         return await self._core.change(lambda changer: changer.stop(package, request))
 
-    async def remove(self, package: str, expect: str | None, reason: str | None) -> Document:
-        request = Request(self._peer.actor, reason, expect)
+    async def remove(self, package: str, **terms: Term) -> Document:
+        request = self._request(terms)
         return await self._core.change(lambda changer: changer.remove(package, request))
+
+    async def check(self, package: str, source: str | None, digest: str, **terms: Term) -> Document:
+        version, request = digest if source is None else _source_bytes(source), self._request(terms)
+        return await self._core.change(lambda changer: changer.check(package, version, request))
+
+    async def accept(self, evidence: str, **terms: Term) -> Document:
+        request = self._request(terms)
+        return await self._core.change(lambda changer: changer.gating.accept(evidence, request))
+
+    async def set_contract(
+        self, package: str, source: str, controls: list[list[str]], rules: Document, **terms: Term
+    ) -> Document:
+        data, request = _source_bytes(source), self._request(terms)
+        bad = [(_source_bytes(text), test) for text, test in controls]
+        return await self._core.change(
+            lambda c: c.gating.set_contract(c.package(package), data, bad, request, **rules)
+        )
+
+    async def remove_contract(self, package: str, approve: bool, **terms: Term) -> Document:
+        request = self._request(terms)
+        return await self._core.change(
+            lambda c: c.gating.remove_contract(c.package(package), request, approve=approve)
+        )
+
+    async def hold(self, packages: list[str], holder: str, ttl: float, **terms: Term) -> Document:
+        """The hold is released when this client leaves, unless it has sent `confirm_hold`."""
+        token, request = holds.new_token(), self._request(terms)
+        self._peer.unconfirmed_tokens.append(token)
+        with trio.CancelScope(shield=True):  # or the withdrawal could overtake the offer
+            hold = await self._on_holds(holds.offer, token, packages, holder, ttl, **request.facts)
+        return hold | {"token": token}
+
+    async def confirm_hold(self, token: str) -> Document:
+        """Part of the `hold` that was admitted, so it is taken during a drain too."""
+        services = self._core.services
+        if services.disposing:
+            raise SupervisorError("SHUTTING_DOWN", "The runtime is shutting down.")
+        await services.mutations.start(
+            services.in_store, holds.confirm, services.store, token
+        ).result()
+        return {}
+
+    async def renew(self, token: str, ttl: float | None) -> Document:
+        return await self._on_holds(holds.renew, token, ttl, self._peer.actor)
+
+    async def release(self, target: str, force: bool, **terms: Term) -> Document:
+        """`target` is a token or, with `force`, a package. Gives the hold as it was."""
+        end = holds.break_hold if force else holds.release
+        return await self._on_holds(end, target, **self._request(terms).facts)
+
+    async def _on_holds(
+        self, change: Callable[..., holds.Hold], *given: Any, **facts: Any
+    ) -> Document:
+        services = self._core.services
+        hold = await self._core.change(
+            lambda _: services.in_store(change, services.store, *given, **facts)
+        )
+        services.log("hold", change=change.__name__, holder=hold.holder, packages=hold.packages)
+        return hold.as_json()
 
     async def gc(self, dry_run: bool) -> Document:
         return await self._core.change(

@@ -17,7 +17,7 @@ from supervisor._limits import RESULT_BYTES
 from supervisor._version import VERSION
 from supervisor.control import PROTOCOL
 from supervisor.control.address import short_path
-from supervisor.control.operations import Document, Operations, Peer
+from supervisor.control.operations import Document, Operations, Peer, unknown_request
 from supervisor.errors import SupervisorError
 from supervisor.runtime._core import DRAIN_SECONDS, Core
 
@@ -92,6 +92,7 @@ class Server:
                     requests.start_soon(self._answer, channel, peer, request)
             if not self._ended.is_set():
                 requests.cancel_scope.cancel()
+        peer.withdraw_offers(self._core)
         self._channels.remove(channel)
         if not self._serving and not self._channels:
             # Whoever comes now finds no one listening, waits for the lock and starts afresh.
@@ -134,11 +135,7 @@ async def _perform(operations: Operations, request: Any) -> Document:
         method = getattr(operations, op)
         work: Awaitable[Document] = method(**params)  # binds the arguments, and runs nothing
     except (AttributeError, KeyError, TypeError):
-        raise SupervisorError(
-            "UNAVAILABLE",
-            f"This runtime, of release {VERSION}, does not know that request. Restart it, or use a "
-            "client of its release.",
-        ) from None
+        raise unknown_request() from None
     return await work
 
 

@@ -82,10 +82,12 @@ class Driver:
         spec: Spec,
         stdio: Mapping[int, int] | None = None,
         sink: Callable[[int, bytes], None] | None = None,
+        *,
+        takes_slot: bool = True,
     ) -> ExecResult[Any]:
         await trio.lowlevel.checkpoint_if_cancelled()
         settled = trio.Event()
-        command = Command(spec, settled.set, stdio=stdio or {}, sink=sink)
+        command = Command(spec, settled.set, takes_slot=takes_slot, stdio=stdio or {}, sink=sink)
         self.engine.submit(command)
         try:
             await settled.wait()

@@ -45,6 +45,7 @@ class Engine:
         self._settled: deque[Command] = deque()
         self._pid = os.getpid()
         self.closing = False
+        self.kept_open: list[int] = []  # by each warden and keeper that starts from now on
         self.stopped_by_close: list[Command] = []
 
     def fileno(self) -> int:
@@ -199,7 +200,7 @@ class Engine:
             if warden.identity == identity:
                 return warden
             warden.retired = True
-        self._wardens.append(WardenLink(self._poller, self, identity))
+        self._wardens.append(WardenLink(self._poller, self, identity, self.kept_open))
         return self._wardens[-1]
 
     def _has_work_to_watch(self) -> bool:

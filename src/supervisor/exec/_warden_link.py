@@ -23,9 +23,14 @@ _TICKS_BEFORE_GIVING_UP = 25
 
 
 class WardenLink:
-    """Starts a warden without waiting for it. `identity` is what its commands will inherit."""
+    """Starts a warden without waiting for it. `identity` is what its commands will inherit.
 
-    def __init__(self, poller: Poller, events: KeeperEvents, identity: object) -> None:
+    It and its keepers hold the descriptors `kept_open` until they exit; no command gets them.
+    """
+
+    def __init__(
+        self, poller: Poller, events: KeeperEvents, identity: object, kept_open: list[int]
+    ) -> None:
         self.identity = identity
         self.retired = False
         self._poller = poller
@@ -35,7 +40,7 @@ class WardenLink:
         self._silent_ticks = 0
         self._alive = True
         self._dismissed = False
-        self._process, self._socket, self._pidfd = _launch()
+        self._process, self._socket, self._pidfd = _launch(kept_open)
         poller.add(self._socket.fileno(), self._on_readable)
         poller.add(self._pidfd, self._on_death)
 
@@ -166,14 +171,14 @@ class WardenLink:
             self._on_orphan_exit(keeper)
 
 
-def _launch() -> tuple[subprocess.Popen[bytes], socket.socket, int]:
+def _launch(kept_open: list[int]) -> tuple[subprocess.Popen[bytes], socket.socket, int]:
     with contextlib.ExitStack() as undo:
         ours, theirs = wire.pair()
         undo.enter_context(ours)
         with theirs:
             host_pidfd = linux.pidfd_open(os.getpid())
             try:
-                wire.send(ours, (messages.HELLO,), [host_pidfd])
+                wire.send(ours, (messages.HELLO,), [host_pidfd, *kept_open])
             finally:
                 os.close(host_pidfd)
             process = subprocess.Popen(

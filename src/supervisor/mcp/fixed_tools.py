@@ -26,7 +26,7 @@ class Request:
     location: Location
     on_progress: OnProgress
 
-    async def call(self, name: str, arguments: Document | None, **limit: float) -> Any:
+    async def call(self, name: str, arguments: Document | None, **options: Any) -> Any:
         return await self.link.request(
             "call",
             self.on_progress,
@@ -35,7 +35,7 @@ class Request:
             texts=[],
             env=None,
             describe=True,
-            **limit,
+            **options,
         )
 
 
@@ -57,14 +57,21 @@ async def call_tool(
     name: str,
     arguments: dict[str, Any] | None = None,
     timeout: float | None = None,
+    key: str | None = None,
 ) -> Document:
     """Call any tool that `list_tools` shows, even one that your own list lacks.
 
     `timeout` is in seconds. Gives the tool's `value`, and the `digest` of the version that ran.
+    For a call that must not act twice, give a `key` of your own, and repeat it with the same key
+    if you get no answer. After OUTCOME_UNKNOWN, ask a person; do not try another key.
     """
-    limit = {} if timeout is None else {"timeout": timeout}
-    answer = await request.call(name, arguments, **limit)
-    return {"value": answer["value"], "digest": answer["digest"]}
+    answer: Document = await request.call(name, arguments, **_given(timeout=timeout, key=key))
+    del answer["is_object"]
+    return answer
+
+
+def _given(**options: object) -> Document:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 async def define_package(request: Request, package: str, source: str) -> Document:
@@ -124,13 +131,15 @@ async def promote_package(
     digest: str,
     expect: str | None = None,
     reason: str | None = None,
+    token: str | None = None,
 ) -> Document:
     """Start a version from `define_package` and, if it comes up, make it the active one.
 
     If it does not, the error says why and nothing changes. With `expect`, the digest that you take
     to be active, a change by someone else is a CONFLICT. Call its tools with `call_tool`.
+    A package with a contract must pass its tests. One that is HELD needs the hold's `token`.
     """
-    terms: Document = {"expect": expect, "reason": reason}
+    terms: Document = {"expect": expect, "reason": reason} | _given(token=token)
     return dict(
         await request.link.request("promote", package=package, source=None, digest=digest, **terms)
     )
@@ -142,9 +151,10 @@ async def rollback_package(
     to: str | None = None,
     expect: str | None = None,
     reason: str | None = None,
+    token: str | None = None,
 ) -> Document:
     """Return a package to its previous working version, or to the digest `to`."""
-    terms: Document = {"expect": expect, "reason": reason}
+    terms: Document = {"expect": expect, "reason": reason} | _given(token=token)
     return dict(await request.link.request("rollback", package=package, to=to, **terms))
 
 

@@ -10,9 +10,14 @@ from typing import Any
 
 from supervisor import _checks
 from supervisor._limits import ARGUMENTS_BYTES, check_size
+from supervisor._names import check_label
+from supervisor.errors import SupervisorError
 from supervisor.exec._options import StrPath, host_environment
-from supervisor.runtime._changer import Changer, Request
+from supervisor.runtime._call import CallRequest
+from supervisor.runtime._changer import Changer
 from supervisor.runtime._core import DRAIN_SECONDS, Core, open_core
+from supervisor.runtime._request import Request
+from supervisor.sdk._values import encode_value
 from supervisor.store.location import Location
 from supervisor.store.source import name_for, read_source
 from supervisor.store.store import Store
@@ -41,6 +46,19 @@ def encode_arguments(arguments: object) -> bytes:
     return data
 
 
+async def resolve(
+    core: Core, key: str, done: bool, value: object, request: Request
+) -> dict[str, Any]:
+    check_label("key", key)
+    if not _checks.flag("done", done) and value is not None:
+        raise _checks.invalid("A call that was not done has no value. Drop one or the other.")
+    try:
+        encoded = encode_value("The call", value) if done else None
+    except SupervisorError as error:
+        raise _checks.invalid(f"That cannot be a call's value: {error.message}") from None
+    return await core.change(lambda _: core.keys.resolve(key, encoded, **request.facts))
+
+
 class Runtime:
     """Get one from `open_runtime`. Any number of tasks may use it at once.
 
@@ -63,19 +81,26 @@ class Runtime:
 
         async def read_and_stage(changer: Changer) -> str:
             source = await self._core.services.in_store(read_source, path)
-            return await changer.stage(package, source, self._actor)
+            return await changer.stage(package, source, Request(self._actor))
 
         return await self._core.change(read_and_stage)
 
     async def promote(
-        self, package: str, digest: str, expect: str | None = None, *, reason: str | None = None
+        self,
+        package: str,
+        digest: str,
+        expect: str | None = None,
+        *,
+        reason: str | None = None,
+        token: str | None = None,
     ) -> str:
         """Start a staged version and, if it comes up, make it active. Returns its full digest.
 
         Otherwise `CANDIDATE_REJECTED`, with the incumbent untouched. `CONFLICT` if `expect` is
-        given and is not the active version.
+        given and is not the active version. Under a contract it must first pass the gate, and
+        under a hold it needs that hold's `token`.
         """
-        request = Request(self._actor, reason, expect)
+        request = Request(self._actor, reason, expect, token)
         switched = await self._core.change(lambda c: c.promote(package, digest, request))
         return switched.digest
 
@@ -86,9 +111,10 @@ class Runtime:
         expect: str | None = None,
         *,
         reason: str | None = None,
+        token: str | None = None,
     ) -> str:
         """Return to the previous working version, or to `to`, as `promote` would."""
-        request = Request(self._actor, reason, expect)
+        request = Request(self._actor, reason, expect, token)
         switched = await self._core.change(lambda c: c.rollback(package, to, request))
         return switched.digest
 
@@ -98,18 +124,26 @@ class Runtime:
         arguments: Mapping[str, Any] | None = None,
         *,
         timeout: float | EllipsisType | None = ...,
-        key: None = None,
+        key: str | None = None,
     ) -> Any:
         """Run `package.tool` and return its value. However it ends, its commands are gone.
 
         The timeout includes waiting. Left out, it is the tool's own, else 300 s; `None` is none.
+        A repeat with the same `key` gives the stored value, or `OUTCOME_UNKNOWN`, and does not
+        run the tool again unless that is declared safe.
         """
-        if key is not None:
-            raise _checks.invalid("This release has no keyed calls, so nothing ran. Drop the key.")
-        value, _ = await self._core.call(
-            tool, encode_arguments(arguments), texts=[], env=host_environment(), timeout=timeout
-        )
-        return value
+        encoded = encode_arguments(arguments)
+        request = CallRequest(tool, encoded, [], host_environment(), self._actor, key)
+        return (await self._core.call(request, timeout)).value()
+
+    async def resolve(
+        self, key: str, *, done: bool, value: Any = None, reason: str | None = None
+    ) -> None:
+        """Decide a keyed call whose outcome is unknown.
+
+        If it was `done`, repeats give `value`. If not, the key is free and a repeat runs the tool.
+        """
+        await resolve(self._core, key, done, value, Request(self._actor, reason))
 
     async def shutdown(self, drain: float = DRAIN_SECONDS) -> None:
         """Refuse new work, finish every change, give calls `drain` seconds, and end all workers.

@@ -1,8 +1,11 @@
 """One call on a worker, and the commands that it owns."""
 
+import json
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec._command import Command
@@ -12,6 +15,32 @@ from supervisor.runtime._worker_process import WorkerProcess
 from supervisor.sdk import _protocol as protocol
 
 OnProgress = Callable[[protocol.Progress], None]
+
+
+@dataclass(slots=True)
+class CallRequest:
+    tool: str
+    arguments: bytes  # a JSON object
+    texts: list[tuple[str, str]]  # name=value pairs, to be read by the tool's own types
+    env: dict[bytes, bytes]
+    actor: str
+    key: str | None = None
+    on_progress: OnProgress | None = None
+
+
+@dataclass(slots=True)
+class Answer:
+    json: bytes
+    digest: str  # of the version that gave it
+    replayed: bool = False  # the tool did not run for this call
+    info: protocol.ToolInfo | None = None
+
+    def value(self) -> Any:
+        try:
+            return json.loads(self.json)
+        except RecursionError:
+            message = "The tool ran, but its result is nested too deeply to be read. Flatten it."
+            raise SupervisorError("TOO_LARGE", message) from None
 
 
 class Call:

@@ -1,32 +1,24 @@
 """The changes that an operator can ask for. Each runs as one admitted mutation."""
 
+import contextlib
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 from supervisor import _checks
 from supervisor._names import check_name
 from supervisor.errors import SupervisorError
+from supervisor.runtime._gating import Gating
 from supervisor.runtime._generation import Generation
 from supervisor.runtime._package import NewGeneration, Package, stopped_error
-from supervisor.runtime._services import Services
-from supervisor.store import garbage
+from supervisor.runtime._request import Request
+from supervisor.runtime._services import Guard, Services, unguarded
+from supervisor.store import contracts, garbage
 from supervisor.store.history import AUTOMATIC, Standing
 from supervisor.store.starters import Starter
 
-
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """Who asks for a change and why, and the version that they take to be active."""
-
-    actor: str
-    reason: str | None = None
-    expect: str | None = None
-
-    def __post_init__(self) -> None:
-        for name, value in (("reason", self.reason), ("expect", self.expect)):
-            if not isinstance(value, str | None):
-                raise _checks.invalid(f"{name} must be a string, not {value!r}.")
+Choose = Callable[[], Awaitable[str | None]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +39,7 @@ class Changer:
         new_generation: NewGeneration,
         generations: Collection[Generation],
     ) -> None:
+        self.gating = Gating(services)
         self._services = services
         self._history = services.store.history
         self._packages = packages
@@ -55,9 +48,9 @@ class Changer:
         self._starters = starters
         self._unchecked_starters = set(starters)
         for name in starters:
-            self._package(name)
+            self.package(name)
 
-    def _package(self, name: str) -> Package:
+    def package(self, name: str) -> Package:
         if check_name("package", name) not in self._packages:
             self._packages[name] = Package(self._services, name, Standing(), self._new_generation)
         return self._packages[name]
@@ -88,63 +81,130 @@ class Changer:
     async def adopt_starter(self, name: str) -> None:
         """At first use, a shipped version arrives as an ordinary promotion."""
         services, package = self._services, self._packages[name]
-        if package.standing.stopped or (package.standing.digest and package.is_changing):
+        is_busy = package.is_changing or package.gate_turn.locked()
+        if package.standing.stopped or (package.standing.digest and is_busy):
             return  # the incumbent serves meanwhile, and a later use asks again
-        starter = self._starters[name]
+        starter, request = self._starters[name], Request(AUTOMATIC, "shipped")
+        # A hold puts an upgrade off. It does not keep a starter from having a version at all.
+        fence = self._fence(name, request) if package.standing.digest else unguarded
+
+        async def choose() -> str | None:
+            if name not in self._unchecked_starters:
+                return None  # another first use was ahead of this one
+            if await services.in_store(starter.awaits_start, self._history):
+                raise stopped_error(name)
+            if not await services.in_store(starter.is_due, self._history):
+                return None
+            if package.standing.digest and await self.gating.awaits_acceptance(
+                name, starter.current
+            ):
+                return None
+            await services.in_store(fence)
+            source = await services.in_store(starter.source)
+            return await services.in_store(services.store.stage, name, source, AUTOMATIC)
+
         try:
-            async with package.turn():
-                if name not in self._unchecked_starters:
-                    return  # another first use was ahead of this one
-                if await services.in_store(starter.awaits_start, self._history):
-                    raise stopped_error(name)
-                if await services.in_store(starter.is_due, self._history):
-                    source = await services.in_store(starter.source)
-                    await services.in_store(services.store.stage, name, source, AUTOMATIC)
-                    await package.switch("promoted", starter.current, AUTOMATIC, "shipped")
+            await self._switch(package, "promoted", choose, request, fence)
         except SupervisorError as error:
             if package.standing.digest is None:
                 raise
             services.log("upgrade_failed", package=name, reason=error.message)
         self._unchecked_starters.discard(name)
 
-    async def stage(self, name: str, source: bytes, actor: str) -> str:
-        services = self._services
+    def _fence(self, name: str, request: Request) -> Guard:
+        return partial(request.check_fence, self._services.store, name)
+
+    async def check_fence(self, name: str, request: Request) -> None:
+        await self._services.in_store(self._fence(check_name("package", name), request))
+
+    async def stage(self, name: str, source: bytes, request: Request) -> str:
+        """A hold does not stand in its way, since it changes nothing that is served."""
+        services, actor = self._services, request.actor
+        if request.token is not None:
+            await self.check_fence(name, request)
         digest = await services.in_store(
             services.store.stage, check_name("package", name), source, actor
         )
-        self._package(name)
+        self.package(name)
         services.log("staged", package=name, digest=digest, actor=actor)
         return digest
+
+    async def check(self, name: str, version: bytes | str, request: Request) -> dict[str, Any]:
+        """Run the gate alone, on a source or on a staged digest."""
+        services = self._services
+        await services.in_store(contracts.required, self._history, check_name("package", name))
+        if isinstance(version, bytes):
+            version = await self.stage(name, version, request)
+        elif request.token is not None:
+            await self.check_fence(name, request)
+        async with self.package(name).gate_turn:
+            digest = await services.in_store(self._history.resolve, name, version)
+            return await self.gating.check(name, digest, request.actor)
 
     async def promote(self, name: str, prefix: str, request: Request) -> Switched:
         if check_name("package", name) not in self._packages:
             self.known(name)
         package = self._packages[name]
-        async with package.turn():
-            await self._check_expectation(package, request.expect)
-            return await self._switch(package, "promoted", prefix, request)
+
+        async def choose() -> str:
+            await self._check_terms(package, request)
+            return await self._services.in_store(self._history.resolve, name, prefix)
+
+        return await self._switch(package, "promoted", choose, request, self._fence(name, request))
 
     async def rollback(self, name: str, to: str | None, request: Request) -> Switched:
         package = self.known(name)
-        async with package.turn():
-            await self._check_expectation(self.known(name), request.expect)
-            if to is None:
-                targets = await self._services.in_store(self._history.rollback_targets, name)
-                if not targets:
-                    raise SupervisorError(
-                        "NOT_FOUND",
-                        f"{name} has no earlier working version. Name one with --to, or promote "
-                        f"one; `supervisor history {name}` lists them.",
-                    )
-                to = targets[0]
-            return await self._switch(package, "rolled_back", to, request)
 
-    async def _switch(self, package: Package, kind: str, prefix: str, request: Request) -> Switched:
-        digest = await self._services.in_store(self._history.resolve, package.name, prefix)
-        previous = package.standing.digest
-        changed = digest != previous
-        jobs = await package.switch(kind, digest, request.actor, request.reason) if changed else []
-        return Switched(package.name, digest, previous, changed, jobs)
+        async def choose() -> str:
+            await self._check_terms(self.known(name), request)
+            prefix = to if to is not None else await self._previous(name)
+            return await self._services.in_store(self._history.resolve, name, prefix)
+
+        fence = self._fence(name, request)
+        return await self._switch(package, "rolled_back", choose, request, fence)
+
+    async def _previous(self, name: str) -> str:
+        if targets := await self._services.in_store(self._history.rollback_targets, name):
+            return targets[0]
+        raise SupervisorError(
+            "NOT_FOUND",
+            f"{name} has no earlier working version. Name one with --to, or promote one; "
+            f"`supervisor history {name}` lists them.",
+        )
+
+    async def _switch(
+        self, package: Package, kind: str, choose: Choose, request: Request, fence: Guard
+    ) -> Switched:
+        """`choose` checks the terms and names the version. It is asked anew after each wait."""
+        cleared = None
+        async with contextlib.AsyncExitStack() as stack:
+            has_gate_turn = False
+            while True:
+                async with package.turn():
+                    previous = package.standing.digest
+                    digest = await choose() or previous
+                    if digest is None or digest == previous:
+                        return Switched(package.name, previous or "", previous, False, [])
+                    if digest == cleared or not await self._is_gated(package.name, kind, digest):
+                        jobs = await package.switch(
+                            kind, digest, request.actor, request.reason, fence
+                        )
+                        return Switched(package.name, digest, previous, True, jobs)
+                if has_gate_turn:
+                    await self.gating.clear_for_promotion(package.name, digest, request.actor)
+                    cleared = digest
+                else:  # kept to the end, so that the contract that was passed stays in force
+                    await stack.enter_async_context(package.gate_turn)
+                    has_gate_turn = True
+
+    async def _is_gated(self, name: str, kind: str, digest: str) -> bool:
+        if await self.gating.contract_of(name) is None:
+            return False
+        return kind == "promoted" or not await self.gating.has_served(name, digest)
+
+    async def _check_terms(self, package: Package, request: Request) -> None:
+        await self.check_fence(package.name, request)
+        await self._check_expectation(package, request.expect)
 
     async def _check_expectation(self, package: Package, expect: str | None) -> None:
         if expect is None:
@@ -163,25 +223,33 @@ class Changer:
 
     async def start(self, name: str, request: Request) -> None:
         async with self.known(name).turn():
+            await self.check_fence(name, request)
             starter, first_time = self._starters.get(name), False
             if starter:
                 first_time = await self._services.in_store(starter.awaits_start, self._history)
-            await self.known(name).resume(request.actor, request.reason, first_time=first_time)
+            await self.known(name).resume(
+                request.actor, request.reason, self._fence(name, request), first_time=first_time
+            )
 
     async def stop(self, name: str, request: Request) -> dict[str, Any]:
         async with self.known(name).turn():
             package, jobs = self.known(name), []
+            await self.check_fence(name, request)
             if not package.standing.stopped:
                 stopped = dataclasses.replace(package.standing, stopped=True)
-                jobs = await package.halt("stopped", stopped, request.actor, request.reason)
+                jobs = await package.halt(
+                    "stopped", stopped, request.actor, request.reason, self._fence(name, request)
+                )
             return {"package": name, "digest": package.standing.digest, "ending_jobs": jobs}
 
     async def remove(self, name: str, request: Request) -> dict[str, Any]:
         async with self.known(name).turn():
             package = self.known(name)
-            await self._check_expectation(package, request.expect)
+            await self._check_terms(package, request)
             digest, removed = package.standing.digest, Standing(removed=True)
-            jobs = await package.halt("removed", removed, request.actor, request.reason)
+            jobs = await package.halt(
+                "removed", removed, request.actor, request.reason, self._fence(name, request)
+            )
             return {"package": name, "digest": digest, "ending_jobs": jobs}
 
     async def collect_garbage(self, actor: str, *, dry_run: bool) -> dict[str, Any]:

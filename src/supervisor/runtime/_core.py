@@ -1,23 +1,25 @@
 """A runtime: what it admits, and how it ends. Every door leads here."""
 
 import contextlib
-import json
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from types import EllipsisType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import trio
 
 from supervisor import _checks
+from supervisor._names import check_label
 from supervisor.errors import SupervisorError
 from supervisor.exec._driver import Driver
-from supervisor.runtime._call import OnProgress
+from supervisor.runtime._call import Answer, CallRequest
 from supervisor.runtime._changer import Changer
 from supervisor.runtime._generation import Generation
+from supervisor.runtime._keyed import KeyedCall, Keys
 from supervisor.runtime._package import Package
 from supervisor.runtime._services import Changes, Log, Services, Task, Timings, see_through
 from supervisor.sdk._protocol import ToolInfo
+from supervisor.store import holds
 from supervisor.store.history import Standing
 from supervisor.store.starters import Starter, shipped
 from supervisor.store.store import Store
@@ -43,6 +45,7 @@ class Core:
         self._changer = Changer(
             services, self._packages, starters, self._new_generation, self.generations
         )
+        self.keys = Keys(services)
         self._calls: set[trio.CancelScope] = set()
         self._calls_changed = Changes()
         self._drain = trio.CancelScope()
@@ -75,10 +78,9 @@ class Core:
         return await self.services.mutations.start(mutation, self._changer).result()
 
     @contextlib.contextmanager
-    def _admitted(self, what: str, timeout: float) -> Iterator[trio.CancelScope]:
+    def _admitted(self, what: str, started: float, timeout: float) -> Iterator[trio.CancelScope]:
         """Work that ends at its deadline, or when the drain does."""
         self._admit()
-        started = trio.current_time()
         scope = trio.CancelScope(deadline=started + timeout)
         self._calls.add(scope)
         try:
@@ -104,17 +106,8 @@ class Core:
         return await package.generation()
 
     @trio.lowlevel.enable_ki_protection
-    async def call(
-        self,
-        tool: str,
-        arguments: bytes,
-        *,
-        texts: list[tuple[str, str]],
-        env: dict[bytes, bytes],
-        timeout: float | EllipsisType | None,
-        on_progress: OnProgress | None = None,
-    ) -> tuple[Any, Generation]:
-        """The tool's value, and the generation that gave it."""
+    async def call(self, request: CallRequest, timeout: float | EllipsisType | None) -> Answer:
+        tool = request.tool
         if not isinstance(tool, str) or "." not in tool:
             raise _checks.invalid(
                 f"{tool!r} does not name a tool. Write PACKAGE.TOOL; `supervisor tools` lists them."
@@ -123,26 +116,33 @@ class Core:
         if timeout is not ...:
             limit = _checks.time_limit("timeout", timeout) or math.inf
         await trio.lowlevel.checkpoint_if_cancelled()
-        with self._admitted(tool, limit) as scope:
+        began = trio.current_time()
+
+        async def reach() -> Generation:
             generation = await self._generation(tool.partition(".")[0])
             info = generation.tools.get(tool)
             if info is None:
                 hint = _checks.suggest(tool, generation.tools, "tools")
                 raise SupervisorError("NOT_FOUND", f"There is no tool {tool!r}. {hint}")
             if timeout is ... and info.timeout:
-                scope.deadline += info.timeout - limit
+                scope.deadline = began + info.timeout
             if scope.cancel_called:  # the wait used the time up, so the tool must not begin
                 await trio.lowlevel.checkpoint()
-            value = await generation.call(tool, arguments, texts, env, on_progress)
-        try:
-            return json.loads(value), generation
-        except RecursionError:
-            message = f"The result of {tool} is nested too deeply to be read. Flatten it."
-            raise SupervisorError("TOO_LARGE", message) from None
+            return generation
+
+        if request.key is None:
+            with self._admitted(tool, began, limit) as scope:
+                generation = await reach()
+                value = await generation.call(request)
+            return Answer(value, generation.digest, info=generation.tools[tool])
+        check_label("key", request.key)
+        keyed = KeyedCall(self.keys, request, reach)
+        with keyed.explaining(), self._admitted(tool, began, limit) as scope:
+            return await keyed.run()
 
     async def started(self, package: str) -> Generation:
         """The package's active generation, once its worker is up."""
-        with self._admitted(f"Starting {package}", self.services.timings.call):
+        with self._admitted(f"Starting {package}", trio.current_time(), self.services.timings.call):
             return await self._generation(package)
 
     async def tools(self, package: str) -> list[ToolInfo]:
@@ -197,6 +197,7 @@ class Core:
         """Skip the drain, and abandon the promotions that have not swapped."""
         self.begin_shutdown(drain=0)
         self.services.hurried = True
+        self._changer.gating.abandon()
         for generation in list(self.generations):
             if generation.state in ("starting", "ready"):
                 generation.dispose()
@@ -238,6 +239,7 @@ async def open_core(
     def prepare() -> tuple[Store, dict[str, Standing]]:
         store = open_store()
         try:
+            holds.withdraw_offers(store)  # their clients went with the last runtime
             return store, {name: store.history.standing(name) for name in store.history.packages()}
         except BaseException:
             store.close()
@@ -251,6 +253,7 @@ async def open_core(
     except BaseException:
         await driver.aclose()
         raise
+    driver.engine.kept_open.append(store.presence.fd)
     core = Core(Services(store, driver, timings or Timings(), log), standings, starters)
     try:
         yield core

@@ -1,9 +1,10 @@
 """One running instance of a version, from its worker's start to its disposal."""
 
+import contextlib
 import itertools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import msgspec
@@ -12,7 +13,7 @@ import trio
 from supervisor._version import VERSION
 from supervisor.errors import SupervisorError
 from supervisor.runtime import _lifecycle
-from supervisor.runtime._call import Call, OnProgress, refuse_command
+from supervisor.runtime._call import Call, CallRequest, refuse_command
 from supervisor.runtime._jobs import Jobs
 from supervisor.runtime._services import Changes, Services, see_through
 from supervisor.runtime._worker_process import Failure, WorkerProcess
@@ -48,6 +49,7 @@ class Generation:
         self._hung_up = False
         self._died = False
         self._pongs = 0
+        self._reservations = 0
         trio.lowlevel.spawn_system_task(self._live, name=f"generation of {package}")
 
     @property
@@ -101,21 +103,34 @@ class Generation:
         for owner in self._owners():
             owner.close()
 
-    async def call(
-        self,
-        tool: str,
-        arguments: bytes,
-        texts: list[tuple[str, str]],
-        env: dict[bytes, bytes],
-        on_progress: OnProgress | None,
-    ) -> bytes:
+    @contextlib.contextmanager
+    def reserved(self) -> Iterator["Generation"]:
+        """For a call of several steps: if it is replaced meanwhile, it still takes the rest."""
+        self._reservations += 1
+        try:
+            yield self
+        finally:
+            self._reservations -= 1
+            self._dispose_if_drained()
+
+    def raise_unless_serving(self, tool: str) -> None:
+        if self.state not in ("active", "draining"):
+            message = f"{tool} did not begin, because its worker had just ended. Try again."
+            raise SupervisorError("UNAVAILABLE", message)
+
+    async def call(self, request: CallRequest, step: protocol.Step = "run") -> bytes:
         """The tool's value as JSON. However this ends, the call's commands are gone by then."""
-        assert self.state == "active" and self.worker and self.jobs
+        tool = request.tool
+        self.raise_unless_serving(tool)
+        assert self.worker and self.jobs
         call_id = next(self._call_ids)
-        self.worker.send(protocol.Call(call_id, tool, arguments, texts, env))
-        call = Call(
-            self._services, self.worker, self.package, tool, self.jobs.adopt_daemons, on_progress
+        self.worker.send(
+            protocol.Call(
+                call_id, tool, request.arguments, request.texts, request.env, request.key, step
+            )
         )
+        adopt = self.jobs.adopt_daemons
+        call = Call(self._services, self.worker, self.package, tool, adopt, request.on_progress)
         self.calls[call_id] = call
         try:
             await call.wait_ended()
@@ -152,7 +167,9 @@ class Generation:
             await call.wait_ended()
 
     def _dispose_if_drained(self) -> None:
-        if self.state == "draining" and self.calls.keys() <= {protocol.ACTIVATION}:
+        if self.state != "draining" or self._reservations:
+            return
+        if self.calls.keys() <= {protocol.ACTIVATION}:
             self.dispose()
 
     def _move(self, move: _lifecycle.Move) -> None:

@@ -8,7 +8,7 @@ import trio
 
 from supervisor.errors import SupervisorError
 from supervisor.runtime._generation import Generation
-from supervisor.runtime._services import Changes, Services
+from supervisor.runtime._services import Changes, Guard, Services, unguarded
 from supervisor.runtime._worker_process import Failure
 from supervisor.store.history import AUTOMATIC, SWITCHES, Standing, timestamp
 
@@ -25,6 +25,8 @@ class Package:
     ) -> None:
         self.name = name
         self.standing = standing
+        # Taken before `turn`, never within it. A gate is slow, and must hold up no rollback.
+        self.gate_turn = trio.Lock()
         self._lock = trio.Lock()
         self._services = services
         self._new_generation = new_generation
@@ -95,7 +97,9 @@ class Package:
 
     # Changes. The caller has the turn.
 
-    async def switch(self, kind: str, digest: str, actor: str, reason: str | None) -> list[str]:
+    async def switch(
+        self, kind: str, digest: str, actor: str, reason: str | None, fence: Guard = unguarded
+    ) -> list[str]:
         """Make a version active, or raise with the incumbent untouched. Returns its ending jobs."""
         services = self._services
         facts = {"previous": self.standing.digest, "actor": actor, "reason": reason}
@@ -104,8 +108,9 @@ class Package:
         try:
             await candidate.wait_started()
             if candidate.state == "ready":
-                await services.record("promoting", self.name, digest, **facts)
+                await services.record("promoting", self.name, digest, fence, **facts)
                 await candidate.ping()
+                await services.in_store(fence)  # so that a fenced version serves no call
         except BaseException:
             await _discard(candidate)
             raise
@@ -120,7 +125,7 @@ class Package:
         if incumbent and incumbent.state != "active":
             incumbent.retire()  # still starting, or already dying: nothing to swap back to
         try:
-            await services.record(kind, self.name, digest, **facts)
+            await services.record(kind, self.name, digest, fence, **facts)
         except SupervisorError:
             self._install(before, incumbent if incumbent and incumbent.state == "active" else None)
             candidate.retire()
@@ -166,11 +171,11 @@ class Package:
         return failure.kind != "host"
 
     async def halt(
-        self, kind: str, standing: Standing, actor: str, reason: str | None
+        self, kind: str, standing: Standing, actor: str, reason: str | None, fence: Guard
     ) -> list[str]:
         """Stop or remove the package. The calls that it has admitted go on to their end."""
         digest = self.standing.digest
-        await self._services.record(kind, self.name, digest, actor=actor, reason=reason)
+        await self._services.record(kind, self.name, digest, fence, actor=actor, reason=reason)
         return await self._stand_down(standing)
 
     async def _stand_down(self, standing: Standing) -> list[str]:
@@ -182,10 +187,14 @@ class Package:
                 await incumbent.wait_disposed()
         return incumbent.job_names() if incumbent else []
 
-    async def resume(self, actor: str, reason: str | None, *, first_time: bool) -> None:
+    async def resume(
+        self, actor: str, reason: str | None, fence: Guard, *, first_time: bool
+    ) -> None:
         if self.standing.stopped or self.standing.unavailable or first_time:
             digest = self.standing.digest
-            await self._services.record("started", self.name, digest, actor=actor, reason=reason)
+            await self._services.record(
+                "started", self.name, digest, fence, actor=actor, reason=reason
+            )
             standing = dataclasses.replace(self.standing, stopped=False, unavailable=None)
             self._install(standing, self._current)
 

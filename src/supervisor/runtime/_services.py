@@ -19,6 +19,11 @@ from supervisor.store.store import Store
 T = TypeVar("T")
 
 Log = Callable[..., object]  # (event, **fields)
+Guard = Callable[[], None]  # raises to refuse a change; it runs in the store's turn
+
+
+def unguarded() -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -128,7 +133,7 @@ class Services:
         self.disposing = False  # no worker starts
         self.jobs_stopped_at_exit: list[str] = []
         self._store_turn = trio.CapacityLimiter(1)
-        self._unclean: list[ExecError] = []
+        self.unclean: list[ExecError] = []
 
     def log(self, event: str, **fields: object) -> None:
         """A log that cannot be written must not leave a change or a shutdown half done."""
@@ -144,24 +149,33 @@ class Services:
             message = f"Cannot reach the state folder now: {error}. Check the machine's limits."
             raise SupervisorError("UNAVAILABLE", message) from error
 
-    async def record(self, kind: str, package: str, digest: str | None, **facts: Any) -> Event:
-        event = await self.in_store(self.store.record, kind, package, digest, **facts)
+    async def record(
+        self, kind: str, package: str, digest: str | None, guard: Guard = unguarded, **facts: Any
+    ) -> Event:
+        """`guard` may refuse it, and no other write falls between the two."""
+
+        def write() -> Event:
+            guard()
+            return self.store.record(kind, package, digest, **facts)
+
+        event = await self.in_store(write)
+        facts.pop("details", None)
         self.log(kind, package=package, digest=digest, **facts)
         return event
 
     def note_stopped_jobs(self, package: str, digest: str, names: list[str]) -> None:
         if names:
-            facts = {"actor": AUTOMATIC, "reason": ", ".join(names)}
+            facts: dict[str, Any] = {"actor": AUTOMATIC, "reason": ", ".join(names)}
             self.mutations.start(partial(self.record, "jobs_stopped", package, digest, **facts))
         if self.closing:
             self.jobs_stopped_at_exit += [f"{package}: {name}" for name in names]
 
     def note_settled(self, command: Command) -> None:
         if isinstance(command.end, Outcome) and (error := cleanup_error(command.spec, command.end)):
-            self._unclean.append(error)
+            self.unclean.append(error)
 
     def raise_unless_all_gone(self) -> None:
-        for error in self._unclean:
+        for error in self.unclean:
             pids = error.details["pids"]
             if not pids or any(os.path.exists(f"/proc/{pid}") for pid in pids):
                 raise error

@@ -7,7 +7,8 @@ async def count(ctx: Context, path: str) -> int:
 """
 
 from supervisor.sdk._context import Context
+from supervisor.sdk._outcomes import NothingDone, Receipt
 from supervisor.sdk._part import Part, PartBuilder
 from supervisor.sdk._tool import tool
 
-__all__ = ["Context", "Part", "PartBuilder", "tool"]
+__all__ = ["Context", "NothingDone", "Part", "PartBuilder", "Receipt", "tool"]

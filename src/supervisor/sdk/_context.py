@@ -35,13 +35,20 @@ class Context(Executor):
     """One call's view of the runtime. The commands that it runs end with that call."""
 
     def __init__(
-        self, link: RuntimeLink, call: int, name: str, workspace: Path, env: dict[bytes, bytes]
+        self,
+        link: RuntimeLink,
+        call: int,
+        name: str,
+        workspace: Path,
+        env: dict[bytes, bytes],
+        key: str | None = None,
     ) -> None:
         self._link = link
         self._call = call
         self._name = name
         self._workspace = workspace
         self._env = env
+        self._key = key
         self._open = True
         self._refused = False
 
@@ -49,6 +56,11 @@ class Context(Executor):
     def workspace(self) -> Path:
         """The workspace's real path."""
         return self._workspace
+
+    @property
+    def key(self) -> str | None:
+        """The caller's key for this call, if it gave one. Pass it on to what does the work."""
+        return self._key
 
     @cached_property
     def env(self) -> Mapping[str, str]:

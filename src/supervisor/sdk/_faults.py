@@ -8,6 +8,7 @@ import trio
 
 import supervisor
 from supervisor.errors import SupervisorError
+from supervisor.sdk._outcomes import NothingDone
 from supervisor.sdk._protocol import Blame, Fault, LoadFailed, encode
 
 _MACHINERY = tuple(os.path.join(package.__path__[0], "") for package in (supervisor, trio))
@@ -17,10 +18,12 @@ _HOST_CODES = ("EXEC_KEEPER_LOST", "EXEC_DISPOSED", "BUSY")
 
 
 def call_fault(tool: str, error: BaseException) -> Fault:
+    nothing_done = _says_nothing_done(error)
     error = _unwrap(error)
     if isinstance(error, SupervisorError):
         try:
             fault = Fault.of(error)
+            fault.nothing_done = nothing_done
             encode(fault)
             return fault
         except Exception:  # the package built it from things that cannot travel
@@ -65,6 +68,13 @@ def _unwrap(error: BaseException) -> BaseException:
     ):
         error = error.exceptions[0]
     return error
+
+
+def _says_nothing_done(error: BaseException) -> bool:
+    """Not if anything else went wrong beside it, which may have had an effect."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_says_nothing_done, error.exceptions))
+    return isinstance(error, NothingDone)
 
 
 def _tells_of_survivors(error: BaseException) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from supervisor._checks import invalid
 from supervisor.sdk._protocol import ToolInfo
 from supervisor.sdk._signature import Signature
-from supervisor.sdk._tool import options_of
+from supervisor.sdk._tool import Lookup, is_async_taking, options_of
 
 Function = Callable[..., Awaitable[Any]]
 
@@ -22,6 +22,7 @@ class Tool:
     function: Function
     signature: Signature
     info: ToolInfo
+    lookup: Lookup | None
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,10 @@ def load(name: str, source: bytes) -> Package:
                 signature.output_schema,
                 options.timeout,
                 options.read_only,
+                options.idempotent,
+                options.reconcile is not None,
             )
-            tools[full_name] = Tool(function, signature, info)
+            tools[full_name] = Tool(function, signature, info, options.reconcile)
     if not tools:
         raise invalid("It defines no tool. Put @tool on a top-level `async def`.")
     return Package(tools, _hook(module, "activate"), _hook(module, "dispose"))
@@ -75,14 +78,6 @@ def _hook(module: types.ModuleType, name: str) -> Function | None:
     hook: Function | None = vars(module).get(name)
     if hook is None or options_of(hook):
         return None
-    if not (inspect.iscoroutinefunction(hook) and _takes_one_argument(hook)):
+    if not is_async_taking(hook, 1):
         raise invalid(f"The hook `{name}` must be defined with `async def {name}(ctx)`.")
     return hook
-
-
-def _takes_one_argument(function: Function) -> bool:
-    try:
-        inspect.signature(function).bind(None)
-    except TypeError:
-        return False
-    return True

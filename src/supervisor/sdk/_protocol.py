@@ -11,12 +11,17 @@ from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import Daemon, ExecResult, Leftover
 from supervisor.exec._options import Spec
 from supervisor.exec._verdict import Outcome
+from supervisor.sdk._outcomes import NothingDone
 
 # The id under which `activate` runs its commands; calls count up from it.
 ACTIVATION = 0
 
 # Whose fault a failure to start is. A missing library is the host's once a version has served.
 Blame = Literal["package", "library", "host"]
+
+# "read" answers with the arguments in their canonical form, and runs nothing of the tool.
+# "reconcile" answers with the value of a receipt for these arguments.
+Step = Literal["run", "read", "reconcile"]
 
 
 class Fault(msgspec.Struct):
@@ -27,6 +32,7 @@ class Fault(msgspec.Struct):
     details: str  # JSON
     of_command: bool
     result: dict[str, Any] | None
+    nothing_done: bool = False  # the tool's own word for it
 
     @classmethod
     def of(cls, error: SupervisorError) -> "Fault":
@@ -45,6 +51,8 @@ class Fault(msgspec.Struct):
 
     def error(self) -> SupervisorError:
         error = SupervisorError(self.code, self.message)
+        if self.nothing_done:
+            error = NothingDone(self.message)
         if self.of_command:
             error = ExecError(self.code, self.message, self._result())
         error.details = json.loads(self.details)
@@ -69,6 +77,8 @@ class ToolInfo(msgspec.Struct, frozen=True):
     output_schema: dict[str, Any] | None
     timeout: float | None
     read_only: bool
+    idempotent: bool
+    reconciles: bool
 
 
 class _Message(msgspec.Struct, tag=True, array_like=True):
@@ -87,6 +97,8 @@ class Call(_Message):
     arguments: bytes  # a JSON object
     texts: list[tuple[str, str]]  # name=value pairs, to be read by the tool's own types
     env: dict[bytes, bytes]
+    key: str | None = None
+    step: Step = "run"
 
 
 class Cancel(_Message):

@@ -13,7 +13,7 @@ import msgspec
 from supervisor._checks import invalid, suggest
 from supervisor.errors import SupervisorError
 from supervisor.sdk._context import Context
-from supervisor.sdk._values import encode_value
+from supervisor.sdk._values import encode_sorted, encode_value
 
 _split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -139,6 +139,15 @@ class Signature:
             elif parameter.required:
                 raise invalid(f"{self._name} needs the argument {name!r}.")
         return bound
+
+    def canonical(self, bound: dict[str, Any]) -> bytes:
+        """One JSON text for all the ways to write the same arguments. It spells defaults out."""
+        arguments = dict(bound)
+        for name, parameter in self._parameters.items():
+            if name not in bound and not parameter.required:
+                with contextlib.suppress(TypeError, ValueError):  # a default need not be JSON
+                    arguments[name] = parameter.decode(encode_sorted(parameter.default))
+        return encode_sorted(arguments)
 
     def _read(self, name: str, parameter: _Parameter, given: msgspec.Raw | list[str]) -> Any:
         try:

@@ -24,6 +24,7 @@ from supervisor.sdk import _faults, _loader
 from supervisor.sdk import _protocol as protocol
 from supervisor.sdk._context import Context
 from supervisor.sdk._jobs import RemoteJobs
+from supervisor.sdk._receipts import confirmed_value
 from supervisor.sdk._values import encode_value
 
 
@@ -70,7 +71,9 @@ class Worker:
             case protocol.JobAnswer():
                 self.jobs.deliver(message)
             case protocol.Call():
-                context = Context(self, message.id, message.tool, self._workspace, message.env)
+                context = Context(
+                    self, message.id, message.tool, self._workspace, message.env, message.key
+                )
                 # Recorded now: its cancellation may be the very next message.
                 self._handlers[message.id] = (trio.CancelScope(), context)
                 nursery.start_soon(self._answer, message)
@@ -111,13 +114,12 @@ class Worker:
         try:
             with scope:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                tool = self._package.tools[call.tool]
-                arguments = tool.signature.bind(call.arguments, call.texts)
-                value = encode_value(call.tool, await tool.function(context, **arguments))
+                value = await _perform(self._package.tools[call.tool], call, context)
             self._send(protocol.Answer(call.id, value, None))
         except BaseException as error:  # SystemExit too: the other calls go on
             await trio.lowlevel.checkpoint_if_cancelled()  # the worker's crash is not this tool's
-            self._send(protocol.Answer(call.id, None, _faults.call_fault(call.tool, error)))
+            who = f"The lookup of {call.tool}" if call.step == "reconcile" else call.tool
+            self._send(protocol.Answer(call.id, None, _faults.call_fault(who, error)))
         context._close()
         del self._handlers[call.id]
 
@@ -157,6 +159,17 @@ class Worker:
     ) -> None:
         if not self._channel.backed_up:
             self._send(protocol.Progress(call, done, total, message))
+
+
+async def _perform(tool: _loader.Tool, call: protocol.Call, context: Context) -> bytes:
+    if call.step == "reconcile":
+        assert tool.lookup and call.key
+        receipt = await tool.lookup(context, call.key)
+        return encode_value(call.tool, confirmed_value(receipt, call.arguments, tool.signature))
+    arguments = tool.signature.bind(call.arguments, call.texts)
+    if call.step == "read":
+        return tool.signature.canonical(arguments)
+    return encode_value(call.tool, await tool.function(context, **arguments))
 
 
 def _leave() -> NoReturn:

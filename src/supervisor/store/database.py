@@ -8,39 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from supervisor.errors import SupervisorError
-from supervisor.store import files
+from supervisor.store import files, schema
+from supervisor.store.schema import FORMAT
 
-FORMAT = 1
-_APPLICATION_ID = 0x53555056  # "SUPV"
 _BUSY_SECONDS = 10
-
-_SCHEMA = f"""
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
-CREATE TABLE versions (
-    package TEXT NOT NULL,
-    digest TEXT NOT NULL,
-    kind TEXT NOT NULL,
-    staged_at TEXT NOT NULL,
-    PRIMARY KEY (package, digest)
-);
-CREATE TABLE events (
-    id INTEGER PRIMARY KEY,
-    kind TEXT NOT NULL,
-    package TEXT NOT NULL,
-    digest TEXT,
-    previous TEXT,
-    at TEXT NOT NULL,
-    actor TEXT NOT NULL,
-    reason TEXT
-);
-CREATE INDEX events_by_kind ON events (package, kind, id);
-CREATE TRIGGER events_stay BEFORE UPDATE ON events
-    BEGIN SELECT RAISE(ABORT, 'history is append-only'); END;
-CREATE TRIGGER events_remain BEFORE DELETE ON events
-    BEGIN SELECT RAISE(ABORT, 'history is append-only'); END;
-"""
 
 Statement = tuple[str, Sequence[object]]
 
@@ -60,8 +31,9 @@ class Database:
             )
         try:
             if path is None:
-                self._connection.executescript(_SCHEMA)
-            self._check_format()
+                self._connection.executescript(";".join(schema.upgrade_from(0)))
+            self._format()
+            self.query("PRAGMA temp_store = MEMORY")
             self.query("PRAGMA synchronous = EXTRA")  # FULL does not sync the journal's removal
         except BaseException:
             self.close()
@@ -74,12 +46,18 @@ class Database:
             files.replacing(path) as temporary,
             contextlib.closing(sqlite3.connect(temporary)) as connection,
         ):
-            connection.executescript(f"PRAGMA journal_mode = OFF; BEGIN; {_SCHEMA} COMMIT;")
+            steps = ["PRAGMA journal_mode = OFF", "BEGIN", *schema.upgrade_from(0), "COMMIT"]
+            connection.executescript(";".join(steps))
 
-    def _check_format(self) -> None:
+    def upgrade(self) -> None:
+        """Bring an older format up to date, all or not at all. Only the lock's holder may."""
+        if (found := self._format()) < FORMAT:
+            self.commit([(sql, ()) for sql in schema.upgrade_from(found)])
+
+    def _format(self) -> int:
         [(application,)] = self.query("PRAGMA application_id")
         [(found,)] = self.query("PRAGMA user_version")
-        if application != _APPLICATION_ID or found < 1:
+        if application != schema.APPLICATION_ID or found < 1:
             raise self.damaged("it is not a state database")
         if found > FORMAT:
             raise SupervisorError(
@@ -87,6 +65,7 @@ class Database:
                 f"{self._path} has format {found}, from a newer release; this one reads format "
                 f"{FORMAT}. Upgrade exec-supervisor. Nothing was changed.",
             )
+        return int(found)
 
     def query(self, sql: str, *parameters: object) -> list[Any]:
         with self._reading():
@@ -97,6 +76,8 @@ class Database:
         """Queries in the block see one state, whatever the runtime writes meanwhile."""
         self.query("BEGIN")
         try:
+            for sql in schema.STAND_INS.get(self._format(), ()):
+                self.query(sql)
             yield
         finally:
             self._connection.rollback()

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from supervisor.errors import SupervisorError
 
 TEMPORARY_PREFIX = ".incoming-"
+_STAGE_AGAIN = "Stage the same source again to mend it, or change to another version."
 
 
 def digest_of(data: bytes) -> str:
@@ -28,7 +29,7 @@ def is_version_name(name: str) -> bool:
     return name.endswith(".py") and is_digest(name.removesuffix(".py"))
 
 
-def read(folder: str, digest: str) -> bytes:
+def read(folder: str, digest: str, advice: str = _STAGE_AGAIN) -> bytes:
     """The version's bytes, or `STATE_CORRUPT`. Other failures to read are `UNAVAILABLE`."""
     path = path_of(folder, digest)
     try:
@@ -42,11 +43,7 @@ def read(folder: str, digest: str) -> bytes:
         if digest_of(data) == digest:
             return data
         problem = "no longer matches its digest"
-    raise SupervisorError(
-        "STATE_CORRUPT",
-        f"The stored version {path} {problem}. Stage the same source again to mend it, or "
-        "change to another version.",
-    )
+    raise SupervisorError("STATE_CORRUPT", f"The stored file {path} {problem}. {advice}")
 
 
 def write(folder: str, data: bytes) -> str:

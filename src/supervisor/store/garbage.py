@@ -5,7 +5,7 @@ import time
 from collections.abc import Container
 from typing import Any
 
-from supervisor.store import files
+from supervisor.store import files, keys
 from supervisor.store.history import SWITCHES, History, timestamp
 from supervisor.store.store import Store
 
@@ -43,6 +43,7 @@ def collect(
         "dry_run": dry_run,
         "removed": [{"package": package, "digest": digest} for package, digest in garbage],
         "files": sorted(names),
+        "values": keys.collect_values(store, dry_run=dry_run),
     }
 
 

@@ -1,6 +1,7 @@
 """The history, and every view of it. No view is stored, so no two can disagree."""
 
 import dataclasses
+import json
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -15,7 +16,7 @@ SWITCHES = ("promoted", "rolled_back")
 
 AUTOMATIC = "automatic"
 
-_COLUMNS = "id, kind, package, digest, previous, at, actor, reason"
+_COLUMNS = "id, kind, package, digest, previous, at, actor, reason, details"
 
 
 def timestamp(seconds_ago: float = 0) -> str:
@@ -33,6 +34,7 @@ class Event:
     at: str
     actor: str
     reason: str | None
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def as_json(self) -> dict[str, object]:
         return dataclasses.asdict(self)
@@ -56,7 +58,12 @@ class History:
 
     def _event(self, row: tuple[Any, ...]) -> Event:
         """SQLite checks its own structure, but not the values in it."""
-        event = Event(*row)
+        *columns, details = row
+        event = Event(*columns)
+        try:
+            event.details.update(json.loads(details or "{}"))
+        except (TypeError, ValueError):
+            raise self._damaged(f"event {event.id} is garbled") from None
         texts = (event.kind, event.package, event.at, event.actor, event.reason or "")
         digests = [digest for digest in (event.digest, event.previous) if digest is not None]
         if all(isinstance(text, str) for text in texts) and all(map(files.is_digest, digests)):
@@ -72,6 +79,17 @@ class History:
         )
         return list(map(self._event, rows))
 
+    def mentioning(self, text: str, *kinds: str) -> list[Event]:
+        """The events of these kinds whose details hold the text, oldest first."""
+        sql = f"SELECT {_COLUMNS} FROM events WHERE package = ? AND kind = ? AND instr(details, ?)"
+        rows = [
+            row
+            for package in self.packages()
+            for kind in kinds
+            for row in self._query(sql, package, kind, text)
+        ]
+        return list(map(self._event, sorted(rows)))
+
     def packages(self) -> list[str]:
         # One step through the index for each name, however long the history is.
         sql = "SELECT package FROM events WHERE package > ? ORDER BY package LIMIT 1"
@@ -83,12 +101,13 @@ class History:
             names.append(name)
         return names[1:]
 
-    def last(self, package: str, *kinds: str) -> Event | None:
+    def last(self, package: str, *kinds: str, digest: str | None = None) -> Event | None:
         """The latest event of any of these kinds, at the cost of one look-up for each."""
         sql = (
-            f"SELECT {_COLUMNS} FROM events WHERE package = ? AND kind = ? ORDER BY id DESC LIMIT 1"
+            f"SELECT {_COLUMNS} FROM events WHERE package = ? AND kind = ? "
+            "AND digest IS coalesce(?, digest) ORDER BY id DESC LIMIT 1"
         )
-        rows = [row for kind in kinds for row in self._query(sql, package, kind)]
+        rows = [row for kind in kinds for row in self._query(sql, package, kind, digest)]
         return self._event(max(rows)) if rows else None
 
     def standing(self, package: str) -> Standing:

@@ -23,8 +23,10 @@ class Location:
             raise SupervisorError("NOT_FOUND", message)
         self.database = os.path.join(self.state, "state.db")
         self.hashes = os.path.join(self.state, "hashes")
+        self.contracts = os.path.join(self.state, "contracts")
         self.logs = os.path.join(self.state, "logs")
         self.lock = os.path.join(self.state, "lock")
+        self.presence = os.path.join(self.state, "presence")
         self.socket = os.path.join(self.state, "control.sock")
         # Present while a service manager, not a client, is to start the runtime.
         self.served_marker = os.path.join(self.state, "served")

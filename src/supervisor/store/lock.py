@@ -1,8 +1,8 @@
-"""The lock that makes one runtime the only writer of a state folder.
+"""The lock that makes one runtime the only writer of a state folder, and the mark of its processes.
 
-It is an open-file-description lock, which the kernel drops when its holder dies and which can be
-inspected without being taken. The locked range itself says who holds it, so that there is no pid
-file to go stale: it ends at the holder's pid, and starts at 1 if the holder has a socket.
+Each is an open-file-description lock, which the kernel drops when its holder dies and which can be
+inspected without being taken. The state lock's range itself says who holds it, so that there is no
+pid file to go stale: it ends at the holder's pid, and starts at 1 if the holder has a socket.
 """
 
 import fcntl
@@ -71,3 +71,33 @@ class StateLock:
         # Closing is not enough while a forked copy of this process has the descriptor.
         _control(self._fd, _F_OFD_SETLK, fcntl.F_UNLCK)
         os.close(self._fd)
+
+
+class Presence:
+    """Locks the byte `number` for as long as any process has `fd`.
+
+    A runtime gives it to its wardens and keepers, which leave only after their commands. So the
+    next runtime can tell when all that a killed one started is gone.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.number = int.from_bytes(os.urandom(7))
+        self.fd = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+        try:
+            _control(self.fd, _F_OFD_SETLK, fcntl.F_RDLCK, self.number, 1)
+        except BaseException:
+            os.close(self.fd)
+            raise
+
+    def release(self) -> None:
+        _control(self.fd, _F_OFD_SETLK, fcntl.F_UNLCK)
+        os.close(self.fd)
+
+
+def is_present(path: str, number: int) -> bool:
+    """Whether any process of that runtime lives. If it cannot be told, this raises `OSError`."""
+    try:
+        with open(path, "rb") as file:
+            return _control(file.fileno(), _F_OFD_GETLK, fcntl.F_WRLCK, number, 1) is not None
+    except FileNotFoundError:
+        return False

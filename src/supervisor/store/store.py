@@ -1,19 +1,26 @@
 """A state folder: opened by anyone to read, and by the holder of its lock to write."""
 
 import contextlib
+import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from supervisor.errors import SupervisorError
 from supervisor.store import files
 from supervisor.store.database import Database, Statement, damaged
 from supervisor.store.history import Event, History, timestamp
 from supervisor.store.location import Location
-from supervisor.store.lock import StateLock
+from supervisor.store.lock import Presence, StateLock
 
 # Today every version is one .py file; bundles will be another kind.
 _KIND = "py"
+
+
+def storable(text: str) -> str:
+    """SQLite takes no lone surrogate, which a file's name can bring."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _exists(location: Location) -> bool:
@@ -59,9 +66,12 @@ class Store:
             undo.callback(self._lock.release)
             if not _exists(location):
                 Database.create(location.database)
-            self._database = open_database(location.database)
-            undo.callback(self._database.close)
-            self.history = History(self._database)
+            self.database = open_database(location.database)
+            undo.callback(self.database.close)
+            self.database.upgrade()
+            self.presence = Presence(location.presence)
+            undo.callback(self.presence.release)
+            self.history = History(self.database)
             files.make_folder(location.hashes)
             self._record_workspace()
             undo.pop_all()
@@ -69,13 +79,14 @@ class Store:
     def _record_workspace(self) -> None:
         """Tells a person whose folder this is. A workspace that moved may bring its state along."""
         workspace = os.fsencode(self.location.workspace)
-        if self._database.query("SELECT value FROM facts WHERE name = 'workspace'") != [
+        if self.database.query("SELECT value FROM facts WHERE name = 'workspace'") != [
             (workspace,)
         ]:
-            self._database.commit([("REPLACE INTO facts VALUES ('workspace', ?)", [workspace])])
+            self.database.commit([("REPLACE INTO facts VALUES ('workspace', ?)", [workspace])])
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
+        self.presence.release()
         # The socket belongs to the lock's holder: a moment later it may be another runtime's.
         with contextlib.suppress(OSError):
             os.unlink(self.location.socket)
@@ -89,15 +100,20 @@ class Store:
         if not self.history.matching(package, digest):
             self.record("staged", package, digest, actor=actor, also=[row])
         elif self.history.standing(package).digest != digest:
-            with self._writing():
-                self._database.commit([row])
+            self.commit([row])
         return digest
+
+    def keep_contract_file(self, source: bytes) -> str:
+        """Apart from the versions, so that no control can be promoted by its digest."""
+        with self._writing():
+            files.make_folder(self.location.contracts)
+            return files.write(self.location.contracts, source)
 
     def load(self, package: str, digest: str) -> bytes:
         """A version's bytes, checked against its digest."""
         history = self.history
         if not history.matching(package, digest) and history.standing(package).digest == digest:
-            raise self._database.damaged(f"the active version of {package} has no record")
+            raise self.database.damaged(f"the active version of {package} has no record")
         return files.read(self.location.hashes, history.resolve(package, digest))
 
     def record(
@@ -109,23 +125,37 @@ class Store:
         actor: str,
         previous: str | None = None,
         reason: str | None = None,
+        details: Mapping[str, Any] | None = None,
         also: Sequence[Statement] = (),
+        also_for: Sequence[str] = (),
     ) -> Event:
-        """Append an event, in one transaction with `also`, or raise `STATE_WRITE_FAILED`."""
-        [(number,)] = self._database.query("SELECT coalesce(max(id), 0) + 1 FROM events")
-        reason = reason and reason.encode(errors="backslashreplace").decode()
-        row = (number, kind, package, digest, previous, timestamp(), actor, reason)
+        """Append an event, in one transaction with `also`, or raise `STATE_WRITE_FAILED`.
+
+        The packages in `also_for` each get the same event, in that transaction too.
+        """
+        [(first,)] = self.database.query("SELECT coalesce(max(id), 0) + 1 FROM events")
+        facts = (digest, previous, timestamp(), actor, reason and storable(reason))
+        encoded = json.dumps(details) if details else None
+        inserts = [
+            ("INSERT INTO events VALUES (?,?,?,?,?,?,?,?,?)", (number, kind, name, *facts, encoded))
+            for number, name in enumerate((package, *also_for), start=first)
+        ]
         try:
-            self._database.commit([("INSERT INTO events VALUES (?,?,?,?,?,?,?,?)", row), *also])
+            self.database.commit([*inserts, *also])
         except sqlite3.Error as error:
-            if not self._landed(number, error):
+            if not self._landed(first, error):
                 raise self._write_error(error) from None
-        return Event(*row)
+        return Event(first, kind, package, *facts, dict(details or {}))
+
+    def commit(self, statements: Sequence[Statement]) -> None:
+        """A change that is no event, and that is harmless whether or not it lands."""
+        with self._writing():
+            self.database.commit(statements)
 
     def _landed(self, number: int, error: sqlite3.Error) -> bool:
         """A write that reports an error may have happened all the same."""
         try:
-            if not self._database.query("SELECT 1 FROM events WHERE id = ?", number):
+            if not self.database.query("SELECT 1 FROM events WHERE id = ?", number):
                 return False
             # The one step after the commit point, and so the one that failed.
             files.sync(self.location.state)

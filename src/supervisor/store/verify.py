@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from supervisor.errors import SupervisorError
-from supervisor.store import files, starters
+from supervisor.store import contracts, files, starters
 from supervisor.store.history import History
 from supervisor.store.location import Location
 from supervisor.store.store import reading
@@ -26,6 +26,7 @@ def verify(location: Location) -> dict[str, Any]:
         events = len(history.events())
         # Still in the snapshot, which keeps a `gc` from dropping a record and then its file.
         problems += _damaged_files(location.hashes, recorded)
+        problems += _damaged_files(location.contracts, contracts.files_in_force(history))
     shipped = {digest for starter in starters.shipped().values() for digest in starter.versions}
     problems += _damaged_files(starters.folder(), shipped)
     if problems:

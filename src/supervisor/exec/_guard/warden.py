@@ -160,7 +160,7 @@ def main() -> None:
     os.chdir("/")
     host = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # /dev/null
-    _, (host_pidfd,) = wire.receive(host)
+    _, (host_pidfd, *_kept_open) = wire.receive(host)
     host.setblocking(False)
     gc.freeze()  # or each keeper's collector would copy the pages that they share
     Warden(host, host_pidfd).serve()

@@ -1,0 +1,72 @@
+"""`supervisor hold`, `renew` and `release`."""
+
+import errno
+import sys
+
+import click
+
+from supervisor.cli import _units
+from supervisor.cli._invocation import (
+    Document,
+    Invocation,
+    command,
+    complete_package,
+    reason_option,
+    report_error,
+)
+from supervisor.errors import SupervisorError
+
+
+def _described(hold: Document) -> str:
+    return f"{hold['holder']} holds {', '.join(hold['packages'])} until {hold['expires_at'][:19]}Z."
+
+
+@command("hold")
+@click.argument(
+    "packages", metavar="NAME...", nargs=-1, required=True, shell_complete=complete_package
+)
+@click.option("--as", "holder", required=True, metavar="WHO", help="Shown to whoever is refused.")
+@click.option("--ttl", required=True, type=_units.duration, metavar="TIME", help="Such as 15m.")
+@reason_option
+def hold_command(invocation: Invocation, **terms: object) -> int:
+    """Claim packages for a rollout, and print the token that changes to them need."""
+    if sys.__stdout__ is None:
+        raise OSError(errno.EBADF, "stdout is closed, so the token would be lost")
+    with invocation.connect() as client:
+        answer = invocation.ask_of(client, "Holding", "hold", **terms)
+        invocation.answer(answer, answer["token"])
+        sys.stdout.flush()
+        try:
+            client.request("confirm_hold", token=answer["token"])
+        except SupervisorError as error:  # stdout has had its one document
+            error.message = f"That token may not be valid; `renew` tells. {error.message}"
+            report_error(error, as_json=False)
+            return 1
+    if not invocation.as_json:
+        invocation.remark(_described(answer))
+    return 0
+
+
+@command("renew")
+@click.argument("token")
+@click.option("--ttl", type=_units.duration, metavar="TIME", help="From now. Default: as before.")
+def renew_command(invocation: Invocation, token: str, ttl: float | None) -> None:
+    """Extend a hold that has not expired."""
+    answer = invocation.ask("Renewing", "renew", token=token, ttl=ttl)
+    invocation.answer(answer, _described(answer))
+
+
+@command("release")
+@click.argument("target", metavar="TOKEN|NAME")
+@click.option("--force", is_flag=True, help="Break the hold on the package NAME, with no token.")
+@reason_option
+def release_command(invocation: Invocation, target: str, force: bool, reason: str | None) -> None:
+    """End a hold."""
+    was = invocation.ask("Releasing", "release", target=target, force=force, reason=reason)
+    hold = f"{was['holder']}'s hold on {', '.join(was['packages'])}"
+    changed = was["state"] == "held"
+    ended = ("broken" if force else "released") if changed else was["state"]
+    text = f"{'Broke' if force else 'Released'} {hold}."
+    if not changed:
+        text = f"{hold} had already ended: {ended.replace('_', ' ')}."
+    invocation.answer(was | {"state": ended, "changed": changed}, text)

@@ -1,0 +1,65 @@
+"""`supervisor operations` and `resolve`."""
+
+import json
+
+import click
+
+from supervisor._checks import invalid
+from supervisor.cli._invocation import Invocation, command, reason_option
+from supervisor.cli._text import print_table
+from supervisor.store import keys
+from supervisor.store.store import reading
+
+_ARGUMENTS_SHOWN = 200
+
+
+@command("operations")
+def operations_command(invocation: Invocation) -> None:
+    """List the keyed calls whose outcome is not known."""
+    with reading(invocation.location) as database:
+        operations = keys.unsettled(database, invocation.location)
+    rows = (
+        (
+            each["key"],
+            each["tool"],
+            f"{each['at'][:19]}Z",
+            ": ".join(filter(None, (each["state"], each["reason"]))),
+            _abridged(json.dumps(each["arguments"], ensure_ascii=False)),
+        )
+        for each in operations
+    )
+    headers = ("KEY", "TOOL", "SINCE", "STATE", "ARGUMENTS")
+    invocation.answer(
+        {"operations": operations},
+        (lambda: print_table(headers, rows)) if operations else "Every outcome is known.",
+    )
+
+
+def _abridged(text: str) -> str:
+    return text if len(text) <= _ARGUMENTS_SHOWN else f"{text[:_ARGUMENTS_SHOWN]}... (see --json)"
+
+
+@command("resolve")
+@click.argument("key")
+@click.option("--done", is_flag=True, help="It took effect: repeats give the value.")
+@click.option("--value", metavar="JSON", help="With --done: what repeats give. Default: null.")
+@click.option("--not-done", is_flag=True, help="It had no effect: a repeat runs the tool.")
+@reason_option
+def resolve_command(
+    invocation: Invocation,
+    key: str,
+    done: bool,
+    value: str | None,
+    not_done: bool,
+    reason: str | None,
+) -> None:
+    """Record what you found out about a keyed call."""
+    if done == not_done or (not_done and value is not None):
+        raise click.UsageError("Say what became of it: --done [--value JSON], or --not-done.")
+    try:
+        given = None if value is None else json.loads(value)
+    except (ValueError, RecursionError) as error:
+        raise invalid(f"--value is not JSON: {error}. Write a text like '\"booked\"'.") from None
+    answer = invocation.ask("Resolving", "resolve", key=key, done=done, value=given, reason=reason)
+    then = "done: a repeat gives its value" if done else "not done: a repeat runs the tool"
+    invocation.answer(answer, f"Recorded {key} as {then}.")

@@ -1,0 +1,1 @@
+"""Runs a contract against a version, as a command, and judges what it reports. Private."""

@@ -1,0 +1,71 @@
+"""What a contract's process tells the gate: one JSON object a line, written as it happens."""
+
+import contextlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+# "failed" is an assertion of the test's own. Any other exception is an "error".
+Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "not_run"]
+
+
+@dataclass(frozen=True)
+class TestResult:
+    name: str
+    outcome: Outcome
+    message: str = ""
+
+
+@dataclass
+class Run:
+    """One run of a contract. `problem` is what spoils it as a whole, such as a crash."""
+
+    tests: list[TestResult] = field(default_factory=list)
+    problem: str | None = None
+    finished: bool = False
+
+    @property
+    def not_passed(self) -> list[TestResult]:
+        return [test for test in self.tests if test.outcome != "passed"]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.tests) and self.finished and not (self.problem or self.not_passed)
+
+    def why_not_caught(self) -> str | None:
+        """For a control: why this run is no proof that the test catches it, if it is none."""
+        if self.problem or not self.finished:
+            return self.problem or "pytest did not finish"
+        for test in self.not_passed:
+            if test.outcome != "failed":
+                return f"it did not fail by an assertion of the test's, but as {describe(test)}"
+        return None if self.not_passed else "the test passed"
+
+
+def describe(test: TestResult) -> str:
+    return ": ".join(filter(None, (test.outcome.replace("_", " "), test.message)))
+
+
+def read(lines: Iterable[bytes]) -> Run:
+    """A test has passed only if it said so, and said nothing else."""
+    run = Run()
+    tests: dict[str, TestResult] = {}
+    for line in lines:
+        with contextlib.suppress(ValueError):  # the last line, torn by a crash
+            match json.loads(line):
+                case {"collected": str(name)}:
+                    tests[name] = TestResult(name, "not_run")
+                case {"test": str(name), "outcome": outcome, "message": str(message)}:
+                    earlier = tests[name].outcome if name in tests else "not_run"
+                    if earlier in ("not_run", "passed") or (earlier, outcome) == (
+                        "failed",
+                        "error",
+                    ):
+                        tests[name] = TestResult(name, outcome, message)
+                case {"problem": str(problem)}:
+                    run.problem = run.problem or problem
+                case {"finished": True}:
+                    run.finished = True
+    run.tests = list(tests.values())
+    return run

@@ -1,0 +1,99 @@
+"""Runs pytest on a contract, in a scratch folder that no setting or state of ours reaches."""
+
+import importlib.util
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+
+from supervisor._launch import python_command, python_path_outside
+from supervisor.errors import ExecError, SupervisorError
+from supervisor.exec._driver import Driver
+from supervisor.exec._options import make_spec
+from supervisor.gate import records
+
+_RUNNER_MODULE = "supervisor.testing._contract"
+_LAST_WORDS_BYTES = 2000
+# With pytest's own, the variables by which a private runtime could find the live one.
+_WITHHELD = ("PYTEST_", "SUPERVISOR_STATE")
+
+
+@dataclass(frozen=True)
+class Trial:
+    package: str
+    version: bytes
+    contract: bytes
+    timeout: float
+    only: str | None = None  # a test's name
+
+
+def require_extra() -> None:
+    if not all(map(importlib.util.find_spec, ("pytest", "pytest_trio"))):
+        raise SupervisorError(
+            "UNAVAILABLE",
+            "The gate needs the extra `gate`, so nothing was changed. Install "
+            "exec-supervisor[gate] where the runtime runs.",
+        )
+
+
+async def run(driver: Driver, workspace: str, trial: Trial) -> records.Run:
+    """Raises only where the fault is the machine's, and so says nothing of the version."""
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix="gate-", ignore_cleanup_errors=True)
+        try:
+            return await _run_in(Path(scratch.name), driver, workspace, trial)
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(scratch.cleanup)
+    except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
+        message = f"The gate could not run, and nothing was changed: {error}. Check $TMPDIR."
+        raise SupervisorError("UNAVAILABLE", message) from None
+
+
+async def _run_in(scratch: Path, driver: Driver, workspace: str, trial: Trial) -> records.Run:
+    # In folders of their own, so that neither can be imported in place of a library.
+    version, report = scratch / "version" / f"{trial.package}.py", scratch / "report"
+    for folder in ("version", "contract", "tmp"):
+        (scratch / folder).mkdir()
+    version.write_bytes(trial.version)
+    (scratch / "contract" / "contract.py").write_bytes(trial.contract)
+    report.touch()
+    env: dict[str, str | None] = {name: None for name in os.environ if name.startswith(_WITHHELD)}
+    env |= {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTHONPATH": python_path_outside(workspace) or None,
+        "TMPDIR": str(scratch / "tmp"),
+        "XDG_STATE_HOME": str(scratch / "state"),
+    }
+    selected = f"contract.py::{trial.only}" if trial.only else "contract.py"
+    options = {
+        "cwd": scratch / "contract",
+        "env": env,
+        "timeout": trial.timeout,
+        "merge_stderr": True,
+        "max_bytes": 0,
+        "tail_bytes": _LAST_WORDS_BYTES,
+        "errors": "replace",
+    }
+    argv = python_command(_RUNNER_MODULE, workspace, [str(report), str(version), selected])
+    try:
+        # With no slot, or busy packages could hold a promotion up without end.
+        result = await driver.run(make_spec(argv, options), takes_slot=False)
+    except ExecError as error:
+        if error.code != "EXEC_TIMEOUT":
+            message = f"The gate could not run, and nothing was changed: {error.message}"
+            raise SupervisorError("UNAVAILABLE", message) from None
+        result = None
+    with report.open("rb") as lines:
+        outcome = records.read(lines)
+    if result is None:
+        outcome.problem = f"the contract had not finished after {trial.timeout:g} s"
+    elif not outcome.finished or (outcome.passed and result.code != 0):
+        how = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
+        outcome.problem = f"the contract's process {how} too early\n{result.stdout_tail}".strip()
+    elif not outcome.tests:
+        wanted = f"no test {trial.only}" if trial.only else "no tests"
+        outcome.problem = outcome.problem or f"the contract has {wanted}"
+    return outcome

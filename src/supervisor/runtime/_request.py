@@ -1,0 +1,31 @@
+"""What comes with every change that an operator asks for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from supervisor import _checks
+from supervisor.store import holds
+from supervisor.store.store import Store
+
+
+@dataclass(frozen=True)
+class Request:
+    """Who asks and why, the version that they take to be active, and their hold's token."""
+
+    actor: str
+    reason: str | None = None
+    expect: str | None = None
+    token: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("reason", "expect", "token"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise _checks.invalid(f"{name} must be a string, not {type(value).__name__}.")
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"actor": self.actor, "reason": self.reason}
+
+    def check_fence(self, store: Store, package: str) -> None:
+        """Raises `HELD` or `FENCED`. It blocks."""
+        holds.check_fence(store.database, package, self.token)

@@ -1,0 +1,101 @@
+"""Contracts, evidence and acceptance, as views of the history."""
+
+import dataclasses
+from typing import Any
+
+from supervisor._checks import invalid
+from supervisor.errors import SupervisorError
+from supervisor.store import files
+from supervisor.store.history import Event, History
+from supervisor.store.location import Location
+
+VERDICTS = ("gate_passed", "gate_failed")
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Control:
+    """A known-bad version, and the test that must catch it."""
+
+    test: str
+    digest: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Contract:
+    digest: str  # of the pytest file
+    controls: tuple[Control, ...]
+    needs_acceptance: bool
+    timeout: float
+    # The event that set it. Evidence from before that counts for nothing, even for the same file.
+    since: int = dataclasses.field(default=0, compare=False)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "contract": self.digest,
+            "controls": [dataclasses.asdict(control) for control in self.controls],
+            "needs_acceptance": self.needs_acceptance,
+            "timeout": self.timeout,
+        }
+
+
+def _contract_from(event: Event) -> Contract:
+    terms = event.details
+    controls = tuple(Control(**control) for control in terms["controls"])
+    return Contract(
+        terms["contract"], controls, terms["needs_acceptance"], terms["timeout"], event.id
+    )
+
+
+def current(history: History, package: str) -> Contract | None:
+    event = history.last(package, "contract_set", "contract_removed")
+    return _contract_from(event) if event and event.kind == "contract_set" else None
+
+
+def required(history: History, package: str) -> Contract:
+    if contract := current(history, package):
+        return contract
+    message = f"{package} has no contract. Give it one: supervisor contract set {package} FILE"
+    raise SupervisorError("NOT_FOUND", message)
+
+
+def read_file(location: Location, digest: str) -> bytes:
+    return files.read(location.contracts, digest, "Set the contract again to mend it.")
+
+
+def files_in_force(history: History) -> set[str]:
+    digests: set[str] = set()
+    for contract in filter(None, (current(history, package) for package in history.packages())):
+        digests |= {contract.digest, *(control.digest for control in contract.controls)}
+    return digests
+
+
+def find_evidence(history: History, prefix: str) -> Event:
+    if not prefix or prefix.strip("0123456789abcdefABCDEF"):
+        raise invalid(f"{prefix!r} names no evidence. Give the id that `check` printed.")
+    found = [
+        event
+        for event in history.mentioning(prefix.lower(), *VERDICTS)
+        if event.details["evidence"].startswith(prefix.lower())
+    ]
+    if len(found) > 1:
+        raise invalid(f"{prefix!r} fits several pieces of evidence. Give more of the id.")
+    if not found:
+        message = f"There is no evidence {prefix}. `supervisor check FILE` makes some."
+        raise SupervisorError("NOT_FOUND", message)
+    return found[0]
+
+
+def why_outdated(history: History, event: Event) -> str | None:
+    """For a pass or an acceptance: why it no longer speaks for its version, if it does not."""
+    contract = current(history, event.package)
+    if contract is None or contract.since > event.id:
+        return f"the contract of {event.package} has changed since"
+    failure = history.last(event.package, "gate_failed", digest=event.digest)
+    if failure and failure.id >= event.id:
+        return "that version failed the gate" + (" since" if failure.id > event.id else "")
+    return None
+
+
+def is_accepted(history: History, package: str, digest: str) -> bool:
+    acceptance = history.last(package, "accepted", digest=digest)
+    return acceptance is not None and why_outdated(history, acceptance) is None

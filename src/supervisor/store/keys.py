@@ -1,0 +1,120 @@
+"""Operations: what is known of the call that each key stands for."""
+
+import dataclasses
+import json
+from typing import Any, Literal
+
+from supervisor.store import lock
+from supervisor.store.database import Database, Statement
+from supervisor.store.history import timestamp
+from supervisor.store.location import Location
+from supervisor.store.store import Store, storable
+
+VALUE_KEPT_SECONDS = 30 * 24 * 60 * 60
+
+# "started" is the synced intent. If its runtime is gone, it says no more than "unknown" does.
+# "collected" is "done" without the arguments and the value, which `gc` has dropped.
+State = Literal["started", "unknown", "done", "collected"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Operation:
+    key: str
+    tool: str
+    digest: str  # of the version that made the last attempt, or confirmed it
+    state: State
+    at: str
+    cause: str | None  # why the outcome is not known
+    runtime: int  # the `Presence` of the last attempt's runtime
+    may_run_again: bool
+    request_digest: str  # of the arguments as they were sent
+    arguments_digest: str
+    arguments: bytes | None  # JSON, as the tool read them
+    value: bytes | None = None  # JSON
+
+    @property
+    def package(self) -> str:
+        return self.tool.partition(".")[0]
+
+    @property
+    def is_done(self) -> bool:
+        return self.state in ("done", "collected")
+
+    @property
+    def why_unknown(self) -> str:
+        return self.cause or "its runtime ended, or could not write, before it had an outcome"
+
+
+def find(database: Database, key: str) -> Operation | None:
+    rows = database.query("SELECT * FROM operations WHERE key = ?", key)
+    return Operation(*rows[0]) if rows else None
+
+
+def write(
+    store: Store, kind: str, operation: Operation, actor: str, reason: str | None = None
+) -> Operation:
+    """Record the event, and with it the operation's new state."""
+    cause = operation.cause and storable(operation.cause)
+    operation = dataclasses.replace(operation, at=timestamp(), cause=cause)
+    row = (
+        "REPLACE INTO operations VALUES (?,?,?,?,?,?,?,?,?,?,?,?)",
+        dataclasses.astuple(operation),
+    )
+    _record(store, kind, operation, actor, reason, row, "done" if operation.is_done else "unknown")
+    return operation
+
+
+def free(store: Store, kind: str, operation: Operation, actor: str, reason: str | None) -> None:
+    """Record that nothing was done, which leaves the key as if it had never been used."""
+    row = ("DELETE FROM operations WHERE key = ?", (operation.key,))
+    _record(store, kind, operation, actor, reason, row, "not_done")
+
+
+def _record(
+    store: Store,
+    kind: str,
+    operation: Operation,
+    actor: str,
+    reason: str | None,
+    row: Statement,
+    outcome: str,
+) -> None:
+    details = {"key": operation.key, "tool": operation.tool, "outcome": outcome}
+    package, digest = operation.package, operation.digest
+    store.record(kind, package, digest, actor=actor, reason=reason, details=details, also=[row])
+
+
+def unsettled(database: Database, location: Location) -> list[dict[str, Any]]:
+    """The operations that are not known to be done, oldest first, as JSON documents."""
+    sql = "SELECT * FROM operations WHERE state IN ('started', 'unknown') ORDER BY at"
+    documents = []
+    for operation in (Operation(*row) for row in database.query(sql)):
+        running = operation.state == "started"
+        running = running and lock.is_present(location.presence, operation.runtime)
+        try:
+            arguments = json.loads(operation.arguments or b"")
+        except (TypeError, ValueError):
+            raise database.damaged(f"the record of the key {operation.key!r} is garbled") from None
+        documents.append(
+            {
+                "key": operation.key,
+                "tool": operation.tool,
+                "digest": operation.digest,
+                "arguments": arguments,
+                "state": "running" if running else "unknown",
+                "at": operation.at,
+                "reason": None if running else operation.why_unknown,
+            }
+        )
+    return documents
+
+
+def collect_values(store: Store, *, dry_run: bool) -> int:
+    """Drop what is bulky of old, finished operations. Their keys stay, so none runs again."""
+    old = "state = 'done' AND at < ?"
+    before = timestamp(seconds_ago=VALUE_KEPT_SECONDS)
+    [(count,)] = store.database.query(f"SELECT count(*) FROM operations WHERE {old}", before)
+    if count and not dry_run:
+        drop = "UPDATE operations SET state = 'collected', arguments = NULL, value = NULL"
+        store.commit([(f"{drop} WHERE {old}", (before,))])
+    return int(count)

@@ -1,0 +1,109 @@
+"""The process in which the gate runs a contract: pytest, with nothing but our settings."""
+
+import inspect
+import json
+import os
+import sys
+import traceback
+from collections.abc import Generator, Iterator
+from types import FrameType
+from typing import Any, TextIO
+
+import pytest
+
+from supervisor.errors import SupervisorError
+
+Frames = tuple[tuple[FrameType, int], ...]
+
+_MESSAGE_CHARACTERS = 2000
+_OPTIONS = [
+    *("--config-file", os.devnull, "--rootdir", ".", "--noconftest", "--import-mode=importlib"),
+    *("-p", "pytest_trio.plugin", "-o", "trio_mode=true", "-p", "supervisor.testing._plugin"),
+    *("-p", "no:cacheprovider", "--quiet", "--tb=line", "--show-capture=no"),
+    # `assert package.call(...)`, with no `await`, would otherwise pass whatever the version does.
+    *("-W", "error:coroutine:RuntimeWarning"),
+    *("-W", "error::pytest.PytestUnraisableExceptionWarning"),
+]
+
+
+class _Recorder:
+    """Writes what `supervisor.gate.records` reads."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, **record: object) -> None:
+        print(json.dumps(record), file=self._file, flush=True)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.write(collected=_name(item))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.skipped:
+            self.write(problem="the contract skips itself")
+        elif report.failed:
+            why = report.longreprtext[-_MESSAGE_CHARACTERS:]
+            self.write(problem=f"the contract cannot be loaded:\n{why}")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        error = call.excinfo.value if call.excinfo else None
+        outcome: str = report.outcome
+        if hasattr(report, "wasxfail"):
+            outcome = "xfailed"
+        elif report.failed and not (error and _is_own_assertion(error, item)):
+            outcome = "error"
+        if outcome != "passed" or call.when == "call":
+            self.write(test=_name(item), outcome=outcome, message=_message(error))
+        return report
+
+
+def _name(item: pytest.Item) -> str:
+    return item.nodeid.partition("::")[2]
+
+
+def _leaves(error: BaseException, outer: Frames = ()) -> Iterator[tuple[BaseException, Frames]]:
+    """Each exception that is no group, with all the frames that it has come through."""
+    frames = (*outer, *traceback.walk_tb(error.__traceback__))
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            yield from _leaves(each, frames)
+    else:
+        yield error, frames
+
+
+def _is_own_assertion(error: BaseException, item: Any) -> bool:
+    """Raised from the test's body, not from a fixture, which trio runs in the same phase."""
+    function = inspect.unwrap(getattr(item.parent.obj, item.originalname))
+    return all(
+        isinstance(leaf, AssertionError | pytest.fail.Exception)
+        and any(frame.f_code is getattr(function, "__code__", None) for frame, _ in frames)
+        for leaf, frames in _leaves(error)
+    )
+
+
+def _message(error: BaseException | None) -> str:
+    """With the contract's line but no traceback, whose arguments could hold secrets."""
+    if error is None:
+        return ""
+    leaf, frames = next(_leaves(error))
+    lines = [
+        n for frame, n in frames if os.path.basename(frame.f_code.co_filename) == "contract.py"
+    ]
+    where = f"line {lines[-1]}: " if lines else ""
+    text = str(leaf)
+    if not (text and isinstance(leaf, AssertionError | SupervisorError)):
+        text = f"{type(leaf).__name__}: {text}".removesuffix(": ")
+    return (where + text)[:_MESSAGE_CHARACTERS].encode(errors="backslashreplace").decode()
+
+
+def main() -> None:
+    report, version, selected = sys.argv[1:]
+    with open(report, "w") as file:
+        recorder = _Recorder(file)
+        status = pytest.main([*_OPTIONS, f"--supervisor-package={version}", selected], [recorder])
+        recorder.write(finished=True)
+    os._exit(status)  # a thread that the contract left must not hold the verdict up

@@ -1,0 +1,52 @@
+"""One version, served by a private runtime for the length of a test."""
+
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any
+
+# Every pytest on the machine imports this file, so the runtime is imported on use.
+if TYPE_CHECKING:
+    from supervisor.runtime import Runtime
+
+
+class PackageUnderTest:
+    """What the `package` fixture gives. `workspace` is empty at first, and removed afterwards."""
+
+    def __init__(self, runtime: "Runtime", name: str, workspace: Path) -> None:
+        self.workspace = workspace
+        self._runtime = runtime
+        self._name = name
+
+    async def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | EllipsisType | None = ...,
+        key: str | None = None,
+    ) -> Any:
+        """As `Runtime.call`, but the tool's name needs no package in front."""
+        __tracebackhide__ = True
+        name = tool if "." in tool else f"{self._name}.{tool}"
+        return await self._runtime.call(name, arguments, timeout=timeout, key=key)
+
+
+@contextlib.asynccontextmanager
+async def served(file: Path) -> AsyncIterator[PackageUnderTest]:
+    from supervisor.runtime import Runtime
+    from supervisor.runtime._core import open_core
+    from supervisor.store.location import Location
+    from supervisor.store.store import Store
+
+    with tempfile.TemporaryDirectory(prefix="package-") as scratch:
+        workspace = Path(scratch, "workspace").resolve()
+        workspace.mkdir()
+        location = Location(workspace, Path(scratch, "state"))
+        async with open_core(lambda: Store(location), starters={}) as core:
+            runtime = Runtime(core)
+            # Now, not at the first call: a test that expects an error must not pass on this one.
+            await runtime.promote(file.stem, await runtime.stage(file))
+            yield PackageUnderTest(runtime, file.stem, workspace)

@@ -1,0 +1,58 @@
+"""pytest's hooks. They touch no test that does not ask for our `package`."""
+
+import inspect
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import pytest
+
+from supervisor.testing._package import PackageUnderTest, served
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("supervisor").addoption(
+        "--supervisor-package",
+        metavar="FILE",
+        help="The package that the `package` fixture serves. Default: NAME.py for test_NAME.py.",
+    )
+
+
+def _runs_trio_tests(config: pytest.Config) -> bool:
+    return any(line.startswith("trio:") for line in config.getini("markers"))
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    for item in items:
+        # Known by what it needs, since a project may have a `package` fixture of its own.
+        is_ours = "_supervisor_package_file" in getattr(item, "fixturenames", ())
+        if is_ours and _runs_trio_tests(config):
+            item.add_marker(pytest.mark.trio)
+
+
+@pytest.fixture
+def _supervisor_package_file(request: pytest.FixtureRequest) -> Path:
+    config = request.config
+    if not _runs_trio_tests(config):
+        pytest.fail("The `package` fixture needs exec-supervisor[gate].", pytrace=False)
+    if not inspect.iscoroutinefunction(request.function):
+        pytest.fail("A test that takes `package` must be an `async def`.", pytrace=False)
+    if given := config.getoption("supervisor_package"):
+        return config.invocation_params.dir / str(given)
+    name = request.path.stem.removeprefix("test_").removesuffix("_test") + ".py"
+    for folder in request.path.parents:
+        if (folder / name).is_file() and folder / name != request.path:
+            return folder / name
+        if folder == config.invocation_params.dir or (folder / ".git").exists():
+            break
+    pytest.fail(
+        f"There is no package {name} beside or above {request.path.name}. Name the file to test "
+        "with --supervisor-package=FILE.",
+        pytrace=False,
+    )
+
+
+@pytest.fixture
+async def package(_supervisor_package_file: Path) -> AsyncIterator[PackageUnderTest]:
+    """The version under test, in a real worker: `await package.call("tool", {...})`."""
+    async with served(_supervisor_package_file) as under_test:
+        yield under_test
