@@ -1,18 +1,27 @@
 """A state folder written in format 1 stays usable. The fixture is never regenerated."""
 
 import contextlib
+import json
 import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from supervisor.cli._app import _run
 from supervisor.runtime import open_runtime
+from supervisor.store import holds, schema
 from supervisor.store.database import FORMAT, Database
 from supervisor.store.location import Location
-from supervisor.store.store import reading
+from supervisor.store.store import Store, reading
 from supervisor.store.verify import verify
+from support import cli
 from support.packages import events
 from support.running import failure
+from support.versions import contents, refusal
 
 
 @pytest.fixture(autouse=True)
@@ -53,3 +62,108 @@ def test_the_schema_changes_only_with_the_format():
     sql = "SELECT sql FROM sqlite_master ORDER BY name"
     with reading(Location(".")) as kept, contextlib.closing(Database(None)) as new:
         assert (kept.query(sql) == new.query(sql)) == (FORMAT == 1)
+
+
+def dump(path="state/state.db"):
+    """The format, the schema and every row, by a way that shares no code with the store."""
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+
+        def rows(sql):
+            return connection.execute(sql).fetchall()
+
+        tables = rows("SELECT name FROM sqlite_master WHERE type = 'table'")
+        return {
+            "format": rows("PRAGMA user_version") + rows("PRAGMA application_id"),
+            "schema": rows("SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY name"),
+            **{name: rows(f"SELECT * FROM {name}") for (name,) in tables},
+        }
+
+
+def test_no_command_that_only_reads_changes_it(capsys):
+    def run(*arguments, status=0):
+        assert _run([*arguments, "--json"], as_json=True) == status
+        return json.loads(capsys.readouterr().out)
+
+    before = contents("state")
+    status = run("status")
+    assert (status["holds"], status["packages"]["paused"]["state"]) == ([], "stopped")
+    assert run("history", "greet")["events"][-1]["details"] == {}
+    assert "Good day" in run("show", "greet")["source"]
+    assert "Good day" in run("diff", "greet")["diff"]
+    for command in ("verify", "operations", "ps"):
+        run(command)
+    run("logs", "greet")
+    assert run("contract", "show", "greet", status=1)["error"]["code"] == "NOT_FOUND"
+    cli.run("doctor")
+    assert contents("state") == before
+
+
+def test_the_upgrade_keeps_every_row_and_ends_with_the_schema_of_a_new_database():
+    old, history = dump(), events(".")
+    Store(Location(".")).close()
+    Store(Location(".", "fresh")).close()
+    upgraded, fresh = dump(), dump("fresh/state.db")
+    assert old["format"][0] == (1,)
+    assert (upgraded["format"], upgraded["schema"]) == (fresh["format"], fresh["schema"])
+    assert upgraded["events"] == [(*row, None) for row in old["events"]]
+    assert upgraded["versions"] == old["versions"]
+    assert events(".") == history
+    with contextlib.closing(Store(Location("."))) as store:
+        assert dump() == upgraded
+        holds.offer(store, holds.new_token(), ["greet"], "ada", 60, "tester", None)
+    assert events(".")[-1].details["holder"] == "ada"
+
+
+@pytest.mark.parametrize("done", range(len(schema.upgrade_from(1)) + 1))
+def test_an_upgrade_that_fails_at_any_step_changes_nothing(done):
+    class Failing(Database):
+        def commit(self, statements):
+            super().commit([*statements[:done], ("SELECT no_such_function()", ())])
+
+    before = dump()
+    refusal("STATE_WRITE_FAILED", Store, Location("."), open_database=Failing)
+    assert dump() == before
+    Store(Location(".")).close()
+    assert dump()["format"][0] == (FORMAT,)
+
+
+# The ballast outgrows SQLite's cache, so that the file itself is half written.
+_KILLED_BEFORE_THE_COMMIT = """
+import os
+from supervisor.store.database import Database
+from supervisor.store.location import Location
+from supervisor.store.store import Store
+
+class Killed(Database):
+    def commit(self, statements):
+        self._connection.create_function("die", 0, lambda: os.kill(os.getpid(), 9))
+        self.query("PRAGMA cache_size = 1")
+        ballast = "INSERT INTO facts VALUES ('ballast', randomblob(200000))"
+        super().commit([*statements, (ballast, ()), ("SELECT die()", ())])
+
+Store(Location("."), open_database=Killed)
+"""
+
+
+@pytest.mark.parametrize("first", ["reader", "writer"])
+def test_a_crash_in_the_upgrade_leaves_format_1(first):
+    before, history, file = dump(), events("."), Path("state/state.db").read_bytes()
+    killed = subprocess.run([sys.executable, "-c", _KILLED_BEFORE_THE_COMMIT], timeout=50)
+    assert killed.returncode == -signal.SIGKILL
+    assert Path("state/state.db").read_bytes() != file
+    if first == "reader":
+        assert events(".") == history
+        assert dump() == before
+    Store(Location(".")).close()
+    assert dump()["format"][0] == (FORMAT,)
+    assert events(".") == history and verify(Location("."))["ok"]
+
+
+def test_a_reader_that_opened_it_before_the_upgrade_sees_what_came_after():
+    with contextlib.closing(Database("state/state.db")) as reader:
+        with reader.snapshot():
+            assert holds.shown(reader) == []
+        with contextlib.closing(Store(Location("."))) as store:
+            holds.offer(store, holds.new_token(), ["greet"], "ada", 60, "tester", None)
+        with reader.snapshot():
+            assert [hold.holder for hold in holds.shown(reader)] == ["ada"]

@@ -1,5 +1,6 @@
 """`supervisor hold`, `renew` and `release`."""
 
+import contextlib
 import errno
 import sys
 
@@ -43,7 +44,8 @@ def hold_command(invocation: Invocation, **terms: object) -> int:
             report_error(error, as_json=False)
             return 1
     if not invocation.as_json:
-        invocation.remark(_described(answer))
+        with contextlib.suppress(OSError):  # a failure now would say that there is no hold
+            invocation.remark(_described(answer))
     return 0
 
 

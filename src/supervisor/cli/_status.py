@@ -20,7 +20,7 @@ def status_command(invocation: Invocation) -> None:
         history = History(database)
         current = standings(history)
         gated = {name: contracts.current(history, name) for name in current}
-        claims = [hold.as_json() for hold in holds.shown(database)]
+        claims = holds.shown(database)
     holder = lock.holder(location.lock)
     workers = _workers(holder.pid, location.state) if holder else {}
     packages = {}
@@ -42,7 +42,8 @@ def status_command(invocation: Invocation) -> None:
         "pid": holder and holder.pid,
         "served": os.path.exists(location.served_marker),
         "packages": packages,
-        "holds": claims,
+        # An offer that outlived its runtime binds nobody: the next one releases it as it starts.
+        "holds": [hold.as_json() for hold in claims if holder or hold.state != "offered"],
     }
     invocation.answer(document, lambda: _print_status(document))
 

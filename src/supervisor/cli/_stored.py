@@ -47,6 +47,9 @@ def _why(event: Event) -> str:
     facts = event.details
     about = [f"{name} {facts[name]}" for name in ("key", "holder") if name in facts]
     about += [f"{name} {short(facts[name])}" for name in ("evidence", "contract") if name in facts]
+    if event.kind in ("held", "renewed"):
+        about.append(f"until {facts['expires_at'][:19]}Z")
+        about += [f"taken from {holder}" for holder in facts.get("taken_from", ())]
     if event.kind == "resolved":
         about.append(facts["outcome"].replace("_", " "))
     return ": ".join(filter(None, (", ".join(about), first_line(event.reason))))

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import time
 from collections.abc import Callable
 from types import EllipsisType
 from typing import Any
@@ -14,14 +13,14 @@ import trio
 from supervisor import _checks
 from supervisor._documents import error_document
 from supervisor._version import VERSION
+from supervisor.control import processes
+from supervisor.control.peer import Peer
 from supervisor.errors import SupervisorError
-from supervisor.exec._command import Command
 from supervisor.exec._options import encode_environment, host_environment
 from supervisor.runtime._api import actor, encode_arguments, resolve
 from supervisor.runtime._call import CallRequest
 from supervisor.runtime._changer import Changer
 from supervisor.runtime._core import Core
-from supervisor.runtime._generation import Generation
 from supervisor.runtime._request import Request
 from supervisor.sdk._protocol import Progress
 from supervisor.sdk._schemas import describes_object
@@ -38,25 +37,6 @@ def unknown_request(how: str = "") -> SupervisorError:
         f"This runtime, of release {VERSION}, does not know that request{how}. Restart it, or use "
         "a client of its release.",
     )
-
-
-class Peer:
-    """What the runtime knows of one client."""
-
-    def __init__(self, *, serving: bool) -> None:
-        self.serving = serving
-        self.actor = actor("cli")
-        self.env: dict[bytes, bytes] = {}
-        self.requests: dict[object, trio.CancelScope] = {}
-        self.unconfirmed_tokens: list[str] = []
-
-    def withdraw_offers(self, core: Core) -> None:
-        """It has left. If this fails, or comes too late, the next runtime does it as it starts."""
-        services = core.services
-        for token in [] if services.disposing else self.unconfirmed_tokens:
-            services.mutations.start(
-                services.in_store, holds.withdraw_offers, services.store, token
-            )
 
 
 class Operations:
@@ -157,6 +137,7 @@ class Operations:
         async def stage_and_promote(changer: Changer) -> Document:
             version = digest
             if source is not None:
+                await changer.check_fence(package, request)  # a refusal stages nothing either
                 version = await changer.stage(package, _source_bytes(source), request)
             return dataclasses.asdict(await changer.promote(package, version, request))
 
@@ -206,7 +187,7 @@ class Operations:
     async def hold(self, packages: list[str], holder: str, ttl: float, **terms: Term) -> Document:
         """The hold is released when this client leaves, unless it has sent `confirm_hold`."""
         token, request = holds.new_token(), self._request(terms)
-        self._peer.unconfirmed_tokens.append(token)
+        self._peer.unconfirmed_tokens.add(token)
         with trio.CancelScope(shield=True):  # or the withdrawal could overtake the offer
             hold = await self._on_holds(holds.offer, token, packages, holder, ttl, **request.facts)
         return hold | {"token": token}
@@ -219,6 +200,7 @@ class Operations:
         await services.mutations.start(
             services.in_store, holds.confirm, services.store, token
         ).result()
+        self._peer.unconfirmed_tokens.discard(token)
         return {}
 
     async def renew(self, token: str, ttl: float | None) -> Document:
@@ -245,8 +227,7 @@ class Operations:
         )
 
     async def ps(self) -> Document:
-        oldest_first = sorted(self._core.generations, key=lambda generation: -generation.age)
-        return {"pid": os.getpid(), "generations": list(map(_describe, oldest_first))}
+        return processes.describe(self._core.generations)
 
     async def shutdown(self, drain: float) -> Document:
         drain = _checks.seconds("drain", drain)
@@ -260,31 +241,3 @@ class Operations:
 
 def _source_bytes(source: str) -> bytes:
     return normalise(source.encode("latin-1"))  # one character a byte, whatever the encoding
-
-
-def _describe(generation: Generation) -> Document:
-    calls = [
-        {
-            "tool": call.name,
-            "age": time.monotonic() - call.started,
-            "commands": list(map(_describe_command, call.commands.values())),
-        }
-        for call in generation.calls.values()
-        if call.commands or not call.ended
-    ]
-    jobs = generation.jobs.running() if generation.jobs else []
-    worker = generation.worker
-    return {
-        "package": generation.package,
-        "digest": generation.digest,
-        "state": generation.state,
-        "age": generation.age,
-        "worker_pid": worker and worker.pid,
-        "keeper_pid": worker and worker.command.keeper_pid,
-        "calls": calls,
-        "jobs": [{"name": name} | _describe_command(command) for name, command in jobs],
-    }
-
-
-def _describe_command(command: Command) -> Document:
-    return {"argv": list(map(os.fsdecode, command.spec.argv)), "keeper_pid": command.keeper_pid}

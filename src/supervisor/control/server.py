@@ -17,7 +17,8 @@ from supervisor._limits import RESULT_BYTES
 from supervisor._version import VERSION
 from supervisor.control import PROTOCOL
 from supervisor.control.address import short_path
-from supervisor.control.operations import Document, Operations, Peer, unknown_request
+from supervisor.control.operations import Document, Operations, unknown_request
+from supervisor.control.peer import Peer
 from supervisor.errors import SupervisorError
 from supervisor.runtime._core import DRAIN_SECONDS, Core
 
@@ -92,7 +93,7 @@ class Server:
                     requests.start_soon(self._answer, channel, peer, request)
             if not self._ended.is_set():
                 requests.cancel_scope.cancel()
-        peer.withdraw_offers(self._core)
+        await peer.withdraw_offers(self._core.services)  # done by the time that we hang up
         self._channels.remove(channel)
         if not self._serving and not self._channels:
             # Whoever comes now finds no one listening, waits for the lock and starts afresh.

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import AsyncIterator, Callable
+from typing import Any
 
 import trio
 
@@ -105,27 +106,41 @@ class Package:
         facts = {"previous": self.standing.digest, "actor": actor, "reason": reason}
         self._refuse_if_hurried()
         candidate = self._new_generation(self.name, digest, self._on_change)
+        swapped = False
         try:
             await candidate.wait_started()
             if candidate.state == "ready":
                 await services.record("promoting", self.name, digest, fence, **facts)
                 await candidate.ping()
-                await services.in_store(fence)  # so that a fenced version serves no call
-        except BaseException:
-            await _discard(candidate)
-            raise
-        if candidate.state != "ready" or services.hurried:
-            await _discard(candidate)
+                # No hold changes between the fence and the record, so a version that is refused
+                # has served no call.
+                async with services.store_to_itself():
+                    await services.in_store(fence)
+                    if candidate.state == "ready" and not services.hurried:
+                        swapped = True
+                        incumbent = await self._swap_and_record(kind, candidate, facts)
+        finally:
+            if not swapped:
+                await _discard(candidate)
+        if not swapped:
             raise await self._rejection(candidate, actor)
+        if incumbent and incumbent.job_names() and incumbent.state != "draining":
+            await incumbent.wait_disposed()  # so that their ports are free when we answer
+        return incumbent.job_names() if incumbent else []
 
+    async def _swap_and_record(
+        self, kind: str, candidate: Generation, facts: dict[str, Any]
+    ) -> Generation | None:
+        """Returns the incumbent, retired. If the record fails, it swaps back."""
         before, incumbent = self.standing, self._current
         candidate.swap_in()
-        after = Standing(digest, stopped=before.stopped, chosen_by_operator=actor != AUTOMATIC)
+        by_operator = facts["actor"] != AUTOMATIC
+        after = Standing(candidate.digest, stopped=before.stopped, chosen_by_operator=by_operator)
         self._install(after, None if after.stopped else candidate)
         if incumbent and incumbent.state != "active":
             incumbent.retire()  # still starting, or already dying: nothing to swap back to
         try:
-            await services.record(kind, self.name, digest, fence, **facts)
+            await self._services.record(kind, self.name, candidate.digest, **facts)
         except SupervisorError:
             self._install(before, incumbent if incumbent and incumbent.state == "active" else None)
             candidate.retire()
@@ -133,9 +148,7 @@ class Package:
         for generation in (incumbent, candidate if after.stopped else None):
             if generation:
                 generation.retire()
-        if incumbent and incumbent.job_names() and incumbent.state != "draining":
-            await incumbent.wait_disposed()  # so that their ports are free when we answer
-        return incumbent.job_names() if incumbent else []
+        return incumbent
 
     def _refuse_if_hurried(self) -> None:
         if self._services.hurried:

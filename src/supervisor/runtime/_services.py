@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -133,6 +133,7 @@ class Services:
         self.disposing = False  # no worker starts
         self.jobs_stopped_at_exit: list[str] = []
         self._store_turn = trio.CapacityLimiter(1)
+        self._has_store: trio.lowlevel.Task | None = None
         self.unclean: list[ExecError] = []
 
     def log(self, event: str, **fields: object) -> None:
@@ -140,11 +141,23 @@ class Services:
         with contextlib.suppress(Exception):
             self._log(event, **fields)
 
+    @contextlib.asynccontextmanager
+    async def store_to_itself(self) -> AsyncIterator[None]:
+        """No other task reaches the store during the block, so it must wait for none."""
+        async with self._store_turn:
+            self._has_store = trio.lowlevel.current_task()
+            try:
+                yield
+            finally:
+                self._has_store = None
+
     async def in_store(self, work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
         """Run blocking work on the store, in order of asking. A thread is never abandoned."""
         job = partial(work, *arguments, **keywords)
+        has_turn = self._has_store is trio.lowlevel.current_task()
+        limiter = trio.CapacityLimiter(1) if has_turn else self._store_turn
         try:
-            return await trio.to_thread.run_sync(job, limiter=self._store_turn)
+            return await trio.to_thread.run_sync(job, limiter=limiter)
         except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
             message = f"Cannot reach the state folder now: {error}. Check the machine's limits."
             raise SupervisorError("UNAVAILABLE", message) from error

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from supervisor import _checks
 from supervisor._names import check_label, check_name
@@ -16,15 +16,17 @@ from supervisor.store.store import Store
 
 LONGEST_TTL_SECONDS = 30 * 24 * 60 * 60
 _LOST_SHOWN_SECONDS = 24 * 60 * 60
+_NOT_LET_GO = "state IN ('offered', 'held', 'taken_over', 'broken')"
 
 # "offered" binds as "held" does, but its token is not yet known to have reached the holder.
 # "expired" is never written: it is what those two are once their time is up.
-State = Literal["offered", "held", "expired", "taken_over", "broken", "released"]
+State = Literal["offered", "held", "expired", "taken_over", "broken", "released", "replaced"]
 _FATES = {
     "expired": "expired",
     "taken_over": "expired and was taken over",
     "broken": "was broken with `release --force`",
     "released": "was released",
+    "replaced": "was lost, and its holder has taken another",
 }
 
 
@@ -65,25 +67,40 @@ def _digest_of(token: str) -> str:
     return files.digest_of(token.encode(errors="replace"))
 
 
+def _from_row(row: tuple[Any, ...], now: str) -> Hold:
+    """SQLite checks its own structure, but not the values in it."""
+    token_digest, holder, encoded, ttl, expires_at, state = row
+    packages = json.loads(encoded)
+    if not (
+        isinstance(packages, list)
+        and packages
+        and all(isinstance(text, str) for text in (holder, expires_at, *packages))
+        and isinstance(ttl, float)
+        and state in get_args(State)
+    ):
+        raise ValueError(row)
+    if state in ("offered", "held") and expires_at <= now:
+        state = "expired"
+    return Hold(token_digest, holder, packages, ttl, expires_at, state)
+
+
 def _select(database: Database, condition: str, *parameters: object) -> list[Hold]:
-    holds = []
+    rows = database.query(f"SELECT * FROM holds WHERE {condition} ORDER BY expires_at", *parameters)
     now = timestamp()
-    for row in database.query(f"SELECT * FROM holds WHERE {condition}", *parameters):
-        token_digest, holder, packages, ttl, expires_at, state = row
-        try:
-            if state in ("offered", "held") and expires_at <= now:
-                state = "expired"
-            holds.append(Hold(token_digest, holder, json.loads(packages), ttl, expires_at, state))
-        except (TypeError, ValueError):
-            raise database.damaged("the record of a hold is garbled") from None
-    return holds
+    try:
+        return [_from_row(row, now) for row in rows]
+    except (TypeError, ValueError):
+        raise database.damaged("the record of a hold is garbled") from None
+
+
+def check_records(database: Database) -> None:
+    _select(database, "1")
 
 
 def shown(database: Database) -> list[Hold]:
     """Those that bind, and those that were lost lately and that their holders have not let go."""
-    condition = "state IN ('offered', 'held', 'taken_over', 'broken') AND expires_at > ?"
-    holds = _select(database, condition, timestamp(seconds_ago=_LOST_SHOWN_SECONDS))
-    return sorted(holds, key=lambda hold: hold.expires_at)
+    since = timestamp(seconds_ago=_LOST_SHOWN_SECONDS)
+    return _select(database, f"{_NOT_LET_GO} AND expires_at > ?", since)
 
 
 def _binding(database: Database, package: str) -> Hold | None:
@@ -142,7 +159,9 @@ def _record(
     others: Sequence[Hold] = (),
 ) -> Hold:
     first, *rest = hold.packages
-    details = {"holder": hold.holder, "expires_at": hold.expires_at}
+    details: dict[str, Any] = {"holder": hold.holder, "expires_at": hold.expires_at}
+    if overtaken := [other.holder for other in others if other.state == "taken_over"]:
+        details["taken_from"] = overtaken
     rows = [each.row() for each in (hold, *others)]
     store.record(
         kind, first, None, actor=actor, reason=reason, details=details, also=rows, also_for=rest
@@ -166,7 +185,9 @@ def offer(
     check_label("holder's name", holder)
     ttl = _checked_ttl(ttl)
     lost = []
-    for other in sorted(shown(store.database), key=lambda hold: hold.holder != holder):
+    # However long ago they expired: a clock that is set back must not give a package two holders.
+    others = _select(store.database, _NOT_LET_GO)
+    for other in sorted(others, key=lambda hold: hold.holder != holder):
         shared = sorted(set(names) & set(other.packages))
         if other.binds and other.holder == holder:
             raise SupervisorError(
@@ -178,7 +199,7 @@ def offer(
         if other.binds and shared:
             raise _held_error(shared[0], other)
         if other.holder == holder:
-            lost.append(dataclasses.replace(other, state="released"))
+            lost.append(dataclasses.replace(other, state="replaced"))
         elif shared and other.state == "expired":
             lost.append(dataclasses.replace(other, state="taken_over"))
     hold = Hold(_digest_of(token), holder, names, ttl, timestamp(seconds_ago=-ttl), "offered")
@@ -186,9 +207,9 @@ def offer(
 
 
 def confirm(store: Store, token: str) -> None:
-    hold = _by_token(store.database, token)
-    if hold and hold.state == "offered":
-        store.commit([dataclasses.replace(hold, state="held").row()])
+    """The token was delivered, even if its time is up by now."""
+    sql = "UPDATE holds SET state = 'held' WHERE token_digest = ? AND state = 'offered'"
+    store.commit([(sql, [_digest_of(token)])])
 
 
 def withdraw_offers(store: Store, token: str | None = None) -> None:
@@ -212,8 +233,11 @@ def release(store: Store, token: str, actor: str, reason: str | None) -> Hold:
     """Returns the hold as it was. One that was lost just leaves `status`."""
     hold = _by_token(store.database, token)
     if hold is None:
-        message = "No hold has that token, so nothing was released. See `supervisor status`."
-        raise SupervisorError("NOT_FOUND", message)
+        raise SupervisorError(
+            "NOT_FOUND",
+            "No hold has that token, so nothing was released. To break one by its package's name: "
+            "supervisor release --force NAME",
+        )
     released = dataclasses.replace(hold, state="released")
     if hold.binds:
         _record(store, "released", released, actor, reason)
@@ -228,5 +252,6 @@ def break_hold(store: Store, package: str, actor: str, reason: str | None) -> Ho
     if hold is None:
         message = f"Nobody holds {package}, so nothing was released. See `supervisor status`."
         raise SupervisorError("NOT_FOUND", message)
-    _record(store, "hold_broken", dataclasses.replace(hold, state="broken"), actor, reason)
+    broken = dataclasses.replace(hold, state="broken", expires_at=timestamp())
+    _record(store, "hold_broken", broken, actor, reason)
     return hold

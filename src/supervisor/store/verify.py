@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from supervisor.errors import SupervisorError
-from supervisor.store import contracts, files, starters
+from supervisor.store import contracts, files, holds, starters
 from supervisor.store.history import History
 from supervisor.store.location import Location
 from supervisor.store.store import reading
@@ -24,6 +24,7 @@ def verify(location: Location) -> dict[str, Any]:
             if active and not history.matching(package, active):
                 problems.append(f"The active version {active} of {package} has no record.")
         events = len(history.events())
+        holds.check_records(database)
         # Still in the snapshot, which keeps a `gc` from dropping a record and then its file.
         problems += _damaged_files(location.hashes, recorded)
         problems += _damaged_files(location.contracts, contracts.files_in_force(history))

@@ -1,0 +1,200 @@
+"""A hold against changes that are under way, and against what the runtime does by itself."""
+
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from supervisor.runtime._request import Request
+from supervisor.store import files, holds
+from supervisor.store.database import Database
+from supervisor.store.starters import Starter
+from support import processes
+from support.running import appears, failure
+from support.versions import (
+    Disk,
+    Pause,
+    begin_in,
+    digest,
+    given,
+    hold,
+    kind_written,
+    kinds,
+    opened,
+    recorded,
+    source,
+    spoil,
+)
+
+
+@pytest.fixture
+async def begin(nursery):
+    return partial(begin_in, nursery)
+
+
+async def in_store(runtime, change, *arguments):
+    services = runtime._core.services
+    return await services.in_store(change, services.store, *arguments)
+
+
+async def take(runtime, ttl=3600, holder="ada", package="demo"):
+    token = holds.new_token()
+    await in_store(runtime, holds.offer, token, [package], holder, ttl, "tester", None)
+    await in_store(runtime, holds.confirm, token)
+    return token
+
+
+def break_it(runtime, token=None):
+    return in_store(runtime, holds.break_hold, "demo", "tester", None)
+
+
+_INTERFERENCES = {
+    "taken": lambda runtime, _: take(runtime),
+    "broken": break_it,
+    "released": lambda runtime, token: in_store(runtime, holds.release, token, "tester", None),
+    "expired": lambda runtime, token: in_store(runtime, holds.renew, token, 1e-9, "tester"),
+}
+
+
+@pytest.mark.parametrize(
+    ("what", "step"),
+    [
+        ("taken", "promoting"),
+        ("broken", "promoting"),
+        ("released", "activating"),
+        ("expired", "activating"),
+    ],
+)
+async def test_a_promotion_is_checked_again_at_its_commit(begin, gate, what, step):
+    given("v1", staged=["v2"])
+    disk = Disk()
+    async with opened(open_database=disk.open) as runtime:
+        token = None if what == "taken" else await take(runtime)
+        pause = disk.pause("promoting") if step == "promoting" else hold("v2", gate)
+        promotion = await begin(runtime.promote("demo", digest("v2"), token=token))
+        await (pause.reached() if pause else appears("activating"))
+        interference = await begin(_INTERFERENCES[what](runtime, token))
+        if pause:
+            pause.resume()
+        await interference.result()
+        gate.open()
+        await failure("FENCED" if token else "HELD", promotion.result())
+        assert promotion.survivors == []
+        assert runtime._core._packages["demo"].standing.digest == digest("v1")
+    assert recorded().digest == digest("v1")
+    assert kinds().count("promoted") == 1 and "rejected" not in kinds()
+
+
+async def test_no_break_falls_between_the_last_check_and_the_record(begin):
+    """Or the version would serve calls for a moment, and then be refused as if it never had."""
+    pause = Pause()
+
+    class PausedInTheLastCheck(Database):
+        is_next = False
+
+        def commit(self, statements):
+            super().commit(statements)
+            self.is_next = kind_written(statements) == "promoting"
+
+        def query(self, sql, *parameters):
+            rows = super().query(sql, *parameters)
+            if self.is_next and "FROM holds" in sql:
+                self.is_next = False
+                pause()
+            return rows
+
+    given("v1", staged=["v2"])
+    async with opened(open_database=PausedInTheLastCheck) as runtime:
+        promotion = await begin(runtime.promote("demo", digest("v2"), token=await take(runtime)))
+        await pause.reached()
+        breaking = await begin(break_it(runtime))
+        pause.resume()
+        await promotion.result()
+        await breaking.result()
+        assert await runtime.call("demo.which") == "v2"
+    assert kinds() == ["promoted", "held", "promoted", "hold_broken"]
+
+
+@pytest.mark.parametrize("verb", ["start", "stop", "remove", "set_contract", "remove_contract"])
+async def test_every_other_change_is_checked_as_it_is_recorded(verb):
+    class BreaksTheHoldOnceChecked(Request):
+        def check_fence(self, store, package):
+            super().check_fence(store, package)
+            holds.break_hold(store, package, "tester", None)
+
+    def change(verb, request):
+        async def mutation(changer):
+            gating, package = changer.gating, changer.package("demo")
+            if verb == "set_contract":
+                return await gating.set_contract(package, b"def test_it(): pass\n", [], request)
+            if verb == "remove_contract":
+                return await gating.remove_contract(package, request, approve=True)
+            return await getattr(changer, verb)("demo", request)
+
+        return runtime._core.change(mutation)
+
+    given("v1")
+    async with opened() as runtime:
+        if before := {"start": "stop", "remove_contract": "set_contract"}.get(verb):
+            await change(before, Request("tester"))
+        request = BreaksTheHoldOnceChecked("tester", token=await take(runtime))
+        await failure("FENCED", change(verb, request))
+        assert kinds()[-1] == "hold_broken"
+        await change(verb, Request("tester", token=await take(runtime)))
+        assert kinds()[-2] == "held"
+
+
+async def test_what_changes_nothing_served_passes_a_hold_but_not_with_a_stale_token():
+    stale, none = Request("tester", token=holds.new_token()), Request("tester")
+    async with opened() as runtime:
+        change, contract = runtime._core.change, b"def test_it(): pass\n"
+        await change(lambda c: c.gating.set_contract(c.package("demo"), contract, [], none))
+        await take(runtime)
+        await failure("FENCED", change(lambda c: c.stage("demo", source("v1"), stale)))
+        await change(lambda c: c.stage("demo", source("v1"), none))
+        await failure("FENCED", change(lambda c: c.check("demo", digest("v1"), stale)))
+        evidence = (await change(lambda c: c.check("demo", digest("v1"), none)))["evidence"]
+        await failure("FENCED", change(lambda c: c.gating.accept(evidence, stale)))
+        await change(lambda c: c.gating.accept(evidence, none))
+    assert kinds()[-3:] == ["held", "gate_passed", "accepted"]
+
+
+async def test_automatic_rollback_works_under_a_hold_and_leaves_it_in_force():
+    given("v1", "v2")
+    spoil("v2")
+    async with opened() as runtime:
+        token = await take(runtime)
+        assert await runtime.call("demo.which") == "v1"
+        assert kinds()[-3:] == ["held", "crashed", "rolled_back"]
+        await failure("HELD", runtime.promote("demo", digest("v1")))
+        await runtime.promote("demo", digest("v1"), token=token)
+
+
+async def test_a_hold_and_its_expiry_survive_a_restart():
+    given("v1", "v2")
+    async with opened() as runtime:
+        stale = await take(runtime, ttl=0.01, holder="bob", package="other")
+        token = await take(runtime)
+    async with opened() as runtime:
+        database = runtime._core.services.store.database
+        await processes.until(lambda: holds.shown(database)[0].state == "expired")
+        assert "expired" in (await failure("FENCED", runtime.rollback("demo", token=stale))).message
+        await failure("HELD", runtime.rollback("demo"))
+        await failure("INVALID_ARGUMENT", runtime.rollback("demo", token=7))
+        assert await runtime.rollback("demo", token=token) == digest("v1")
+
+
+async def test_a_hold_puts_off_a_starters_upgrade_but_not_its_first_version():
+    def release(*labels):
+        Path("shipped").mkdir(exist_ok=True)
+        versions = tuple(files.write("shipped", source(label)) for label in labels)
+        return opened(starters={"demo": Starter("demo", versions[-1], versions, "shipped")})
+
+    async with release("v1") as runtime:
+        await take(runtime)
+        assert await runtime.call("demo.which") == "v1"
+    async with release("v1", "v2") as runtime:
+        assert await runtime.call("demo.which") == "v1"
+        await break_it(runtime)
+    async with release("v1", "v2") as runtime:
+        assert await runtime.call("demo.which") == "v2"
