@@ -110,7 +110,8 @@ def _inspect(location: Location, package: str | None, digest: str | None) -> Doc
         if package is None:
             return {"packages": active}
         lookup.check_known(history, package)
-        events = history.events(package)
+        # Keyed calls would crowd the changes out.
+        events = [event for event in history.events(package) if "key" not in event.details]
         document = {
             "package": package,
             "active": active.get(package),

@@ -142,6 +142,7 @@ class Runtime:
         """Decide a keyed call whose outcome is unknown.
 
         If it was `done`, repeats give `value`. If not, the key is free and a repeat runs the tool.
+        `BUSY` while the call may still be at work, and `CONFLICT` if it is known to be done.
         """
         await resolve(self._core, key, done, value, Request(self._actor, reason))
 

@@ -15,7 +15,8 @@ from supervisor.exec._driver import Driver
 from supervisor.runtime._call import Answer, CallRequest
 from supervisor.runtime._changer import Changer
 from supervisor.runtime._generation import Generation
-from supervisor.runtime._keyed import KeyedCall, Keys
+from supervisor.runtime._keyed import KeyedCall
+from supervisor.runtime._keys import Keys
 from supervisor.runtime._package import Package
 from supervisor.runtime._services import Changes, Log, Services, Task, Timings, see_through
 from supervisor.sdk._protocol import ToolInfo

@@ -1,75 +1,31 @@
-"""Keyed calls: a key stands for one effect, which is never repeated on a guess."""
+"""A keyed call: its key stands for one effect, which is never repeated on a guess."""
 
 import contextlib
 import dataclasses
 import json
-import weakref
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
 
 import trio
 
+from supervisor._checks import invalid
 from supervisor.errors import SupervisorError
 from supervisor.runtime._call import Answer, CallRequest
 from supervisor.runtime._generation import Generation
-from supervisor.runtime._services import Services
+from supervisor.runtime._keys import Keys
 from supervisor.sdk import NothingDone
-from supervisor.store import keys, lock
+from supervisor.sdk._protocol import NO_RECEIPT
+from supervisor.store import keys
 from supervisor.store.files import digest_of
-from supervisor.store.keys import Operation
+from supervisor.store.keys import Operation, Outcome
 
 _LOOK_AGAIN_SECONDS = 0.05
 
-
-class Keys:
-    """Whoever has a key's turn alone may write its record.
-
-    An attempt keeps the turn until its handler has ended and its commands are gone. What it
-    answers after it was stopped is dropped, so no answer can reach a key that has moved on.
-    """
-
-    def __init__(self, services: Services) -> None:
-        self.services = services
-        self._turns: weakref.WeakValueDictionary[str, trio.Lock] = weakref.WeakValueDictionary()
-
-    def turn(self, key: str) -> trio.Lock:
-        return self._turns.setdefault(key, trio.Lock())
-
-    async def find(self, key: str) -> Operation | None:
-        return await self.services.in_store(keys.find, self.services.store.database, key)
-
-    async def may_still_act(self, operation: Operation) -> bool:
-        """Whether a runtime that was killed has processes left, which may be the attempt's."""
-        services = self.services
-        if operation.state != "started" or operation.runtime == services.store.presence.number:
-            return False
-        path = services.location.presence
-        return await services.in_store(lock.is_present, path, operation.runtime)
-
-    async def resolve(
-        self, key: str, value: bytes | None, actor: str, reason: str | None
-    ) -> dict[str, Any]:
-        """Record a person's decision: done with this JSON value or, with none, not done."""
-        services, turn = self.services, self.turn(key)
-        if turn.locked():
-            raise _still_running(key)
-        async with turn:
-            operation = await self.find(key)
-            if operation is None:
-                message = (
-                    f"No call has the key {key!r}. `supervisor operations` lists the open ones."
-                )
-                raise SupervisorError("NOT_FOUND", message)
-            if operation.is_done:
-                message = f"The key {key!r} is already known to be done. Nothing was changed."
-                raise SupervisorError("CONFLICT", message)
-            if await self.may_still_act(operation):
-                raise _still_running(key)
-            write: Callable[..., object] = keys.free if value is None else keys.write
-            operation = _done(operation, value, operation.digest)
-            await services.in_store(write, services.store, "resolved", operation, actor, reason)
-        services.log("resolved", key=key, done=value is not None, actor=actor)
-        return {"key": key, "tool": operation.tool, "done": value is not None}
+_IN_WORDS: dict[Outcome, str] = {
+    "not_done": "Nothing was done under the key {!r}.",
+    "unknown": "Whether it took effect is not known. Repeating it with the key {!r} is safe; "
+    "with another key it may act twice.",
+    "done": "The call with the key {!r} did take effect; with another key it would act twice.",
+}
 
 
 class KeyedCall:
@@ -85,8 +41,8 @@ class KeyedCall:
         self._key = request.key
         self._request_digest = _digest_as_sent(request)
         self._reach = reach
-        self._uncertain = False  # some attempt under this key may have had its effect
-        self._recovering: Operation | None = None  # until a new attempt begins
+        self._outcome: Outcome | None = None  # what is known of the key's effect so far
+        self._in_doubt: Operation | None = None  # an earlier attempt, until a new one begins
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:
@@ -94,57 +50,65 @@ class KeyedCall:
         try:
             yield
         except SupervisorError as error:
-            if self._recovering and error.code != "SHUTTING_DOWN":
-                raise self._unknown(self._recovering, error.message) from None
-            if self._uncertain:
-                error.details |= {"key": self._key, "outcome": "unknown"}
-                error.message += (
-                    f"\nWhether it took effect is not known. Repeating it with the key "
-                    f"{self._key!r} is safe; with another key it may act twice."
-                )
+            if self._in_doubt and error.code not in ("SHUTTING_DOWN", "EXEC_CLEANUP"):
+                raise _still_unknown(self._in_doubt, error.message) from None
+            if self._outcome:
+                error.details |= {"key": self._key, "outcome": self._outcome}
+                error.message += "\n" + _IN_WORDS[self._outcome].format(self._key)
             raise
 
     async def run(self) -> Answer:
         turn = self._keys.turn(self._key)
-        if turn.locked():  # a CONFLICT need not wait for the attempt to end
-            await self._earlier()
+        if turn.locked():
+            # A CONFLICT, or a value, need not wait for the turn.
+            if (operation := await self._earlier()) and operation.is_done:
+                return self._replay(operation)
+            self._outcome = "unknown"
+            with contextlib.suppress(SupervisorError):
+                await self._reach()  # so that the wait has the tool's own timeout
         async with turn:
             operation = await self._earlier()
             if operation is None:
                 return await self._first_attempt()
-            if not operation.is_done:
-                return await self._recover(operation)
+            if operation.is_done:
+                return self._replay(operation)
+            return await self._recover(operation)
+
+    def _replay(self, operation: Operation) -> Answer:
+        self._outcome = "done"
         if operation.value is None:
-            raise SupervisorError(
-                "NOT_FOUND",
-                f"The call with the key {self._key!r} was done on {operation.at[:10]}, so it did "
-                "not run again, but `gc` has dropped its value.",
-                outcome="done",
-            )
+            message = f"`gc` has dropped the value, which was recorded on {operation.at[:10]}."
+            raise SupervisorError("NOT_FOUND", f"{operation.tool} did not run again. {message}")
         return Answer(operation.value, operation.digest, replayed=True)
 
+    # Is it a repeat?
+
     async def _earlier(self) -> Operation | None:
-        self._uncertain = False
         operation = await self._keys.find(self._key)
+        self._outcome = None
         if operation is None:
             return None
-        if operation.tool != self._request.tool or not await self._has_our_arguments(operation):
-            raise SupervisorError(
-                "CONFLICT",
-                f"The key {self._key!r} was used for {operation.tool}"
-                f"{' with other arguments' * (operation.tool == self._request.tool)}, so nothing "
-                "ran. Give each operation a key of its own.",
-            )
-        self._uncertain = not operation.is_done
-        return operation
+        used = f"The key {self._key!r} was used for {operation.tool}"
+        if operation.tool == self._request.tool:
+            try:
+                if await self._has_our_arguments(operation):
+                    return operation
+            except SupervisorError as error:
+                error.message += f"\n{used} before, and this call could not be compared with that."
+                raise
+            used += " with other arguments"
+        advice = "Repeat a call as it was, and give a new operation a key of its own."
+        raise SupervisorError("CONFLICT", f"{used}, so nothing ran. {advice}", key=self._key)
 
     async def _has_our_arguments(self, operation: Operation) -> bool:
         if operation.request_digest == self._request_digest:
             return True  # whatever has become of the tool since
         with (await self._reach()).reserved() as generation:
             ours = await generation.call(self._request, "read")
-            if digest_of(ours) == operation.arguments_digest or operation.arguments is None:
-                return digest_of(ours) == operation.arguments_digest
+            if digest_of(ours) == operation.arguments_digest:
+                return True
+            if operation.arguments is None or not _keeps(ours, operation.arguments):
+                return False
             # This version may spell out a default that the earlier one did not have.
             try:
                 return ours == await generation.call(self._as_recorded(operation), "read")
@@ -158,148 +122,153 @@ class KeyedCall:
         assert operation.arguments
         return dataclasses.replace(self._request, arguments=operation.arguments, texts=[])
 
+    # What to do. The caller has the turn.
+
     async def _first_attempt(self) -> Answer:
+        self._outcome = "not_done"
         request = self._request
         with (await self._reach()).reserved() as generation:
             arguments = await generation.call(request, "read")
-            intent = Operation(
+            unused = Operation(
                 key=self._key,
                 tool=request.tool,
                 digest=generation.digest,
-                state="started",
+                state="not_done",
                 at="",
                 cause=None,
-                runtime=self._services.store.presence.number,
+                mark=0,
                 may_run_again=generation.tools[request.tool].idempotent,
                 request_digest=self._request_digest,
                 arguments_digest=digest_of(arguments),
                 arguments=arguments,
             )
-            return await self._attempt(generation, request, intent, earlier=None)
+            return await self._attempt(generation, request, unused)
 
     async def _recover(self, operation: Operation) -> Answer:
-        """Whatever this raises before a new attempt begins becomes `OUTCOME_UNKNOWN`."""
-        self._recovering = operation
+        """What this raises before a receipt or a new attempt becomes `OUTCOME_UNKNOWN`."""
+        self._outcome, self._in_doubt = "unknown", operation
         request = self._as_recorded(operation)
+        # Before the lookup too: "no receipt" is stale if the attempt can still act.
         while operation.may_run_again and await self._keys.may_still_act(operation):
             await trio.sleep(_LOOK_AGAIN_SECONDS)
         with (await self._reach()).reserved() as generation:
             info = generation.tools[request.tool]
-            may_run_again = operation.may_run_again and info.idempotent
             if info.reconciles:
-                try:
-                    value = await generation.call(request, "reconcile")
-                except SupervisorError as error:
-                    if not (may_run_again and error.details.get("no_receipt")):
-                        raise
-                else:
-                    done = _done(operation, value, generation.digest)
-                    await self._write("call_reconciled", done)
-                    self._recovering, self._uncertain = None, False
+                value = await generation.call(request, "reconcile")
+                if value != NO_RECEIPT:
+                    await self._settle("call_reconciled", operation.done(value, generation.digest))
                     return Answer(value, generation.digest, replayed=True)
-            if not may_run_again:
-                raise SupervisorError("OUTCOME_UNKNOWN", "")
-            await generation.call(request, "read")
-            ours = self._services.store.presence.number
-            intent = dataclasses.replace(
-                operation, digest=generation.digest, state="started", cause=None, runtime=ours
+            if not (operation.may_run_again and info.idempotent):
+                further = "The lookup found no receipt." if info.reconciles else ""
+                raise SupervisorError("OUTCOME_UNKNOWN", further)
+            if not _keeps(await generation.call(request, "read"), request.arguments):
+                further = "It did not run again: it now reads the recorded arguments as others."
+                raise SupervisorError("OUTCOME_UNKNOWN", further)
+            return await self._attempt(
+                generation, request, operation.unknown(operation.why_unknown)
             )
-            return await self._attempt(generation, request, intent, earlier=operation)
 
     async def _attempt(
-        self,
-        generation: Generation,
-        request: CallRequest,
-        intent: Operation,
-        earlier: Operation | None,
+        self, generation: Generation, request: CallRequest, before: Operation
     ) -> Answer:
+        """`before` is what stands if this attempt turns out to have done nothing."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        await self._write("call_started", intent)
-        unclean = len(self._services.unclean)
-        began = False
-        try:
-            await trio.lowlevel.checkpoint_if_cancelled()
-            generation.raise_unless_serving(request.tool)
-            began, self._uncertain, self._recovering = True, True, None
-            value = await generation.call(request)
-        except BaseException as error:
-            # A process that could not be killed may yet act, and then only a receipt will do.
-            clean = len(self._services.unclean) == unclean
-            did_nothing = not began or (clean and isinstance(error, NothingDone))
-            await self._record_failure(intent, earlier, error, did_nothing=did_nothing, clean=clean)
-            raise
-        try:
-            await self._write("call_done", _done(intent, value, generation.digest))
-        except SupervisorError as error:
-            error.message = f"{request.tool} answered, but that is not recorded. {error.message}"
-            raise
-        self._uncertain = False
+        with self._services.store.presence.marked() as mark:
+            intent = before.started(generation.digest, mark)
+            await self._write("call_started", intent)
+            try:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                generation.raise_unless_serving(request.tool)
+            except BaseException as error:
+                await self._record_failure(before, error)
+                raise
+            self._outcome, self._in_doubt = "unknown", None
+            unclean = len(self._services.unclean)
+            try:
+                value = await generation.call(request)
+            except BaseException as error:
+                if len(self._services.unclean) > unclean:
+                    # That process may yet act, so only a receipt or a person can settle this.
+                    left = intent.unknown("a process could not be killed while it ran")
+                    left = dataclasses.replace(left, may_run_again=False)
+                elif isinstance(error, NothingDone):
+                    left = before
+                    self._in_doubt = before if before.state == "unknown" else None
+                else:
+                    left = intent.unknown(_cause(error))
+                await self._record_failure(left, error)
+                if isinstance(error, NothingDone) and left is not before:
+                    raise SupervisorError(error.code, error.message) from None
+                raise
+            await self._settle("call_done", intent.done(value))
         return Answer(value, generation.digest)
 
-    async def _record_failure(
-        self,
-        intent: Operation,
-        earlier: Operation | None,
-        error: BaseException,
-        *,
-        did_nothing: bool,
-        clean: bool,
-    ) -> None:
-        # The code alone: a tool's message may quote what the history must not keep.
-        cause = "it was stopped before it answered"
-        if isinstance(error, SupervisorError):
-            cause = f"it ended with {error.code}"
-        if did_nothing and earlier:  # which says nothing of the attempt before
-            self._recovering, cause = earlier, earlier.why_unknown
-        try:
-            if did_nothing and not earlier:
-                await self._write("call_not_done", intent, write=keys.free)
-                self._uncertain = False
-                if isinstance(error, SupervisorError):
-                    error.details |= {"key": self._key, "outcome": "not_done"}
-            else:
-                again = intent.may_run_again and clean
-                left = dataclasses.replace(
-                    intent, state="unknown", cause=cause, may_run_again=again
-                )
-                await self._write("call_unknown", left, cause)
-        except SupervisorError as failure:  # the intent stands, and reads as unknown
-            self._uncertain = True
-            self._services.log("record_failed", key=self._key, reason=failure.message)
+    # Records.
 
-    async def _write(
-        self,
-        kind: str,
-        operation: Operation,
-        reason: str | None = None,
-        write: Callable[..., object] = keys.write,
-    ) -> None:
-        services = self._services
+    async def _settle(self, kind: str, done: Operation) -> None:
+        self._outcome, self._in_doubt = "done", None
+        try:
+            await self._write(kind, done)
+        except SupervisorError as error:
+            error.message = f"{_not_recorded(done)} {error.message}"
+            raise
+
+    async def _record_failure(self, left: Operation, error: BaseException) -> None:
+        self._outcome = left.outcome
+        try:
+            await self._write(f"call_{left.outcome}", left)
+        except SupervisorError as failure:  # the intent stands, and reads as unknown
+            self._services.log("record_failed", key=self._key, reason=failure.message)
+            if left.outcome == "not_done" and isinstance(error, SupervisorError):
+                error.message += f"\n{_not_recorded(left)} {failure.message}"
+
+    async def _write(self, kind: str, operation: Operation) -> None:
+        services, actor = self._services, self._request.actor
         with trio.CancelScope(shield=True):
             await services.in_store(
-                write, services.store, kind, operation, self._request.actor, reason
+                keys.write, services.store, kind, operation, actor, operation.cause
             )
-
-    def _unknown(self, operation: Operation, further: str) -> SupervisorError:
-        return SupervisorError(
-            "OUTCOME_UNKNOWN",
-            f"It is not known whether {operation.tool} took effect under the key {self._key!r}: "
-            f"{operation.why_unknown}. Find out, then record it with `supervisor resolve`."
-            f"\n{further}".rstrip(),
-            key=self._key,
-            outcome="unknown",
-        )
-
-
-def _done(operation: Operation, value: bytes | None, digest: str) -> Operation:
-    return dataclasses.replace(operation, state="done", cause=None, value=value, digest=digest)
 
 
 def _digest_as_sent(request: CallRequest) -> str:
     texts = sorted(request.texts, key=lambda pair: pair[0])
-    return digest_of(json.dumps([json.loads(request.arguments), texts], sort_keys=True).encode())
+    try:
+        sent = json.dumps([json.loads(request.arguments), texts], sort_keys=True)
+    except RecursionError:
+        raise invalid("The arguments are nested too deeply. Flatten them.") from None
+    return digest_of(sent.encode())
 
 
-def _still_running(key: str) -> SupervisorError:
-    message = f"A call with the key {key!r} may still be at work, so wait for its end to decide."
-    return SupervisorError("BUSY", message)
+def _keeps(read: bytes, recorded: bytes) -> bool:
+    """Whether a reading has all of the recorded arguments unchanged. It may add defaults."""
+    pairs = [(json.loads(read), json.loads(recorded))]
+    for new, old in pairs:
+        if isinstance(new, dict) and isinstance(old, dict) and new.keys() >= old.keys():
+            pairs += [(new[name], each) for name, each in old.items()]
+        elif isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
+            pairs += zip(new, old, strict=True)
+        elif new != old:
+            return False
+    return True
+
+
+def _cause(error: BaseException) -> str:
+    """The code alone: a tool's message may quote what the history must not keep."""
+    if isinstance(error, SupervisorError):
+        return f"it ended with {error.code}"
+    return "it was stopped before it answered"
+
+
+def _not_recorded(operation: Operation) -> str:
+    return f"Recording the outcome of {operation.tool} failed, so a repeat may find it unknown."
+
+
+def _still_unknown(operation: Operation, further: str) -> SupervisorError:
+    return SupervisorError(
+        "OUTCOME_UNKNOWN",
+        f"It is not known whether {operation.tool} took effect under the key {operation.key!r}: "
+        f"{operation.why_unknown}. Find out, then record it with `supervisor resolve`."
+        f"\n{further}".rstrip(),
+        key=operation.key,
+        outcome="unknown",
+    )

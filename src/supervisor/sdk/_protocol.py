@@ -20,8 +20,9 @@ ACTIVATION = 0
 Blame = Literal["package", "library", "host"]
 
 # "read" answers with the arguments in their canonical form, and runs nothing of the tool.
-# "reconcile" answers with the value of a receipt for these arguments.
+# "reconcile" answers with the value of a receipt for these arguments, or with `NO_RECEIPT`.
 Step = Literal["run", "read", "reconcile"]
+NO_RECEIPT = b""
 
 
 class Fault(msgspec.Struct):

@@ -12,8 +12,9 @@ import msgspec
 
 from supervisor._checks import invalid, suggest
 from supervisor.errors import SupervisorError
+from supervisor.sdk._canonical import encode_canonical
 from supervisor.sdk._context import Context
-from supervisor.sdk._values import encode_sorted, encode_value
+from supervisor.sdk._values import encode_value
 
 _split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -145,9 +146,15 @@ class Signature:
         arguments = dict(bound)
         for name, parameter in self._parameters.items():
             if name not in bound and not parameter.required:
-                with contextlib.suppress(TypeError, ValueError):  # a default need not be JSON
-                    arguments[name] = parameter.decode(encode_sorted(parameter.default))
-        return encode_sorted(arguments)
+                # A default need not be JSON, and must not come back from it as something else.
+                with contextlib.suppress(TypeError, ValueError, RecursionError):
+                    default = parameter.decode(encode_canonical(parameter.default))
+                    if default == parameter.default:
+                        arguments[name] = default
+        try:
+            return encode_canonical(arguments)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise invalid(f"A keyed call's arguments must be JSON values: {error}.") from None
 
     def _read(self, name: str, parameter: _Parameter, given: msgspec.Raw | list[str]) -> Any:
         try:

@@ -1,6 +1,5 @@
 """A tool's return value, as JSON."""
 
-import functools
 import json
 import os
 
@@ -28,16 +27,6 @@ def _convert(value: object) -> object:
 _encode = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_convert
 ).encode
-
-
-def encode_sorted(arguments: object) -> bytes:
-    """For what msgspec has decoded and will decode again, in one order however it was given."""
-    convert = functools.partial(msgspec.to_builtins, arguments, str_keys=True, enc_hook=_path)
-    try:
-        plain = convert(order="sorted")
-    except TypeError:  # a set whose members have no order
-        plain = convert()
-    return msgspec.json.encode(plain, order="sorted")
 
 
 def encode_value(tool: str, value: object) -> bytes:

@@ -165,6 +165,8 @@ async def _perform(tool: _loader.Tool, call: protocol.Call, context: Context) ->
     if call.step == "reconcile":
         assert tool.lookup and call.key
         receipt = await tool.lookup(context, call.key)
+        if receipt is None:
+            return protocol.NO_RECEIPT
         return encode_value(call.tool, confirmed_value(receipt, call.arguments, tool.signature))
     arguments = tool.signature.bind(call.arguments, call.texts)
     if call.step == "read":

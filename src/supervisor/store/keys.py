@@ -12,9 +12,11 @@ from supervisor.store.store import Store, storable
 
 VALUE_KEPT_SECONDS = 30 * 24 * 60 * 60
 
-# "started" is the synced intent. If its runtime is gone, it says no more than "unknown" does.
+# "not_done" is never stored: such a key is as if it had not been used.
+# "started" is the synced intent. Once its mark is gone, it says no more than "unknown" does.
 # "collected" is "done" without the arguments and the value, which `gc` has dropped.
-State = Literal["started", "unknown", "done", "collected"]
+State = Literal["not_done", "started", "unknown", "done", "collected"]
+Outcome = Literal["not_done", "unknown", "done"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Operation:
     state: State
     at: str
     cause: str | None  # why the outcome is not known
-    runtime: int  # the `Presence` of the last attempt's runtime
+    mark: int  # the last attempt's, in its runtime's `Presence`
     may_run_again: bool
     request_digest: str  # of the arguments as they were sent
     arguments_digest: str
@@ -41,8 +43,31 @@ class Operation:
         return self.state in ("done", "collected")
 
     @property
+    def outcome(self) -> Outcome:
+        if self.state == "not_done":
+            return "not_done"
+        return "done" if self.is_done else "unknown"
+
+    @property
     def why_unknown(self) -> str:
         return self.cause or "its runtime ended, or could not write, before it had an outcome"
+
+    def is_running(self, location: Location) -> bool:
+        """Whether the attempt is under way, or its runtime was killed and has processes left."""
+        return self.state == "started" and lock.is_marked(location.presence, self.mark)
+
+    def started(self, digest: str, mark: int) -> "Operation":
+        return dataclasses.replace(self, state="started", cause=None, digest=digest, mark=mark)
+
+    def done(self, value: bytes, digest: str | None = None) -> "Operation":
+        digest = digest or self.digest
+        return dataclasses.replace(self, state="done", cause=None, value=value, digest=digest)
+
+    def not_done(self) -> "Operation":
+        return dataclasses.replace(self, state="not_done", cause=None)
+
+    def unknown(self, cause: str) -> "Operation":
+        return dataclasses.replace(self, state="unknown", cause=storable(cause))
 
 
 def find(database: Database, key: str) -> Operation | None:
@@ -50,36 +75,13 @@ def find(database: Database, key: str) -> Operation | None:
     return Operation(*rows[0]) if rows else None
 
 
-def write(
-    store: Store, kind: str, operation: Operation, actor: str, reason: str | None = None
-) -> Operation:
+def write(store: Store, kind: str, operation: Operation, actor: str, reason: str | None) -> None:
     """Record the event, and with it the operation's new state."""
-    cause = operation.cause and storable(operation.cause)
-    operation = dataclasses.replace(operation, at=timestamp(), cause=cause)
-    row = (
-        "REPLACE INTO operations VALUES (?,?,?,?,?,?,?,?,?,?,?,?)",
-        dataclasses.astuple(operation),
-    )
-    _record(store, kind, operation, actor, reason, row, "done" if operation.is_done else "unknown")
-    return operation
-
-
-def free(store: Store, kind: str, operation: Operation, actor: str, reason: str | None) -> None:
-    """Record that nothing was done, which leaves the key as if it had never been used."""
-    row = ("DELETE FROM operations WHERE key = ?", (operation.key,))
-    _record(store, kind, operation, actor, reason, row, "not_done")
-
-
-def _record(
-    store: Store,
-    kind: str,
-    operation: Operation,
-    actor: str,
-    reason: str | None,
-    row: Statement,
-    outcome: str,
-) -> None:
-    details = {"key": operation.key, "tool": operation.tool, "outcome": outcome}
+    row: Statement = ("DELETE FROM operations WHERE key = ?", (operation.key,))
+    if operation.state != "not_done":
+        columns = dataclasses.astuple(dataclasses.replace(operation, at=timestamp()))
+        row = ("REPLACE INTO operations VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", columns)
+    details = {"key": operation.key, "tool": operation.tool, "outcome": operation.outcome}
     package, digest = operation.package, operation.digest
     store.record(kind, package, digest, actor=actor, reason=reason, details=details, also=[row])
 
@@ -89,8 +91,7 @@ def unsettled(database: Database, location: Location) -> list[dict[str, Any]]:
     sql = "SELECT * FROM operations WHERE state IN ('started', 'unknown') ORDER BY at"
     documents = []
     for operation in (Operation(*row) for row in database.query(sql)):
-        running = operation.state == "started"
-        running = running and lock.is_present(location.presence, operation.runtime)
+        running = operation.is_running(location)
         try:
             arguments = json.loads(operation.arguments or b"")
         except (TypeError, ValueError):

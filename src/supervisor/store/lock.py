@@ -1,13 +1,15 @@
-"""The lock that makes one runtime the only writer of a state folder, and the mark of its processes.
+"""The lock that makes one runtime the only writer of a state folder, and the marks of its attempts.
 
 Each is an open-file-description lock, which the kernel drops when its holder dies and which can be
 inspected without being taken. The state lock's range itself says who holds it, so that there is no
 pid file to go stale: it ends at the holder's pid, and starts at 1 if the holder has a socket.
 """
 
+import contextlib
 import fcntl
 import os
 import struct
+from collections.abc import Iterator
 
 from supervisor.errors import SupervisorError
 
@@ -74,30 +76,41 @@ class StateLock:
 
 
 class Presence:
-    """Locks the byte `number` for as long as any process has `fd`.
+    """Marks work that is under way, each piece by a lock on one byte of a file.
 
-    A runtime gives it to its wardens and keepers, which leave only after their commands. So the
-    next runtime can tell when all that a killed one started is gone.
+    A runtime gives `fd` to its wardens and keepers, which leave only after their commands. So if it
+    is killed, its marks stay until all that it started is gone.
     """
 
     def __init__(self, path: str) -> None:
-        self.number = int.from_bytes(os.urandom(7))
+        self._path = path
         self.fd = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+
+    @contextlib.contextmanager
+    def marked(self) -> Iterator[int]:
+        mark = int.from_bytes(os.urandom(7))
+        with _using(self._path):
+            _control(self.fd, _F_OFD_SETLK, fcntl.F_RDLCK, mark, 1)
         try:
-            _control(self.fd, _F_OFD_SETLK, fcntl.F_RDLCK, self.number, 1)
-        except BaseException:
-            os.close(self.fd)
-            raise
+            yield mark
+        finally:
+            with contextlib.suppress(OSError):  # a mark that stays errs on the safe side
+                _control(self.fd, _F_OFD_SETLK, fcntl.F_UNLCK, mark, 1)
 
     def release(self) -> None:
-        _control(self.fd, _F_OFD_SETLK, fcntl.F_UNLCK)
         os.close(self.fd)
 
 
-def is_present(path: str, number: int) -> bool:
-    """Whether any process of that runtime lives. If it cannot be told, this raises `OSError`."""
+def is_marked(path: str, mark: int) -> bool:
+    with _using(path), contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        return _control(file.fileno(), _F_OFD_GETLK, fcntl.F_WRLCK, mark, 1) is not None
+    return False
+
+
+@contextlib.contextmanager
+def _using(path: str) -> Iterator[None]:
     try:
-        with open(path, "rb") as file:
-            return _control(file.fileno(), _F_OFD_GETLK, fcntl.F_WRLCK, number, 1) is not None
-    except FileNotFoundError:
-        return False
+        yield
+    except OSError as error:
+        message = f"Cannot use the locks on {path}: {error.strerror}. Check the state folder."
+        raise SupervisorError("UNAVAILABLE", message) from None

@@ -1,0 +1,56 @@
+"""One key through Python, the command line and MCP; and the manual's example."""
+
+import re
+import shlex
+from pathlib import Path
+
+from support import cli
+from support.mcp_clients import sdk_client, text_of
+from support.payments import given, leave_unknown, runs
+from support.versions import opened
+
+MANUAL = Path(__file__).resolve().parents[2] / "docs" / "keys.md"
+
+
+async def test_a_key_means_the_same_at_every_door(workspace):
+    digest = given()
+    async with opened() as runtime:
+        await runtime.call("pay.once", {"amount": 5, "to": "12"}, key="a")
+        await leave_unknown(runtime, "pay.once", "lost")
+    replayed = {"value": "v1 run 1", "digest": digest, "replayed": True}
+    with cli.serving():
+        for arguments in (["to=12", "amount=5.0"], ["--args", '{"to": "12"}', "amount=5"]):
+            assert cli.document("call", "pay.once", *arguments, "--key", "a") == replayed
+        error = cli.refusal("OUTCOME_UNKNOWN", "call", "pay.once", "amount=5", "--key", "lost")
+        assert (error["key"], error["outcome"]) == ("lost", "unknown")
+        (lost,) = cli.document("operations")["operations"]
+        assert lost["arguments"] == {"amount": 5, "to": "ann"}
+        cli.run("resolve", "lost", "--not-done", "--value", "1", status=2)
+        cli.refusal("INVALID_ARGUMENT", "resolve", "lost", "--done", "--value", "booked")
+
+        async with sdk_client(workspace, "--allow-manage") as client:
+
+            async def call(key, **arguments):
+                request = {"name": "pay__once", "arguments": arguments, "key": key}
+                return await client.call_tool("call_tool", request)
+
+            assert (await call("a", to="12", amount=5)).structured_content == replayed
+            for key, code in [("a", "CONFLICT"), ("lost", "OUTCOME_UNKNOWN")]:
+                assert text_of(await call(key, amount=5)).startswith(code)
+            assert (await call("new", amount=5)).structured_content["replayed"] is False
+            inspected = await client.call_tool("inspect_package", {"package": "pay"})
+            history = inspected.structured_content["history"]
+            assert [event["kind"] for event in history] == ["staged", "promoted"]
+    assert len(runs("a")) == len(runs("lost")) == 1
+
+
+def test_the_manuals_example_prints_what_it_shows():
+    source, session = re.findall(r"^```\w+\n(.*?)^```", MANUAL.read_text(), re.S | re.M)[:2]
+    Path("orders.py").write_text(source)
+    with cli.serving():
+        for step in re.split(r"^\$ supervisor ", session, flags=re.M)[1:]:
+            command, _, shown = step.partition("\n")
+            with cli.started(*shlex.split(command)) as process:
+                stdout, stderr = process.communicate()
+            pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("…"))
+            assert re.fullmatch(pattern or ".*", " ".join((stderr + stdout).split()))
