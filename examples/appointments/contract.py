@@ -43,10 +43,12 @@ def service(package):
 
 
 async def book(package):
-    """The booking's number, or the error's code."""
+    """The booking's number, or the code of an error that a lost message explains."""
     try:
         return await package.call("book", ADA, key="ada-1")
     except SupervisorError as error:
+        if error.code not in ("TOOL_FAILED", "EXEC_FAILED", "OUTCOME_UNKNOWN"):
+            raise  # or a control with no such tool would seem to be caught
         return error.code
 
 

@@ -47,5 +47,6 @@ class Handler(BaseHTTPRequestHandler):
 
 server = HTTPServer(("127.0.0.1", 0), Handler)
 Path("appointments.url").write_text(f"http://127.0.0.1:{server.server_port}")
+print("Ready.", flush=True)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 threading.Event().wait(float(sys.argv[1]) if sys.argv[1:] else 600)

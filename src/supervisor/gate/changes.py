@@ -2,25 +2,38 @@
 
 import ast
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 from supervisor._checks import invalid
 from supervisor.store.contracts import Contract
 
 _SHARED = ""  # stands for all that is no test: imports, fixtures, helpers, marks
 
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Definition = _Function | ast.ClassDef
+
+
+def _is_test(node: ast.stmt) -> TypeGuard[_Function]:
+    if not (isinstance(node, _Function) and node.name.startswith("test")):
+        return False
+    decorators = (ast.unparse(each).partition("(")[0] for each in node.decorator_list)
+    return not any(name.endswith("fixture") for name in decorators)
+
 
 def _parts(body: list[ast.stmt], prefix: str = "") -> Iterator[tuple[str, str]]:
     """By pytest's default names. Comments and layout do not count."""
+    latest = {node.name: node for node in body if isinstance(node, _Definition)}
     for node in body:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name[:4] == "test":
+        if isinstance(node, _Definition) and latest[node.name] is not node:
+            yield _SHARED, ast.dump(node)  # a namesake replaces it, so it is no test
+        elif _is_test(node):
             yield prefix + node.name, ast.dump(node)
         elif isinstance(node, ast.ClassDef) and (node.name.startswith("Test") or node.bases):
             heading = [*node.decorator_list, *node.bases, *node.keywords]
             yield _SHARED, "".join(map(ast.dump, heading))
             yield from _parts(node.body, f"{prefix}{node.name}::")
         else:
-            yield _SHARED, ast.dump(node)
+            yield _SHARED, prefix + ast.dump(node)
 
 
 def _outline(source: bytes) -> tuple[dict[str, str], str]:
@@ -65,6 +78,5 @@ def between(
 
 def describe(changes: dict[str, Any]) -> str:
     lines = [f"{how}: {name}" for how in ("added", "changed", "dropped") for name in changes[how]]
-    return "\n".join(
-        f"  {line}" for line in [*lines, *changes["other"]] or ["only comments changed"]
-    )
+    lines = [*lines, *changes["other"]] or ["no test is added, changed or dropped"]
+    return "\n".join(f"  {line}" for line in lines)

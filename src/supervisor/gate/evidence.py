@@ -35,13 +35,15 @@ def summary(run: Run) -> str:
     if run.passed:
         return f"{len(run.tests)} test(s) passed"
     names = ", ".join(test.name for test in run.not_passed[:_FAILURES_IN_FULL])
+    if len(run.not_passed) > _FAILURES_IN_FULL:
+        names += ", and more"
     return run.problem or f"{len(run.not_passed)} of {len(run.tests)} did not pass: {names}"
 
 
 def failure(evidence: dict[str, Any], run: Run) -> SupervisorError:
     lines = [
-        f"{evidence['package']}@{evidence['digest'][:12]} failed its contract, and was not "
-        f"promoted: {summary(run)}"
+        f"{evidence['package']}@{evidence['digest'][:12]} failed its contract, and nothing was "
+        f"changed: {summary(run)}"
     ]
     for test in run.not_passed[:_FAILURES_IN_FULL]:
         lines.append(f"  {test.name} {describe(test)}".replace("\n", "\n    "))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 # "failed" is an assertion of the test's own. Any other exception is an "error".
-Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "not_run"]
+Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "unfinished"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Run:
 
     tests: list[TestResult] = field(default_factory=list)
     problem: str | None = None
+    started: bool = False  # pytest came up; until then nothing is the contract's or version's doing
     finished: bool = False
 
     @property
@@ -39,12 +40,13 @@ class Run:
             return self.problem or "pytest did not finish"
         for test in self.not_passed:
             if test.outcome != "failed":
-                return f"it did not fail by an assertion of the test's, but as {describe(test)}"
+                return f"no assertion of the test's caught it: {describe(test)}"
         return None if self.not_passed else "the test passed"
 
 
 def describe(test: TestResult) -> str:
-    return ": ".join(filter(None, (test.outcome.replace("_", " "), test.message)))
+    outcome = "did not finish" if test.outcome == "unfinished" else test.outcome
+    return ": ".join(filter(None, (outcome, test.message)))
 
 
 def read(lines: Iterable[bytes]) -> Run:
@@ -55,16 +57,16 @@ def read(lines: Iterable[bytes]) -> Run:
         with contextlib.suppress(ValueError):  # the last line, torn by a crash
             match json.loads(line):
                 case {"collected": str(name)}:
-                    tests[name] = TestResult(name, "not_run")
+                    tests[name] = TestResult(name, "unfinished")
                 case {"test": str(name), "outcome": outcome, "message": str(message)}:
-                    earlier = tests[name].outcome if name in tests else "not_run"
-                    if earlier in ("not_run", "passed") or (earlier, outcome) == (
-                        "failed",
-                        "error",
-                    ):
+                    earlier = tests[name].outcome if name in tests else "unfinished"
+                    spoils_a_catch = earlier == "failed" and outcome == "error"
+                    if earlier in ("unfinished", "passed") or spoils_a_catch:
                         tests[name] = TestResult(name, outcome, message)
                 case {"problem": str(problem)}:
                     run.problem = run.problem or problem
+                case {"started": True}:
+                    run.started = True
                 case {"finished": True}:
                     run.finished = True
     run.tests = list(tests.values())

@@ -16,8 +16,12 @@ from supervisor.gate import records
 
 _RUNNER_MODULE = "supervisor.testing._contract"
 _LAST_WORDS_BYTES = 2000
-# With pytest's own, the variables by which a private runtime could find the live one.
-_WITHHELD = ("PYTEST_", "SUPERVISOR_STATE")
+_WITHHELD_PREFIXES = ("PYTEST_", "SUPERVISOR_")
+# They lead back to the workspace. Git sets its own for a hook, from which a runtime may start.
+_WITHHELD = (
+    *("PWD", "OLDPWD", "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR"),
+    *("GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"),
+)
 
 
 @dataclass(frozen=True)
@@ -41,15 +45,29 @@ def require_extra() -> None:
 async def run(driver: Driver, workspace: str, trial: Trial) -> records.Run:
     """Raises only where the fault is the machine's, and so says nothing of the version."""
     try:
-        scratch = tempfile.TemporaryDirectory(prefix="gate-", ignore_cleanup_errors=True)
+        scratch = tempfile.TemporaryDirectory(
+            prefix="gate-", dir=_temporary_folder(workspace), ignore_cleanup_errors=True
+        )
         try:
             return await _run_in(Path(scratch.name), driver, workspace, trial)
         finally:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(scratch.cleanup)
     except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
-        message = f"The gate could not run, and nothing was changed: {error}. Check $TMPDIR."
-        raise SupervisorError("UNAVAILABLE", message) from None
+        raise _could_not_run(f"{error}. Check $TMPDIR.") from None
+
+
+def _could_not_run(why: str) -> SupervisorError:
+    return SupervisorError("UNAVAILABLE", f"The gate could not run, and nothing was changed: {why}")
+
+
+def _temporary_folder(workspace: str) -> str:
+    """Outside the workspace if it can be: git, for one, looks upwards for what to work on."""
+    usual = tempfile.gettempdir()
+    for folder in (usual, "/tmp", "/var/tmp"):
+        if not Path(folder).resolve().is_relative_to(workspace) and os.access(folder, os.W_OK):
+            return folder
+    return usual
 
 
 async def _run_in(scratch: Path, driver: Driver, workspace: str, trial: Trial) -> records.Run:
@@ -60,8 +78,8 @@ async def _run_in(scratch: Path, driver: Driver, workspace: str, trial: Trial) -
     version.write_bytes(trial.version)
     (scratch / "contract" / "contract.py").write_bytes(trial.contract)
     report.touch()
-    env: dict[str, str | None] = {name: None for name in os.environ if name.startswith(_WITHHELD)}
-    env |= {
+    withheld = [*_WITHHELD, *(name for name in os.environ if name.startswith(_WITHHELD_PREFIXES))]
+    env = dict.fromkeys(withheld) | {
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONPATH": python_path_outside(workspace) or None,
         "TMPDIR": str(scratch / "tmp"),
@@ -83,16 +101,19 @@ async def _run_in(scratch: Path, driver: Driver, workspace: str, trial: Trial) -
         result = await driver.run(make_spec(argv, options), takes_slot=False)
     except ExecError as error:
         if error.code != "EXEC_TIMEOUT":
-            message = f"The gate could not run, and nothing was changed: {error.message}"
-            raise SupervisorError("UNAVAILABLE", message) from None
+            raise _could_not_run(error.message) from None
         result = None
     with report.open("rb") as lines:
         outcome = records.read(lines)
     if result is None:
         outcome.problem = f"the contract had not finished after {trial.timeout:g} s"
+    elif not outcome.started:
+        advice = "pytest did not start. Install exec-supervisor[gate] where the runtime runs."
+        raise _could_not_run(f"{advice}\n{result.stdout_tail}".strip())
     elif not outcome.finished or (outcome.passed and result.code != 0):
         how = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
-        outcome.problem = f"the contract's process {how} too early\n{result.stdout_tail}".strip()
+        outcome.problem = f"the contract's process {how} with no verdict\n{result.stdout_tail}"
+        outcome.problem = outcome.problem.strip()
     elif not outcome.tests:
         wanted = f"no test {trial.only}" if trial.only else "no tests"
         outcome.problem = outcome.problem or f"the contract has {wanted}"

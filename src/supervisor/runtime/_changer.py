@@ -98,7 +98,7 @@ class Changer:
             if package.standing.digest and await self.gating.awaits_acceptance(
                 name, starter.current
             ):
-                return None
+                return None  # its evidence is in the history, and more would add nothing
             await services.in_store(fence)
             source = await services.in_store(starter.source)
             return await services.in_store(services.store.stage, name, source, AUTOMATIC)
@@ -198,9 +198,10 @@ class Changer:
                     has_gate_turn = True
 
     async def _is_gated(self, name: str, kind: str, digest: str) -> bool:
-        if await self.gating.contract_of(name) is None:
+        # First, so that not even a damaged contract can stand in the way of a rollback.
+        if kind == "rolled_back" and await self.gating.has_served(name, digest):
             return False
-        return kind == "promoted" or not await self.gating.has_served(name, digest)
+        return await self.gating.contract_of(name) is not None
 
     async def _check_terms(self, package: Package, request: Request) -> None:
         await self.check_fence(package.name, request)

@@ -44,10 +44,8 @@ class Gating:
         return await self._services.in_store(self._history.has, name, digest, *SWITCHES)
 
     async def awaits_acceptance(self, name: str, digest: str) -> bool:
-        contract = await self.contract_of(name)
-        if not (contract and contract.needs_acceptance):
-            return False
-        return not await self._services.in_store(contracts.is_accepted, self._history, name, digest)
+        services = self._services
+        return await services.in_store(contracts.awaits_acceptance, self._history, name, digest)
 
     async def clear_for_promotion(self, name: str, digest: str, actor: str) -> None:
         """Raises unless the version passes now, and is accepted if it must be."""
@@ -197,7 +195,7 @@ class Gating:
                 raise
             old_source = None
         differences = await self._services.in_store(changes.between, old, old_source, new, source)
-        if not approve:
+        if not _checks.flag("approve", approve):
             raise SupervisorError(
                 "APPROVAL_REQUIRED",
                 f"This would {'replace' if new else 'remove'} the contract of {name}:\n"

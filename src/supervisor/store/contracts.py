@@ -1,5 +1,6 @@
 """Contracts, evidence and acceptance, as views of the history."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -40,9 +41,15 @@ class Contract:
 
 def _contract_from(event: Event) -> Contract:
     terms = event.details
-    controls = tuple(Control(**control) for control in terms["controls"])
-    return Contract(
-        terms["contract"], controls, terms["needs_acceptance"], terms["timeout"], event.id
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        controls = tuple(Control(**control) for control in terms["controls"])
+        digest, timeout = terms["contract"], float(terms["timeout"])
+        if all(map(files.is_digest, (digest, *(control.digest for control in controls)))):
+            return Contract(digest, controls, terms["needs_acceptance"], timeout, event.id)
+    raise SupervisorError(
+        "STATE_CORRUPT",
+        f"The record of the contract of {event.package}, event {event.id}, is garbled. Restore the "
+        "state folder from a backup.",
     )
 
 
@@ -96,6 +103,13 @@ def why_outdated(history: History, event: Event) -> str | None:
     return None
 
 
-def is_accepted(history: History, package: str, digest: str) -> bool:
-    acceptance = history.last(package, "accepted", digest=digest)
-    return acceptance is not None and why_outdated(history, acceptance) is None
+def awaits_acceptance(history: History, package: str, digest: str) -> bool:
+    """Whether the version has a pass that counts, and lacks only a person's word."""
+
+    def has_current(kind: str) -> bool:
+        event = history.last(package, kind, digest=digest)
+        return event is not None and why_outdated(history, event) is None
+
+    contract = current(history, package)
+    needed = contract is not None and contract.needs_acceptance
+    return needed and has_current("gate_passed") and not has_current("accepted")

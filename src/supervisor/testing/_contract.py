@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import traceback
+import unittest
 from collections.abc import Generator, Iterator
 from types import FrameType
 from typing import Any, TextIO
@@ -19,7 +20,7 @@ _MESSAGE_CHARACTERS = 2000
 _OPTIONS = [
     *("--config-file", os.devnull, "--rootdir", ".", "--noconftest", "--import-mode=importlib"),
     *("-p", "pytest_trio.plugin", "-o", "trio_mode=true", "-p", "supervisor.testing._plugin"),
-    *("-p", "no:cacheprovider", "--quiet", "--tb=line", "--show-capture=no"),
+    *("-p", "no:cacheprovider", "--quiet", "--tb=line", "--show-capture=no", "--color=no"),
     # `assert package.call(...)`, with no `await`, would otherwise pass whatever the version does.
     *("-W", "error:coroutine:RuntimeWarning"),
     *("-W", "error::pytest.PytestUnraisableExceptionWarning"),
@@ -34,6 +35,24 @@ class _Recorder:
 
     def write(self, **record: object) -> None:
         print(json.dumps(record), file=self._file, flush=True)
+
+    def pytest_sessionstart(self) -> None:
+        self.write(started=True)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """Also for `pytest.exit`, which can choose the status 0."""
+        self.write(problem=f"the contract ended pytest early: {_message(excinfo.value)}")
+
+    def pytest_pycollect_makeitem(self, name: str, obj: object) -> None:
+        """pytest passes such a class over with only a warning: a skip in all but name."""
+        if not (isinstance(obj, type) and name.startswith("Test")):
+            return
+        if issubclass(obj, unittest.TestCase) or not getattr(obj, "__test__", True):
+            return
+        has_tests = any(n[:4] == "test" and callable(getattr(obj, n, None)) for n in dir(obj))
+        makers = ("__init__", "__new__")
+        if has_tests and any(getattr(obj, n) is not getattr(object, n) for n in makers):
+            self.write(problem=f"pytest cannot run the tests of {name}, which has a constructor")
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self.write(collected=_name(item))
@@ -56,7 +75,8 @@ class _Recorder:
             outcome = "xfailed"
         elif report.failed and not (error and _is_own_assertion(error, item)):
             outcome = "error"
-        if outcome != "passed" or call.when == "call":
+        # A pass is told last, since each subtest has a report of the phase "call".
+        if outcome != "passed" or call.when == "teardown":
             self.write(test=_name(item), outcome=outcome, message=_message(error))
         return report
 
@@ -95,7 +115,9 @@ def _message(error: BaseException | None) -> str:
     ]
     where = f"line {lines[-1]}: " if lines else ""
     text = str(leaf)
-    if not (text and isinstance(leaf, AssertionError | SupervisorError)):
+    if isinstance(leaf, pytest.PytestUnraisableExceptionWarning):  # its text is a traceback
+        text = str(leaf.__cause__ or text.partition("\n")[0])
+    elif not (text and isinstance(leaf, AssertionError | SupervisorError)):
         text = f"{type(leaf).__name__}: {text}".removesuffix(": ")
     return (where + text)[:_MESSAGE_CHARACTERS].encode(errors="backslashreplace").decode()
 

@@ -1,5 +1,8 @@
 """pytest's hooks. They touch no test that does not ask for our `package`."""
 
+# Any pytest on the machine loads this file, even one too old to have the types that it names.
+from __future__ import annotations
+
 import inspect
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -39,16 +42,15 @@ def _supervisor_package_file(request: pytest.FixtureRequest) -> Path:
     if given := config.getoption("supervisor_package"):
         return config.invocation_params.dir / str(given)
     name = request.path.stem.removeprefix("test_").removesuffix("_test") + ".py"
+    advice = "Name the package to test with --supervisor-package=FILE."
+    if name == request.path.name:
+        pytest.fail(f"{name} is not named test_NAME.py. {advice}", pytrace=False)
     for folder in request.path.parents:
-        if (folder / name).is_file() and folder / name != request.path:
+        if (folder / name).is_file():
             return folder / name
         if folder == config.invocation_params.dir or (folder / ".git").exists():
             break
-    pytest.fail(
-        f"There is no package {name} beside or above {request.path.name}. Name the file to test "
-        "with --supervisor-package=FILE.",
-        pytrace=False,
-    )
+    pytest.fail(f"There is no {name} from {request.path} up to {folder}. {advice}", pytrace=False)
 
 
 @pytest.fixture
