@@ -215,12 +215,13 @@ def test_opening_with_too_few_descriptors_is_an_error_and_not_a_hang():
 def test_a_crash_of_the_thread_is_an_error_and_not_a_hang():
     body = f"""
         from supervisor.exec._bridge import Bridge
+        from supervisor.exec._errands import TaskErrand
         from supervisor.exec._options import make_spec
 
         threading.excepthook = lambda _: None
         spec = make_spec({TREE}, {{}})
         try:
-            Bridge().wait_for(lambda driver: driver.run(spec, sink=lambda *_: 1 / 0))
+            Bridge().wait_for(TaskErrand(lambda driver: driver.run(spec, sink=lambda *_: 1 / 0)))
         except SupervisorError as error:
             print(error.code, flush=True)
         os._exit(0)

@@ -12,51 +12,12 @@ import trio
 from supervisor import _checks
 from supervisor.errors import ExecError
 from supervisor.exec._driver import MAX_JOBS, Driver
+from supervisor.exec._errands import Errand, TaskErrand, under_way
+from supervisor.exec._job import Job
+from supervisor.exec._local_job import LocalJob
+from supervisor.exec._options import Spec
 
-Work = Callable[[Driver], Awaitable[Any]]
-
-
-class Errand:
-    """One piece of work on the bridge's thread. `on_done` is called from there, once."""
-
-    def __init__(self, work: Work, on_done: Callable[[], None]) -> None:
-        self.begun = False
-        self.task: trio.lowlevel.Task | None = None
-        self.done = False
-        self.value: Any = None
-        self.error: BaseException | None = None
-        self._work = work
-        self._on_done = on_done
-        self._scope: trio.CancelScope | None = None
-        self._cancelled = False
-
-    async def run(self, driver: Driver) -> None:
-        try:
-            with trio.CancelScope() as self._scope:
-                if self._cancelled:  # it starts all the same, since a close must still happen
-                    self._scope.cancel()
-                self.value = await self._work(driver)
-        except Exception as error:
-            self.error = error
-        except BaseException:  # trio itself is ending, and nobody else would wake the caller
-            self.error = _crashed()
-            raise
-        finally:
-            self.finish()
-
-    def finish(self) -> None:
-        self.done = True
-        self._on_done()
-
-    def cancel(self) -> None:
-        self._cancelled = True
-        if self._scope:
-            self._scope.cancel()
-
-    def result(self) -> Any:
-        if self.error:
-            raise self.error
-        return self.value
+Undo = Callable[[Any], Errand]
 
 
 def _crashed() -> ExecError:
@@ -79,6 +40,9 @@ def _start_thread() -> trio.lowlevel.TrioToken:
             if token.done():
                 raise
             token.set_exception(error)
+        finally:
+            for errand in list(under_way):
+                errand.finish(_crashed())
 
     try:
         threading.Thread(target=run, name="supervisor", daemon=True).start()
@@ -96,6 +60,7 @@ def _forget_parent() -> None:
     """The thread did not survive the fork, and its commands remain the parent's."""
     global _lock, _token
     _lock, _token = threading.Lock(), None
+    under_way.clear()
 
 
 os.register_at_fork(after_in_child=_forget_parent)
@@ -131,31 +96,31 @@ class Bridge:
         _in_thread(self._cancel, errand, end_grace)
 
     def _cancel(self, errand: Errand, end_grace: bool) -> None:
-        if end_grace and errand.task and self._driver:
-            self._driver.end_grace(errand.task)
-        errand.cancel()
+        if errand.begun and not errand.done and self._driver:
+            errand.cancel(self._driver, end_grace=end_grace)
+        errand.cancelled = True
         if not errand.begun:  # its caller was interrupted before it had sent it
             self._begin(errand)
 
     def _begin(self, errand: Errand) -> None:
         errand.begun = True
+        under_way.add(errand)
         try:
             if self._driver is None or self._driver_pid != os.getpid():
                 self._driver, self._driver_pid = Driver(*self._limits), os.getpid()
-            errand.task = trio.lowlevel.spawn_system_task(errand.run, self._driver)
+            errand.begin(self._driver)
         except Exception as error:
-            errand.error = error
-            errand.finish()
+            errand.finish(error)
 
-    def wait_for(self, work: Work, undo: Callable[[Any], Work] | None = None) -> Any:
-        """Block until the work is done. Ctrl-C cancels it, and is raised once it has settled.
+    def wait_for(self, errand: Errand, undo: Undo | None = None) -> Any:
+        """Block until it is done. Ctrl-C cancels it, and is raised once it has settled.
 
         A Ctrl-C during a clean-up ends the grace.
-        If the work succeeded all the same, `undo` gets its value, since nobody else will.
+        If the errand succeeded all the same, `undo` gets its value, since nobody else will.
         """
         finished = threading.Lock()
         finished.acquire()
-        errand = Errand(work, finished.release)
+        errand.on_done = finished.release
         try:
             self.send(errand)
             finished.acquire()
@@ -168,21 +133,20 @@ class Bridge:
                     raise
                 except BaseException:  # the clean-up is bounded, and the first is raised after it
                     continue
-            if is_unclean(errand):
-                errand.result()
+            errand.raise_if_unclean()
             if undo and errand.value:
                 self.wait_for(undo(errand.value))
             raise
         return errand.result()
 
 
-async def nothing(_driver: Driver) -> None:
-    """Work that only makes the driver, so that opening says what is wrong with the machine."""
+def opening() -> Errand:
+    """It only makes the driver, so that opening says what is wrong with the machine."""
+    return TaskErrand(lambda _driver: trio.lowlevel.checkpoint())
 
 
-def is_unclean(errand: Errand) -> bool:
-    """A survivor must be heard of even by a caller who no longer wants the result."""
-    return isinstance(errand.error, ExecError) and errand.error.code == "EXEC_CLEANUP"
+def closing() -> Errand:
+    return TaskErrand(Driver.aclose)
 
 
 def shared() -> Bridge:
@@ -197,10 +161,34 @@ def shared() -> Bridge:
 
 def _close_at_exit(bridge: Bridge) -> None:
     if bridge._driver_pid == os.getpid():
-        bridge.wait_for(Driver.aclose)
+        bridge.wait_for(closing())
 
 
-def job_work(owner_pid: int, job: Any, op: str, *arguments: Any) -> Work:
-    if owner_pid != os.getpid():
-        raise ExecError("EXEC_DISPOSED", "This job belongs to the process that started it.")
-    return lambda _driver: getattr(job, op)(*arguments)
+class BridgedJob:
+    """A job on the bridge's thread. `wait_for` waits for an errand in the caller's own way."""
+
+    _local: LocalJob
+
+    def __init__(self, wait_for: Callable[[Errand, Undo | None], Awaitable[Any]]) -> None:
+        self._wait_for = wait_for
+        self._owner_pid = os.getpid()
+
+    async def start(self, spec: Spec) -> Job[Any]:
+        starting = TaskErrand(lambda driver: LocalJob.start(driver, spec))
+        self._local = await self._wait_for(starting, _closing_job)
+        return Job(self, spec, self._local.pid)
+
+    async def ask(self, op: str, *arguments: Any) -> Any:
+        if self._owner_pid != os.getpid():
+            raise ExecError("EXEC_DISPOSED", "This job belongs to the process that started it.")
+        return await self._wait_for(
+            TaskErrand(lambda _: getattr(self._local, op)(*arguments)), None
+        )
+
+    async def close(self) -> None:
+        if self._owner_pid == os.getpid():
+            await self._wait_for(_closing_job(self._local), None)
+
+
+def _closing_job(job: LocalJob) -> Errand:
+    return TaskErrand(lambda _driver: job.close())

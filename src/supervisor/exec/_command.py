@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from supervisor.errors import ExecError
 from supervisor.exec._backlog import Backlog
 from supervisor.exec._options import Spec
-from supervisor.exec._verdict import Outcome
+from supervisor.exec._result import ExecResult
+from supervisor.exec._verdict import Outcome, conclude
 
 
 @dataclass(eq=False, slots=True)
@@ -26,6 +28,13 @@ class Command:
     end: Outcome | ExecError | None = field(default=None, init=False)  # an error if it never ran
     # Stands for its kept daemons, which can be stopped and awaited like any running command.
     daemons: "Command | None" = field(default=None, init=False)
+
+    def result(self) -> ExecResult[Any]:
+        """Once it has settled. Raises the `ExecError` that it deserves, if any."""
+        if isinstance(self.end, ExecError):
+            raise self.end
+        assert self.end
+        return conclude(self.spec, self.end)
 
 
 class Live:

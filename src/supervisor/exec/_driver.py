@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from supervisor import _checks
-from supervisor.errors import ExecError, SupervisorError
+from supervisor.errors import SupervisorError
 from supervisor.exec._command import Command
 from supervisor.exec._options import Spec
 from supervisor.exec._result import ExecResult
-from supervisor.exec._verdict import Outcome, cleanup_error, conclude
+from supervisor.exec._verdict import Outcome, cleanup_error
 
 # Elsewhere the import must succeed, so that opening can say what is wrong.
 if TYPE_CHECKING or sys.platform == "linux":
@@ -96,10 +96,7 @@ class Driver:
                 self.engine.stop([command], "stopped")
             await self.see_out(settled, [command])
             raise
-        if isinstance(command.end, ExecError):
-            raise command.end
-        assert command.end
-        return conclude(spec, command.end)
+        return command.result()
 
     @trio.lowlevel.enable_ki_protection
     async def aclose(self) -> None:

@@ -35,7 +35,13 @@ class KeeperEvents(Protocol):
 
 class KeeperLink:
     def __init__(
-        self, poller: Poller, events: KeeperEvents, pid: int, socket_fd: int, pidfd: int
+        self,
+        poller: Poller,
+        events: KeeperEvents,
+        idle: dict["KeeperLink", None],
+        pid: int,
+        socket_fd: int,
+        pidfd: int,
     ) -> None:
         self.pid = pid
         self.pidfd = pidfd
@@ -43,16 +49,13 @@ class KeeperLink:
         self.idle_ticks = 0
         self._poller = poller
         self._events = events
+        self._idle = idle
         self._socket: socket.socket | None = socket.socket(fileno=socket_fd)
         self._socket.setblocking(False)
         self._next_pipes: list[int] = []
         self._last_env: dict[bytes, bytes] | None = None
         self._run: Run | None = None
         poller.add(socket_fd, self._on_readable)
-
-    @property
-    def idle(self) -> bool:
-        return bool(self._next_pipes)
 
     @property
     def busy(self) -> bool:
@@ -64,7 +67,7 @@ class KeeperLink:
 
     def run(self, command: Command) -> None:
         """Hand over a command. After an error it has surely not been delivered."""
-        assert self._socket and self.idle
+        assert self._socket and self._next_pipes
         spec = command.spec
         run = Run(self._poller, command, self.pid, self.stop)
         try:
@@ -79,6 +82,7 @@ class KeeperLink:
         command.keeper_pid, self._last_env, self._run = self.pid, spec.env, run
         run.attach(self._next_pipes)
         self._next_pipes, self.idle_ticks = [], 0
+        del self._idle[self]
 
     def signal(self, number: int) -> bool:
         """False while the keeper is far behind: room must remain for a STOP."""
@@ -143,6 +147,7 @@ class KeeperLink:
             self._finish(Report(*message[1:]))
         if len(fds) == 2:
             self._next_pipes, self.starting = fds, False
+            self._idle[self] = None
         elif fds or message[0] == messages.READY or not Report(*message[1:]).survivors:
             wire.close_all(fds)
             self._hang_up("this process has no file descriptors left")
@@ -227,6 +232,7 @@ class KeeperLink:
         self.starting = False
         wire.close_all(self._next_pipes)
         self._next_pipes = []
+        self._idle.pop(self, None)
         if self._socket:
             self._poller.remove(self._socket.fileno())
             # A close alone would go unnoticed while a forked copy of the host holds the socket.

@@ -36,6 +36,7 @@ class WardenLink:
         self._poller = poller
         self._events = events
         self._keepers: dict[int, KeeperLink] = {}
+        self._idle: dict[KeeperLink, None] = {}  # keepers enter and leave it themselves
         self._forks_asked = 0
         self._silent_ticks = 0
         self._alive = True
@@ -54,11 +55,8 @@ class WardenLink:
         return self.retired or self._forks_asked > 0 or len(self._keepers) > 1
 
     def idle_keeper(self) -> KeeperLink | None:
-        # Always from the front, so that those at the back grow old and are dismissed.
-        for keeper in self._keepers.values():
-            if keeper.idle:
-                return keeper
-        return None
+        """The last to finish: its caches are warm, and the others grow old and are dismissed."""
+        return next(reversed(self._idle), None)
 
     def grow(self, wanted: int) -> None:
         """See that `wanted` more keepers are on their way."""
@@ -79,9 +77,10 @@ class WardenLink:
             self._socket.shutdown(socket.SHUT_WR)
 
     def tick(self) -> None:
-        for index, keeper in enumerate(self._keepers.values()):
+        for keeper in self._keepers.values():
             keeper.tick()
-            if index and keeper.idle and keeper.idle_ticks > _IDLE_TICKS:
+        for keeper in list(self._idle)[:-1]:
+            if keeper.idle_ticks > _IDLE_TICKS:
                 keeper.dismiss()
         if self._alive:
             linux.pidfd_signal(self._pidfd, signal.SIGCONT)  # nobody else would continue it
@@ -126,7 +125,9 @@ class WardenLink:
         if message[0] == messages.FORK_FAILED:
             self._events.start_failed(f"cannot start a keeper: {message[1]}")
         elif len(fds) == 2:
-            self._keepers[message[1]] = KeeperLink(self._poller, self._events, message[1], *fds)
+            self._keepers[message[1]] = KeeperLink(
+                self._poller, self._events, self._idle, message[1], *fds
+            )
         else:
             wire.close_all(fds)
             self._events.start_failed("this process has no file descriptors left")

@@ -5,15 +5,15 @@ result = await aio.run(["git", "status"], timeout=10)
 
 import asyncio
 import contextlib
-import os
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+import functools
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, Unpack, overload
 
-from supervisor.exec._bridge import Bridge, Errand, Work, is_unclean, job_work, nothing, shared
-from supervisor.exec._driver import MAX_JOBS, Driver
+from supervisor.exec._bridge import Bridge, BridgedJob, Undo, closing, opening, shared
+from supervisor.exec._driver import MAX_JOBS
+from supervisor.exec._errands import CommandErrand, Errand
 from supervisor.exec._executor import Executor
 from supervisor.exec._job import Job
-from supervisor.exec._local_job import LocalJob
 from supervisor.exec._options import ExecOptions, StrPath, make_spec
 from supervisor.exec._result import ExecResult
 from supervisor.exec._supervisor import check_limits
@@ -21,7 +21,7 @@ from supervisor.exec._supervisor import check_limits
 __all__ = ["Supervisor", "open_supervisor", "run"]
 
 
-async def _wait_for(bridge: Bridge, work: Work, undo: Callable[[Any], Work] | None = None) -> Any:
+async def _wait_for(bridge: Bridge, errand: Errand, undo: Undo | None = None) -> Any:
     """As `Bridge.wait_for`."""
     loop = asyncio.get_running_loop()
     finished = asyncio.Event()
@@ -30,7 +30,7 @@ async def _wait_for(bridge: Bridge, work: Work, undo: Callable[[Any], Work] | No
         with contextlib.suppress(RuntimeError):  # the loop was closed under its task
             loop.call_soon_threadsafe(finished.set)
 
-    errand = Errand(work, on_done)
+    errand.on_done = on_done
     bridge.send(errand)
     try:
         await finished.wait()
@@ -39,20 +39,11 @@ async def _wait_for(bridge: Bridge, work: Work, undo: Callable[[Any], Work] | No
         while not errand.done:
             with contextlib.suppress(asyncio.CancelledError):
                 await finished.wait()
-        if is_unclean(errand):
-            errand.result()
+        errand.raise_if_unclean()
         if undo and errand.value:
             await _wait_for(bridge, undo(errand.value))
         raise
     return errand.result()
-
-
-class _Link:
-    def __init__(self, bridge: Bridge, local: LocalJob) -> None:
-        self._bridge, self._local, self._pid = bridge, local, os.getpid()
-
-    async def ask(self, op: str, *arguments: Any) -> Any:
-        return await _wait_for(self._bridge, job_work(self._pid, self._local, op, *arguments))
 
 
 class Supervisor(Executor):
@@ -62,27 +53,22 @@ class Supervisor(Executor):
         self._bridge = bridge
 
     async def _exec(self, argv: object, options: Mapping[str, Any]) -> ExecResult[Any]:
-        spec = make_spec(argv, options)
-        result: ExecResult[Any] = await _wait_for(self._bridge, lambda driver: driver.run(spec))
+        errand = CommandErrand(make_spec(argv, options))
+        result: ExecResult[Any] = await _wait_for(self._bridge, errand)
         return result
 
     @contextlib.asynccontextmanager
     async def _start(self, argv: object, options: Mapping[str, Any]) -> AsyncIterator[Job[Any]]:
-        spec, pid = make_spec(argv, options), os.getpid()
-
-        def closing(local: LocalJob) -> Work:
-            return lambda _driver: local.close()
-
-        local = await _wait_for(self._bridge, lambda d: LocalJob.start(d, spec), closing)
+        bridged = BridgedJob(functools.partial(_wait_for, self._bridge))
+        job = await bridged.start(make_spec(argv, options))
         try:
-            yield Job(_Link(self._bridge, local), spec, local.pid)
+            yield job
         finally:
-            if pid == os.getpid():
-                await _wait_for(self._bridge, closing(local))
+            await bridged.close()
 
     async def aclose(self) -> None:
         """Refuse new commands, stop the others, and wait until no process of ours remains."""
-        await _wait_for(self._bridge, Driver.aclose)
+        await _wait_for(self._bridge, closing())
 
 
 @contextlib.asynccontextmanager
@@ -93,7 +79,7 @@ async def open_supervisor(
     bridge = Bridge(check_limits(max_running, max_waiting, max_jobs))
     runner = Supervisor(bridge)
     try:
-        await _wait_for(bridge, nothing)
+        await _wait_for(bridge, opening())
         yield runner
     finally:
         await runner.aclose()

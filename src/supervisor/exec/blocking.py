@@ -4,17 +4,16 @@ result = blocking.run(["git", "status"], timeout=10)
 """
 
 import contextlib
-import os
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import AbstractContextManager
 from re import Pattern
 from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 
 from supervisor.exec import _job
-from supervisor.exec._bridge import Bridge, Work, job_work, nothing, shared
-from supervisor.exec._driver import MAX_JOBS, Driver
+from supervisor.exec._bridge import Bridge, BridgedJob, Undo, closing, opening, shared
+from supervisor.exec._driver import MAX_JOBS
+from supervisor.exec._errands import CommandErrand, Errand
 from supervisor.exec._job import JobOutput
-from supervisor.exec._local_job import LocalJob
 from supervisor.exec._options import ExecOptions, StrPath, job_options, make_spec
 from supervisor.exec._result import ExecResult, Output
 from supervisor.exec._supervisor import check_limits
@@ -31,14 +30,6 @@ def _finish(steps: Coroutine[Any, Any, T]) -> T:
     except StopIteration as end:
         return cast(T, end.value)
     raise RuntimeError("a blocking job's link must not suspend")
-
-
-class _Link:
-    def __init__(self, bridge: Bridge, local: LocalJob) -> None:
-        self._bridge, self._local, self._pid = bridge, local, os.getpid()
-
-    async def ask(self, op: str, *arguments: Any) -> Any:
-        return self._bridge.wait_for(job_work(self._pid, self._local, op, *arguments))
 
 
 class Job(Generic[Output]):
@@ -115,8 +106,8 @@ class Supervisor:
     ) -> ExecResult[bytes]: ...
 
     def exec(self, argv: Sequence[StrPath], **options: Any) -> ExecResult[Any]:
-        spec = make_spec(argv, options)
-        return cast(ExecResult[Any], self._bridge.wait_for(lambda driver: driver.run(spec)))
+        errand = CommandErrand(make_spec(argv, options))
+        return cast(ExecResult[Any], self._bridge.wait_for(errand))
 
     @overload
     def start(
@@ -133,21 +124,19 @@ class Supervisor:
 
     @contextlib.contextmanager
     def _start(self, argv: object, options: dict[str, Any]) -> Iterator[Job[Any]]:
-        spec, pid = make_spec(argv, options), os.getpid()
+        async def wait_for(errand: Errand, undo: Undo | None) -> Any:
+            return self._bridge.wait_for(errand, undo)
 
-        def closing(local: LocalJob) -> Work:
-            return lambda _driver: local.close()
-
-        local = self._bridge.wait_for(lambda driver: LocalJob.start(driver, spec), closing)
+        bridged = BridgedJob(wait_for)
+        job = _finish(bridged.start(make_spec(argv, options)))
         try:
-            yield Job(_job.Job(_Link(self._bridge, local), spec, local.pid))
+            yield Job(job)
         finally:
-            if pid == os.getpid():
-                self._bridge.wait_for(closing(local))
+            _finish(bridged.close())
 
     def close(self) -> None:
         """Refuse new commands, stop the others, and wait until no process of ours remains."""
-        self._bridge.wait_for(Driver.aclose)
+        self._bridge.wait_for(closing())
 
 
 @contextlib.contextmanager
@@ -158,7 +147,7 @@ def open_supervisor(
     bridge = Bridge(check_limits(max_running, max_waiting, max_jobs))
     runner = Supervisor(bridge)
     try:
-        bridge.wait_for(nothing)
+        bridge.wait_for(opening())
         yield runner
     finally:
         runner.close()

@@ -21,6 +21,7 @@ from .tree import Tree
 
 _LONGEST_POLL_SECONDS = 3600
 _GROUP_POLL_SECONDS = 0.01
+_DRAIN_BYTES = 64 * 1024
 
 
 class Keeper:
@@ -196,7 +197,7 @@ class Keeper:
             self._poller.unregister(fd)
             self._dismiss(messages.WARDEN_LOST)
         elif fd in self._draining:
-            if not linux.discard_pending(fd):
+            if not linux.discard_pending(fd, _DRAIN_BYTES):
                 self._draining.remove(fd)
                 self._poller.unregister(fd)
         elif fd != self._host_pidfd and (message := self._receive()[0]):

@@ -69,10 +69,10 @@ def set_timer(fd: int, interval: float) -> None:
     _checked(libc.timerfd_settime(fd, 0, setting, None))
 
 
-def discard_pending(fd: int) -> bool:
+def discard_pending(fd: int, most: int = 256) -> bool:
     """Read and drop what a non-blocking descriptor holds. False at its end of file."""
     try:
-        return bool(os.read(fd, 65536))
+        return bool(os.read(fd, most))
     except BlockingIOError:
         return True
     except OSError:
