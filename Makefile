@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+FIGURES := $(VENV)/figures.json
 
 BAZEL_VERSION := $(shell cat .bazelversion)
 BUILDIFIER_VERSION := 8.5.1
@@ -14,7 +15,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test typescript test-install lint format bench publish check-hashes bazel lock install
+.PHONY: run test typescript test-install lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
 	$(BIN)/supervisor call git_worktree.snapshot
@@ -42,10 +43,16 @@ format: $(READY)
 	$(BIN)/ruff format .
 
 bench: $(READY)
-	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/commands.py $(FIGURES)
 	$(BIN)/python benchmarks/options.py
 	$(BIN)/python benchmarks/runtime.py
 	$(BIN)/python benchmarks/mcp_call.py
+	$(BIN)/python benchmarks/behaviour.py
+
+# From the last `make bench`. Only this needs matplotlib, so it is not in the lock file.
+chart: $(READY)
+	$(BIN)/pip install --quiet matplotlib
+	$(BIN)/python benchmarks/chart.py $(FIGURES) docs/performance.svg
 
 publish: $(READY)
 	$(BIN)/python scripts/publish.py

@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import platform
 import statistics
 import subprocess
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import trio
 from measure import Step, interleave, ratio, repeat, verdict
@@ -16,7 +19,9 @@ from measure import Step, interleave, ratio, repeat, verdict
 from supervisor.exec import open_supervisor
 
 ARGV = ["/bin/true"]
-OURS, TRIO = "supervisor", "trio.run_process"
+OURS, TRIO, PLAIN = "supervisor", "trio.run_process", "subprocess.run"
+
+ratios: dict[str, dict[str, float]] = {}  # for the chart
 
 
 async def in_trio(step: Step, at_once: int, each: int) -> None:
@@ -53,16 +58,17 @@ async def compare(title: str, at_once: int, each: int, rounds: int) -> dict[str,
                 OURS: partial(in_trio, partial(runner.exec, ARGV), at_once, each),
                 TRIO: partial(in_trio, run_process, at_once, each),
                 "asyncio": partial(apart, lambda: asyncio.run(in_asyncio(at_once, each))),
-                "subprocess.run": partial(apart, in_threads, at_once, each),
+                PLAIN: partial(apart, in_threads, at_once, each),
             },
             rounds,
         )
     print(title)
+    ratios[title] = {name: ratio(seconds, figures[TRIO]) for name, seconds in figures.items()}
     for name, seconds in figures.items():
         one = statistics.median(seconds) / (at_once * each)
         print(
             f"  {name:18}{one * 1e6:6.0f} us each{1 / one:7.0f} a second"
-            f"{ratio(seconds, figures[TRIO]):7.2f}x trio's time"
+            f"{ratios[title][name]:7.2f}x trio's time"
         )
     return figures
 
@@ -85,11 +91,15 @@ async def main() -> None:
     print(f"Python {platform.python_version()}, trio {trio.__version__}, {os.cpu_count()} cores")
     alone = await compare("One at a time", at_once=1, each=50, rounds=60)
     verdict("time against trio", ratio(alone[OURS], alone[TRIO]), at_most=1.0)
+    verdict("time against subprocess.run", ratio(alone[OURS], alone[PLAIN]), at_most=1.15)
     many = await compare("64 at once", at_once=64, each=10, rounds=16)
-    verdict("throughput against trio", ratio(many[TRIO], many[OURS]), at_least=1.5)
+    for target in (1.5, 2):
+        verdict("throughput against trio", ratio(many[TRIO], many[OURS]), at_least=target)
     with idle_processes(2000):
         crowded = await compare("Beside 2,000 idle processes", at_once=1, each=50, rounds=60)
     verdict("time against trio", ratio(crowded[OURS], crowded[TRIO]), at_most=1.0)
+    for file in sys.argv[1:]:
+        Path(file).write_text(json.dumps(ratios))
 
 
 if __name__ == "__main__":
