@@ -10,9 +10,37 @@ RESULT_BYTES = 16 * _MIB
 # A package's command crosses to the runtime and back whole, so it is bounded in both directions.
 PACKAGE_EXEC_BYTES = 128 * _MIB
 MESSAGE_BYTES = 2 * PACKAGE_EXEC_BYTES
+# The MCP SDK's client cannot read a message of over 200 levels, and waits on for its answer.
+NESTING_LEVELS = 190
+
+CLIENTS = 256
+RUNNING_COMMANDS = 64
+# These are for each package, so that one cannot use up what the others need.
+CALLS = 1024
+WAITING_COMMANDS = 4096
+
+_BRACKETS_ALIKE = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 def check_size(what: str, size: int, limit: int, advice: str) -> None:
     if size > limit:
         message = f"{what} is {size} bytes, and the limit is {limit}. {advice}"
         raise SupervisorError("TOO_LARGE", message)
+
+
+def too_deep(what: str) -> SupervisorError:
+    message = f"{what} nested more than {NESTING_LEVELS} levels deep, or holds itself. Flatten it."
+    return SupervisorError("TOO_LARGE", message)
+
+
+def nests_too_deeply(json: bytes) -> bool:
+    """For well-formed JSON. It builds no value, and no step of it loops in Python over the data."""
+    if len(json) <= 2 * NESTING_LEVELS:
+        return False
+    unescaped = json.replace(b"\\\\", b"").replace(b'\\"', b"")
+    outside_strings = unescaped.translate(_BRACKETS_ALIKE, _NOT_STRUCTURE).split(b'"')[::2]
+    brackets = b"".join(outside_strings)
+    for _ in range(NESTING_LEVELS):
+        brackets = brackets.replace(b"[]", b"")  # each pass takes the innermost level
+    return bool(brackets)

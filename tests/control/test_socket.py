@@ -1,5 +1,6 @@
 """Who may talk to a runtime, and what becomes of a client that leaves or talks nonsense."""
 
+import contextlib
 import os
 import socket
 import stat
@@ -7,6 +8,7 @@ import stat
 import pytest
 import trio
 
+from supervisor._limits import CLIENTS
 from supervisor.control import PROTOCOL
 from supervisor.control.address import short_path
 from supervisor.control.client import connect
@@ -119,3 +121,13 @@ async def test_a_runtime_without_a_socket_is_named_and_not_waited_for():
     async with open_runtime("."):
         assert cli.refusal("STATE_LOCKED", "gc")["pid"] == os.getpid()
         assert cli.document("status")["pid"] == os.getpid()
+
+
+def test_a_client_past_the_limit_is_busy_until_another_leaves(serve):
+    with contextlib.ExitStack() as clients:
+        for _ in range(CLIENTS - 1):
+            clients.enter_context(connect(Location(".")))
+        with connect(Location(".")) as last:
+            assert last.request("ps")["pid"] == serve.pid
+            assert str(CLIENTS) in cli.refusal("BUSY", "gc")["message"]
+        cli.run("gc")

@@ -43,6 +43,8 @@ async def check_results(client):
         assert (result.is_error, result.structured_content) == (False, expected)
     assert text_of(await client.call_tool("kit__untyped", {"value": "é\n"})) == "é\n"
     assert not (await client.call_tool("kit__nested", {"depth": 190})).is_error
+    deepest = {"name": "kit__nested", "arguments": {"depth": 190}}
+    assert not (await client.call_tool("call_tool", deepest)).is_error
     large = "x" * 300_000
     assert text_of(await client.call_tool("kit__untyped", {"value": large})) == large
 
@@ -52,7 +54,7 @@ async def check_errors(client):
         ("kit__point", {"x": "two"}, "INVALID_ARGUMENT: The argument 'x'"),
         ("kit__poin", {}, "Did you mean 'kit.point'?"),
         ("kit__nested", {"depth": 191}, "TOO_LARGE: The tool ran"),
-        ("call_tool", {"name": "kit__nested", "arguments": {"depth": 190}}, "TOO_LARGE"),
+        ("call_tool", {"name": "kit__nested", "arguments": {"depth": 191}}, "TOO_LARGE"),
         ("kit__no_object", {}, "TOOL_FAILED: The tool ran"),
         ("nonsense", {}, "NOT_FOUND"),
         ("call_tool", {"nam": "kit__point"}, "Did you mean 'name'?"),

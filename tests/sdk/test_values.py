@@ -61,7 +61,6 @@ def test_json_dataclasses_and_structs_are_converted(value, expected):
         Box(b"bytes"),
         Box(float("nan")),
         Box(object()),
-        circular(),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -75,3 +74,8 @@ def test_the_limit_is_on_the_bytes_of_the_json():
     assert len(encode_value("p.t", fits)) == RESULT_BYTES
     with pytest.raises(SupervisorError, match="TOO_LARGE"):
         encode_value("p.t", "é" + fits[1:])
+
+
+def test_a_value_that_holds_itself_is_nested_too_deeply():
+    with pytest.raises(SupervisorError, match=r"TOO_LARGE: .* or holds itself"):
+        encode_value("p.t", circular())

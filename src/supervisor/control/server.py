@@ -13,7 +13,7 @@ import trio
 
 from supervisor._channel import Channel
 from supervisor._documents import error_document
-from supervisor._limits import RESULT_BYTES
+from supervisor._limits import CLIENTS, RESULT_BYTES
 from supervisor._version import VERSION
 from supervisor.control import PROTOCOL
 from supervisor.control.address import short_path
@@ -66,8 +66,7 @@ class Server:
     def _welcome(self, nursery: trio.Nursery, peer: socket.socket) -> None:
         credentials = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
         channel = Channel(peer)
-        if _PEER_CREDENTIALS.unpack(credentials)[1] != os.geteuid():
-            error = SupervisorError("UNAVAILABLE", "This runtime serves only its own user.")
+        if error := self._refusal(user=_PEER_CREDENTIALS.unpack(credentials)[1]):
             _send(channel, {"error": error_document(error)})
             channel.close()
             return
@@ -81,6 +80,17 @@ class Server:
         }
         _send(channel, greeting)
         nursery.start_soon(self._converse, channel)
+
+    def _refusal(self, user: int) -> SupervisorError | None:
+        if user != os.geteuid():
+            return SupervisorError("UNAVAILABLE", "This runtime serves only its own user.")
+        if len(self._channels) >= CLIENTS:
+            return SupervisorError(
+                "BUSY",
+                f"The runtime (pid {os.getpid()}) has {CLIENTS} clients, which is the limit. "
+                "Nothing ran; try again when some have left.",
+            )
+        return None
 
     async def _converse(self, channel: Channel) -> None:
         peer = Peer(serving=self._serving)

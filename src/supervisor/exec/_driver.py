@@ -1,7 +1,8 @@
 """Drives an engine from trio."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -30,7 +31,7 @@ class Driver:
         except OSError as error:
             raise SupervisorError("EXEC_SPAWN", f"Cannot supervise commands: {error}.") from None
         self.max_jobs = max_jobs
-        self.jobs = 0
+        self.jobs: Counter[Hashable] = Counter()  # by lane
         self._closed = trio.Event()
         self._polling = trio.CancelScope()
         self._seeing_out: dict[trio.lowlevel.Task, tuple[trio.Event, list[Command]]] = {}

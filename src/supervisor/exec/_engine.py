@@ -7,7 +7,8 @@ readable. So no checkpoint can fall between "is it still open?" and the record o
 import contextlib
 import errno
 import os
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Hashable
 
 from supervisor.errors import ExecError
 from supervisor.exec._command import Command
@@ -42,6 +43,7 @@ class Engine:
         self._waiting_slotless = Queue()
         self._running: dict[Command, KeeperLink] = {}
         self._slots_taken = 0
+        self._slots_of: Counter[Hashable] = Counter()  # by lane
         self._settled: deque[Command] = deque()
         self._pid = os.getpid()
         self.closing = False
@@ -61,8 +63,8 @@ class Engine:
         if self.closing:
             raise _disposed()
         if command.takes_slot and self._max_waiting is not None:
-            admitted = self._slots_taken + len(self._waiting)
-            if admitted >= self._max_running + self._max_waiting:
+            free = max(self._max_running - self._slots_taken, 0)
+            if self._waiting.length_of(command.lane) >= free + self._max_waiting:
                 raise ExecError(
                     "BUSY",
                     f"{self._max_running} commands are running and {self._max_waiting} are "
@@ -138,6 +140,7 @@ class Engine:
     def _leave_keeper(self, command: Command) -> None:
         del self._running[command]
         self._slots_taken -= command.takes_slot
+        self._slots_of[command.lane] -= command.takes_slot
         command.keeper_pid = None
 
     def _refuse(self, command: Command, error: ExecError) -> None:
@@ -153,6 +156,10 @@ class Engine:
             return self._waiting_slotless.first()
         if self._waiting and self._slots_taken < self._max_running:
             return self._waiting.first()
+        # Or commands that never end could keep every other lane from running any.
+        for command in self._waiting.first_of_each_lane():
+            if not self._slots_of[command.lane]:
+                return command
         return None
 
     def _advance(self) -> None:
@@ -175,7 +182,7 @@ class Engine:
                 warden = self._current_warden()
                 keeper = warden.idle_keeper()
                 if keeper is None:
-                    free = self._max_running - self._slots_taken
+                    free = max(self._max_running - self._slots_taken, command.takes_slot)
                     warden.grow(len(self._waiting_slotless) + min(len(self._waiting), free))
                     return
                 try:
@@ -192,6 +199,7 @@ class Engine:
             self._queue_of(command).remove(command, served=True)
             self._running[command] = keeper
             self._slots_taken += command.takes_slot
+            self._slots_of[command.lane] += command.takes_slot
 
     def _current_warden(self) -> WardenLink:
         """A warden whose commands inherit what a child of the host would inherit right now."""

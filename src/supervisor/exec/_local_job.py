@@ -49,19 +49,19 @@ class LocalJob:
         return job
 
     def submit(self) -> None:
-        driver = self._driver
-        if driver.jobs >= driver.max_jobs and not driver.engine.closing:
+        driver, lane = self._driver, self.command.lane
+        if driver.jobs[lane] >= driver.max_jobs and not driver.engine.closing:
             message = f"{driver.max_jobs} jobs are running, which is the limit. Stop one first."
             raise ExecError("BUSY", message)
-        driver.jobs += 1
+        driver.jobs[lane] += 1
         try:
             driver.engine.submit(self.command)
         except ExecError:
-            driver.jobs -= 1
+            driver.jobs[lane] -= 1
             raise
 
     def _settle(self) -> None:
-        self._driver.jobs -= 1
+        self._driver.jobs[self.command.lane] -= 1
         end = self.command.end
         if self._spec.text and isinstance(end, Outcome) and not end.whole:
             self._live.backlog.drop_split_character()

@@ -22,6 +22,12 @@ class Queue:
     def first(self) -> Command:
         return next(iter(next(iter(self._lanes.values()))))
 
+    def first_of_each_lane(self) -> Iterator[Command]:
+        return (next(iter(lane)) for lane in self._lanes.values())
+
+    def length_of(self, lane: Hashable) -> int:
+        return len(self._lanes.get(lane, ()))
+
     def add(self, command: Command, *, in_front: bool = False) -> None:
         lane = self._lanes.setdefault(command.lane, OrderedDict())
         lane[command] = None

@@ -11,9 +11,6 @@ from supervisor.sdk._schemas import Schema, describes_object, with_root_inlined
 
 Document = dict[str, Any]
 
-# The Python SDK's client cannot read a message of over 200 levels, and waits on for its answer.
-_DEEPEST_VALUE = 190
-
 
 def mcp_name(tool: str) -> str:
     """Many clients refuse a dot. Our names hold no `__`, so this can be undone."""
@@ -43,23 +40,8 @@ def _object_schema(schema: Schema) -> Schema:
     return {"type": "object", "properties": {"result": inner}, "required": ["result"], **shared}
 
 
-def _is_too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(_DEEPEST_VALUE + 1):
-        containers = [item for item in level if isinstance(item, (dict, list))]
-        if not containers:
-            return False
-        level = []
-        for container in containers:
-            level += container.values() if isinstance(container, dict) else container
-    return True
-
-
 def success(value: object, *, is_object: bool) -> types.CallToolResult:
     """An error after all, if MCP cannot carry the value."""
-    if _is_too_deep(value):
-        why = f"its result is nested more than {_DEEPEST_VALUE} levels deep. Flatten it."
-        return failure(SupervisorError("TOO_LARGE", f"The tool ran, but {why}"))
     if is_object and not isinstance(value, dict):
         why = "its result is not the object that its return annotation promises. Mend either."
         return failure(SupervisorError("TOOL_FAILED", f"The tool ran, but {why}"))

@@ -9,7 +9,7 @@ from types import EllipsisType
 from typing import Any
 
 from supervisor import _checks
-from supervisor._limits import ARGUMENTS_BYTES, check_size
+from supervisor._limits import ARGUMENTS_BYTES, check_size, nests_too_deeply, too_deep
 from supervisor._names import check_label
 from supervisor.errors import SupervisorError
 from supervisor.exec._options import StrPath, host_environment
@@ -40,9 +40,13 @@ def encode_arguments(arguments: object) -> bytes:
         raise _checks.invalid(f"The arguments must map names to values, and are a {kind}.")
     try:
         data = _encode(dict(arguments or {})).encode()
-    except (TypeError, ValueError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep("An argument is") from None
+    except (TypeError, ValueError) as error:
         raise _checks.invalid(f"The arguments must be JSON values: {error}.") from None
     check_size("The arguments' JSON", len(data), ARGUMENTS_BYTES, "Pass large data in a file.")
+    if nests_too_deeply(data):
+        raise too_deep("An argument is")
     return data
 
 

@@ -2,13 +2,14 @@
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from types import EllipsisType
 from typing import TypeVar
 
 import trio
 
-from supervisor import _checks
+from supervisor import _checks, _limits
 from supervisor._names import check_label
 from supervisor.errors import SupervisorError
 from supervisor.exec._driver import Driver
@@ -28,8 +29,6 @@ from supervisor.store.store import Store
 T = TypeVar("T")
 
 DRAIN_SECONDS = 10
-MAX_RUNNING_COMMANDS = 64
-MAX_WAITING_COMMANDS = 4096
 
 
 class Core:
@@ -48,6 +47,7 @@ class Core:
         )
         self.keys = Keys(services)
         self._calls: set[trio.CancelScope] = set()
+        self._calls_of: Counter[str] = Counter()  # by package
         self._calls_changed = Changes()
         self._drain = trio.CancelScope()
         self._shutdown: Task[None] | None = None
@@ -79,9 +79,18 @@ class Core:
         return await self.services.mutations.start(mutation, self._changer).result()
 
     @contextlib.contextmanager
-    def _admitted(self, what: str, started: float, timeout: float) -> Iterator[trio.CancelScope]:
+    def _admitted(
+        self, package: str, what: str, started: float, timeout: float
+    ) -> Iterator[trio.CancelScope]:
         """Work that ends at its deadline, or when the drain does."""
         self._admit()
+        if self._calls_of[package] >= _limits.CALLS:
+            raise SupervisorError(
+                "BUSY",
+                f"{package} has {_limits.CALLS} calls under way, which is the limit. Nothing ran; "
+                "try again when some have ended.",
+            )
+        self._calls_of[package] += 1
         scope = trio.CancelScope(deadline=started + timeout)
         self._calls.add(scope)
         try:
@@ -89,6 +98,9 @@ class Core:
                 yield scope
         finally:
             self._calls.remove(scope)
+            self._calls_of[package] -= 1
+            if not self._calls_of[package]:  # any name can be asked for
+                del self._calls_of[package]
             self._calls_changed.announce()
         if scope.cancelled_caught and self._drain.cancel_called:
             message = f"{what} was stopped by the runtime's shutdown. Check how far it got."
@@ -117,10 +129,10 @@ class Core:
         if timeout is not ...:
             limit = _checks.time_limit("timeout", timeout) or math.inf
         await trio.lowlevel.checkpoint_if_cancelled()
-        began = trio.current_time()
+        package, began = tool.partition(".")[0], trio.current_time()
 
         async def reach() -> Generation:
-            generation = await self._generation(tool.partition(".")[0])
+            generation = await self._generation(package)
             info = generation.tools.get(tool)
             if info is None:
                 hint = _checks.suggest(tool, generation.tools, "tools")
@@ -132,18 +144,20 @@ class Core:
             return generation
 
         if request.key is None:
-            with self._admitted(tool, began, limit) as scope:
+            with self._admitted(package, tool, began, limit) as scope:
                 generation = await reach()
                 value = await generation.call(request)
             return Answer(value, generation.digest, info=generation.tools[tool])
         check_label("key", request.key)
         keyed = KeyedCall(self.keys, request, reach)
-        with keyed.explaining(), self._admitted(tool, began, limit) as scope:
+        with keyed.explaining(), self._admitted(package, tool, began, limit) as scope:
             return await keyed.run()
 
     async def started(self, package: str) -> Generation:
         """The package's active generation, once its worker is up."""
-        with self._admitted(f"Starting {package}", trio.current_time(), self.services.timings.call):
+        with self._admitted(
+            package, f"Starting {package}", trio.current_time(), self.services.timings.call
+        ):
             return await self._generation(package)
 
     async def tools(self, package: str) -> list[ToolInfo]:
@@ -248,7 +262,7 @@ async def open_core(
 
     if starters is None:
         starters = shipped()
-    driver = Driver(MAX_RUNNING_COMMANDS, MAX_WAITING_COMMANDS)
+    driver = Driver(_limits.RUNNING_COMMANDS, _limits.WAITING_COMMANDS)
     try:
         store, standings = await trio.to_thread.run_sync(prepare)
     except BaseException:

@@ -24,6 +24,7 @@ class Jobs:
         self.owner.ended = True
         self._services = services
         self._worker = worker
+        self._package = package
         self._labels: dict[int, str] = {}  # of the owner's commands
         self._stopped: list[str] = []  # of those that its closing ended
         self._daemon_ids = itertools.count(-1, -1)  # the worker's own ids count up
@@ -63,6 +64,7 @@ class Jobs:
         job = LocalJob(
             self._services.driver, request.spec, partial(self._release, owner, request.id)
         )
+        job.command.lane = self._package
         owner.commands[request.id] = job.command
         if request.name is not None:
             self._labels[request.id] = request.name

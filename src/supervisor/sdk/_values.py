@@ -5,7 +5,7 @@ import os
 
 import msgspec
 
-from supervisor._limits import RESULT_BYTES, check_size
+from supervisor._limits import RESULT_BYTES, check_size, nests_too_deeply, too_deep
 from supervisor.errors import SupervisorError
 
 _BINARY = (bytes, bytearray, memoryview)
@@ -32,7 +32,9 @@ _encode = json.JSONEncoder(
 def encode_value(tool: str, value: object) -> bytes:
     try:
         encoded = _encode(value).encode()
-    except (TypeError, ValueError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep(f"The tool ran, but the result of {tool} is") from None
+    except (TypeError, ValueError) as error:
         raise SupervisorError(
             "TOOL_FAILED",
             f"{tool} returned something that is not JSON: {error}. Return JSON values, "
@@ -41,4 +43,6 @@ def encode_value(tool: str, value: object) -> bytes:
     check_size(
         f"The result of {tool}", len(encoded), RESULT_BYTES, "Return less, or a file's path."
     )
+    if nests_too_deeply(encoded):
+        raise too_deep(f"The tool ran, but the result of {tool} is")
     return encoded
