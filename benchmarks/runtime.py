@@ -90,7 +90,7 @@ async def call_against_trio(folder: Path) -> None:
 def plain_python(folder: Path) -> str:
     """An interpreter that has our modules on its path, as after an ordinary install.
 
-    The hook of an editable install would triple the bare start, and flatter the ratio.
+    The hook of an editable install would lengthen the bare start, and flatter the ratio.
     """
     venv.create(folder, symlinks=True)
     (site,) = folder.glob("lib/*/site-packages")
