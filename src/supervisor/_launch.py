@@ -29,6 +29,7 @@ def python_command(module: str, workspace: str, arguments: Sequence[str] = ()) -
 
 
 def _run() -> None:
+    import gc
     import importlib.util
 
     module, entries = sys.argv[1:3]
@@ -38,7 +39,12 @@ def _run() -> None:
     spec = importlib.util.spec_from_file_location("supervisor", init)
     assert spec
     sys.modules["supervisor"] = importlib.util.module_from_spec(spec)
-    importlib.import_module(module).main()
+    # Imports make many objects and no garbage; collecting among them slows every start.
+    gc.disable()
+    main = importlib.import_module(module).main
+    gc.freeze()
+    gc.enable()
+    main()
 
 
 if __name__ == "__main__":
