@@ -1,5 +1,6 @@
 """`supervisor mcp`."""
 
+import gc
 import importlib.util
 
 import click
@@ -22,9 +23,12 @@ def mcp_command(invocation: Invocation, allow_manage: bool) -> int:
             "The MCP SDK is not installed. Install this project with its `mcp` extra, as in "
             "`pip install '.[mcp]'` in its checkout.",
         )
+    gc.disable()  # as in `main`; the SDK's imports are by far the largest
     import trio
 
     from supervisor.mcp.server import FrontEnd
 
+    gc.freeze()
+    gc.enable()
     ending_signal = trio.run(FrontEnd(invocation.location, allow_manage=allow_manage).run)
     return 128 + ending_signal if ending_signal else 0
