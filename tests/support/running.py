@@ -1,11 +1,13 @@
-"""Builds commands for tests, and watches them settle."""
+"""Builds commands for tests, and watches them settle.
+
+Hosts import this, so it does without pytest, whose import would double their start.
+"""
 
 import contextlib
 import os
 import sys
 from pathlib import Path
 
-import pytest
 import trio
 
 from supervisor.errors import ExecError, SupervisorError
@@ -56,10 +58,12 @@ def has_ended(pid):
 
 async def failure(code, awaitable):
     """The error that `awaitable` must raise: bare, and with this code."""
-    with pytest.raises(SupervisorError) as caught:
+    try:
         await awaitable
-    assert caught.value.code == code, caught.value
-    return caught.value
+    except SupervisorError as error:
+        assert error.code == code, error
+        return error
+    raise AssertionError(f"did not raise {code}")
 
 
 async def timed_out(runner, argv, **options):

@@ -10,9 +10,7 @@ import sqlite3
 import threading
 from pathlib import Path
 
-import pytest
 import trio
-import trio.testing
 
 from supervisor.errors import SupervisorError
 from supervisor.runtime._request import Request
@@ -166,9 +164,11 @@ class Background:
 
 async def begin_in(nursery, work):
     """Returns once the work has been admitted or refused."""
+    from trio.testing import wait_all_tasks_blocked  # it imports pytest, which hosts do without
+
     background = Background()
     await nursery.start(background.run, work)
-    await trio.testing.wait_all_tasks_blocked()
+    await wait_all_tasks_blocked()
     return background
 
 
@@ -260,10 +260,12 @@ def play(store, story):
 
 def refusal(code, function, *arguments, **keywords):
     """The error that the function must raise, with this code."""
-    with pytest.raises(SupervisorError) as caught:
+    try:
         function(*arguments, **keywords)
-    assert caught.value.code == code, caught.value
-    return caught.value
+    except SupervisorError as error:
+        assert error.code == code, error
+        return error
+    raise AssertionError(f"did not raise {code}")
 
 
 def contents(folder):
