@@ -7,9 +7,9 @@ import pytest
 from starters.bench import Repo, Shims, threaded_runtime
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def served(tmp_path_factory):
-    """One runtime for a whole module, since a worker's start costs more than most tests."""
+    """One runtime for this whole folder, since a worker's start costs more than most tests."""
     workspace = tmp_path_factory.mktemp("above").resolve() / "workspace"
     workspace.mkdir()
     # Its processes start here, before any test could take them for its own leftovers.

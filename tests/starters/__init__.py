@@ -1,0 +1,1 @@
+"""A package, so that the `served` fixture ends with this folder and not with the run."""
