@@ -103,7 +103,7 @@ def test_tools_lists_those_that_serve_and_says_why_others_do_not(serve):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_call_and_its_runtime_before_the_exit(number):
-    cli.promote()
+    cli.given_probe()
     with cli.started("call", "--json", "probe.sh", f"script={cli.STAY}") as client:
         cli.wait_for_file("running")
         client.send_signal(number)

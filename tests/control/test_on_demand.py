@@ -61,7 +61,7 @@ def test_each_client_keeps_its_own_environment_and_none_is_stored():
 
 
 def test_a_killed_client_takes_its_call_and_its_runtime_with_it():
-    cli.promote()
+    cli.given_probe()
     with cli.started("call", "probe.sh", f"script={cli.STAY}") as client:
         cli.wait_for_file("running")
         client.kill()

@@ -15,6 +15,7 @@ from pathlib import Path
 from supervisor.control.address import short_path
 from supervisor.control.client import connect
 from supervisor.store.location import Location
+from supervisor.store.store import Store
 from support import processes
 from support.packages import write_package
 
@@ -189,6 +190,13 @@ def promote_params(name, body):
 
 def promote(name="probe", body=PROBE):
     return ask("promote", **promote_params(name, body))["digest"]
+
+
+def given_probe():
+    """PROBE is active, as after `promote()`, at the cost of no runtime and no worker."""
+    with contextlib.closing(Store(here())) as store:
+        digest = store.stage("probe", write_package(".", "probe", PROBE).read_bytes(), "tester")
+        store.record("promoted", "probe", digest, actor="tester")
 
 
 def held_in_activate(gate):
