@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import trio
 
-from supervisor._checks import invalid
 from supervisor.errors import SupervisorError
 from supervisor.runtime._call import Answer, CallRequest
 from supervisor.runtime._generation import Generation
@@ -232,10 +231,7 @@ class KeyedCall:
 
 def _digest_as_sent(request: CallRequest) -> str:
     texts = sorted(request.texts, key=lambda pair: pair[0])
-    try:
-        sent = json.dumps([json.loads(request.arguments), texts], sort_keys=True)
-    except RecursionError:
-        raise invalid("The arguments are nested too deeply. Flatten them.") from None
+    sent = json.dumps([json.loads(request.arguments), texts], sort_keys=True)
     return digest_of(sent.encode())
 
 

@@ -44,7 +44,7 @@ _OPERATIONS = """operations (
     state TEXT NOT NULL,
     at TEXT NOT NULL,
     cause TEXT,
-    runtime INTEGER NOT NULL,
+    mark INTEGER NOT NULL,
     may_run_again INTEGER NOT NULL,
     request_digest TEXT NOT NULL,
     arguments_digest TEXT NOT NULL,

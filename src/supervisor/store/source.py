@@ -28,7 +28,7 @@ def read_source(path: str | os.PathLike[str]) -> bytes:
         raise SupervisorError("INVALID_ARGUMENT", f"{path!r} is not a path: {error}.") from None
     except OSError as error:
         code = "NOT_FOUND" if isinstance(error, FileNotFoundError) else "INVALID_ARGUMENT"
-        message = f"Cannot read {os.fspath(path)!r}: {error.strerror}. Name a package's .py file."
+        message = f"Cannot read {os.fspath(path)!r}: {error.strerror}. Name a .py file."
         raise SupervisorError(code, message) from None
     return normalise(data)
 

@@ -1,0 +1,39 @@
+"""A state folder written in format 2 stays usable. The fixture is never regenerated."""
+
+import contextlib
+import shutil
+from pathlib import Path
+
+import pytest
+
+from supervisor.runtime import open_runtime
+from supervisor.store.database import FORMAT, Database
+from supervisor.store.location import Location
+from supervisor.store.store import reading
+from supervisor.store.verify import verify
+from support.running import failure
+
+ACCEPTED, TOKEN = "275a83f3e9a3", "0" * 32
+
+
+@pytest.fixture(autouse=True)
+def copy_of_the_fixture(in_a_workspace_of_its_own, monkeypatch):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format-2", "state")
+    monkeypatch.setenv("SUPERVISOR_STATE", "state")
+
+
+async def test_its_keys_hold_contract_and_acceptance_all_still_count():
+    assert verify(Location("."))["versions"] == 2
+    async with open_runtime(".") as runtime:
+        assert await runtime.call("till.pay", {"cents": 5}, key="done") == "one"
+        await failure("OUTCOME_UNKNOWN", runtime.call("till.pay", {"cents": -5}, key="unknown"))
+        assert not Path("paid").exists()
+        await failure("HELD", runtime.promote("till", ACCEPTED))
+        await runtime.promote("till", ACCEPTED, token=TOKEN)
+        assert await runtime.call("till.pay", {"cents": 7}) == "two"
+
+
+def test_the_schema_changes_only_with_the_format():
+    sql = "SELECT sql FROM sqlite_master ORDER BY name"
+    with reading(Location(".")) as kept, contextlib.closing(Database(None)) as new:
+        assert (kept.query(sql) == new.query(sql)) == (FORMAT == 2)
