@@ -4,18 +4,24 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 FIGURES := $(VENV)/figures.json
 
+PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install"
+# Each of their tests starts whole programs: the command line, a server, or pytest.
+END_TO_END := $(addprefix tests/,cli control docs gate mcp_server)
+
+NEWEST_PYTHON := 3.15
 BAZEL_VERSION := $(shell cat .bazelversion)
 BUILDIFIER_VERSION := 8.5.1
 # Outside the checkout, since this build of Bazel keeps its output in its own folder.
 XDG_CACHE_HOME ?= $(HOME)/.cache
 BAZEL_ENV ?= $(XDG_CACHE_HOME)/exec-supervisor/bazel-$(BAZEL_VERSION)-$(BUILDIFIER_VERSION)
+NEWEST_ENV ?= $(XDG_CACHE_HOME)/exec-supervisor/python-$(NEWEST_PYTHON)
 BAZEL_STUBS := .bazel/stubs.bazelrc
 BAZEL_TARGETS ?= //...
 
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test typescript test-install lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all newest typescript test-install lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
 	$(BIN)/supervisor call git_worktree.snapshot
@@ -23,7 +29,16 @@ run: $(READY)
 install: $(READY) $(BAZEL_STUBS)
 
 test: $(READY)
-	$(BIN)/pytest -q -n 4 --dist worksteal -m "not install"
+	$(PYTEST) $(addprefix --ignore=,$(END_TO_END))
+
+test-e2e: $(READY)
+	$(PYTEST) $(END_TO_END)
+
+test-all: test test-e2e
+
+# A second environment, on the newest Python: make test-all VENV=.venv-newest
+newest: $(NEWEST_ENV)/.ready
+	$(MAKE) install PYTHON=$(NEWEST_ENV)/bin/python VENV=.venv-newest
 
 # The MCP tests use the TypeScript SDK's clients where these are installed.
 typescript:
@@ -78,6 +93,11 @@ $(READY): pyproject.toml requirements.lock
 
 $(BAZEL_STUBS): bazel/write_stubs.py
 	$(PYTHON) $< $@
+
+$(NEWEST_ENV)/.ready:
+	micromamba create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge \
+		python=$(NEWEST_PYTHON)
+	touch $@
 
 $(BAZEL_ENV)/.ready:
 	micromamba create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge \

@@ -32,6 +32,15 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has all that any test needs, so a skip there would hide a guarantee that nobody checks."""
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"No test may skip in CI: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(autouse=True)
 def no_process_outlives_the_test(monkeypatch, tmp_path_factory):
     monkeypatch.setenv(processes.MARKER, uuid.uuid4().hex)

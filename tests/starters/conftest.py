@@ -66,5 +66,5 @@ def engine(request, shims):
         with contextlib.suppress(FileNotFoundError):
             shims.add("rg")
             return request.param
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("ripgrep is not installed")
+        pytest.skip("ripgrep is not installed")
     return request.param
