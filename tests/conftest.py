@@ -1,5 +1,4 @@
 import contextlib
-import gc
 import os
 import signal
 import uuid
@@ -18,18 +17,6 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("repeatable")
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_collection():
-    """What is imported stays for the whole run, so the garbage collector need not go through it."""
-    gc.disable()
-    try:
-        return (yield)
-    finally:
-        gc.collect()
-        gc.freeze()
-        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)
