@@ -80,13 +80,13 @@ class Operator:
         bad = [(source(label), test) for label, test in controls]
         return await self._change(
             lambda c: c.gating.set_contract(
-                c.package("demo"), data, bad, self._request, timeout=timeout, **rules
+                "demo", data, bad, self._request, timeout=timeout, **rules
             )
         )
 
     async def unset(self, approve):
         return await self._change(
-            lambda c: c.gating.remove_contract(c.package("demo"), self._request, approve=approve)
+            lambda c: c.gating.remove_contract("demo", self._request, approve=approve)
         )
 
     async def check(self, label):

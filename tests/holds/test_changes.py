@@ -80,7 +80,7 @@ async def test_a_promotion_is_checked_again_at_its_commit(begin, gate, what, ste
         gate.open()
         await failure("FENCED" if token else "HELD", promotion.result())
         assert promotion.survivors == []
-        assert runtime._core._packages["demo"].standing.digest == digest("v1")
+        assert runtime._core._catalog.packages["demo"].standing.digest == digest("v1")
     assert recorded().digest == digest("v1")
     assert kinds().count("promoted") == 1 and "rejected" not in kinds()
 
@@ -118,17 +118,22 @@ async def test_no_break_falls_between_the_last_check_and_the_record(begin):
 @pytest.mark.parametrize("verb", ["start", "stop", "remove", "set_contract", "remove_contract"])
 async def test_every_other_change_is_checked_as_it_is_recorded(verb):
     class BreaksTheHoldOnceChecked(Request):
-        def check_fence(self, store, package):
-            super().check_fence(store, package)
-            holds.break_hold(store, package, "tester", None)
+        def fence(self, store, package):
+            check = super().fence(store, package)
+
+            def check_and_break():
+                check()
+                holds.break_hold(store, package, "tester", None)
+
+            return check_and_break
 
     def change(verb, request):
         async def mutation(changer):
-            gating, package = changer.gating, changer.package("demo")
+            gating = changer.gating
             if verb == "set_contract":
-                return await gating.set_contract(package, b"def test_it(): pass\n", [], request)
+                return await gating.set_contract("demo", b"def test_it(): pass\n", [], request)
             if verb == "remove_contract":
-                return await gating.remove_contract(package, request, approve=True)
+                return await gating.remove_contract("demo", request, approve=True)
             return await getattr(changer, verb)("demo", request)
 
         return runtime._core.change(mutation)
@@ -148,7 +153,7 @@ async def test_what_changes_nothing_served_passes_a_hold_but_not_with_a_stale_to
     stale, none = Request("tester", token=holds.new_token()), Request("tester")
     async with opened() as runtime:
         change, contract = runtime._core.change, b"def test_it(): pass\n"
-        await change(lambda c: c.gating.set_contract(c.package("demo"), contract, [], none))
+        await change(lambda c: c.gating.set_contract("demo", contract, [], none))
         await take(runtime)
         await failure("FENCED", change(lambda c: c.stage("demo", source("v1"), stale)))
         await change(lambda c: c.stage("demo", source("v1"), none))

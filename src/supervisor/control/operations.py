@@ -104,7 +104,7 @@ class Operations:
         """`terms` are a change's `reason`, `expect` and `token`."""
         if unknown := terms.keys() - {"reason", "expect", "token"}:
             raise unknown_request(f" (it takes no {min(unknown)!r})")
-        return Request(self._peer.actor, **terms)
+        return Request(self._peer.actor, **terms, heeds_holds=True)
 
     def _on_progress(self, progress: Progress) -> None:
         self._report({"done": progress.done, "total": progress.total, "message": progress.message})
@@ -175,13 +175,13 @@ class Operations:
         data, request = _source_bytes(source), self._request(terms)
         bad = [(_source_bytes(text), test) for text, test in controls]
         return await self._core.change(
-            lambda c: c.gating.set_contract(c.package(package), data, bad, request, **rules)
+            lambda c: c.gating.set_contract(package, data, bad, request, **rules)
         )
 
     async def remove_contract(self, package: str, approve: bool, **terms: Term) -> Document:
         request = self._request(terms)
         return await self._core.change(
-            lambda c: c.gating.remove_contract(c.package(package), request, approve=approve)
+            lambda c: c.gating.remove_contract(package, request, approve=approve)
         )
 
     async def hold(self, packages: list[str], holder: str, ttl: float, **terms: Term) -> Document:

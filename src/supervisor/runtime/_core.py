@@ -13,12 +13,14 @@ from supervisor import _checks, _limits
 from supervisor._names import check_label
 from supervisor.errors import SupervisorError
 from supervisor.exec._driver import Driver
+from supervisor.runtime._adoption import Adoption
 from supervisor.runtime._call import Answer, CallRequest
+from supervisor.runtime._catalog import Catalog
 from supervisor.runtime._changer import Changer
+from supervisor.runtime._gating import Gating
 from supervisor.runtime._generation import Generation
 from supervisor.runtime._keyed import KeyedCall
 from supervisor.runtime._keys import Keys
-from supervisor.runtime._package import Package
 from supervisor.runtime._services import Changes, Log, Services, Task, Timings, see_through
 from supervisor.sdk._protocol import ToolInfo
 from supervisor.store import holds
@@ -36,15 +38,11 @@ class Core:
         self, services: Services, standings: dict[str, Standing], starters: Mapping[str, Starter]
     ) -> None:
         self.services = services
-        # Every generation stays here until it is disposed, draining and dying ones too.
-        self.generations: set[Generation] = set()
-        self._packages = {
-            name: Package(services, name, standing, self._new_generation)
-            for name, standing in standings.items()
-        }
-        self._changer = Changer(
-            services, self._packages, starters, self._new_generation, self.generations
-        )
+        self._catalog = Catalog(services, standings, starters)
+        self.generations = self._catalog.generations
+        gating = Gating(services, self._catalog)
+        self._changer = Changer(services, self._catalog, gating)
+        self._adoption = Adoption(services, self._catalog, gating)
         self.keys = Keys(services)
         self._calls: set[trio.CancelScope] = set()
         self._calls_of: Counter[str] = Counter()  # by package
@@ -53,18 +51,6 @@ class Core:
         self._shutdown: Task[None] | None = None
         self.shutdown_begun = trio.Event()
         self.shutdown_failed = False
-
-    def _new_generation(
-        self, package: str, digest: str, on_change: Callable[[Generation], None]
-    ) -> Generation:
-        def changed(generation: Generation) -> None:
-            if generation.state == "disposed":
-                self.generations.remove(generation)
-            on_change(generation)
-
-        generation = Generation(self.services, package, digest, changed)
-        self.generations.add(generation)
-        return generation
 
     def _admit(self) -> None:
         if self.services.closing:
@@ -113,9 +99,9 @@ class Core:
             )
 
     async def _generation(self, name: str) -> Generation:
-        package = self._changer.known(name)
-        if self._changer.starter_is_unchecked(name):
-            await self.services.mutations.start(self._changer.adopt_starter, name).result()
+        package = self._catalog.known(name)
+        if name in self._adoption.unchecked:
+            await self.services.mutations.start(self._adoption.adopt, package).result()
         return await package.generation()
 
     @trio.lowlevel.enable_ki_protection
@@ -177,7 +163,7 @@ class Core:
                 broken[package] = error
 
         async with trio.open_nursery() as nursery:
-            for package in self._changer.names():
+            for package in self._catalog.names():
                 nursery.start_soon(ask, package)
         return sorted(tools, key=lambda info: info.name), broken
 
@@ -226,7 +212,7 @@ class Core:
         await self._calls_changed.until(lambda: not self._calls)
         await services.mutations.finished()
         services.disposing = True
-        for package in self._packages.values():
+        for package in self._catalog.packages.values():
             package.wake()
         generations = list(self.generations)
         for generation in generations:

@@ -1,7 +1,6 @@
 """Contracts at work: setting them, gating versions on them, and accepting the evidence."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import trio
@@ -11,6 +10,7 @@ from supervisor._names import check_label
 from supervisor.errors import SupervisorError
 from supervisor.gate import changes, evidence, runner
 from supervisor.gate.records import Run
+from supervisor.runtime._catalog import Catalog
 from supervisor.runtime._package import Package
 from supervisor.runtime._request import Request
 from supervisor.runtime._services import Services
@@ -28,8 +28,9 @@ _MOST_CONTROLS = 32
 class Gating:
     """A contract is run, or changed, only in its package's `gate_turn`."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, catalog: Catalog) -> None:
         self._services = services
+        self._catalog = catalog
         self._history = services.store.history
         self._running: set[trio.CancelScope] = set()
 
@@ -37,11 +38,17 @@ class Gating:
         for scope in self._running:
             scope.cancel()
 
-    async def contract_of(self, name: str) -> Contract | None:
+    async def _contract_of(self, name: str) -> Contract | None:
         return await self._services.in_store(contracts.current, self._history, name)
 
-    async def has_served(self, name: str, digest: str) -> bool:
+    async def _has_served(self, name: str, digest: str) -> bool:
         return await self._services.in_store(self._history.has, name, digest, *SWITCHES)
+
+    async def applies(self, name: str, kind: str, digest: str) -> bool:
+        # First, so that not even a damaged contract can stand in the way of a rollback.
+        if kind == "rolled_back" and await self._has_served(name, digest):
+            return False
+        return await self._contract_of(name) is not None
 
     async def awaits_acceptance(self, name: str, digest: str) -> bool:
         services = self._services
@@ -53,7 +60,7 @@ class Gating:
             report = await self.check(name, digest, actor)
         except SupervisorError as error:
             # A rejection would cost a version that has served its place as a rollback target.
-            if error.code == "GATE_FAILED" and not await self.has_served(name, digest):
+            if error.code == "GATE_FAILED" and not await self._has_served(name, digest):
                 reason = f"it failed the gate; evidence {error.details['evidence'][:12]}"
                 await self._services.record("rejected", name, digest, actor=actor, reason=reason)
             raise
@@ -129,7 +136,7 @@ class Gating:
 
         def guard() -> None:
             if request.token is not None:  # a reviewer needs none, but a stale one is told
-                request.check_fence(services.store, name)
+                request.fence(services.store, name)()
             if why := contracts.why_outdated(self._history, found):
                 message = f"The evidence {prefix} cannot be accepted: {why}. Run `check` again."
                 raise SupervisorError("CONFLICT", message)
@@ -139,7 +146,7 @@ class Gating:
 
     async def set_contract(
         self,
-        package: Package,
+        name: str,
         source: bytes,
         controls: Sequence[tuple[bytes, str]],
         request: Request,
@@ -149,14 +156,14 @@ class Gating:
         approve: bool = False,
     ) -> Document:
         """`controls` pairs each known-bad source with the name of the test that must catch it."""
-        services, name = self._services, package.name
+        services, package = self._services, self._catalog.named(name)
         new = _contract(source, controls, needs_acceptance, timeout)
         tests = await services.in_store(changes.test_names, source)
         if controls:
             runner.require_extra()
         async with package.gate_turn:
-            await services.in_store(request.check_fence, services.store, name)
-            old = await self.contract_of(name)
+            await services.in_store(request.fence(services.store, name))
+            old = await self._contract_of(name)
             differences = None
             if old and old != new:
                 differences = await self._approved_changes(name, old, new, source, approve)
@@ -173,12 +180,10 @@ class Gating:
         facts = {"changed": old != new, "changes": differences, "tests": tests}
         return {"package": name, **new.as_json(), **facts}
 
-    async def remove_contract(
-        self, package: Package, request: Request, *, approve: bool
-    ) -> Document:
-        services, name = self._services, package.name
+    async def remove_contract(self, name: str, request: Request, *, approve: bool) -> Document:
+        services, package = self._services, self._catalog.named(name)
         async with package.gate_turn:
-            await services.in_store(request.check_fence, services.store, name)
+            await services.in_store(request.fence(services.store, name))
             old = await services.in_store(contracts.required, self._history, name)
             differences = await self._approved_changes(name, old, None, b"", approve)
             details = {"contract": old.digest, "changes": differences}
@@ -209,7 +214,7 @@ class Gating:
         self, package: Package, kind: str, request: Request, details: Document
     ) -> None:
         services = self._services
-        fence = partial(request.check_fence, services.store, package.name)
+        fence = request.fence(services.store, package.name)
         async with package.turn():  # or a promotion that found no contract could land after this
             await services.record(kind, package.name, None, fence, **request.facts, details=details)
 

@@ -9,7 +9,8 @@ import trio
 
 from supervisor.errors import SupervisorError
 from supervisor.runtime._generation import Generation
-from supervisor.runtime._services import Changes, Guard, Services, unguarded
+from supervisor.runtime._request import Request
+from supervisor.runtime._services import Changes, Services
 from supervisor.runtime._worker_process import Failure
 from supervisor.store.history import AUTOMATIC, SWITCHES, Standing, timestamp
 
@@ -98,12 +99,11 @@ class Package:
 
     # Changes. The caller has the turn.
 
-    async def switch(
-        self, kind: str, digest: str, actor: str, reason: str | None, fence: Guard = unguarded
-    ) -> list[str]:
+    async def switch(self, kind: str, digest: str, request: Request) -> list[str]:
         """Make a version active, or raise with the incumbent untouched. Returns its ending jobs."""
         services = self._services
-        facts = {"previous": self.standing.digest, "actor": actor, "reason": reason}
+        facts = {"previous": self.standing.digest, **request.facts}
+        fence = request.fence(services.store, self.name)
         self._refuse_if_hurried()
         candidate = self._new_generation(self.name, digest, self._on_change)
         swapped = False
@@ -123,7 +123,7 @@ class Package:
             if not swapped:
                 await _discard(candidate)
         if not swapped:
-            raise await self._rejection(candidate, actor)
+            raise await self._rejection(candidate, request.actor)
         if incumbent and incumbent.job_names() and incumbent.state != "draining":
             await incumbent.wait_disposed()  # so that their ports are free when we answer
         return incumbent.job_names() if incumbent else []
@@ -183,13 +183,14 @@ class Package:
             return not await self._services.in_store(history.has, self.name, digest, *SWITCHES)
         return failure.kind != "host"
 
-    async def halt(
-        self, kind: str, standing: Standing, actor: str, reason: str | None, fence: Guard
-    ) -> list[str]:
+    async def halt(self, kind: str, standing: Standing, request: Request) -> list[str]:
         """Stop or remove the package. The calls that it has admitted go on to their end."""
-        digest = self.standing.digest
-        await self._services.record(kind, self.name, digest, fence, actor=actor, reason=reason)
+        await self._record(kind, request)
         return await self._stand_down(standing)
+
+    async def _record(self, kind: str, request: Request) -> None:
+        fence = request.fence(self._services.store, self.name)
+        await self._services.record(kind, self.name, self.standing.digest, fence, **request.facts)
 
     async def _stand_down(self, standing: Standing) -> list[str]:
         incumbent = self._current
@@ -200,14 +201,9 @@ class Package:
                 await incumbent.wait_disposed()
         return incumbent.job_names() if incumbent else []
 
-    async def resume(
-        self, actor: str, reason: str | None, fence: Guard, *, first_time: bool
-    ) -> None:
+    async def resume(self, request: Request, *, first_time: bool) -> None:
         if self.standing.stopped or self.standing.unavailable or first_time:
-            digest = self.standing.digest
-            await self._services.record(
-                "started", self.name, digest, fence, actor=actor, reason=reason
-            )
+            await self._record("started", request)
             standing = dataclasses.replace(self.standing, stopped=False, unavailable=None)
             self._install(standing, self._current)
 
@@ -282,7 +278,9 @@ class Package:
         services = self._services
         for target in await services.in_store(services.store.history.rollback_targets, self.name):
             try:
-                await self.switch("rolled_back", target, AUTOMATIC, reason)
+                await self.switch(
+                    "rolled_back", target, Request(AUTOMATIC, reason, heeds_holds=False)
+                )
                 return
             except SupervisorError as error:
                 if services.closing or error.code == "STATE_WRITE_FAILED":

@@ -1,9 +1,11 @@
 """What comes with every change that an operator asks for."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from supervisor import _checks
+from supervisor.runtime._services import Guard, unguarded
 from supervisor.store import holds
 from supervisor.store.store import Store
 
@@ -16,6 +18,7 @@ class Request:
     reason: str | None = None
     expect: str | None = None
     token: str | None = None
+    heeds_holds: bool = True  # the runtime's own changes may not
 
     def __post_init__(self) -> None:
         for name in ("reason", "expect", "token"):
@@ -26,6 +29,8 @@ class Request:
     def facts(self) -> dict[str, Any]:
         return {"actor": self.actor, "reason": self.reason}
 
-    def check_fence(self, store: Store, package: str) -> None:
-        """Raises `HELD` or `FENCED`. It blocks."""
-        holds.check_fence(store.database, package, self.token)
+    def fence(self, store: Store, package: str) -> Guard:
+        """It raises `HELD` or `FENCED`, unless the change may be made at that moment."""
+        if not self.heeds_holds:
+            return unguarded
+        return partial(holds.check_fence, store.database, package, self.token)

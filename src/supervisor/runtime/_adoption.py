@@ -1,0 +1,50 @@
+"""At a starter's first use, its shipped version arrives as an ordinary promotion."""
+
+from functools import partial
+
+from supervisor.errors import SupervisorError
+from supervisor.runtime._catalog import Catalog
+from supervisor.runtime._gating import Gating
+from supervisor.runtime._package import Package, stopped_error
+from supervisor.runtime._request import Request
+from supervisor.runtime._services import Services
+from supervisor.runtime._switching import switch
+from supervisor.store.history import AUTOMATIC
+
+
+class Adoption:
+    def __init__(self, services: Services, catalog: Catalog, gating: Gating) -> None:
+        self.unchecked = set(catalog.starters)
+        self._services = services
+        self._starters = catalog.starters
+        self._gating = gating
+
+    async def adopt(self, package: Package) -> None:
+        has_incumbent = package.standing.digest is not None
+        is_busy = package.is_changing or package.gate_turn.locked()
+        if package.standing.stopped or (has_incumbent and is_busy):
+            return  # the incumbent serves meanwhile, and a later use asks again
+        # A hold puts an upgrade off. It does not keep a starter from having a version at all.
+        request = Request(AUTOMATIC, "shipped", heeds_holds=has_incumbent)
+        choose = partial(self._stage_if_due, package, request)
+        try:
+            await switch(self._gating, package, "promoted", choose, request)
+        except SupervisorError as error:
+            if package.standing.digest is None:
+                raise
+            self._services.log("upgrade_failed", package=package.name, reason=error.message)
+        self.unchecked.discard(package.name)
+
+    async def _stage_if_due(self, package: Package, request: Request) -> str | None:
+        in_store, store, name = self._services.in_store, self._services.store, package.name
+        starter = self._starters[name]
+        if name not in self.unchecked:
+            return None  # another first use was ahead of this one
+        if await in_store(starter.awaits_start, store.history):
+            raise stopped_error(name)
+        if not await in_store(starter.is_due, store.history):
+            return None
+        if package.standing.digest and await self._gating.awaits_acceptance(name, starter.current):
+            return None  # its evidence is in the history, and more would add nothing
+        await in_store(request.fence(store, name))
+        return await in_store(store.stage, name, await in_store(starter.source), AUTOMATIC)

@@ -1,0 +1,65 @@
+"""The packages that a runtime knows by name, and all of their generations."""
+
+from collections.abc import Callable, Mapping
+
+from supervisor import _checks
+from supervisor._names import check_name
+from supervisor.errors import SupervisorError
+from supervisor.runtime._generation import Generation
+from supervisor.runtime._package import Package
+from supervisor.runtime._services import Services
+from supervisor.store.history import Standing
+from supervisor.store.starters import Starter
+
+
+class Catalog:
+    def __init__(
+        self, services: Services, standings: Mapping[str, Standing], starters: Mapping[str, Starter]
+    ) -> None:
+        self.starters = starters
+        self.packages = {
+            name: Package(services, name, standings.get(name, Standing()), self._new_generation)
+            for name in {*standings, *starters}
+        }
+        # Every generation stays here until it is disposed, draining and dying ones too.
+        self.generations: set[Generation] = set()
+        self._services = services
+
+    def _new_generation(
+        self, package: str, digest: str, on_change: Callable[[Generation], None]
+    ) -> Generation:
+        def changed(generation: Generation) -> None:
+            if generation.state == "disposed":
+                self.generations.remove(generation)
+            on_change(generation)
+
+        generation = Generation(self._services, package, digest, changed)
+        self.generations.add(generation)
+        return generation
+
+    def named(self, name: str) -> Package:
+        """Any good name has a package, if only an empty one."""
+        if check_name("package", name) not in self.packages:
+            self.packages[name] = Package(self._services, name, Standing(), self._new_generation)
+        return self.packages[name]
+
+    def active(self, package: Package) -> str | None:
+        """As `status` shows it: a starter not yet used has the version that it will get."""
+        standing, starter = package.standing, self.starters.get(package.name)
+        if standing.digest is None and starter and not standing.removed:
+            return starter.current
+        return standing.digest
+
+    def names(self) -> list[str]:
+        """The packages that have an active version, or will have at first use."""
+        return sorted(name for name, package in self.packages.items() if self.active(package))
+
+    def known(self, name: str) -> Package:
+        """One of those, or `NOT_FOUND`."""
+        package = self.packages.get(name) if isinstance(name, str) else None
+        if package and self.active(package):
+            return package
+        if package:
+            raise SupervisorError("NOT_FOUND", f"{name} has no active version. Promote one.")
+        hint = _checks.suggest(str(name), self.names(), "packages")
+        raise SupervisorError("NOT_FOUND", f"There is no package {name!r}. {hint}")
