@@ -1,0 +1,51 @@
+"""A hold that changes, or does not, while the gate runs."""
+
+from pathlib import Path
+
+import pytest
+
+from supervisor.store import holds
+from support.running import appears, failure
+from support.versions import digest, kinds, recorded
+
+
+async def in_store(operator, change, *arguments):
+    services = operator.runtime._core.services
+    await services.in_store(change, services.store, *arguments)
+
+
+@pytest.fixture
+def gating(operator, by_label, gate, begin):
+    """Begins a promotion of v2 with a hold's token, and returns both while its gate waits."""
+
+    async def gating():
+        Path("held").write_text(f"touch gating; {gate.wait}")
+        await operator.set(by_label)
+        token = holds.new_token()
+        await in_store(operator, holds.offer, token, ["demo"], "ada", 3600, "tester", None)
+        await in_store(operator, holds.confirm, token)
+        promotion = await begin(operator.promote("v2", token=token))
+        await appears("gating")
+        return promotion, token
+
+    return gating
+
+
+async def test_a_hold_that_ends_during_the_gate_fences_a_version_that_passes(
+    operator, gating, gate
+):
+    promotion, token = await gating()
+    await in_store(operator, holds.renew, token, 1e-9, "tester")
+    gate.open()
+    assert "expired" in (await failure("FENCED", promotion.result())).message
+    assert (recorded().digest, kinds()[-1]) == (None, "gate_passed")
+    assert not Path("v2.pid").exists()
+
+
+async def test_a_hold_that_is_renewed_during_the_gate_lets_it_through(operator, gating, gate):
+    promotion, token = await gating()
+    await in_store(operator, holds.renew, token, None, "tester")
+    gate.open()
+    assert await promotion.result() == digest("v2")
+    assert await operator.runtime.call("demo.which") == "v2"
+    assert kinds()[-3:] == ["renewed", "gate_passed", "promoted"]
