@@ -67,12 +67,15 @@ async def test_when_the_drain_ends_every_generation_is_disposed(nursery, begin, 
     assert sorted(path.stem for path in Path().glob("*.disposed")) == ["v1", "v2"]
 
 
-async def test_admitted_changes_finish_however_short_the_drain(begin, gate):
+@pytest.mark.parametrize("candidate", ["unborn", "activating"])
+async def test_admitted_changes_finish_however_short_the_drain(begin, gate, candidate):
     given("v1", staged=["v2"])
     hold("v2", gate)
     async with opened() as runtime:
         promotion = await begin(runtime.promote("demo", digest("v2")))
         queued = await begin(runtime.rollback("demo"))
+        if candidate == "activating":
+            await appears("activating")
         shutdown = await begin(runtime.shutdown(drain=0))
         shutdown.scope.cancel()  # which does not cut it short
         await appears("activating")

@@ -162,6 +162,34 @@ async def test_a_call_that_has_ended_starts_no_command(runtime, worker, start):
     assert await runtime.call("p.pid") == worker
 
 
+async def test_nor_does_one_whose_worker_has_yet_to_hear_of_its_end(serve, start):
+    script = f"{SLEEP} & trap ': >termed; exit' TERM; : >held; wait"
+    await serve(
+        "p",
+        f"""
+        @tool
+        async def late(ctx):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(ctx.exec, ["sh", "-c", {script!r}])
+                while not os.path.exists("held"):
+                    await trio.sleep(0.01)
+                Path("deaf").touch()
+                while not os.path.exists("termed"):
+                    time.sleep(0.01)  # so the cancellation stays unread
+                with trio.CancelScope(shield=True):
+                    try:
+                        await ctx.exec(["touch", "ran"])
+                    except ExecError as error:
+                        Path("late").write_text(error.code)
+        """,
+    )
+    call = await start("p.late")
+    await appears("deaf")
+    await call.cancel()
+    assert not Path("ran").exists()
+    assert Path("late").read_text() == "EXEC_DISPOSED"
+
+
 async def test_cancellation_at_any_step_of_a_commands_start_leaves_nothing(runtime, serve, start):
     await serve(
         "p",
