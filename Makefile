@@ -47,6 +47,11 @@ typescript:
 test-install: $(READY)
 	$(BIN)/pytest -q -m install --timeout 600
 
+# ONLY=name runs one entry of scripts/sabotage.toml.
+.PHONY: sabotage
+sabotage: $(READY)
+	$(BIN)/python -u scripts/sabotage.py $(ONLY)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
