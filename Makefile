@@ -21,7 +21,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all newest typescript test-install lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all newest typescript test-install sabotage lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
 	$(BIN)/supervisor call git_worktree.snapshot
@@ -48,7 +48,6 @@ test-install: $(READY)
 	$(BIN)/pytest -q -m install --timeout 600
 
 # ONLY=name runs one entry of scripts/sabotage.toml.
-.PHONY: sabotage
 sabotage: $(READY)
 	$(BIN)/python -u scripts/sabotage.py $(ONLY)
 

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import site
+import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -43,14 +44,16 @@ class Sabotage:
 
     def applied(self, root: Path) -> str:
         """The broken source. Raises `ValueError` if the table no longer fits the code."""
-        try:
-            source = (root / self.file).read_text()
-            if (count := source.count(self.old)) != 1:
-                raise ValueError(f"its text is in {self.file} {count} times, and must be once")
-            broken = source.replace(self.old, self.new)
-            compile(broken, self.file, "exec")
-        except (OSError, SyntaxError) as error:
-            raise ValueError(error) from None
+        source = (root / self.file).read_text()
+        if (count := source.count(self.old)) != 1:
+            raise ValueError(f"its text is in {self.file} {count} times, and must be once")
+        broken = source.replace(self.old, self.new)
+        # A guard that dies of a misspelt name would turn any test red, and not say why.
+        ruff = [Path(sys.executable).with_name("ruff"), "check", "--select=F821", "-"]
+        if (lint := subprocess.run(ruff, input=broken, text=True, capture_output=True)).returncode:
+            raise ValueError(
+                f"what it makes of {self.file} cannot run:\n{lint.stdout}{lint.stderr}"
+            )
         return broken
 
 
@@ -137,7 +140,7 @@ def chosen(names: list[str]) -> list[Sabotage]:
     for sabotage in sabotages:
         try:
             sabotage.applied(ROOT)
-        except ValueError as error:
+        except (OSError, ValueError) as error:
             misfits.append(f"{sabotage.name}: {error}")
     if misfits:
         sys.exit("\n".join([*misfits, f"Mend {TABLE.relative_to(ROOT)}."]))
