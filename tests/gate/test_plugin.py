@@ -49,6 +49,25 @@ def test_a_test_file_finds_its_package_by_name_or_says_why_not():
     assert os.listdir(os.environ["XDG_STATE_HOME"]) == []
 
 
+ENDS_EARLY = """
+import pytest
+
+async def test_fails(package):
+    assert await package.call("which") == "v2"
+
+async def test_skips(package):
+    pytest.skip("not today")
+"""
+
+
+def test_a_failure_and_a_skip_read_as_in_any_other_test():
+    found, shown = outcomes({"demo.py": source("v1").decode(), "test_demo.py": ENDS_EARLY})
+    assert found == {"test_demo.py::test_fails": "FAILED"}
+    assert "1 failed, 1 skipped" in shown
+    assert '>       assert await package.call("which") == "v2"' in shown
+    assert "ExceptionGroup" not in shown
+
+
 UNRELATED = """
 import sys, pytest
 

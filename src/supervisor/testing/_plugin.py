@@ -4,8 +4,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Generator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -24,12 +25,25 @@ def _runs_trio_tests(config: pytest.Config) -> bool:
     return any(line.startswith("trio:") for line in config.getini("markers"))
 
 
+def _is_ours(item: pytest.Item) -> bool:
+    """Known by what it needs, since a project may have a `package` fixture of its own."""
+    return "_supervisor_package_file" in getattr(item, "fixturenames", ())
+
+
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     for item in items:
-        # Known by what it needs, since a project may have a `package` fixture of its own.
-        is_ours = "_supervisor_package_file" in getattr(item, "fixturenames", ())
-        if is_ours and _runs_trio_tests(config):
+        if _is_ours(item) and _runs_trio_tests(config):
             item.add_marker(pytest.mark.trio)
+
+
+@pytest.hookimpl(hookwrapper=True)  # an old pytest would refuse the newer `wrapper`
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, Any, None]:
+    """pytest-trio's nursery wraps what a test raises, which hides a skip and garbles a failure."""
+    outcome = yield
+    if _is_ours(pyfuncitem) and outcome.excinfo:
+        group = outcome.excinfo[1]
+        if isinstance(group, BaseExceptionGroup) and len(group.exceptions) == 1:
+            outcome.force_exception(group.exceptions[0])
 
 
 @pytest.fixture
