@@ -25,15 +25,15 @@ LITTER = [
 ]
 
 
-def run(*argv, cwd):
-    """What a command printed. It must succeed, and sees no Python or git settings of ours."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    env.pop("PYTHONPATH", None)
+def run(*argv, cwd, status=0):
+    """What a command printed. It sees no Python or git settings of ours."""
+    ours = ("GIT_", "PYTEST_", "PYTHONPATH")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     env["GIT_CONFIG_GLOBAL"] = env["GIT_CONFIG_SYSTEM"] = os.devnull
     done = subprocess.run(
         argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
-    assert done.returncode == 0, f"{argv}\n{done.stdout}\n{done.stderr}"
+    assert done.returncode == status, f"{argv}\n{done.stdout}\n{done.stderr}"
     return done.stdout
 
 
@@ -71,6 +71,10 @@ class Venv:
 
     def run(self, program, *arguments):
         return run(self.bin / program, *arguments, cwd=self.workspace)
+
+    def refusal(self, *arguments):
+        printed = run(self.bin / "supervisor", *arguments, "--json", cwd=self.workspace, status=1)
+        return json.loads(printed)["error"]
 
     def location_of(self, module):
         """The file or folder that `module` would be imported from, or None."""

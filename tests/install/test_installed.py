@@ -20,10 +20,37 @@ async def answer(ctx: Context) -> int:
 '''
 
 
+CONTRACT = """
+async def test_it_greets(package):
+    assert await package.call("hello") == "Hello, world!"
+"""
+
+
 def assert_stands_alone(venv):
     venv.assert_main_job_runs()
     assert venv.location_of("supervisor").is_relative_to(venv.path)
     assert venv.location_of("packages") is None
+
+
+def extras_of(venv):
+    checks = json.loads(venv.run("supervisor", "doctor", "--json"))["checks"]
+    return {check["name"] for check in checks if check["ok"] and check["name"].endswith("extra")}
+
+
+def set_contract(venv):
+    venv.run("supervisor", "new", "greeter")
+    (venv.workspace / "test_greeter.py").write_text(CONTRACT)
+    return venv.run("supervisor", "contract", "set", "greeter", "test_greeter.py")
+
+
+def assert_gate_works(venv):
+    assert "1 passed" in venv.run("pytest", "test_greeter.py")
+    venv.run("supervisor", "promote", "greeter.py")
+    source = venv.workspace / "greeter.py"
+    source.write_text(source.read_text().replace("Hello", "Go away"))
+    error = venv.refusal("promote", "greeter.py")
+    assert (error["code"], error["failed"]) == ("GATE_FAILED", ["test_it_greets"])
+    assert venv.call("greeter.hello")["value"] == "Hello, world!"
 
 
 def test_from_a_wheel_built_from_the_sdist(venv, wheel):
@@ -38,13 +65,26 @@ def test_from_a_git_url(venv, checkout):
 
 def test_with_the_lowest_versions_that_it_asks_for(venv, wheel, checkout):
     project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
-    lowest = [requirement.replace(">=", "==") for requirement in project["dependencies"]]
+    requirements = project["dependencies"] + project["optional-dependencies"]["gate"]
+    lowest = [requirement.replace(">=", "==") for requirement in requirements]
     venv.pip("install", wheel, *lowest)
     venv.assert_main_job_runs()
-    venv.run("supervisor", "new", "greeter")
-    venv.run("supervisor", "promote", "greeter.py")
-    assert venv.call("greeter.hello")["value"] == "Hello, world!"
+    set_contract(venv)
+    assert_gate_works(venv)
     assert "greeter" in venv.run("supervisor", "status")
+
+
+def test_a_contract_admits_nothing_until_the_extra_is_installed(venv, wheel):
+    venv.install(wheel)
+    assert extras_of(venv) == set()
+    assert "`gate` extra is not installed" in set_contract(venv)
+    error = venv.refusal("promote", "greeter.py")
+    assert (error["code"], "[gate]" in error["message"]) == ("UNAVAILABLE", True)
+    assert venv.refusal("call", "greeter.hello")["code"] == "NOT_FOUND"
+
+    venv.install(f"{wheel}[gate]")
+    assert extras_of(venv) == {"gate extra"}
+    assert_gate_works(venv)
 
 
 def test_an_editable_install_serves_hashes_from_the_checkout(venv, checkout, tmp_path):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import trio
 
 from supervisor._version import VERSION
+from supervisor.cli import _extras
 from supervisor.cli._invocation import Invocation, command
 from supervisor.cli._text import first_line, print_table
 from supervisor.errors import SupervisorError
@@ -41,6 +42,7 @@ def doctor_command(invocation: Invocation) -> None:
         *trio.run(_try_commands),
         _child_lists(),
         _descriptors(),
+        *map(_extra, _extras.EXTRAS),
         _state(invocation.location),
     ]
     documents = [
@@ -83,6 +85,11 @@ def _descriptors() -> _Check:
     enough = limit >= _DESCRIPTORS_WANTED
     advice = "" if enough else f"; a busy runtime needs {_DESCRIPTORS_WANTED} (ulimit -n)"
     return _Check("descriptors", enough, f"up to {limit}{advice}")
+
+
+def _extra(name: str) -> _Check:
+    advice = _extras.missing(name)
+    return _Check(f"{name} extra", advice is None, advice or "installed")
 
 
 def _state(location: Location) -> _Check:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from supervisor.cli import _units
+from supervisor.cli import _extras, _units
 from supervisor.cli._invocation import (
     Document,
     Invocation,
@@ -63,6 +63,8 @@ def _set(
         lines.append(describe(answer["changes"]))
     if not answer["tests"]:
         lines.append("It seems to define no test, and without one no version can pass.")
+    if advice := _extras.missing("gate"):
+        lines.append(advice)
     invocation.answer(answer, "\n".join(lines))
 
 
@@ -135,7 +137,10 @@ def check_command(invocation: Invocation, target: str, name: str | None, **terms
 @click.argument("evidence")
 @change_options
 def accept_command(invocation: Invocation, **terms: Any) -> None:
-    """Accept a version's pass, where its contract asks for a person's word."""
+    """Accept a version's pass, where its contract asks for that.
+
+    EVIDENCE is the id that `check` or a refused `promote` printed.
+    """
     answer = invocation.ask("Accepting", "accept", **terms)
     named = f"{answer['package']}@{short(answer['digest'])}"
     invocation.answer(answer, f"Accepted {named}. Next: supervisor promote {named}")

@@ -30,7 +30,10 @@ def _described(hold: Document) -> str:
 @click.option("--ttl", required=True, type=_units.duration, metavar="TIME", help="Such as 15m.")
 @reason_option
 def hold_command(invocation: Invocation, **terms: object) -> int:
-    """Claim packages for a rollout, and print the token that changes to them need."""
+    """Claim packages for a rollout, and print a token.
+
+    Until the hold ends, every change to them needs that as --token.
+    """
     if sys.__stdout__ is None:
         raise OSError(errno.EBADF, "stdout is closed, so the token would be lost")
     with invocation.connect() as client:

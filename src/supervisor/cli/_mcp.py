@@ -1,10 +1,10 @@
 """`supervisor mcp`."""
 
 import gc
-import importlib.util
 
 import click
 
+from supervisor.cli import _extras
 from supervisor.cli._invocation import Invocation, command
 from supervisor.errors import SupervisorError
 
@@ -17,12 +17,8 @@ from supervisor.errors import SupervisorError
 )
 def mcp_command(invocation: Invocation, allow_manage: bool) -> int:
     """Serve the workspace's tools to an MCP client, over stdio."""
-    if importlib.util.find_spec("mcp") is None:
-        raise SupervisorError(
-            "UNAVAILABLE",
-            "The MCP SDK is not installed. Install this project with its `mcp` extra, as in "
-            "`pip install '.[mcp]'` in its checkout.",
-        )
+    if advice := _extras.missing("mcp"):
+        raise SupervisorError("UNAVAILABLE", advice)
     gc.disable()  # as in `main`; the SDK's imports are by far the largest
     import trio
 

@@ -1,0 +1,20 @@
+"""Which of the optional dependencies are installed."""
+
+import importlib.util
+
+# Each extra's modules, and what needs them.
+EXTRAS = {
+    "mcp": (("mcp",), "`supervisor mcp`"),
+    "gate": (("pytest", "pytest_trio"), "a promotion under a contract"),
+}
+
+
+def missing(extra: str) -> str | None:
+    """If it is not installed, what that means and what to do."""
+    modules, user = EXTRAS[extra]
+    if all(map(importlib.util.find_spec, modules)):
+        return None
+    return (
+        f"The `{extra}` extra is not installed, and {user} needs it. "
+        f"In the project's checkout, run `pip install '.[{extra}]'`."
+    )
