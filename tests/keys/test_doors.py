@@ -1,15 +1,9 @@
-"""One key through Python, the command line and MCP; and the manual's example."""
-
-import re
-import shlex
-from pathlib import Path
+"""One key through Python, the command line and MCP."""
 
 from support import cli
 from support.mcp_clients import sdk_client, text_of
 from support.payments import given, leave_unknown, runs
 from support.versions import opened
-
-MANUAL = Path(__file__).resolve().parents[2] / "docs" / "keys.md"
 
 
 async def test_a_key_means_the_same_at_every_door(workspace):
@@ -42,15 +36,3 @@ async def test_a_key_means_the_same_at_every_door(workspace):
             history = inspected.structured_content["history"]
             assert [event["kind"] for event in history] == ["staged", "promoted"]
     assert len(runs("a")) == len(runs("lost")) == 1
-
-
-def test_the_manuals_example_prints_what_it_shows():
-    source, session = re.findall(r"^```\w+\n(.*?)^```", MANUAL.read_text(), re.S | re.M)[:2]
-    Path("orders.py").write_text(source)
-    with cli.serving():
-        for step in re.split(r"^\$ supervisor ", session, flags=re.M)[1:]:
-            command, _, shown = step.partition("\n")
-            with cli.started(*shlex.split(command)) as process:
-                stdout, stderr = process.communicate()
-            pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("…"))
-            assert re.fullmatch(pattern or ".*", " ".join((stderr + stdout).split()))

@@ -1,0 +1,104 @@
+"""Every example in the manual, each page from top to bottom. `support.manual` has the rules."""
+
+import contextlib
+import json
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import cli, manual
+from support.manual import ROOT, Page
+
+PAGES = {
+    path.name: Page(path.read_text()) for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
+
+# An `sh` block is not run, so each of its lines must begin with one of these.
+NOT_RUN = {
+    "make ": "it builds or tests the checkout itself. The target must exist",
+    "pip install ": "it needs a package index. tests/install does it",
+    "claude mcp add ": "another product's command. Its server is that of the JSON, which is run",
+    "codex mcp add ": "the same",
+}
+# Pages whose `text` blocks are no examples.
+NOT_CODE = {"architecture.md": "diagrams"}
+
+
+def commands_not_run():
+    blocks = (block for page in PAGES.values() for block in page.blocks if block.language == "sh")
+    return [line for block in blocks for line in block.text.splitlines()]
+
+
+def is_excused(name, block):
+    if block.language == "sh":
+        return all(line.startswith(tuple(NOT_RUN)) for line in block.text.splitlines())
+    return block.language == "text" and name in NOT_CODE
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("notes.txt").write_text("one\n")
+    author = "-c user.name=Test -c user.email=test@example.invalid"
+    script = f"git init -q && git add . && git {author} commit -qm Begin"
+    subprocess.run(script, shell=True, env=manual.environment(), check=True)
+
+
+@pytest.mark.parametrize("name", sorted(PAGES))
+def test_a_page_does_what_it_shows(name, workspace):
+    blocks = [block for block in PAGES[name].blocks if not is_excused(name, block)]
+    # `serve` saves a runtime for each command. The README's reader has none.
+    served = name != "README.md" and any(block.language == "console" for block in blocks)
+    with cli.serving(env=manual.environment()) if served else contextlib.nullcontext():
+        manual.follow(blocks)
+
+
+def test_every_excuse_is_needed():
+    for start in NOT_RUN:
+        assert any(line.startswith(start) for line in commands_not_run()), start
+    for name in NOT_CODE:
+        assert any(block.language == "text" for block in PAGES[name].blocks), name
+
+
+def test_the_make_targets_exist():
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    named = re.findall(r"^make ([\w-]+)", "\n".join(commands_not_run()), re.MULTILINE)
+    assert named
+    assert set(named) <= set(targets)
+
+
+def test_agents_are_given_the_server_that_is_run():
+    [block] = [block for block in PAGES["README.md"].blocks if block.language == "json"]
+    [server] = json.loads(block.text)["mcpServers"].values()
+    given = {line.partition(" -- ")[2] for line in commands_not_run() if " mcp add " in line}
+    assert given == {shlex.join([server["command"], *server["args"]])}
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "complaint"),
+    [
+        ("console", "$ echo one\ntwo", "the page shows"),
+        ("console", "$ echo one", "the page shows"),
+        ("console", "$ echo one; echo two\none", "the page shows"),
+        ("console", "$ false", "exited with 1"),
+        ("console", "$ echo error: X\nerror: X", "exited with 0"),
+        ("console", "echo one", "no way to run"),
+        ("python", "print(1)  # 2", "it printed"),
+        ("python", "1 / 0", "ZeroDivisionError"),
+        ("python", "# unused.py\npass", "no later block"),
+        ("python", "# from Makefile\npass  # not there", "does not hold"),
+        ("json", "{", "Expecting"),
+        ("ini", "Type=notify", "no section"),
+        ("sh", "true", "no way to run"),
+        ("", "true", "no way to run"),
+    ],
+)
+def test_a_wrong_example_fails(language, text, complaint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [block] = Page(f"```{language}\n{text}\n```\n").blocks
+    assert not is_excused("README.md", block)
+    with pytest.raises(Exception, match=complaint):
+        manual.follow([block])
