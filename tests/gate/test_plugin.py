@@ -55,6 +55,9 @@ import pytest
 async def test_fails(package):
     assert await package.call("which") == "v2"
 
+async def test_errs(package):
+    await package.call("absent")
+
 async def test_skips(package):
     pytest.skip("not today")
 """
@@ -62,10 +65,12 @@ async def test_skips(package):
 
 def test_a_failure_and_a_skip_read_as_in_any_other_test():
     found, shown = outcomes({"demo.py": source("v1").decode(), "test_demo.py": ENDS_EARLY})
-    assert found == {"test_demo.py::test_fails": "FAILED"}
-    assert "1 failed, 1 skipped" in shown
+    assert found == {"test_demo.py::test_fails": "FAILED", "test_demo.py::test_errs": "FAILED"}
+    assert "2 failed, 1 skipped" in shown
     assert '>       assert await package.call("which") == "v2"' in shown
     assert "ExceptionGroup" not in shown
+    assert "There is no tool 'demo.absent'" in shown
+    assert "supervisor/runtime/" not in shown
 
 
 UNRELATED = """

@@ -7,6 +7,8 @@ from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
+from supervisor.errors import SupervisorError
+
 # Every pytest on the machine imports this file, so the runtime is imported on use.
 if TYPE_CHECKING:
     from supervisor.runtime import Runtime
@@ -31,7 +33,10 @@ class PackageUnderTest:
         """As `Runtime.call`, but the tool's name needs no package in front."""
         __tracebackhide__ = True
         name = tool if "." in tool else f"{self._name}.{tool}"
-        return await self._runtime.call(name, arguments, timeout=timeout, key=key)
+        try:
+            return await self._runtime.call(name, arguments, timeout=timeout, key=key)
+        except SupervisorError as error:
+            raise error.with_traceback(None) from None  # our frames tell an author nothing
 
 
 @contextlib.asynccontextmanager
