@@ -21,7 +21,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all newest typescript test-install sabotage lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all newest typescript test-install sabotage soak soak-short lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
 	$(BIN)/supervisor call git_worktree.snapshot
@@ -50,6 +50,14 @@ test-install: $(READY)
 # ONLY=name runs one entry of scripts/sabotage.toml.
 sabotage: $(READY)
 	$(BIN)/python -u scripts/sabotage.py $(ONLY)
+
+SOAK := $(BIN)/python -m soak $(if $(SEED),--seed $(SEED))
+
+soak: $(READY)
+	$(SOAK)
+
+soak-short: $(READY)
+	$(SOAK) --commands 1500 --levels 2 --limit 300
 
 lint: $(READY)
 	$(BIN)/ruff check .

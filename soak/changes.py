@@ -1,0 +1,103 @@
+"""Promotions and rollbacks, and a ledger of what was acknowledged to hold the history to."""
+
+import hashlib
+import itertools
+from collections import Counter
+from pathlib import Path
+
+from soak.service import Connection
+from soak.verdict import require
+
+_SOURCE = Path(__file__).with_name("package.py").read_text()
+
+FLAWS = [
+    "def broken(:",
+    "raise RuntimeError('at import')",
+    "os._exit(3)",
+    "async def activate(ctx): await ctx.exec(['sh', '-c', 'setsid sleep 55 & false'], check=True)",
+    "async def activate(ctx): os.kill(os.getpid(), 10)",
+]
+
+
+class Changes:
+    """One thread at a time. Each request's `reason` is unique, and finds it in the history."""
+
+    def __init__(self, service, troubles):
+        self.counts = Counter()
+        self.acknowledged = []  # (reason, digest)
+        self.connection = Connection(service)
+        self._service = service
+        self._troubles = troubles
+        self._numbers = itertools.count()
+        self._refused = set()
+        self._flawed = set()
+
+    def promote(self, package="work", flaw=""):
+        """The answer, if the change was made."""
+        reason = f"change {next(self._numbers)}"
+        source = f"{_SOURCE}\n# {reason}\n{flaw}\n"
+        digest = hashlib.sha256(source.encode()).hexdigest()
+        if flaw:
+            self._flawed.add(digest)
+        return self._change("promote", package, reason, digest, source=source, digest="")
+
+    def promote_and_undo(self):
+        mark = self._troubles.mark()
+        promoted = self.promote()
+        if promoted and "worker" not in self._troubles.since(mark):
+            reason = f"change {next(self._numbers)}"
+            terms = {"to": None, "expect": promoted["digest"]}
+            self._change("rollback", "work", reason, promoted["previous"], **terms)
+
+    def _change(self, op, package, reason, due, **params):
+        mark = self._troubles.mark()
+        answer = self.connection.ask(op, package=package, reason=reason, **params)
+        error = answer.get("error")
+        if error is None:
+            require(due not in self._flawed, f"{reason}: a flawed version was promoted")
+            require(answer["digest"] == due, f"{reason} gave {answer}, and not {due}")
+            self.acknowledged.append((reason, due))
+            self.counts["promoted" if op == "promote" else "rolled back"] += 1
+        elif error == "CANDIDATE_REJECTED" and due in self._flawed:
+            self.counts["rejected"] += 1
+        elif not (error == "CONFLICT" and "worker" in self._troubles.since(mark)):
+            self._troubles.excuse(mark, reason, answer)
+        if error not in (None, "NO_RUNTIME") and answer.get("outcome") != "unknown":
+            self._refused.add(reason)
+        self.require_recorded_version_serves(package)
+        return None if error else answer
+
+    def require_recorded_version_serves(self, package="work"):
+        mark = self._troubles.mark()
+        answer = self.connection.call(f"{package}.ping")
+        if "error" in answer:
+            self._troubles.excuse(mark, "a call after a change", answer)
+            return
+        recorded = [digest for name, digest, *_ in self._switches() if name == package][-1]
+        # A killed worker can set off a rollback at any moment.
+        is_racing = "worker" in self._troubles.since(mark)
+        require(is_racing or answer["digest"] == recorded, f"{answer} served, not {recorded}")
+
+    def _switches(self):
+        return self._service.query(
+            "SELECT package, digest, previous, reason FROM events "
+            "WHERE kind IN ('promoted', 'rolled_back') ORDER BY id"
+        )
+
+    def audit(self, workers_killed):
+        switches, active = self._switches(), {}
+        for package, digest, previous, reason in switches:
+            require(previous == active.get(package), f"the history has a gap before {reason}")
+            require(digest not in self._flawed, f"{reason} made a flawed version active")
+            require(reason not in self._refused, f"{reason} was refused, and yet made")
+            active[package] = digest
+        recorded = ((reason, digest) for _, digest, _, reason in switches)
+        for change in self.acknowledged:  # `in` consumes, so this checks their order too
+            require(change in recorded, f"an acknowledged change was lost: {change}")
+        blamed = self._service.query(
+            "SELECT digest, reason FROM events WHERE kind IN ('crashed', 'rejected')"
+        )
+        blamed = [reason for digest, reason in blamed if digest not in self._flawed]
+        is_fair = len(blamed) <= workers_killed and all("by SIGKILL" in each for each in blamed)
+        require(is_fair, f"a sound version was blamed: {blamed}")
+        require(self._service.query("PRAGMA integrity_check") == [("ok",)], "a damaged database")

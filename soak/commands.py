@@ -1,0 +1,55 @@
+"""Runs one command at a time, and judges its result and what it leaves."""
+
+from soak.processes import Witness
+from soak.service import Connection, Leave
+from soak.verdict import require
+
+
+def _leave(progress):
+    if progress:
+        raise Leave
+
+
+class Lane:
+    def __init__(self, rig, name):
+        self.connection = Connection(rig.service)
+        self._rig = rig
+        self._name = name
+        self._witness = Witness(rig.service.workspace / f"{name}.witness")
+
+    def run(self, kind, number):
+        """True if it gave its own result, and False for an excused error."""
+        troubles, what = self._rig.troubles, f"command {number} ({kind.name})"
+        mark = troubles.mark()
+        answer = self._call(kind, number)
+        survives = self._witness.is_held()
+        if answer.get("error") == "NO_RUNTIME" or (
+            answer.get("left") and "runtime" in troubles.since(mark)
+        ):
+            troubles.wait_out()  # nobody was left to answer, so the keepers get their grace
+            survives = self._witness.is_held()
+        require(not survives, f"{what} has a survivor, after {answer}")
+        is_right = all(
+            answer.get(name, ...) == (due.format(n=number) if isinstance(due, str) else due)
+            for name, due in kind.expected.items()
+        )
+        if not is_right:
+            troubles.excuse(mark, what, answer)
+        return is_right
+
+    def _call(self, kind, number):
+        package, witness = "work", self._witness
+        if kind.outlives:
+            package, witness = "keeps", self._rig.kept
+        script = f'exec 9<>"$1"; {kind.script}'
+        argv = kind.argv or ["sh", "-c", script, "sh", witness.path, str(number)]
+        options = {"timeout": 55} | kind.options
+        if kind.tool == "start_named":
+            options["name"] = self._name
+        answer = self.connection.call(
+            f"{package}.{kind.tool}",
+            {"argv": argv, "options": options},
+            timeout=kind.timeout,
+            on_wait=_leave if "left" in kind.expected else None,
+        )
+        return answer.get("value") or answer
