@@ -18,7 +18,7 @@ from supervisor.exec._keeper_link import KeeperLink
 from supervisor.exec._poller import Poller
 from supervisor.exec._queue import Queue
 from supervisor.exec._run import Run
-from supervisor.exec._verdict import Outcome
+from supervisor.exec._verdict import CHECK_LIMITS, Outcome
 from supervisor.exec._warden_link import WardenLink
 
 # A warden or keeper that is killed as it starts is replaced; one that cannot start is an error.
@@ -228,5 +228,5 @@ def _disposed() -> ExecError:
 
 
 def _cannot_start(why: str, number: int | None = None) -> ExecError:
-    message = f"The command did not start: {why}. Check this user's limits (ulimit -n and -u)."
+    message = f"The command did not start: {why}. {CHECK_LIMITS}"
     return ExecError("EXEC_SPAWN", message, errno=errno.errorcode.get(number or 0))

@@ -45,6 +45,8 @@ def uses_more_memory(keeper_pid: int, limit: int) -> bool:
 
 def listening_ports(keeper_pid: int, *, own_network: bool) -> list[int]:
     """The TCP ports on which these processes listen. It blocks, and the first use is slow."""
+    # With no descriptor free this raises, where each look below would seem to find nothing.
+    os.close(os.open("/proc", os.O_PATH))
     pids = descendants(keeper_pid)
     inodes = {inode for pid in pids for inode in _socket_inodes(pid)}
     if not inodes:

@@ -12,7 +12,7 @@ from supervisor.errors import ExecError
 from supervisor.exec._capture import decode_prefix, decode_replacing
 from supervisor.exec._options import Spec, input_bytes
 from supervisor.exec._result import ExecResult, Output
-from supervisor.exec._verdict import conclude, observe, shown
+from supervisor.exec._verdict import conclude, ended_early, observe, shown
 
 CHUNK_BYTES = 64 * 1024
 
@@ -195,9 +195,8 @@ class Job(Generic[Output]):
         raise await self._not_ready(f"printed a line with {text!r}", limit, hint)
 
     async def _not_ready(self, what: str, limit: float | None, hint: str = "") -> ExecError:
+        if outcome := await self._link.ask("poll"):
+            return ended_early(self._spec, outcome, f"{what}.{hint}")
         name = shown(self._spec)
-        if result := await self.poll():
-            how = f"{result.ended}, {result.signal or result.code}"
-            return ExecError("EXEC_FAILED", f"{name} ended ({how}) before it {what}.{hint}", result)
         message = f"{name} has not {what} after {limit:g} s, and is still running.{hint}"
         return ExecError("EXEC_TIMEOUT", message)

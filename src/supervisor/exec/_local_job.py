@@ -1,5 +1,6 @@
 """A job in the process that owns its engine, under trio. Its methods are what a `Job` asks for."""
 
+import errno
 import math
 from collections.abc import Callable
 from functools import partial
@@ -8,12 +9,12 @@ from typing import Any
 import trio
 
 from supervisor._checks import invalid
-from supervisor.errors import ExecError
+from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec._backlog import Backlog
 from supervisor.exec._command import Command, Live
 from supervisor.exec._driver import Driver
 from supervisor.exec._options import Spec
-from supervisor.exec._verdict import Outcome, conclude, observe, shown
+from supervisor.exec._verdict import CHECK_LIMITS, Outcome, conclude, ended_early, shown
 
 _SIGNAL_RETRY_SECONDS = 0.01
 _PORT_POLL_SECONDS = 0.02
@@ -132,11 +133,7 @@ class LocalJob:
             await self._until(lambda: feeder.drained)
             if feeder.drained:
                 return
-        raise ExecError(
-            "EXEC_FAILED",
-            f"{shown(self._spec)} ended before it had taken this input.",
-            observe(self._spec, self._outcome()),
-        )
+        raise ended_early(self._spec, self._outcome(), "had taken this input.")
 
     async def close_stdin(self) -> None:
         if feeder := self._feeder():
@@ -164,7 +161,12 @@ class LocalJob:
         if (keeper_pid := self.command.keeper_pid) is None:
             return []
         look = partial(listening_ports, keeper_pid, own_network=self._spec.network == "loopback")
-        ports = await trio.to_thread.run_sync(look, abandon_on_cancel=True)
+        try:
+            ports = await trio.to_thread.run_sync(look, abandon_on_cancel=True)
+        except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
+            message = f"Cannot look for the ports of {shown(self._spec)}: {error}. {CHECK_LIMITS}"
+            name = errno.errorcode.get(getattr(error, "errno", errno.EAGAIN))
+            raise SupervisorError("UNAVAILABLE", message, errno=name) from None
         return [] if self.over else ports  # by then its keeper may be running another command
 
     async def wait_for_port(self, port: int | None, limit: float | None) -> int | None:

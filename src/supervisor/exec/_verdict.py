@@ -13,6 +13,8 @@ from supervisor.exec._guard.messages import KEEPER_LOST, UNPROVEN, WARDEN_LOST, 
 from supervisor.exec._options import Spec
 from supervisor.exec._result import Daemon, Ended, ExecResult, Leftover
 
+CHECK_LIMITS = "Check this user's limits (ulimit -n and -u)."
+
 _SHOWN_CHARACTERS = 120
 _STDERR_SHOWN_CHARACTERS = 500
 
@@ -77,6 +79,16 @@ def observe(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
     if error := cleanup_error(spec, outcome):
         raise error
     return _result(spec, outcome)
+
+
+def ended_early(spec: Spec, outcome: Outcome, before: str) -> ExecError:
+    """For whoever waited for a job to do something, which it now never will."""
+    result = observe(spec, outcome)
+    if outcome.report.reason in (KEEPER_LOST, WARDEN_LOST):
+        message = f"{shown(spec)} ended (its keeper or the warden was killed) before it {before}"
+        return ExecError("EXEC_FAILED", message, result, keeper_lost=True)
+    how = f"{result.ended}, {result.signal or result.code}"
+    return ExecError("EXEC_FAILED", f"{shown(spec)} ended ({how}) before it {before}", result)
 
 
 def signal_name(number: int) -> str:
@@ -232,6 +244,8 @@ def _spawn_error(spec: Spec, number: int, step: str, path: bytes) -> ExecError:
         why = f"{name!r} is not a program for this machine. A script needs a #! line."
     elif number == errno.ETXTBSY:
         why = f"{name!r} is still open for writing. Close it first."
+    elif number in (errno.EAGAIN, errno.EMFILE):
+        why = f"{os.strerror(number)}. {CHECK_LIMITS}"
     else:
         why = f"{os.strerror(number)}."
     message = f"Cannot run {_readable(spec.argv[0])!r}: {why}"

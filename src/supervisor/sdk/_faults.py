@@ -86,10 +86,14 @@ def _blame(error: BaseException) -> Blame:
         return "library"
     if isinstance(error, OSError) and errno.errorcode.get(error.errno or 0) in _SHORTAGES:
         return "host"
+    if isinstance(error, RuntimeError) and error.args == ("can't start new thread",):
+        return "host"
     if isinstance(error, SupervisorError):
-        if error.code in _HOST_CODES:
+        if error.code in _HOST_CODES or error.details.get("keeper_lost"):
+            return "host"
+        if error.details.get("errno") in _SHORTAGES:
             return "host"
         if error.code == "EXEC_SPAWN":
             # With no errno it was a keeper that did not start; a missing program is like a library.
-            return "host" if error.details.get("errno") in (None, *_SHORTAGES) else "library"
+            return "host" if error.details.get("errno") is None else "library"
     return "package"

@@ -1,6 +1,7 @@
 """A state folder: opened by anyone to read, and by the holder of its lock to write."""
 
 import contextlib
+import errno
 import json
 import os
 import sqlite3
@@ -196,11 +197,16 @@ class Store:
             raise self._write_error(error) from None
 
     def _write_error(self, error: OSError | sqlite3.Error) -> SupervisorError:
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             return damaged(self.location.database, str(error))
+        advice = "Free some space or mend its rights"
+        # SQLite does not say why it could not open its journal.
+        if name == "SQLITE_CANTOPEN" or getattr(error, "errno", None) == errno.EMFILE:
+            advice = "Check the limit on open files (ulimit -n), and its inodes and rights"
         return SupervisorError(
             "STATE_WRITE_FAILED",
             f"Cannot write to the state folder {self.location.state}: "
-            f"{getattr(error, 'strerror', None) or error}. Nothing stored was lost. Free some "
-            "space or mend its rights, and try again.",
+            f"{getattr(error, 'strerror', None) or error}. Nothing stored was lost. {advice}, "
+            "and try again.",
         )
