@@ -94,6 +94,8 @@ def run_inside(options):
         for line in _lines_of(phase, service, options):
             print(f"{phase}: {line}", flush=True)
     except BaseException as error:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
+            signal.signal(number, signal.SIG_IGN)
         why = error if isinstance(error, Broken) else traceback.format_exc()
         print(f"{phase}: BROKEN: {why}\n{phase}: its files are in {folder}", flush=True)
         for process in processes.Snapshot().descendants(os.getpid()):

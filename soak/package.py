@@ -10,7 +10,13 @@ from supervisor.sdk import Context, NothingDone, Receipt, tool
 
 
 async def activate(ctx):
+    """Each step is one that a kill or a shortage can spoil, with no fault of the version's."""
     await ctx.exec(["true"], check=True)
+    await trio.to_thread.run_sync(os.getpid)
+    async with ctx.start(["cat"], timeout=55) as job:
+        await job.write("up\n")
+        await job.wait_for_line("up")
+        await job.listening_ports()
 
 
 @tool

@@ -50,7 +50,7 @@ def _little_disk(service, spare):
 
 # How to cause each, the most that is worth leaving spare, and words that make an error clear.
 SHORTAGES = {
-    "descriptors": (_few_descriptors, 24, "open files|descriptors|unable to open"),
+    "descriptors": (_few_descriptors, 24, "open files|descriptors"),
     "processes": (_few_processes, 8, "temporarily unavailable|new thread"),
     "disk": (_little_disk, 24, "No space left|disk is full"),
 }

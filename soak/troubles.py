@@ -54,6 +54,8 @@ class Troubles:
     def excuse(self, mark, what, answer):
         """`answer` is not what was due, so it must be an error that a trouble explains."""
         troubles, code = self.since(mark), answer.get("error")
+        if answer.get("keeper_lost"):  # how a job's waiter hears of it
+            code = "EXEC_KEEPER_LOST"
         is_explained = any(code in EXCUSES[name] for name in troubles)
         is_bug = "unexpectedly" in answer.get("message", "")
         require(is_explained and not is_bug, f"{what} gave {answer}; troubles: {troubles}")
