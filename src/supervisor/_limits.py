@@ -1,5 +1,7 @@
 """Bounds on what crosses from one process to another. docs/errors.md lists them for users."""
 
+import itertools
+
 from supervisor.errors import SupervisorError
 
 _MIB = 1024 * 1024
@@ -7,6 +9,8 @@ _MIB = 1024 * 1024
 SOURCE_BYTES = 4 * _MIB
 ARGUMENTS_BYTES = 16 * _MIB
 RESULT_BYTES = 16 * _MIB
+ERROR_CHARACTERS = 64 * 1024
+ERROR_DETAILS_BYTES = _MIB
 # A package's command crosses to the runtime and back whole, so it is bounded in both directions.
 PACKAGE_EXEC_BYTES = 128 * _MIB
 MESSAGE_BYTES = 2 * PACKAGE_EXEC_BYTES
@@ -19,7 +23,7 @@ RUNNING_COMMANDS = 64
 CALLS = 1024
 WAITING_COMMANDS = 4096
 
-_BRACKETS_ALIKE = bytes.maketrans(b"{}", b"[]")
+_UP_AND_DOWN = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
@@ -35,12 +39,10 @@ def too_deep(what: str) -> SupervisorError:
 
 
 def nests_too_deeply(json: bytes) -> bool:
-    """For well-formed JSON. It builds no value, and no step of it loops in Python over the data."""
-    if len(json) <= 2 * NESTING_LEVELS:
+    """It builds no value, and takes one pass with no step in Python for each byte."""
+    if len(json) <= NESTING_LEVELS:
         return False
     unescaped = json.replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside_strings = unescaped.translate(_BRACKETS_ALIKE, _NOT_STRUCTURE).split(b'"')[::2]
-    brackets = b"".join(outside_strings)
-    for _ in range(NESTING_LEVELS):
-        brackets = brackets.replace(b"[]", b"")  # each pass takes the innermost level
-    return bool(brackets)
+    outside_strings = unescaped.translate(_UP_AND_DOWN, _NOT_STRUCTURE).split(b'"')[::2]
+    steps = memoryview(b"".join(outside_strings)).cast("b")
+    return NESTING_LEVELS + 1 in itertools.accumulate(steps)

@@ -7,9 +7,10 @@ import traceback
 import trio
 
 import supervisor
+from supervisor._frames import frame
 from supervisor.errors import SupervisorError
 from supervisor.sdk._outcomes import NothingDone
-from supervisor.sdk._protocol import Blame, Fault, LoadFailed, encode
+from supervisor.sdk._protocol import Blame, Fault, LoadFailed, abridged, encode
 
 _MACHINERY = tuple(os.path.join(package.__path__[0], "") for package in (supervisor, trio))
 _TRACEBACK_CHARACTERS = 8000
@@ -24,7 +25,7 @@ def call_fault(tool: str, error: BaseException) -> Fault:
         try:
             fault = Fault.of(error)
             fault.nothing_done = nothing_done
-            encode(fault)
+            frame(encode(fault))
             return fault
         except Exception:  # the package built it from things that cannot travel
             pass
@@ -40,10 +41,7 @@ def describe(error: BaseException) -> str:
     """One line that names the error, then its traceback without our frames."""
     report = traceback.TracebackException.from_exception(error)
     _drop_machinery(report)
-    trace = "".join(report.format()).rstrip()
-    if len(trace) > _TRACEBACK_CHARACTERS:
-        half = _TRACEBACK_CHARACTERS // 2
-        trace = f"{trace[:half]}\n[{len(trace) - 2 * half} characters left out]\n{trace[-half:]}"
+    trace = abridged("".join(report.format()).rstrip(), _TRACEBACK_CHARACTERS)
     headline = f"{type(error).__name__}: {report}".partition("\n")[0].removesuffix(": ")
     if isinstance(error, SupervisorError):
         headline = str(report).partition("\n")[0]
@@ -53,7 +51,7 @@ def describe(error: BaseException) -> str:
 
 
 def _drop_machinery(report: traceback.TracebackException) -> None:
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_MACHINERY)]
+    report.stack[:] = [each for each in report.stack if not each.filename.startswith(_MACHINERY)]
     for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
         if linked:
             _drop_machinery(linked)

@@ -1,5 +1,6 @@
 """What the runtime and a worker say to each other."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -7,6 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from supervisor._limits import ERROR_CHARACTERS, ERROR_DETAILS_BYTES, nests_too_deeply
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import Daemon, ExecResult, Leftover
 from supervisor.exec._options import Spec
@@ -24,9 +26,26 @@ Blame = Literal["package", "library", "host"]
 Step = Literal["run", "read", "reconcile"]
 NO_RECEIPT = b""
 
+_CODE_CHARACTERS = 200
+
+
+def abridged(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    half = most // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+
+
+def _details_json(details: dict[str, Any]) -> str:
+    with contextlib.suppress(RecursionError):
+        text = json.dumps(dict(details), default=repr, allow_nan=False)
+        if len(text) <= ERROR_DETAILS_BYTES and not nests_too_deeply(text.encode()):
+            return text
+    return '{"details_left_out": true}'
+
 
 class Fault(msgspec.Struct):
-    """A `SupervisorError` in transit."""
+    """A `SupervisorError` in transit, bounded so that every door can pass it on."""
 
     code: str
     message: str
@@ -41,11 +60,12 @@ class Fault(msgspec.Struct):
         if isinstance(error, ExecError) and error.result:
             result = dataclasses.asdict(error.result)
             result["argv"] = [os.fsencode(item) for item in error.result.argv]
+        # A file name that is not UTF-8 must not cost the whole message.
+        message = abridged(str(error.message), ERROR_CHARACTERS).encode(errors="backslashreplace")
         return cls(
-            str(error.code),
-            # A file name that is not UTF-8 must not cost the whole message.
-            str(error.message).encode(errors="backslashreplace").decode(),
-            json.dumps(error.details, default=repr, allow_nan=False),
+            abridged(str(error.code), _CODE_CHARACTERS),
+            message.decode(),
+            _details_json(error.details),
             isinstance(error, ExecError),
             result,
         )
