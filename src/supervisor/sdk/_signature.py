@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from supervisor._checks import invalid, suggest
+from supervisor._limits import nests_too_deeply, too_deep
 from supervisor.errors import SupervisorError
 from supervisor.sdk._canonical import encode_canonical
 from supervisor.sdk._context import Context
@@ -46,13 +47,24 @@ class _Parameter:
         """The first reading of command-line text that the parameter's type accepts."""
         for reading in self._readings(texts):
             with contextlib.suppress(msgspec.DecodeError):
-                return self.decode(reading)
+                return self._decode_text(reading)
         # None fits. The reading that was most likely meant gives the complaint.
         if len(texts) == 1 and texts[0].startswith(("[", "{")):
-            return self.decode(texts[0])
+            return self._decode_text(texts[0])
         given = texts[0] if len(texts) == 1 else texts
         # Lax, so it also takes such spellings as True for true.
-        return msgspec.convert(given, self.kind, strict=False, dec_hook=_decode_custom)
+        value = msgspec.convert(given, self.kind, strict=False, dec_hook=_decode_custom)
+        try:
+            encode_canonical(value)
+        except ValueError:  # nan or inf, which no other door lets in
+            raise msgspec.ValidationError("Expected a finite number") from None
+        return value
+
+    def _decode_text(self, reading: str) -> Any:
+        value = self.decode(reading)
+        if nests_too_deeply(f"[{reading}]".encode()):  # the arguments' object is a level too
+            raise RecursionError
+        return value
 
     def _readings(self, texts: list[str]) -> Iterator[str]:
         if len(texts) == 1:
@@ -161,7 +173,9 @@ class Signature:
             if isinstance(given, list):
                 return parameter.read_texts(given)
             return parameter.decode(given)
-        except (msgspec.DecodeError, RecursionError) as error:
+        except RecursionError:
+            raise too_deep(f"The argument {name!r} of {self._name} is") from None
+        except msgspec.DecodeError as error:
             raise invalid(f"The argument {name!r} of {self._name} is wrong: {error}.") from None
 
 
