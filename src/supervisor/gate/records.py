@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 # "failed" is an assertion of the test's own. Any other exception is an "error".
 Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "unfinished"]
@@ -51,23 +51,35 @@ def describe(test: TestResult) -> str:
 
 def read(lines: Iterable[bytes]) -> Run:
     """A test has passed only if it said so, and said nothing else."""
-    run = Run()
+    run, damaged = Run(), False
     tests: dict[str, TestResult] = {}
     for line in lines:
-        with contextlib.suppress(ValueError):  # the last line, torn by a crash
-            match json.loads(line):
-                case {"collected": str(name)}:
-                    tests[name] = TestResult(name, "unfinished")
-                case {"test": str(name), "outcome": outcome, "message": str(message)}:
-                    earlier = tests[name].outcome if name in tests else "unfinished"
-                    spoils_a_catch = earlier == "failed" and outcome == "error"
-                    if earlier in ("unfinished", "passed") or spoils_a_catch:
-                        tests[name] = TestResult(name, outcome, message)
-                case {"problem": str(problem)}:
-                    run.problem = run.problem or problem
-                case {"started": True}:
-                    run.started = True
-                case {"finished": True}:
-                    run.finished = True
+        match _parsed(line):
+            case {"collected": str(name)}:
+                tests.setdefault(name, TestResult(name, "unfinished"))
+            case {"test": str(name), "outcome": outcome, "message": str(message)} if (
+                outcome in get_args(Outcome)
+            ):
+                earlier = tests[name].outcome if name in tests else "unfinished"
+                spoils_a_catch = earlier == "failed" and outcome == "error"
+                if earlier in ("unfinished", "passed") or spoils_a_catch:
+                    tests[name] = TestResult(name, outcome, message)
+            case {"problem": str(problem)}:
+                run.problem = run.problem or problem
+            case {"started": True}:
+                run.started = True
+            case {"finished": True}:
+                run.finished = True
+            case _:
+                damaged = True
+    # The line may have told of a failure. A run that did not finish has a better reason to give.
+    if damaged and run.finished:
+        run.problem = run.problem or "a line of the contract's report is damaged"
     run.tests = list(tests.values())
     return run
+
+
+def _parsed(line: bytes) -> object:
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(line)
+    return None
