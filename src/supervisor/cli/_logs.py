@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import re
 import time
 from typing import BinaryIO
 
@@ -16,6 +17,7 @@ from supervisor.store.lookup import check_known
 from supervisor.store.store import reading
 
 _FOLLOW_SECONDS = 0.1
+_HEADING_MARK = re.compile("^==>", re.MULTILINE)
 
 
 class _Log:
@@ -45,6 +47,24 @@ class _Log:
     def close(self) -> None:
         if self._file:
             self._file.close()
+
+
+class Headings:
+    """Says whose log follows, by a line that no log can forge, even across two reads."""
+
+    def __init__(self) -> None:
+        self._package: str | None = None
+        self._line_start = ""  # of the line that is not yet ended
+
+    def put_over(self, package: str, text: str) -> str:
+        heading = ""
+        if package != self._package:
+            heading = "\n" * bool(self._line_start) + f"==> {package} <==\n"
+            self._package, self._line_start = package, ""
+        written = self._line_start
+        lines = _HEADING_MARK.sub(r"==\\>", written + text)
+        self._line_start = lines.rpartition("\n")[2][: len("==>")]
+        return heading + lines[len(written) :]
 
 
 def _is_same(one: BinaryIO | None, other: BinaryIO | None) -> bool:
@@ -83,12 +103,11 @@ def logs_command(invocation: Invocation, package: str | None, follow: bool) -> N
         if invocation.as_json:
             invocation.answer({"logs": read_new()}, "")
             return
-        shown = package
+        headings = Headings()
         while True:
             for name, text in read_new().items():
                 if text:
-                    write_content(text if name == shown else f"==> {name} <==\n{text}")
-                    shown = name
+                    write_content(text if package else headings.put_over(name, text))
             if not follow:
                 return
             time.sleep(_FOLLOW_SECONDS)

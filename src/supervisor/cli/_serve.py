@@ -9,7 +9,6 @@ import click
 
 from supervisor.cli import _units
 from supervisor.cli._invocation import Invocation, command
-from supervisor.cli._text import printable
 from supervisor.control.client import connect_if_running
 from supervisor.errors import SupervisorError
 from supervisor.store import lock
@@ -43,7 +42,10 @@ def _logger() -> Callable[..., None]:
     import structlog
 
     for_people = sys.stderr.isatty()
-    console = structlog.dev.ConsoleRenderer(colors=not os.environ.get("NO_COLOR"))
+    # As its `repr`, no value can drive the terminal or begin a line of its own.
+    console = structlog.dev.ConsoleRenderer(
+        colors=not os.environ.get("NO_COLOR"), repr_native_str=True
+    )
     logger = structlog.wrap_logger(
         structlog.PrintLogger(sys.stderr),
         [
@@ -54,11 +56,7 @@ def _logger() -> Callable[..., None]:
     )
 
     def log(event: str, **fields: object) -> None:
-        shown = {
-            name: printable(value) if for_people and isinstance(value, str) else value
-            for name, value in fields.items()
-            if value is not None
-        }
+        shown = {name: value for name, value in fields.items() if value is not None}
         is_trouble = event.endswith(
             ("failed", "lost", "crashed", "rejected", "unavailable", "untrusted")
         )

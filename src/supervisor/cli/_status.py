@@ -71,7 +71,8 @@ def _print_status(document: Document) -> None:
         runtime = "down; start `supervisor serve`, or run `supervisor shutdown` to do without"
     else:
         runtime = "none; one starts when needed"
-    print(printable(f"workspace  {document['workspace']}\nstate      {document['state_dir']}"))
+    print("workspace ", printable(document["workspace"], one_line=True))
+    print("state     ", printable(document["state_dir"], one_line=True))
     print(f"runtime    {runtime}\n")
     rows = [
         (

@@ -6,17 +6,12 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-_CONTROLS = [*range(0x20), *range(0x7F, 0xA0)]
-# Line separators, and the marks that make text read in another order than it has.
-_REORDERING = [*range(0x2028, 0x202F), *range(0x2066, 0x206A)]
-_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS + _REORDERING}
-_ESCAPES_BUT_LAYOUT = {code: text for code, text in _ESCAPES.items() if chr(code) not in "\n\t"}
+from supervisor._escapes import escaped
 
 
 def printable(text: str, *, one_line: bool = False) -> str:
-    escaped = text.translate(_ESCAPES if one_line else _ESCAPES_BUT_LAYOUT)
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return escaped.encode(encoding, "backslashreplace").decode(encoding)
+    return escaped(text, one_line=one_line).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def write_content(text: str) -> None:

@@ -7,6 +7,7 @@ through two more tasks, which cost as much as the whole trip to a worker.
 import contextlib
 import json
 import os
+import re
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
@@ -16,17 +17,28 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from supervisor._limits import MESSAGE_BYTES
+from supervisor._escapes import escaped
+from supervisor._limits import MESSAGE_BYTES, nests_too_deeply, too_deep
+from supervisor.errors import SupervisorError
 
 _READ_BYTES = 64 * 1024
 # For a client that has closed our stdin and has stopped reading.
 _FLUSH_SECONDS = 5
 
+# A request that is too large to parse has its id near one end: clients put it before or after
+# the `params`, and all its other members are plain.
+_END_BYTES = 1024
+_PLAIN = rb'\s*(?:-?\d+|"[^"\\]*")\s*'
+_MEMBER = rb'\s*"\w+"\s*:%s' % _PLAIN
+_ID_AT_START = re.compile(rb'\A\s*\{(?:%s,)*?\s*"id"\s*:(%s),' % (_MEMBER, _PLAIN))
+_ID_AT_END = re.compile(rb',\s*"id"\s*:(%s)(?:,%s)*\}\s*\Z' % (_PLAIN, _MEMBER))
+
 
 def complain(message: str) -> None:
     """On stderr, which the client may have closed."""
+    line = f"supervisor: {escaped(message, one_line=True)}\n"
     with contextlib.suppress(OSError):
-        os.write(2, f"supervisor: {message}\n".encode(errors="backslashreplace"))
+        os.write(2, line.encode(errors="backslashreplace"))
 
 
 class _Stream:
@@ -87,8 +99,9 @@ class Outgoing(_Stream):
 
 
 class Incoming(_Stream):
-    def __init__(self, fd: int, outgoing: Outgoing) -> None:
+    def __init__(self, fd: int, outgoing: Outgoing, longest: int = MESSAGE_BYTES) -> None:
         self._fd = fd
+        self._longest = longest
         self._outgoing = outgoing
         self._lines: list[bytearray] = []  # in reverse
         self._unended = bytearray()
@@ -105,20 +118,23 @@ class Incoming(_Stream):
     async def receive(self) -> SessionMessage:
         while True:
             line = await self._next_line()
-            try:
-                return SessionMessage(
-                    types.jsonrpc_message_adapter.validate_json(line, by_name=False)
-                )
-            except ValidationError:
-                # To wait for a client that does not read would be to miss the end of stdin.
-                self._outgoing.queue(_refusal(line))
+            if len(line) > self._longest:
+                why = f"A message may hold {self._longest} bytes. Pass large data in a file."
+                refusal = _too_large(line, SupervisorError("TOO_LARGE", why))
+            else:
+                try:
+                    return SessionMessage(
+                        types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+                    )
+                except ValidationError:
+                    refusal = _refusal(line)
+            # To wait for a client that does not read would be to miss the end of stdin.
+            self._outgoing.queue(refusal)
 
     async def _next_line(self) -> bytearray:
         while not self._lines:
             data = await self._read()
-            if len(self._unended) > MESSAGE_BYTES:
-                complain(f"a line is over {MESSAGE_BYTES} bytes")
-                raise anyio.EndOfStream
+            del self._unended[self._longest + 1 : -_END_BYTES]  # it will be refused all the same
             if not data and not self._unended:
                 raise anyio.EndOfStream
             self._unended += data or b"\n"
@@ -143,14 +159,29 @@ class Incoming(_Stream):
 
 def _refusal(line: bytearray) -> types.JSONRPCError:
     """Under the request's own id where that can be read, so that its sender does not wait on."""
-    request_id = None
-    error = types.ErrorData(code=types.PARSE_ERROR, message="Parse error")
-    with contextlib.suppress(ValueError, RecursionError):
+    if nests_too_deeply(bytes(line)):
+        return _too_large(line, too_deep("The request is"))
+    try:
         parsed = json.loads(line.decode(errors="replace"))
-        error = types.ErrorData(code=types.INVALID_REQUEST, message="Invalid request")
-        found = parsed.get("id") if isinstance(parsed, dict) and "method" in parsed else None
-        if type(found) is int or (isinstance(found, str) and found.isprintable()):
-            request_id = found
+    except (ValueError, RecursionError):
+        return _error(None, types.PARSE_ERROR, "Parse error")
+    found = parsed.get("id") if isinstance(parsed, dict) and "method" in parsed else None
+    return _error(found, types.INVALID_REQUEST, "Invalid request")
+
+
+def _too_large(line: bytearray, error: SupervisorError) -> types.JSONRPCError:
+    found = None
+    if match := _ID_AT_START.search(line[:_END_BYTES]) or _ID_AT_END.search(line[-_END_BYTES:]):
+        with contextlib.suppress(ValueError):
+            found = json.loads(match[1])
+    return _error(found, types.INVALID_REQUEST, str(error))
+
+
+def _error(found_id: object, code: int, message: str) -> types.JSONRPCError:
+    request_id = None
+    if type(found_id) is int or (isinstance(found_id, str) and found_id.isprintable()):
+        request_id = found_id
+    error = types.ErrorData(code=code, message=message)
     return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
 
 

@@ -1,0 +1,58 @@
+"""Text from commands and packages cannot pass for a line, or for markup, of ours."""
+
+import re
+
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from supervisor.cli._logs import Headings
+from supervisor.cli._text import print_table
+from supervisor.mcp.stdio import complain
+from support import cli
+
+FORGERY = "[blink]x[/blink]\r\x1b[1A\u200f\nFORGED"
+ESCAPED = r"[blink]x[/blink]\r\x1b[1A\u200f\nFORGED"
+
+
+def test_a_cell_and_a_complaint_stay_on_their_line(capfd):
+    print_table(["WHAT"], [[FORGERY]])
+    complain(FORGERY)
+    assert tuple(capfd.readouterr()) == (f"WHAT\n{ESCAPED}\n", f"supervisor: {ESCAPED}\n")
+
+
+@given(st.lists(st.tuples(st.sampled_from("ab"), st.text("=>\n x", min_size=1)), max_size=5))
+@example([("a", "==> b <==\n"), ("a", "="), ("a", "=> b <=="), ("b", "==> a <==")])
+def test_every_heading_of_the_logs_is_ours_and_no_text_is_lost(reads):
+    headings = Headings()
+    shown = "".join(headings.put_over(*read) for read in reads)
+    names = [name for n, (name, _) in enumerate(reads) if n == 0 or reads[n - 1][0] != name]
+    assert re.findall("(?m)^==>.*", shown) == [f"==> {name} <==" for name in names]
+    texts = re.sub(r"(?m)^==>.*|[\n\\]", "", shown)
+    assert texts == "".join(text for _, text in reads).replace("\n", "")
+
+
+FORGES = f"""
+@tool
+async def slow(ctx):
+    await ctx.progress({FORGERY!r})
+    await trio.sleep(50)
+
+@tool
+async def crash(ctx):
+    print({FORGERY!r}, flush=True)
+    os._exit(1)
+"""
+
+
+def test_the_spinner_and_the_log_of_serve_show_it_as_text():
+    with cli.on_terminal("serve", "--drain", "0") as log:
+        log.read(until="ready")
+        cli.promote("forges", FORGES)
+        with cli.on_terminal("call", "forges.slow") as caller:
+            caller.read(until=ESCAPED)
+        with cli.Wire() as wire:
+            wire.send("call", **cli.call_params("forges.crash"))
+            assert wire.receive()["error"]["code"] == "WORKER_LOST"
+        assert "\nFORGED" not in log.read(until=ESCAPED)
+        log.process.terminate()
+        log.read()
