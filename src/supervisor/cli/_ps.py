@@ -13,6 +13,7 @@ from supervisor.cli._text import print_table, short
 from supervisor.control.client import connect_if_running
 
 _COMMAND_CHARACTERS = 200
+_DEEPEST = 32  # all descendants from there on are listed side by side
 
 Row = tuple[object, ...]
 
@@ -22,13 +23,17 @@ def ps_command(invocation: Invocation) -> None:
     """Show the workers, calls, jobs and processes that are alive now."""
     with connect_if_running(invocation.location) as client:
         document = client.request("ps") if client else {"pid": None, "generations": []}
-    children = defaultdict(list)
+    children: dict[int | None, list[psutil.Process]] = defaultdict(list)
     for process in psutil.process_iter(["ppid"]):
         children[process.info["ppid"]].append(process)
 
-    def below(pid: int | None) -> list[Document]:
-        described = (_describe(child) for child in children.get(pid, ()))
-        return [each | {"children": below(each["pid"])} for each in described if each]
+    def below(pid: int | None, depth: int = 0) -> list[Document]:
+        found = children.pop(pid, [])
+        if depth == _DEEPEST:
+            for child in found:  # it grows meanwhile
+                found += children.pop(child.pid, [])
+        described = filter(None, map(_describe, found))
+        return [each | {"children": below(each["pid"], depth + 1)} for each in described]
 
     for generation in document["generations"]:
         generation["processes"] = below(generation.pop("keeper_pid"))
