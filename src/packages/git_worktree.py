@@ -325,7 +325,7 @@ async def _branch(git: _Git) -> Part[Branch]:
         upstream, track = next(part.split(output, rb"(\S*) (.*?)\n"), (b"", b""))
     ahead = behind = None
     if upstream and track != b"[gone]":
-        counts = dict(re.findall(rb"(\w+) (\d+)", track))
+        counts = dict(re.findall(rb"(\w+) (\d{1,18})", track))
         ahead, behind = int(counts.get(b"ahead", 0)), int(counts.get(b"behind", 0))
     (name, tracked), lossy = part.decode(ref.removeprefix(b"refs/heads/"), upstream)
     return part.build(Branch(name or None, head, not ref, tracked or None, ahead, behind, lossy))
@@ -370,7 +370,7 @@ async def _diff_stat(git: _Git, limit: int) -> Part[list[FileStat]]:
     part = PartBuilder()
     base = await git.head(part)
     if base is None:
-        base = (await git.run(part, "hash-object", "-t", "tree", "--stdin")).decode().strip()
+        base = os.fsdecode(await git.run(part, "hash-object", "-t", "tree", "--stdin")).strip()
     if part.broken:
         return part.build(None)
     # Not `git diff`, which rewrites the index even with optional locks off.
@@ -381,7 +381,7 @@ async def _diff_stat(git: _Git, limit: int) -> Part[list[FileStat]]:
     skipped = [f":(exclude,literal){os.fsdecode(name)}" for name in huge]
     output = await git.run(part, *diff, "--numstat", base, "--", ".", *skipped)
     records: Iterator[tuple[bytes, ...]] = itertools.chain(
-        part.split(output, rb"(\d+|-)\t(\d+|-)\t(?:\0([^\0]+)\0)?([^\0]+)\0"),
+        part.split(output, rb"(\d{1,18}|-)\t(\d{1,18}|-)\t(?:\0([^\0]+)\0)?([^\0]+)\0"),
         [(b"-", b"-", b"", name) for name in huge],
     )
     if huge or b"-\t-\t" in output:
@@ -392,7 +392,7 @@ async def _diff_stat(git: _Git, limit: int) -> Part[list[FileStat]]:
     stats = []
     for added, deleted, *paths in part.clip(records, limit, "max_changes"):
         (original, path), lossy = part.decode(*paths)
-        plus, minus = (None, None) if added == b"-" else (int(added), int(deleted))
+        plus, minus = (None, None) if b"-" in (added, deleted) else (int(added), int(deleted))
         stats.append(FileStat(path, original or None, plus, minus, lossy))
     return part.build(stats)
 

@@ -30,6 +30,7 @@ _MOST_SKIPPED_BYTES = 1024 * _MIB
 _MOST_SEARCHED_BYTES = 128 * _MIB  # git grep holds a whole file in memory, and ripgrep a whole line
 _INSTRUCTIONS_BYTES = 100_000
 _LINE_BYTES = 2000
+_GLOB_CHARACTERS = 500
 _SNIFFED_BYTES = 8000
 _FILES_AT_ONCE = 400  # even the longest paths fit in one command line
 _SECONDS = 30
@@ -438,8 +439,9 @@ class _Globs:
             self._add(self._drop if glob.startswith("!") else self._keep, glob.removeprefix("!"))
 
     def _add(self, patterns: list[list[str]], glob: str) -> None:
-        if len(patterns) >= 1000 or not glob:
-            raise SupervisorError("INVALID_ARGUMENT", "Give up to 1000 globs, none of them empty.")
+        if len(patterns) >= 1000 or not 0 < len(glob) <= _GLOB_CHARACTERS:
+            message = f"Give up to 1000 globs, each of 1 to {_GLOB_CHARACTERS} characters."
+            raise SupervisorError("INVALID_ARGUMENT", message)
         if braces := re.search(r"(?<!\\)\{([^{}]*)\}", glob):
             choices = braces[1].split(",")
             if len(choices) == 1:  # "*.{py}", or a name that has braces in it
@@ -450,6 +452,7 @@ class _Globs:
             anchored = glob if "/" in glob.rstrip("/") else f"**/{glob}"
             anchored += "*" if glob.endswith("/") else ""  # only a folder has something in it
             anchored = re.sub(r"\\(.)|\[\^?(.[^\]]*\])", self._for_fnmatch, anchored)
+            anchored = re.sub(r"(?<![^/])(\*\*/)+", "**/", anchored)  # each multiplies the work
             patterns.append([name for name in anchored.split("/") if name not in ("", ".")])
 
     def _for_fnmatch(self, piece: re.Match[str]) -> str:
@@ -486,16 +489,23 @@ class _Ripgrep:
         return await trio.to_thread.run_sync(_names, job.part, listing)
 
     async def check(self, part: PartBuilder, empty: Path) -> None:
-        await self._grep(part, empty.parent, [os.fsencode(empty.name)])
+        grep = partial(self._grep, folder=empty.parent, files=[os.fsencode(empty.name)])
+        query, probe = self._job.query, PartBuilder()
+        await grep(part, query=query)
+        if ")" in query and not part.broken:
+            # A newer ripgrep puts the pattern in brackets, which would balance "a)(b".
+            await grep(probe, query=")(")
+            if not probe.broken:
+                await grep(part, query=f"){query}(")
 
     async def match(self, folder: Path, files: list[bytes]) -> _Found:
         step = PartBuilder()
-        output = await self._grep(step, folder, files)
+        output = await self._grep(step, folder, files, self._job.query)
         found = await trio.to_thread.run_sync(self._parse, step, output)
         await trio.to_thread.run_sync(_settle, self._job, step, found, found.lines)
         return found
 
-    async def _grep(self, part: PartBuilder, folder: Path, files: list[bytes]) -> bytes:
+    async def _grep(self, part: PartBuilder, folder: Path, files: list[bytes], query: str) -> bytes:
         job = self._job
         argv = ["rg", "--no-config", "--json", "--text", "--crlf", "--encoding=none", "--no-mmap"]
         argv += ["--threads=1", f"--max-count={job.max_matches + 1}"]
@@ -503,23 +513,28 @@ class _Ripgrep:
         argv += [] if job.regex else ["--fixed-strings"]
         argv += [] if job.case_sensitive else ["--ignore-case"]
         names = [f"./{os.fsdecode(file)}" for file in files]  # or "-" would be the standard input
-        return await _run(job.ctx, part, folder, *argv, "--regexp", job.query, "--", *names)
+        return await _run(job.ctx, part, folder, *argv, "--regexp", query, "--", *names)
 
     def _parse(self, part: PartBuilder, output: bytes) -> _Found:
+        found = _Found()
+        for (line,) in part.split(output):
+            try:
+                self._add(json.loads(line), found)
+            except (ValueError, LookupError, TypeError):
+                part.note("failed", "rg printed a line that is not its JSON. Check what `rg` runs.")
+        return found
+
+    def _add(self, message: Any, found: _Found) -> None:
         def raw(data: Any) -> bytes:
             return str(data["text"]).encode() if "text" in data else base64.b64decode(data["bytes"])
 
-        found = _Found()
-        for (line,) in part.split(output):
-            message = json.loads(line)
-            if message["type"] in ("match", "context"):
-                data = message["data"]
-                place = raw(data["path"]).removeprefix(b"./"), data["line_number"]
-                found.lines[place] = raw(data["lines"]).removesuffix(b"\n")
-                if message["type"] == "match":
-                    first = next(iter(data["submatches"]), {"start": 0, "end": 0})
-                    found.spans[place] = first["start"], first["end"]
-        return found
+        if message["type"] in ("match", "context"):
+            data = message["data"]
+            place = raw(data["path"]).removeprefix(b"./"), int(data["line_number"])
+            found.lines[place] = raw(data["lines"]).removesuffix(b"\n")
+            if message["type"] == "match":
+                first = next(iter(data["submatches"]), {"start": 0, "end": 0})
+                found.spans[place] = int(first["start"]), int(first["end"])
 
 
 class _GitGrep:
@@ -588,7 +603,7 @@ class _GitGrep:
 
     def _add_starts(self, part: PartBuilder, output: bytes, found: _Found) -> Iterator[_Place]:
         for path, number, column, text in part.split(
-            output, rb"([^\0]+)\0(\d+)\0(\d+)\0([^\n]*)\n"
+            output, rb"([^\0]+)\0(\d{1,18})\0(\d{1,18})\0([^\n]*)\n"
         ):
             place = path, int(number)
             found.lines[place] = text
@@ -596,7 +611,7 @@ class _GitGrep:
             yield place
 
     def _add_ends(self, part: PartBuilder, output: bytes, found: _Found) -> Iterator[_Place]:
-        for path, number, text in part.split(output, rb"([^\0]+)\0(\d+)\0([^\n]*)\n"):
+        for path, number, text in part.split(output, rb"([^\0]+)\0(\d{1,18})\0([^\n]*)\n"):
             place = path, int(number)
             span = found.spans.get(place)
             if span and span[0] == span[1]:
@@ -605,12 +620,12 @@ class _GitGrep:
 
     def _add_context(self, part: PartBuilder, output: bytes, found: _Found) -> Iterator[_Place]:
         previous = None
-        for path, number, text in part.split(output, rb"([^\0]+)\0(\d+)\0([^\n]*)\n"):
-            if previous not in (None, path):
+        for path, number, text in part.split(output, rb"([^\0]+)\0(\d{1,18})\0([^\n]*)\n"):
+            if previous not in (None, (path, int(number) - 1)):
                 path = path.removeprefix(b"--\n")  # the line between two groups
-            previous = path
-            found.lines[path, int(number)] = text
-            yield path, int(number)
+            previous = path, int(number)
+            found.lines.setdefault(previous, text)
+            yield previous
 
 
 _Engine = _Ripgrep | _GitGrep

@@ -111,6 +111,7 @@ def test_a_pattern_sees_letters_and_one_line_without_its_end(call, search, engin
     assert column(search(r"caf\w\b", regex=True), "start", "end") == [(0, 5)]
     assert column(search(r"\s+$", regex=True), "path", "line", "end") == [("b", 2, 2)]
     assert refusal(call, SEARCH, query="a)(b", regex=True) == "INVALID_ARGUMENT"
+    assert complete(call(SEARCH, query=r"(?i)(none)[)]\)|(such)", regex=True)["matches"]) == []
     if engine == "git grep":
         assert column(search(r"foo(?!\s)|x\r", regex=True), "line") == [2, 1]
         assert column(search(r"foo(?!\s)", regex=True), "line") == [2]
