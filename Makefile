@@ -21,7 +21,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all newest typescript test-install sabotage soak soak-short lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all fuzz newest typescript test-install sabotage soak soak-short lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
 	$(BIN)/supervisor call git_worktree.snapshot
@@ -35,6 +35,11 @@ test-e2e: $(READY)
 	$(PYTEST) $(END_TO_END)
 
 test-all: test test-e2e
+
+# As `make test` runs them, but with new examples each time, and FUZZ times as many.
+FUZZ ?= 50
+fuzz: $(READY)
+	FUZZ=$(FUZZ) $(PYTEST) --timeout 0 tests/fuzz
 
 # A second environment, on the newest Python: make test-all VENV=.venv-newest
 newest: $(NEWEST_ENV)/.ready

@@ -1,0 +1,1 @@
+from starters.conftest import engine, home, shims  # noqa: F401
