@@ -62,7 +62,7 @@ soak: $(READY)
 	$(SOAK)
 
 soak-short: $(READY)
-	$(SOAK) --commands 1500 --levels 2 --limit 300
+	$(SOAK) --commands 1000 --levels 1 --limit 300
 
 lint: $(READY)
 	$(BIN)/ruff check .

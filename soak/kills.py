@@ -2,11 +2,16 @@
 
 from collections import Counter
 
-from soak.processes import Snapshot
+from soak.processes import Snapshot, look_at
 from soak.service import PACKAGES, Connection
 from soak.verdict import eventually, require
 
 TARGETS = ["worker", "keeper", "warden", "runtime"]
+
+
+def _runs_a_shell(keeper):
+    children = map(look_at, keeper.read(f"task/{keeper.pid}/children").split())
+    return any(child and child.name == "sh" for child in children)
 
 
 class Killer:
@@ -28,13 +33,16 @@ class Killer:
             self._service.kill()
             self._service.start()  # at once, beside whatever the last one left
         else:
-            victim = eventually(lambda: self._kill_one(target, random.random()))
+            choice = (random.random(), random.random() < 0.7)
+            victim = eventually(lambda: self._kill_one(target, *choice))
             eventually(lambda: self._require_cleared_up(victim, target))
         eventually(self._service.require_no_orphans)
         self.counts[target] += 1
 
-    def _kill_one(self, target, fraction):
+    def _kill_one(self, target, fraction, prefer_busy):
         candidates = [each for each in self._service.roles()[target] if each.state != "Z"]
+        if target == "keeper" and prefer_busy:  # most of the pool is idle at any one moment
+            candidates = [each for each in candidates if _runs_a_shell(each)] or candidates
         require(candidates, f"there is no {target}")
         victim = candidates[int(fraction * len(candidates))]
         require(victim.kill(), f"no {target} stays long enough to be killed")
@@ -47,8 +55,8 @@ class Killer:
             children = Snapshot().children(victim.parent)
             strays = [each for each in children if not each.name.startswith("exec-")]
             require(not strays, f"the warden left {strays}")
-            wardens = [each for each in Snapshot().everyone if each.pid == victim.parent]
-            require(all(each.state == "S" for each in wardens), "the warden does not rest")
+            warden = look_at(victim.parent)
+            require(warden and warden.state == "S", f"the warden does not rest: {warden}")
 
     def wait_until_serving(self):
         for package in PACKAGES:

@@ -66,6 +66,7 @@ ALL = [
     Kind("setsid", 4, f"setsid {NAP} & echo $2", exits(), BRISK),
     Kind("double fork", 4, f"( (setsid {NAP} &) & ); echo $2", exits(), BRISK),
     Kind("deaf child", 2, f"{DEAF}; setsid {NAP} & echo $2", exits(), BRISK),
+    Kind("slow", 1.5, f"{DEAF}; setsid {NAP} & sleep 0.2; echo $2", exits(), BRISK),
     Kind("brood", 0.3, f"for i in 1 2 3 4 5 6; do {NAP} & done; echo $2", exits(), BRISK),
     Kind("hopper", 0.2, f"{DEAF}; {HOP}; hop 300; echo $2", exits(), BRISK),
     Kind("late writer", 0.5, "(sleep 0.01; echo $2) &", exits(ok=True), {"linger": 40}),
