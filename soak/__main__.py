@@ -44,7 +44,7 @@ def prefix_for(phase):
         choices = [_AS_NOBODY]
     if phase == "disk":
         choices = [["unshare", "--mount"], ["unshare", "--map-root-user", "--mount"]]
-        trial = ["mount", "-t", "tmpfs", "soak", tempfile.gettempdir()]
+        trial = ["sh", "-c", '"$@" && mount -t tmpfs soak /tmp', "sh", *trial]
     for prefix in choices:
         argv = [*prefix, *trial]
         if shutil.which(argv[0]) and subprocess.run(argv, capture_output=True).returncode == 0:

@@ -65,7 +65,8 @@ class Mix:
                     return
 
         random = self._random(number, "kills")
-        victims = targets * max(1, size // self._kill_every // len(TARGETS))
+        victims = targets * (size // self._kill_every // len(TARGETS))
+        victims = victims or targets[number % 2 :: 2]  # a short run shares them between two rounds
         random.shuffle(victims)
         for index, target in enumerate(victims):
             wait_for(max(self.sent + 20, start + (index + random.random()) * size / len(victims)))
