@@ -37,6 +37,11 @@ import os
 
 def test_raises():
     (lambda secret: 1 / 0)(os.environ["A_SECRET"])
+
+def test_asserts():
+    for name in set(os.environ) - {"A_SECRET"}:
+        del os.environ[name]
+    assert os.environ.get("UNSET")
 """
 
 

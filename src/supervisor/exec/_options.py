@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from supervisor import _checks
@@ -44,7 +44,7 @@ class Spec:
 
     argv: tuple[bytes, ...]
     cwd: bytes
-    env: dict[bytes, bytes]
+    env: dict[bytes, bytes] = field(repr=False)  # a traceback may quote a command
     input: bytes | None = None
     timeout: float | None = 60.0
     linger: float = 0.25

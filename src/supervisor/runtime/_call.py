@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ class CallRequest:
     tool: str
     arguments: bytes  # a JSON object
     texts: list[tuple[str, str]]  # name=value pairs, to be read by the tool's own types
-    env: dict[bytes, bytes]
+    env: dict[bytes, bytes] = field(repr=False)
     actor: str
     key: str | None = None
     on_progress: OnProgress | None = None

@@ -124,6 +124,8 @@ def _message(error: BaseException | None) -> str:
 
 def main() -> None:
     report, version, selected = sys.argv[1:]
+    # To explain `assert os.environ.get("A")`, pytest would quote other variables' values too.
+    type(os.environ).__repr__ = lambda _: "os.environ"  # type: ignore[method-assign]
     with open(report, "w") as file:
         recorder = _Recorder(file)
         status = pytest.main([*_OPTIONS, f"--supervisor-package={version}", selected], [recorder])
