@@ -5,8 +5,10 @@ import re
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from supervisor.cli._invocation import report_error
 from supervisor.cli._logs import Headings
 from supervisor.cli._text import print_table
+from supervisor.errors import SupervisorError
 from supervisor.mcp.stdio import complain
 from support import cli
 
@@ -56,3 +58,15 @@ def test_the_spinner_and_the_log_of_serve_show_it_as_text():
         assert "\nFORGED" not in log.read(until=ESCAPED)
         log.process.terminate()
         log.read()
+
+
+def test_the_later_lines_of_an_error_are_indented(capsys):
+    report_error(SupervisorError("OWN", "first\nPromoted it."), as_json=False)
+    assert capsys.readouterr().err == "error: OWN: first\n  Promoted it.\n"
+
+
+def test_the_name_of_a_leftover_stays_on_the_line_of_its_note():
+    renamed = r"printf 'a\nFORGED' >/proc/self/comm; echo; sleep 50; :"
+    script = f"mkfifo ready; ({renamed}) >ready & read _ <ready"
+    notes = cli.run("exec", "--linger", "0", "--timeout", "50", "--", "sh", "-c", script).stderr
+    assert r"a\nFORGED" in notes

@@ -143,9 +143,8 @@ def _tell_of_losses(spec: Spec, result: ExecResult[Any]) -> None:
     if result.leftovers and result.ended in ("exited", "signaled"):
         names = ", ".join(f"{each.name} ({each.pid})" for each in result.leftovers[:10])
         more = " and more" if len(result.leftovers) > 10 else ""
-        print(
-            printable(f"supervisor: stopped what it left running: {names}{more}"), file=sys.stderr
-        )
+        note = f"supervisor: stopped what it left running: {names}{more}"
+        print(printable(note, one_line=True), file=sys.stderr)
 
 
 def _status_of(result: ExecResult[Any]) -> int:

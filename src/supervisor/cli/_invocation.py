@@ -69,7 +69,7 @@ class Invocation:
         self._at_exit = {"stopped_jobs": jobs}
         if not self.as_json:
             note = (
-                f"The runtime ended with this command, and stopped {', '.join(jobs)}. To keep jobs "
+                f"The runtime ended with this command, and stopped {_listed(jobs)}. To keep jobs "
                 "running between commands, run `supervisor serve`."
             )
             self.remark(note)
@@ -98,10 +98,14 @@ class Invocation:
         elif isinstance(for_people, str):
             for key, label in _JOB_LISTS.items():
                 if document.get(key):
-                    for_people += f"\n{label}: {', '.join(document[key])}"
+                    for_people += f"\n{label}: {_listed(document[key])}"
             print(printable(for_people))
         else:
             for_people()
+
+
+def _listed(jobs: list[str]) -> str:
+    return printable(", ".join(jobs), one_line=True)
 
 
 @contextlib.contextmanager
@@ -134,7 +138,8 @@ def report_error(error: SupervisorError, as_json: bool) -> None:
     if as_json:
         print(json.dumps({"error": error_document(error)}), flush=True)
     else:
-        print(printable(f"error: {error}"), file=sys.stderr)
+        # Indented, no line of a command's or a package's can pass for one of ours.
+        print(printable(f"error: {error}").replace("\n", "\n  "), file=sys.stderr)
 
 
 def location_options(function: Function) -> Function:
