@@ -119,3 +119,7 @@ def test_a_call_to_a_serving_runtime_imports_nothing_heavy(serve):
     assert "supervisor.control.client" in imported
     heavy = {"trio", "msgspec", "psutil", "rich", "structlog", "sqlite3", "subprocess"}
     assert imported & heavy == set()
+
+
+def test_arguments_that_are_too_deep_even_to_parse_are_too_large():
+    cli.refusal("TOO_LARGE", "call", "p.t", "--args", '{"v":' + "[" * 20_000 + "]" * 20_000 + "}")

@@ -131,3 +131,9 @@ def test_a_client_past_the_limit_is_busy_until_another_leaves(serve):
             assert last.request("ps")["pid"] == serve.pid
             assert str(CLIENTS) in cli.refusal("BUSY", "gc")["message"]
         cli.run("gc")
+
+
+def test_an_error_that_quotes_a_huge_request_is_abridged(serve):
+    with pytest.raises(SupervisorError, match="characters left out") as caught:
+        cli.call("é" * 10**6)
+    assert "does not name a tool" in caught.value.message

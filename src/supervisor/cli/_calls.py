@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from supervisor._checks import invalid
+from supervisor._limits import nests_too_deeply, too_deep
 from supervisor.cli import _units
 from supervisor.cli._invocation import (
     Document,
@@ -63,16 +64,19 @@ def _arguments(text: str | None) -> Any:
         return {}
     try:
         if not text.startswith("@"):
-            return _only_object(json.loads(os.fsencode(text)))  # as bytes, it may have a BOM
+            return _only_object(os.fsencode(text))  # as bytes, it may have a BOM
         with click.open_file(text[1:], "rb") as file:
-            return _only_object(json.loads(file.read()))
+            return _only_object(file.read())
     except OSError as error:
         raise invalid(f"Cannot read {text[1:]!r} for --args: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise invalid(f'--args is not JSON: {error}. Write it like \'{{"path": "x"}}\'.') from None
 
 
-def _only_object(value: object) -> object:
+def _only_object(data: bytes) -> object:
+    if json.detect_encoding(data).startswith("utf-8") and nests_too_deeply(data):
+        raise too_deep("An argument is")
+    value = json.loads(data)
     if not isinstance(value, dict):
         raise invalid('--args must be a JSON object, such as \'{"path": "x"}\'.')
     return value

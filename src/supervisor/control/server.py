@@ -13,7 +13,7 @@ import trio
 
 from supervisor._channel import Channel
 from supervisor._documents import error_document
-from supervisor._limits import CLIENTS, RESULT_BYTES
+from supervisor._limits import CLIENTS, ERROR_CHARACTERS, RESULT_BYTES
 from supervisor._version import VERSION
 from supervisor.control import PROTOCOL
 from supervisor.control.address import short_path
@@ -21,6 +21,7 @@ from supervisor.control.operations import Document, Operations, unknown_request
 from supervisor.control.peer import Peer
 from supervisor.errors import SupervisorError
 from supervisor.runtime._core import DRAIN_SECONDS, Core
+from supervisor.sdk._protocol import abridged
 
 # For a client that has stopped reading, once there is nothing more to tell it.
 _FLUSH_SECONDS = 5
@@ -129,11 +130,11 @@ class Server:
                 result = await _perform(Operations(self._core, peer, report), request)
                 _send(channel, {"id": request_id, "result": result})
         except SupervisorError as error:
-            _send(channel, {"id": request_id, "error": _sendable(error)})
+            _send_error(channel, request_id, error)
         except Exception as error:  # a bug of ours costs one request, not every client's
             self._core.services.log("request_failed", traceback=traceback.format_exc())
             failure = SupervisorError("UNAVAILABLE", f"The runtime failed unexpectedly: {error!r}")
-            _send(channel, {"id": request_id, "error": error_document(failure)})
+            _send_error(channel, request_id, failure)
         finally:
             peer.requests.pop(request_id, None)
 
@@ -148,6 +149,14 @@ async def _perform(operations: Operations, request: Any) -> Document:
     except (AttributeError, KeyError, TypeError):
         raise unknown_request() from None
     return await work
+
+
+def _send_error(channel: Channel, request_id: object, error: SupervisorError) -> None:
+    error.message = abridged(error.message, 2 * ERROR_CHARACTERS)  # it may quote the request
+    try:
+        _send(channel, {"id": request_id, "error": _sendable(error)})
+    except SupervisorError:  # its id alone is too large to repeat
+        channel.stop_receiving()
 
 
 def _sendable(error: SupervisorError) -> Document:

@@ -141,9 +141,9 @@ class Core:
 
     async def started(self, package: str) -> Generation:
         """The package's active generation, once its worker is up."""
-        with self._admitted(
-            package, f"Starting {package}", trio.current_time(), self.services.timings.call
-        ):
+        # Counted apart from its calls, or a busy package would drop out of every list of tools.
+        what = f"Starting {package}"
+        with self._admitted(what, what, trio.current_time(), self.services.timings.call):
             return await self._generation(package)
 
     async def tools(self, package: str) -> list[ToolInfo]:
