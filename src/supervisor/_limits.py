@@ -22,6 +22,10 @@ RUNNING_COMMANDS = 64
 # These are for each package, so that one cannot use up what the others need.
 CALLS = 1024
 WAITING_COMMANDS = 4096
+# For each generation: the commands whose daemons are kept, each of which holds a keeper.
+DAEMON_SETS = 64
+# For each job: a write that is cancelled stays queued, so one that never reads could gather any.
+UNREAD_INPUT_BYTES = 16 * _MIB
 
 _UP_AND_DOWN = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))

@@ -9,6 +9,7 @@ from typing import Any
 import trio
 
 from supervisor._checks import invalid
+from supervisor._limits import UNREAD_INPUT_BYTES
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec._backlog import Backlog
 from supervisor.exec._command import Command, Live
@@ -128,6 +129,12 @@ class LocalJob:
             if feeder.ending:
                 raise invalid(
                     f"The stdin of {shown(self._spec)} is closed, so nothing was written."
+                )
+            if feeder.queued_bytes > UNREAD_INPUT_BYTES:
+                raise ExecError(
+                    "BUSY",
+                    f"{shown(self._spec)} has not yet read {feeder.queued_bytes} bytes of earlier "
+                    "input, so nothing was written. Try again when it has.",
                 )
             feeder.write(data)
             await self._until(lambda: feeder.drained)

@@ -105,6 +105,7 @@ class Feeder:
         _stdin_writers.add(fd)
         os.set_blocking(fd, False)
         self.ending = False
+        self.queued_bytes = 0
         self._poller = poller
         self._fd: int | None = fd
         self._on_drained = on_drained
@@ -119,6 +120,7 @@ class Feeder:
             if not self._unwritten:
                 self._poller.add(self._fd, self._on_writable, select.EPOLLOUT)
             self._unwritten.append(memoryview(data))
+            self.queued_bytes += len(data)
             self._on_writable()
 
     def end(self) -> None:
@@ -137,7 +139,9 @@ class Feeder:
         assert self._fd is not None
         try:
             while self._unwritten:
-                self._unwritten[0] = self._unwritten[0][os.write(self._fd, self._unwritten[0]) :]
+                written = os.write(self._fd, self._unwritten[0])
+                self._unwritten[0] = self._unwritten[0][written:]
+                self.queued_bytes -= written
                 if self._unwritten[0]:
                     return
                 self._unwritten.popleft()

@@ -252,7 +252,9 @@ class Generation:
     def _handle(self, worker: WorkerProcess, message: protocol.ToRuntime, source: bytes) -> None:
         match message:
             case protocol.RunCommand():
-                if call := self.calls.get(message.call):
+                if self.jobs and (refusal := self.jobs.refusal_of(message.spec)):
+                    refuse_command(worker, message.id, refusal)
+                elif call := self.calls.get(message.call):
                     call.run_command(message)
                 else:
                     refuse_command(worker, message.id)

@@ -7,9 +7,11 @@ from functools import partial
 
 import trio
 
+from supervisor._limits import DAEMON_SETS
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec._command import Command
 from supervisor.exec._local_job import LocalJob
+from supervisor.exec._options import Spec
 from supervisor.exec._verdict import Outcome, cleanup_error
 from supervisor.runtime._call import Call
 from supervisor.runtime._services import Services
@@ -39,6 +41,13 @@ class Jobs:
         """Of what the owner's closing will stop, or has stopped."""
         return sorted([*self._stopped, *self._labels.values()])
 
+    def refusal_of(self, spec: Spec) -> ExecError | None:
+        """For a command or a job that may leave daemons, where there is no room for more."""
+        if spec.daemons != "keep" or sum(key < 0 for key in self._labels) < DAEMON_SETS:
+            return None
+        message = f"The daemons of {DAEMON_SETS} commands are kept, which is the limit. End some."
+        return ExecError("BUSY", message)
+
     def adopt_daemons(self, daemons: Command) -> None:
         key = next(self._daemon_ids)
         program = os.path.basename(daemons.spec.argv[0]).decode(errors="replace")
@@ -59,6 +68,9 @@ class Jobs:
         """Checks that its owner is open and records the job, with no checkpoint between."""
         if not (call and call.open and self.owner.open):
             self._fail(request.id, ExecError("EXEC_DISPOSED", "The job's call has ended."))
+            return
+        if refusal := self.refusal_of(request.spec):
+            self._fail(request.id, refusal)
             return
         owner = call if request.name is None else self.owner
         job = LocalJob(

@@ -1,0 +1,46 @@
+"""Kept daemons and a job's unread input are bounded too."""
+
+import os
+import signal
+
+import trio
+import trio.testing
+
+from supervisor._limits import DAEMON_SETS, UNREAD_INPUT_BYTES
+from supervisor.exec import open_supervisor
+from support import processes
+from support.running import SLEEP, UNTIL_ASLEEP, failure, sh
+
+
+async def test_kept_daemons_past_the_limit_are_busy_until_some_end(runtime, serve):
+    source = """
+        @tool
+        async def run(ctx, argv: list[str], daemons: str = "keep"):
+            return (await ctx.exec(argv, daemons=daemons, linger=0)).daemons
+    """
+    await serve("p", source)
+    daemon = {"argv": sh(f"setsid {SLEEP} >/dev/null 2>&1 & {UNTIL_ASLEEP}")}
+    kept = [await runtime.call("p.run", daemon) for _ in range(DAEMON_SETS)]
+    await failure("BUSY", runtime.call("p.run", daemon))
+    await runtime.call("p.run", {"argv": ["true"], "daemons": "stop"})
+    os.kill(kept[0][0]["pid"], signal.SIGKILL)
+    (generation,) = runtime._core.generations
+    await processes.until(lambda: len(generation.job_names()) < DAEMON_SETS)
+    assert await runtime.call("p.run", daemon)
+
+
+async def test_a_write_is_busy_until_the_job_has_read_what_is_queued(tmp_path):
+    go = tmp_path / "go"
+    os.mkfifo(go)
+    size = UNREAD_INPUT_BYTES + 2**21
+    argv = sh(f"read _ <{go}; head -c {size} >/dev/null; echo read; cat")
+    async with open_supervisor() as runner, runner.start(argv, timeout=50) as job:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(job.write, bytes(size))
+            await trio.testing.wait_all_tasks_blocked()
+            nursery.cancel_scope.cancel()
+        await failure("BUSY", job.write("refused\n"))
+        go.write_text("\n")
+        assert await job.read() == "read\n"
+        await job.write("taken\n")
+        assert await job.read() == "taken\n"
