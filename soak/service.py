@@ -30,9 +30,11 @@ class Service:
 
     def start(self):
         serve = [sys.executable, "-m", "supervisor", "serve", "--state", self.state]
+        # If we died before the signal was asked for, it would never come.
+        tied = ["setpriv", "--pdeathsig", "KILL", "sh", "-c", '[ $PPID = $0 ] && exec "$@"']
         with self.log.open("ab") as log:
             self._child = subprocess.Popen(
-                ["setpriv", "--pdeathsig", "KILL", *serve, "--workspace", self.workspace],
+                [*tied, str(os.getpid()), *serve, "--workspace", self.workspace],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
