@@ -45,9 +45,20 @@ def _live_thread(pid):
     return None, b""
 
 
+def _is_in_exec(pid):
+    """It has its new memory, but no code and no environment there yet."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    size, start_of_code = int(fields[20]), int(fields[23])
+    return size > 0 and start_of_code == 0
+
+
 def _marked_process(entry, marker):
     pid = int(entry.name)
     thread, environment = _live_thread(pid)
+    if not environment:
+        while _is_in_exec(pid):
+            time.sleep(0.001)
+        thread, environment = _live_thread(pid)
     if environment and marker not in environment.split(b"\0"):
         return None
     head, _, tail = _read(f"/proc/{pid}/stat").decode(errors="replace").rpartition(") ")
