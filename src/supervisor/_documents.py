@@ -7,8 +7,15 @@ from supervisor.errors import ExecError, SupervisorError
 if TYPE_CHECKING:
     from supervisor.exec import ExecResult
 
+Document = dict[str, Any]
 
-def error_document(error: SupervisorError) -> dict[str, Any]:
+
+def to_the_second(timestamp: str) -> str:
+    """A document's time, as people are shown it."""
+    return f"{timestamp[:19]}Z"
+
+
+def error_document(error: SupervisorError) -> Document:
     document = {"code": error.code, "message": error.message}
     document = document | error.details | document
     if isinstance(error, ExecError):
@@ -16,14 +23,14 @@ def error_document(error: SupervisorError) -> dict[str, Any]:
     return document
 
 
-def error_from(document: dict[str, Any]) -> SupervisorError:
+def error_from(document: Document) -> SupervisorError:
     details = dict(document)
     error = SupervisorError(details.pop("code"), details.pop("message"))
     error.details = details
     return error
 
 
-def result_document(result: "ExecResult[Any]") -> dict[str, Any]:
+def result_document(result: "ExecResult[Any]") -> Document:
     import base64
     import dataclasses
 

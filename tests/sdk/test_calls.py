@@ -121,7 +121,7 @@ async def test_calls_run_at_once_and_each_gets_its_own_answer(runtime, serve, st
         """,
     )
     calls = [await start("p.meet", {"number": number}) for number in range(20)]
-    assert [await call.value() for call in calls] == list(range(20))
+    assert [await call.result() for call in calls] == list(range(20))
 
 
 async def test_values_cross_whole_and_a_bad_one_costs_only_its_call(runtime, serve):

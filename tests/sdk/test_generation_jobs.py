@@ -114,7 +114,7 @@ async def test_jobs_last_while_their_generation_drains(serve, runtime, start, tm
         await serve("p", JOBS + "# new")
         assert not has_ended(pid)
         gate.open()
-        await draining.value()
+        await draining.result()
     assert await said_to_be_stopped() == [(old, "server")]
     assert commands() == []
 
@@ -131,6 +131,6 @@ async def leave_a_daemon_late(ctx):
     other = await start("p.leave_a_daemon_late")
     await appears("running")
     for call in (await start("p.die"), other):
-        await failure("WORKER_LOST", call.value())
+        await failure("WORKER_LOST", call.result())
         assert call.commands == []
     assert await said_to_be_stopped() == [(digest, "daemons of bash, server")]

@@ -108,7 +108,7 @@ async def test_commands_end_then_handlers_then_dispose_runs_and_cannot_exec(runt
     await pid_in("held")
     await runtime.shutdown(drain=0)
     assert processes.alive() == []
-    await failure("SHUTTING_DOWN", call.value())
+    await failure("SHUTTING_DOWN", call.result())
     assert call.commands == []
     assert notes() == ["handler EXEC_DISPOSED command gone", "dispose EXEC_DISPOSED command gone"]
     assert not Path("ran").exists()
@@ -161,6 +161,6 @@ async def test_a_handler_that_defies_shutdown_is_ended_by_force(workspace, tmp_p
         assert [process.pid for process in commands()] == [first]
         await runtime.shutdown(drain=0)
         assert processes.alive() == []
-    await failure("SHUTTING_DOWN", call.value())
+    await failure("SHUTTING_DOWN", call.result())
     assert Path("held").read_text() == f"{first}\n"
     assert not Path("notes").exists()

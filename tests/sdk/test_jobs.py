@@ -99,7 +99,7 @@ async def test_a_job_is_gone_before_the_caller_hears_of_a_cancellation_or_a_deat
     worker = await pid_in("second")
     assert len(processes.named("sleep")) == 1
     os.kill(worker, signal.SIGKILL)
-    await failure("WORKER_LOST", lost.value())
+    await failure("WORKER_LOST", lost.result())
     assert lost.commands == []
 
 

@@ -100,7 +100,7 @@ async def test_a_worker_that_dies_leaves_nothing_and_is_replaced(
 
     culprit = await start("p.die", {"how": how})
     for call in (culprit, bystander):
-        message = (await failure("WORKER_LOST", call.value())).message
+        message = (await failure("WORKER_LOST", call.result())).message
         assert [cause for cause in causes if cause in message] == causes
         assert not {process.pid for process in call.survivors} & set(doomed)
     if how == "task":
@@ -120,9 +120,9 @@ async def test_a_busy_loop_costs_its_worker_and_no_other(workspace, tmp_path, nu
         assert await runtime.call("other.pid") == other
 
         clock.jump(1000)
-        await failure("CALL_TIMEOUT", culprit.value())
+        await failure("CALL_TIMEOUT", culprit.result())
         assert stuck not in [process.pid for process in culprit.survivors]
-        assert "p.spin" in (await failure("WORKER_LOST", bystander.value())).message
+        assert "p.spin" in (await failure("WORKER_LOST", bystander.result())).message
         assert bystander.commands == []
         assert await runtime.call("p.pid") != stuck
         assert await runtime.call("other.pid") == other
@@ -138,7 +138,7 @@ async def test_a_call_on_a_condemned_worker_hears_of_that_and_not_of_its_command
         await pid_in("held")
         await appears("defying")
         await culprit.cancel()
-        assert "p.defy" in (await failure("WORKER_LOST", bystander.value())).message
+        assert "p.defy" in (await failure("WORKER_LOST", bystander.result())).message
         assert bystander.commands == []
 
 

@@ -84,12 +84,12 @@ async def worker(runtime, serve):
 
 async def test_a_tool_that_ends_takes_its_commands_with_it(worker, start):
     call = await start("p.abandon", {"fail": False})
-    assert await call.value() == "returned"
+    assert await call.result() == "returned"
     assert call.commands == []
 
     Path("held").unlink()
     call = await start("p.abandon", {"fail": True})
-    await failure("TOOL_FAILED", call.value())
+    await failure("TOOL_FAILED", call.result())
     assert call.commands == []
 
 
@@ -98,7 +98,7 @@ async def test_a_timeout_ends_the_commands_and_spares_the_worker(runtime, worker
     await pid_in("held")
     assert len(commands()) == 2
     clock.jump(1000)
-    await failure("CALL_TIMEOUT", call.value())
+    await failure("CALL_TIMEOUT", call.result())
     assert call.commands == []
     assert await runtime.call("p.pid") == worker
 
@@ -122,7 +122,7 @@ async def test_a_workers_death_ends_the_commands_of_all_its_calls(runtime, worke
     await pid_in("second")
     os.kill(worker, number)
     for call in calls:
-        assert number.name in (await failure("WORKER_LOST", call.value())).message
+        assert number.name in (await failure("WORKER_LOST", call.result())).message
         assert call.commands == []
     assert await runtime.call("p.pid") != worker
 
@@ -132,7 +132,7 @@ async def test_the_loss_of_a_workers_keeper_ends_the_worker_and_its_commands(wor
     await pid_in("held")
     (keeper,) = [process.parent for process in processes.survivors() if process.pid == worker]
     os.kill(keeper, signal.SIGKILL)
-    assert "keeper" in (await failure("WORKER_LOST", call.value())).message
+    assert "keeper" in (await failure("WORKER_LOST", call.result())).message
     assert call.commands == []
     assert has_ended(worker)
 
@@ -141,7 +141,7 @@ async def test_a_tool_that_cancels_a_command_goes_on_once_it_is_gone(worker, sta
     call = await start("p.change_mind")
     await pid_in("held")
     Path("cancel").touch()
-    assert await call.value() == [False, "next\n"]
+    assert await call.result() == [False, "next\n"]
 
 
 async def test_a_call_that_has_ended_starts_no_command(runtime, worker, start):

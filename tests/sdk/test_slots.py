@@ -69,8 +69,8 @@ async def test_packages_take_turns_and_a_worker_needs_no_slot(serve, ask, hog):
 
     for sleeper in sleepers[:2]:
         os.kill(sleeper.pid, signal.SIGKILL)
-    await greedy.value()
-    await modest.value()
+    await greedy.result()
+    await modest.result()
     assert Path("order").read_text().split() == ["greedy", "modest"] * 2 + ["greedy"] * 3
     await held.cancel()
 

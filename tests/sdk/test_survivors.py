@@ -86,7 +86,7 @@ async def test_a_survivor_fails_the_call_of_its_command_or_job(tmp_path, nursery
         call = await start_call(nursery, runtime, f"p.{tool}")
         await appears(moment)
         async with guards_killed():
-            await failure("EXEC_CLEANUP", call.value())
+            await failure("EXEC_CLEANUP", call.result())
             await failure("EXEC_CLEANUP", runtime.shutdown())
 
 
@@ -99,14 +99,14 @@ async def test_a_survivor_outranks_the_cancellation_of_its_call(tmp_path, nurser
         async with guards_killed():
             await call.settled.wait()
             await failure("EXEC_CLEANUP", runtime.shutdown())
-    await failure("EXEC_CLEANUP", call.value())
+    await failure("EXEC_CLEANUP", call.result())
 
 
 async def test_shutdown_tells_of_a_survivor_that_a_tool_kept_quiet_about(tmp_path, nursery):
     async with serving(tmp_path) as runtime:
         call = await start_call(nursery, runtime, "p.swallow")
         async with guards_killed():
-            assert await call.value() == "EXEC_CLEANUP"
+            assert await call.result() == "EXEC_CLEANUP"
             await failure("EXEC_CLEANUP", runtime.shutdown())
 
 

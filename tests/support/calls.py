@@ -2,15 +2,9 @@
 
 from pathlib import Path
 
-import trio
-
-from supervisor.errors import SupervisorError
 from supervisor.store.location import Location
 from support import processes
-
-
-def not_workers(found):
-    return [process for process in found if "supervisor.sdk._worker" not in process.command_line]
+from support.running import in_a_task, not_workers
 
 
 def commands():
@@ -29,43 +23,5 @@ async def logged(workspace, package, text):
     return path.read_text(errors="replace")
 
 
-class PendingCall:
-    """A call in a task of its own. `survivors` is what lived at the moment that it settled."""
-
-    def __init__(self):
-        self.scope = trio.CancelScope()
-        self.settled = trio.Event()
-        self.survivors = None
-        self._error = None
-        self._value = None
-
-    async def run(self, runtime, tool, arguments, options, task_status):
-        with self.scope:
-            task_status.started()
-            try:
-                self._value = await runtime.call(tool, arguments, **options)
-            except SupervisorError as error:
-                self._error = error
-        self.survivors = processes.survivors()
-        self.settled.set()
-
-    @property
-    def commands(self):
-        return not_workers(self.survivors)
-
-    async def value(self):
-        await self.settled.wait()
-        if self._error:
-            raise self._error
-        return self._value
-
-    async def cancel(self):
-        self.scope.cancel()
-        await self.value()
-        assert self.scope.cancelled_caught
-
-
 async def start_call(nursery, runtime, tool, arguments=None, **options):
-    pending = PendingCall()
-    await nursery.start(pending.run, runtime, tool, arguments, options)
-    return pending
+    return await in_a_task(nursery, runtime.call(tool, arguments, **options))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trio
 
-from supervisor.errors import ExecError, SupervisorError
+from supervisor.errors import SupervisorError
 from support import processes
 
 # Longer than any test waits for a thing, so a process that is gone was ended by somebody.
@@ -95,24 +95,26 @@ class Gate:
 
 
 class Pending:
-    """A command in a task of its own. `survivors` is what lived at the moment that it settled."""
+    """Work in a task of its own. `survivors` is what lived at the moment that it settled."""
 
     def __init__(self):
         self.scope = trio.CancelScope()
         self.settled = trio.Event()
-        self.survivors = None
-        self.error = None
-        self._result = None
+        self.survivors = self.error = self._result = None
 
-    async def run(self, runner, argv, options, task_status):
+    async def run(self, work, task_status):
         with self.scope:
             task_status.started()
             try:
-                self._result = await runner.exec(argv, **options)
-            except ExecError as error:
+                self._result = await work
+            except SupervisorError as error:
                 self.error = error
         self.survivors = processes.survivors()
         self.settled.set()
+
+    @property
+    def commands(self):
+        return not_workers(self.survivors)
 
     async def result(self):
         await self.settled.wait()
@@ -126,11 +128,19 @@ class Pending:
         assert self.scope.cancelled_caught
 
 
+def not_workers(found):
+    return [process for process in found if "supervisor.sdk._worker" not in process.command_line]
+
+
+async def in_a_task(nursery, work):
+    pending = Pending()
+    await nursery.start(pending.run, work)
+    return pending
+
+
 async def start_in(nursery, runner, argv, **options):
     """Returns once the command has been admitted or refused."""
-    pending = Pending()
-    await nursery.start(pending.run, runner, argv, options)
-    return pending
+    return await in_a_task(nursery, runner.exec(argv, **options))
 
 
 async def started(runner, argv, **options):

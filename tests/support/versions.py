@@ -10,8 +10,6 @@ import sqlite3
 import threading
 from pathlib import Path
 
-import trio
-
 from supervisor.errors import SupervisorError
 from supervisor.runtime._request import Request
 from supervisor.store import files
@@ -21,7 +19,7 @@ from supervisor.store.location import Location
 from supervisor.store.store import Store, reading
 from support import processes
 from support.packages import events, tuned_runtime
-from support.running import has_ended, pid_in
+from support.running import has_ended, in_a_task, pid_in
 
 _SOURCE = """\
 import os, signal, time
@@ -137,37 +135,11 @@ async def kill_worker(label):
     await processes.until(lambda: has_ended(pid))
 
 
-class Background:
-    """Work in a task of its own. `survivors` is what lived at the moment that it settled."""
-
-    def __init__(self):
-        self.scope = trio.CancelScope()
-        self.settled = trio.Event()
-        self.survivors = self._value = self._error = None
-
-    async def run(self, work, task_status):
-        with self.scope:
-            task_status.started()
-            try:
-                self._value = await work
-            except SupervisorError as error:
-                self._error = error
-        self.survivors = processes.survivors()
-        self.settled.set()
-
-    async def result(self):
-        await self.settled.wait()
-        if self._error:
-            raise self._error
-        return self._value
-
-
 async def begin_in(nursery, work):
     """Returns once the work has been admitted or refused."""
     from trio.testing import wait_all_tasks_blocked  # it imports pytest, which hosts do without
 
-    background = Background()
-    await nursery.start(background.run, work)
+    background = await in_a_task(nursery, work)
     await wait_all_tasks_blocked()
     return background
 

@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 from supervisor._checks import invalid
+from supervisor._documents import Document
 from supervisor._limits import nests_too_deeply, too_deep
 from supervisor.cli import _units
 from supervisor.cli._invocation import (
-    Document,
     Invocation,
     command,
     complete_tool,

@@ -17,8 +17,8 @@ from supervisor.exec import open_supervisor
 from supervisor.store.location import Location
 from supervisor.store.store import reading
 
-# Some five for each of the runtime's 64 commands, and room for workers and clients.
-_DESCRIPTORS_WANTED = 512
+# Some five for each of the runtime's 64 commands, one for each of 256 clients, and room for jobs.
+_DESCRIPTORS_WANTED = 1024
 
 
 @dataclass

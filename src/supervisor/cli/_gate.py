@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from supervisor._documents import Document
 from supervisor.cli import _extras, _units
 from supervisor.cli._invocation import (
-    Document,
     Invocation,
     change_options,
     command,

@@ -6,9 +6,9 @@ import sys
 
 import click
 
+from supervisor._documents import Document, to_the_second
 from supervisor.cli import _units
 from supervisor.cli._invocation import (
-    Document,
     Invocation,
     command,
     complete_package,
@@ -19,7 +19,8 @@ from supervisor.errors import SupervisorError
 
 
 def _described(hold: Document) -> str:
-    return f"{hold['holder']} holds {', '.join(hold['packages'])} until {hold['expires_at'][:19]}Z."
+    until = to_the_second(hold["expires_at"])
+    return f"{hold['holder']} holds {', '.join(hold['packages'])} until {until}."
 
 
 @command("hold")

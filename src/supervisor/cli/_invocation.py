@@ -10,14 +10,13 @@ from typing import Any, TypeVar
 
 import click
 
-from supervisor._documents import error_document
+from supervisor._documents import Document, error_document
 from supervisor.cli._text import printable
 from supervisor.control.client import Client, OnWait, connect
 from supervisor.errors import SupervisorError
 from supervisor.store.location import Location, find_workspace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Document = dict[str, Any]
 
 _NO_CHANGES = ("call", "tools", "ps", "hold")
 _JOB_LISTS = {"ending_jobs": "Jobs that end with this change", "stopped_jobs": "Jobs stopped"}

@@ -5,6 +5,7 @@ import json
 import click
 
 from supervisor._checks import invalid
+from supervisor._documents import to_the_second
 from supervisor.cli._invocation import Invocation, command, reason_option
 from supervisor.cli._text import print_table
 from supervisor.store import keys
@@ -22,7 +23,7 @@ def operations_command(invocation: Invocation) -> None:
         (
             each["key"],
             each["tool"],
-            f"{each['at'][:19]}Z",
+            to_the_second(each["at"]),
             ": ".join(filter(None, (each["state"], each["reason"]))),
             _abridged(json.dumps(each["arguments"], ensure_ascii=False)),
         )

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 import psutil
 
-from supervisor.cli._invocation import Document, Invocation, command
+from supervisor._documents import Document
+from supervisor.cli._invocation import Invocation, command
 from supervisor.cli._text import print_table, short
 from supervisor.control.client import connect_if_running
 

@@ -3,8 +3,9 @@
 import contextlib
 import os
 
+from supervisor._documents import Document, to_the_second
 from supervisor._launch import WORKER_MODULE
-from supervisor.cli._invocation import Document, Invocation, command
+from supervisor.cli._invocation import Invocation, command
 from supervisor.cli._text import first_line, print_table, printable, short
 from supervisor.store import contracts, holds, lock
 from supervisor.store.history import History
@@ -78,12 +79,13 @@ def _print_status(document: Document) -> None:
         (
             name,
             short(each["digest"]),
+            short(each["contract"]),
             each["worker_pid"],
             ": ".join(filter(None, (each["state"], first_line(each["reason"])))),
         )
         for name, each in document["packages"].items()
     ]
-    print_table(("PACKAGE", "VERSION", "WORKER", "STATE"), rows)
+    print_table(("PACKAGE", "VERSION", "CONTRACT", "WORKER", "STATE"), rows)
     if document["holds"]:
         print()
         print_table(("HOLDER", "PACKAGES", "UNTIL", "HOLD"), map(_hold_row, document["holds"]))
@@ -91,4 +93,4 @@ def _print_status(document: Document) -> None:
 
 def _hold_row(hold: Document) -> tuple[str, ...]:
     state = "held" if hold["state"] == "held" else f"lost: {hold['state'].replace('_', ' ')}"
-    return hold["holder"], ", ".join(hold["packages"]), f"{hold['expires_at'][:19]}Z", state
+    return hold["holder"], ", ".join(hold["packages"]), to_the_second(hold["expires_at"]), state

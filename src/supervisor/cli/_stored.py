@@ -5,6 +5,7 @@ import os
 
 import click
 
+from supervisor._documents import to_the_second
 from supervisor.cli._invocation import Invocation, command, complete_package, package_argument
 from supervisor.cli._text import (
     first_line,
@@ -35,7 +36,9 @@ def history_command(invocation: Invocation, package: str | None) -> None:
         if package is not None:
             check_known(history, package)
         events = history.events(package)
-    rows = ((f"{e.at[:19]}Z", e.package, e.kind, short(e.digest), e.actor, _why(e)) for e in events)
+    rows = (
+        (to_the_second(e.at), e.package, e.kind, short(e.digest), e.actor, _why(e)) for e in events
+    )
     headers = ("AT", "PACKAGE", "EVENT", "VERSION", "BY", "REASON")
     invocation.answer(
         {"events": [event.as_json() for event in events]},
@@ -48,7 +51,7 @@ def _why(event: Event) -> str:
     about = [f"{name} {facts[name]}" for name in ("key", "holder") if name in facts]
     about += [f"{name} {short(facts[name])}" for name in ("evidence", "contract") if name in facts]
     if event.kind in ("held", "renewed"):
-        about.append(f"until {facts['expires_at'][:19]}Z")
+        about.append(f"until {to_the_second(facts['expires_at'])}")
         about += [f"taken from {holder}" for holder in facts.get("taken_from", ())]
     if event.kind == "resolved":
         about.append(facts["outcome"].replace("_", " "))

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from supervisor._documents import Document
 from supervisor.cli._invocation import (
-    Document,
     Invocation,
     change_options,
     command,

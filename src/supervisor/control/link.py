@@ -10,12 +10,11 @@ from typing import Any
 import trio
 
 from supervisor._channel import Channel
-from supervisor._documents import error_from
+from supervisor._documents import Document, error_from
 from supervisor.control import client as blocking
 from supervisor.errors import SupervisorError
 from supervisor.store.location import Location
 
-Document = dict[str, Any]
 OnProgress = Callable[[Document], Awaitable[None]]
 
 _FIRST_RETRY_SECONDS = 0.1

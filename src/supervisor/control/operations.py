@@ -11,7 +11,7 @@ import msgspec
 import trio
 
 from supervisor import _checks
-from supervisor._documents import error_document
+from supervisor._documents import Document, error_document
 from supervisor._version import VERSION
 from supervisor.control import processes
 from supervisor.control.peer import Peer
@@ -27,7 +27,6 @@ from supervisor.sdk._schemas import describes_object
 from supervisor.store import holds
 from supervisor.store.source import normalise
 
-Document = dict[str, Any]
 Term = str | None
 
 

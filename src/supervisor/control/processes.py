@@ -3,12 +3,10 @@
 import os
 import time
 from collections.abc import Iterable
-from typing import Any
 
+from supervisor._documents import Document
 from supervisor.exec._command import Command
 from supervisor.runtime._generation import Generation
-
-Document = dict[str, Any]
 
 
 def describe(generations: Iterable[Generation]) -> Document:

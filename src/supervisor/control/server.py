@@ -12,12 +12,12 @@ from typing import Any
 import trio
 
 from supervisor._channel import Channel
-from supervisor._documents import error_document
+from supervisor._documents import Document, error_document
 from supervisor._limits import CLIENTS, ERROR_CHARACTERS, RESULT_BYTES
 from supervisor._version import VERSION
 from supervisor.control import PROTOCOL
 from supervisor.control.address import short_path
-from supervisor.control.operations import Document, Operations, unknown_request
+from supervisor.control.operations import Operations, unknown_request
 from supervisor.control.peer import Peer
 from supervisor.errors import SupervisorError
 from supervisor.runtime._core import DRAIN_SECONDS, Core

@@ -7,9 +7,10 @@ from typing import Any
 
 import trio
 
+from supervisor._documents import Document
 from supervisor.control.link import Link, OnProgress
 from supervisor.errors import SupervisorError
-from supervisor.mcp.translate import Document, mcp_name, own_name
+from supervisor.mcp.translate import mcp_name, own_name
 from supervisor.sdk._signature import Signature
 from supervisor.store import lookup
 from supervisor.store.history import History

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import trio
 
+from supervisor._documents import Document
 from supervisor.control.link import Link
 from supervisor.errors import SupervisorError
 from supervisor.mcp.stdio import complain
-from supervisor.mcp.translate import Document
 
 _PATIENCE_SECONDS = 10
 

@@ -11,6 +11,7 @@ from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from supervisor._documents import Document
 from supervisor._version import VERSION
 from supervisor.control.link import Link
 from supervisor.errors import SupervisorError
@@ -100,7 +101,7 @@ class FrontEnd:
     ) -> types.CallToolResult:
         rising = translate.RisingProgress()
 
-        async def on_progress(report: translate.Document) -> None:
+        async def on_progress(report: Document) -> None:
             done = rising.next(report["done"])
             await context.session.report_progress(done, report["total"], report["message"])
 

@@ -2,14 +2,12 @@
 
 import json
 import math
-from typing import Any
 
 from mcp import types
 
+from supervisor._documents import Document
 from supervisor.errors import SupervisorError
 from supervisor.sdk._schemas import Schema, describes_object, with_root_inlined
-
-Document = dict[str, Any]
 
 
 def mcp_name(tool: str) -> str:

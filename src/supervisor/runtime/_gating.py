@@ -1,11 +1,11 @@
 """Contracts at work: setting them, gating versions on them, and accepting the evidence."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import trio
 
 from supervisor import _checks
+from supervisor._documents import Document
 from supervisor._names import check_label
 from supervisor.errors import SupervisorError
 from supervisor.gate import changes, evidence, runner
@@ -17,8 +17,6 @@ from supervisor.runtime._services import Services
 from supervisor.store import contracts, files
 from supervisor.store.contracts import Contract, Control
 from supervisor.store.history import SWITCHES
-
-Document = dict[str, Any]
 
 TIMEOUT_SECONDS = 120
 _LONGEST_TIMEOUT_SECONDS = 3600

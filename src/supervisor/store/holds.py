@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 from supervisor import _checks
+from supervisor._documents import to_the_second
 from supervisor._names import check_label, check_name
 from supervisor.errors import SupervisorError
 from supervisor.store import files
@@ -126,8 +127,8 @@ def _unless_fenced(database: Database, token: str) -> Hold:
 def _held_error(package: str, hold: Hold) -> SupervisorError:
     return SupervisorError(
         "HELD",
-        f"{package} is held by {hold.holder} until {hold.expires_at[:19]}Z, so nothing was "
-        "changed. Give that hold's --token, or wait. In an emergency: "
+        f"{package} is held by {hold.holder} until {to_the_second(hold.expires_at)}, so nothing "
+        "was changed. Give that hold's --token, or wait. In an emergency: "
         f"supervisor release --force {package}",
         holder=hold.holder,
         expires_at=hold.expires_at,
@@ -192,8 +193,8 @@ def offer(
         if other.binds and other.holder == holder:
             raise SupervisorError(
                 "CONFLICT",
-                f"{other} lasts until {other.expires_at[:19]}Z, and a holder has one at a time. "
-                "Release it, then hold all that you need at once.",
+                f"{other} lasts until {to_the_second(other.expires_at)}, and a holder has one at "
+                "a time. Release it, then hold all that you need at once.",
                 hold=other.as_json(),
             )
         if other.binds and shared:
