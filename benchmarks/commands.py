@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import trio
-from measure import Step, interleave, ratio, repeat, verdict
+from measure import Step, interleave, ratio, repeat, stolen_seconds, verdict
 
 from supervisor.exec import open_supervisor
 
@@ -52,6 +52,7 @@ def in_threads(at_once: int, each: int) -> None:
 async def compare(title: str, at_once: int, each: int, rounds: int) -> dict[str, list[float]]:
     run_process = partial(trio.run_process, ARGV, capture_stdout=True, capture_stderr=True)
     apart = trio.to_thread.run_sync
+    began, stolen = trio.current_time(), stolen_seconds()
     async with open_supervisor() as runner:
         figures = await interleave(
             {
@@ -62,7 +63,8 @@ async def compare(title: str, at_once: int, each: int, rounds: int) -> dict[str,
             },
             rounds,
         )
-    print(title)
+    share = (stolen_seconds() - stolen) / (trio.current_time() - began) / (os.cpu_count() or 1)
+    print(f"{title} ({share:.0%} of the cores' time was stolen)")
     ratios[title] = {name: ratio(seconds, figures[TRIO]) for name, seconds in figures.items()}
     for name, seconds in figures.items():
         one = statistics.median(seconds) / (at_once * each)
@@ -88,7 +90,8 @@ def idle_processes(count: int) -> Iterator[None]:
 
 
 async def main() -> None:
-    print(f"Python {platform.python_version()}, trio {trio.__version__}, {os.cpu_count()} cores")
+    cores = len(os.sched_getaffinity(0))
+    print(f"Python {platform.python_version()}, trio {trio.__version__}, {cores} cores")
     alone = await compare("One at a time", at_once=1, each=50, rounds=60)
     verdict("time against trio", ratio(alone[OURS], alone[TRIO]), at_most=1.0)
     verdict("time against subprocess.run", ratio(alone[OURS], alone[PLAIN]), at_most=1.15)

@@ -1,5 +1,6 @@
 """Compares contenders in interleaved rounds, so that a drifting machine favours none."""
 
+import os
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -35,6 +36,12 @@ async def repeat(step: Step, times: int) -> None:
 def ratio(ours: list[float], theirs: list[float]) -> float:
     """The median of the rounds' ratios."""
     return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
+
+
+def stolen_seconds() -> float:
+    """How long the cores of this virtual machine have had to wait for real ones."""
+    with open("/proc/stat") as stat:
+        return int(stat.readline().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
 def verdict(what: str, value: float, *, at_most: float = 1e9, at_least: float = 0) -> None:
