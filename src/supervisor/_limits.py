@@ -50,3 +50,10 @@ def nests_too_deeply(json: bytes) -> bool:
     outside_strings = unescaped.translate(_UP_AND_DOWN, _NOT_STRUCTURE).split(b'"')[::2]
     steps = memoryview(b"".join(outside_strings)).cast("b")
     return NESTING_LEVELS + 1 in itertools.accumulate(steps)
+
+
+def abridged(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    half = most // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"

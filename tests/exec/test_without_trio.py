@@ -212,6 +212,21 @@ def test_opening_with_too_few_descriptors_is_an_error_and_not_a_hang():
     assert hosts.run(program(body)) == "EXEC_SPAWN\nEXEC_SPAWN\nopen True\n"
 
 
+def test_output_is_freed_with_its_result_and_waits_for_no_collector():
+    body = """
+        import gc, tracemalloc
+
+        gc.disable()
+        blocking.run(["true"])
+        tracemalloc.start()
+        for _ in range(10):
+            blocking.run(["head", "-c", "1000000", "/dev/zero"])
+        blocking.run(["true"])
+        print(tracemalloc.get_traced_memory()[0] < 1000000)
+    """
+    assert hosts.run(program(body)) == "True\n"
+
+
 def test_a_crash_of_the_thread_is_an_error_and_not_a_hang():
     body = f"""
         from supervisor.exec._bridge import Bridge

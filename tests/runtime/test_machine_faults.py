@@ -7,7 +7,7 @@ import trio
 
 from supervisor.exec import open_supervisor
 from support.running import SLEEP, failure, sh
-from support.versions import digest, given, kinds, opened, spoil, stage
+from support.versions import digest, given, kinds, mend, opened, spoil, stage
 
 CANDIDATE = """
 from supervisor.sdk import tool
@@ -64,6 +64,18 @@ async def test_a_worker_that_cannot_start_a_thread_condemns_no_version():
     async with opened() as runtime:
         await failure("UNAVAILABLE", runtime.promote("demo", digest("v1")))
     assert kinds() == []
+
+
+async def test_a_shortage_during_an_automatic_rollback_passes_over_no_target():
+    given("v1", "v2", "v3")
+    spoil("v2", "raise OSError(24, 'Too many open files')")
+    async with opened() as runtime:
+        for _ in range(3):
+            await failure("WORKER_LOST", runtime.call("demo.crash"))
+        assert await runtime.call("demo.which") == "v3"
+        mend("v2")
+        await failure("WORKER_LOST", runtime.call("demo.crash"))
+        assert await runtime.call("demo.which") == "v2"
 
 
 async def without_descriptors(code, work):

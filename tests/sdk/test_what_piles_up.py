@@ -29,6 +29,19 @@ async def test_kept_daemons_past_the_limit_are_busy_until_some_end(runtime, serv
     assert await runtime.call("p.run", daemon)
 
 
+async def test_commands_that_may_yet_keep_daemons_count_too(runtime, serve):
+    source = """
+        @tool
+        async def run(ctx, argv: list[str], times: int):
+            async with trio.open_nursery() as nursery:
+                for _ in range(times):
+                    nursery.start_soon(lambda: ctx.exec(argv, daemons="keep"))
+    """
+    await serve("p", source)
+    await failure("BUSY", runtime.call("p.run", {"argv": SLEEP.split(), "times": DAEMON_SETS + 1}))
+    await runtime.call("p.run", {"argv": ["true"], "times": DAEMON_SETS})
+
+
 async def test_a_write_is_busy_until_the_job_has_read_what_is_queued(tmp_path):
     go = tmp_path / "go"
     os.mkfifo(go)

@@ -97,7 +97,8 @@ def shell(script, **options):
 def outlasting_term(gate):
     """A command that writes `waiting`, then `termed` at SIGTERM, and stays until the gate opens."""
     stay = f"stay() {{ trap '' TERM; touch termed; {gate.wait}; exit; }}; trap stay TERM"
-    return shell(f"{stay}; sleep 50 & echo $$ >waiting; wait", grace=50)
+    # Forked before the trap is set: a child that has yet to reset it would swallow its SIGTERM.
+    return shell(f"sleep 50 & {stay}; echo $$ >waiting; wait", grace=50)
 
 
 def runs(key):

@@ -13,7 +13,7 @@ import trio
 
 from supervisor._channel import Channel
 from supervisor._documents import Document, error_document
-from supervisor._limits import CLIENTS, ERROR_CHARACTERS, RESULT_BYTES
+from supervisor._limits import CLIENTS, ERROR_CHARACTERS, RESULT_BYTES, abridged
 from supervisor._version import VERSION
 from supervisor.control import PROTOCOL
 from supervisor.control.address import short_path
@@ -21,7 +21,6 @@ from supervisor.control.operations import Operations, unknown_request
 from supervisor.control.peer import Peer
 from supervisor.errors import SupervisorError
 from supervisor.runtime._core import DRAIN_SECONDS, Core
-from supervisor.sdk._protocol import abridged
 
 # For a client that has stopped reading, once there is nothing more to tell it.
 _FLUSH_SECONDS = 5

@@ -11,7 +11,7 @@ import trio
 
 from supervisor import _checks
 from supervisor.errors import ExecError
-from supervisor.exec._driver import MAX_JOBS, Driver
+from supervisor.exec._driver import MAX_JOBS, MAX_RUNNING, Driver
 from supervisor.exec._errands import Errand, TaskErrand, under_way
 from supervisor.exec._job import Job
 from supervisor.exec._local_job import LocalJob
@@ -81,7 +81,7 @@ def _in_thread(function: Callable[..., None], *arguments: Any) -> None:
 class Bridge:
     """A supervisor's driver. A forked child gets a new one, without the parent's commands."""
 
-    def __init__(self, limits: tuple[int, int | None, int] = (64, None, MAX_JOBS)) -> None:
+    def __init__(self, limits: tuple[int, int | None, int] = (MAX_RUNNING, None, MAX_JOBS)) -> None:
         _checks.require_linux()
         self._limits = limits
         self._driver: Driver | None = None

@@ -18,7 +18,7 @@ from supervisor.exec._verdict import Outcome, cleanup_error
 if TYPE_CHECKING or sys.platform == "linux":
     from supervisor.exec._engine import Engine
 
-MAX_JOBS = 64
+MAX_RUNNING = MAX_JOBS = 64
 
 
 class Driver:

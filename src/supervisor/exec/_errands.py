@@ -91,6 +91,7 @@ class CommandErrand(Errand):
             driver.engine.submit(self._command)
 
     def _on_settled(self) -> None:
+        self._command.on_settled = lambda: None  # or the result waits for the cyclic collector
         try:
             self.value = self._command.result()
         except Exception as error:

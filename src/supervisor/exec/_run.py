@@ -191,6 +191,8 @@ class Run:
         if self.feeder:
             self.feeder.close()
         held = [output.finish() for output in self._outputs]
+        # They refer back to us, and would keep all the output until the cyclic collector runs.
+        self._outputs, self.feeder = [], None
         if self._timer is not None:
             self._poller.remove(self._timer)
             self._held.append(self._timer)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from supervisor import _checks
-from supervisor.exec._driver import MAX_JOBS, Driver
+from supervisor.exec._driver import MAX_JOBS, MAX_RUNNING, Driver
 from supervisor.exec._executor import Executor
 from supervisor.exec._job import Job
 from supervisor.exec._local_job import LocalJob
@@ -42,7 +42,7 @@ class Supervisor(Executor):
 
 @asynccontextmanager
 async def open_supervisor(
-    max_running: int = 64, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
+    max_running: int = MAX_RUNNING, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
 ) -> AsyncIterator[Supervisor]:
     """Open a supervisor. Leaving the block closes it.
 

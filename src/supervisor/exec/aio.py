@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, Unpack, overload
 
 from supervisor.exec._bridge import Bridge, BridgedJob, Undo, closing, opening, shared
-from supervisor.exec._driver import MAX_JOBS
+from supervisor.exec._driver import MAX_JOBS, MAX_RUNNING
 from supervisor.exec._errands import CommandErrand, Errand
 from supervisor.exec._executor import Executor
 from supervisor.exec._job import Job
@@ -73,7 +73,7 @@ class Supervisor(Executor):
 
 @contextlib.asynccontextmanager
 async def open_supervisor(
-    max_running: int = 64, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
+    max_running: int = MAX_RUNNING, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
 ) -> AsyncIterator[Supervisor]:
     """As `supervisor.exec.open_supervisor`."""
     bridge = Bridge(check_limits(max_running, max_waiting, max_jobs))

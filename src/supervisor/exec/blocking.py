@@ -11,7 +11,7 @@ from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 
 from supervisor.exec import _job
 from supervisor.exec._bridge import Bridge, BridgedJob, Undo, closing, opening, shared
-from supervisor.exec._driver import MAX_JOBS
+from supervisor.exec._driver import MAX_JOBS, MAX_RUNNING
 from supervisor.exec._errands import CommandErrand, Errand
 from supervisor.exec._job import JobOutput
 from supervisor.exec._options import ExecOptions, StrPath, job_options, make_spec
@@ -141,7 +141,7 @@ class Supervisor:
 
 @contextlib.contextmanager
 def open_supervisor(
-    max_running: int = 64, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
+    max_running: int = MAX_RUNNING, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
 ) -> Iterator[Supervisor]:
     """As `supervisor.exec.open_supervisor`."""
     bridge = Bridge(check_limits(max_running, max_waiting, max_jobs))

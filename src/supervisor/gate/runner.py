@@ -54,7 +54,7 @@ async def run(driver: Driver, workspace: str, trial: Trial) -> records.Run:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(scratch.cleanup)
     except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
-        raise _could_not_run(f"{error}. Check $TMPDIR.") from None
+        raise _could_not_run(f"{error}. Check $TMPDIR, and this user's limits.") from None
 
 
 def _could_not_run(why: str) -> SupervisorError:

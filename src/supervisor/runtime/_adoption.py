@@ -8,7 +8,7 @@ from supervisor.runtime._gating import Gating
 from supervisor.runtime._package import Package, stopped_error
 from supervisor.runtime._request import Request
 from supervisor.runtime._services import Services
-from supervisor.runtime._switching import switch
+from supervisor.runtime._switching import switch_through_gate
 from supervisor.store.history import AUTOMATIC
 
 
@@ -28,7 +28,7 @@ class Adoption:
         request = Request(AUTOMATIC, "shipped", heeds_holds=has_incumbent)
         choose = partial(self._stage_if_due, package, request)
         try:
-            await switch(self._gating, package, "promoted", choose, request)
+            await switch_through_gate(self._gating, package, "promoted", choose, request)
         except SupervisorError as error:
             if package.standing.digest is None:
                 raise

@@ -57,11 +57,10 @@ async def resolve(
     if not _checks.flag("done", done) and value is not None:
         raise _checks.invalid("A call that was not done has no value. Drop one or the other.")
     try:
-        encoded = encode_value("the call", value) if done else None
+        encoded = encode_value("the call", value, ran=False) if done else None
     except SupervisorError as error:
         if error.code == "TOO_LARGE":
-            message = "That value is larger, or nested deeper, than a call's result may be."
-            raise SupervisorError(error.code, message) from None
+            raise
         raise _checks.invalid(f"That cannot be a call's value: {error.message}") from None
     return await core.change(lambda _: core.keys.resolve(key, encoded, **request.facts))
 

@@ -10,7 +10,7 @@ from supervisor.runtime._gating import Gating
 from supervisor.runtime._package import Package
 from supervisor.runtime._request import Request
 from supervisor.runtime._services import Services
-from supervisor.runtime._switching import Switched, switch
+from supervisor.runtime._switching import Switched, switch_through_gate
 from supervisor.store import contracts, garbage
 from supervisor.store.history import Standing
 
@@ -59,7 +59,7 @@ class Changer:
             await self._check_terms(package, request)
             return await self._services.in_store(self._history.resolve, name, prefix)
 
-        return await switch(self.gating, package, "promoted", choose, request)
+        return await switch_through_gate(self.gating, package, "promoted", choose, request)
 
     async def rollback(self, name: str, to: str | None, request: Request) -> Switched:
         package = self._catalog.known(name)
@@ -69,7 +69,7 @@ class Changer:
             prefix = to if to is not None else await self._previous(name)
             return await self._services.in_store(self._history.resolve, name, prefix)
 
-        return await switch(self.gating, package, "rolled_back", choose, request)
+        return await switch_through_gate(self.gating, package, "rolled_back", choose, request)
 
     async def _previous(self, name: str) -> str:
         if targets := await self._services.in_store(self._history.rollback_targets, name):

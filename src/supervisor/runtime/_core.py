@@ -40,9 +40,9 @@ class Core:
         self.services = services
         self._catalog = Catalog(services, standings, starters)
         self.generations = self._catalog.generations
-        gating = Gating(services, self._catalog)
-        self._changer = Changer(services, self._catalog, gating)
-        self._adoption = Adoption(services, self._catalog, gating)
+        self._gating = Gating(services, self._catalog)
+        self._changer = Changer(services, self._catalog, self._gating)
+        self._adoption = Adoption(services, self._catalog, self._gating)
         self.keys = Keys(services)
         self._calls: set[trio.CancelScope] = set()
         self._calls_of: Counter[str] = Counter()  # by package
@@ -73,8 +73,8 @@ class Core:
         if self._calls_of[package] >= _limits.CALLS:
             raise SupervisorError(
                 "BUSY",
-                f"{package} has {_limits.CALLS} calls under way, which is the limit. Nothing ran; "
-                "try again when some have ended.",
+                f"{what} was refused: {_limits.CALLS} requests to its package are under way, which "
+                "is the limit. Nothing ran; try again when some have ended.",
             )
         self._calls_of[package] += 1
         scope = trio.CancelScope(deadline=started + timeout)
@@ -198,7 +198,7 @@ class Core:
         """Skip the drain, and abandon the promotions that have not swapped."""
         self.begin_shutdown(drain=0)
         self.services.hurried = True
-        self._changer.gating.abandon()
+        self._gating.abandon()
         for generation in list(self.generations):
             if generation.state in ("starting", "ready"):
                 generation.dispose()

@@ -16,7 +16,6 @@ from supervisor.runtime._request import Request
 from supervisor.runtime._services import Services
 from supervisor.store import contracts, files
 from supervisor.store.contracts import Contract, Control
-from supervisor.store.history import SWITCHES
 
 TIMEOUT_SECONDS = 120
 _LONGEST_TIMEOUT_SECONDS = 3600
@@ -40,7 +39,7 @@ class Gating:
         return await self._services.in_store(contracts.current, self._history, name)
 
     async def _has_served(self, name: str, digest: str) -> bool:
-        return await self._services.in_store(self._history.has, name, digest, *SWITCHES)
+        return await self._services.in_store(self._history.has_served, name, digest)
 
     async def applies(self, name: str, kind: str, digest: str) -> bool:
         # First, so that not even a damaged contract can stand in the way of a rollback.

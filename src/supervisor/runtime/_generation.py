@@ -187,7 +187,7 @@ class Generation:
         except SupervisorError as error:
             self.dispose(Failure("host", error.message, error.code))
         if worker := self.worker:
-            jobs = self.jobs = Jobs(services, worker, self.package)
+            jobs = self.jobs = Jobs(services, worker, self.package, self._owners)
             name = f"{self.package}.activate"
             activation = Call(services, worker, self.package, name, jobs.adopt_daemons)
             self.calls[protocol.ACTIVATION] = activation

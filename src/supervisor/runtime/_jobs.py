@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -20,7 +21,14 @@ from supervisor.sdk import _protocol as protocol
 
 
 class Jobs:
-    def __init__(self, services: Services, worker: WorkerProcess, package: str) -> None:
+    def __init__(
+        self,
+        services: Services,
+        worker: WorkerProcess,
+        package: str,
+        owners: Callable[[], list[Call]],
+    ) -> None:
+        self._owners = owners  # all of the generation's
         # Owns what outlives a call. No handler runs for it, so it is open and yet has ended.
         self.owner = Call(services, worker, package, f"jobs of {package}", self.adopt_daemons)
         self.owner.ended = True
@@ -43,10 +51,14 @@ class Jobs:
 
     def refusal_of(self, spec: Spec) -> ExecError | None:
         """For a command or a job that may leave daemons, where there is no room for more."""
-        if spec.daemons != "keep" or sum(key < 0 for key in self._labels) < DAEMON_SETS:
+        if spec.daemons != "keep":
             return None
-        message = f"The daemons of {DAEMON_SETS} commands are kept, which is the limit. End some."
-        return ExecError("BUSY", message)
+        commands = (command for owner in self._owners() for command in owner.commands.values())
+        under_way = sum(command.spec.daemons == "keep" for command in commands)
+        if under_way + sum(key < 0 for key in self._labels) < DAEMON_SETS:
+            return None
+        message = f"{DAEMON_SETS} commands have kept daemons, or may yet, which is the limit."
+        return ExecError("BUSY", f"{message} End some.")
 
     def adopt_daemons(self, daemons: Command) -> None:
         key = next(self._daemon_ids)

@@ -12,7 +12,7 @@ from supervisor.runtime._generation import Generation
 from supervisor.runtime._request import Request
 from supervisor.runtime._services import Changes, Services
 from supervisor.runtime._worker_process import Failure
-from supervisor.store.history import AUTOMATIC, SWITCHES, Standing, timestamp
+from supervisor.store.history import AUTOMATIC, Standing, timestamp
 
 CRASHES_TO_CONDEMN = 3
 
@@ -162,7 +162,8 @@ class Package:
         version = f"{self.name}@{candidate.digest[:12]}"
         if not await self._is_own_fault(candidate.digest, failure):
             message = f"{version} could not be tried, and nothing was changed: {failure.cause}"
-            return SupervisorError(failure.code, message)
+            details = {"missing_library": True} if failure.kind == "library" else {}
+            return SupervisorError(failure.code, message, **details)
         try:
             await self._services.record(
                 "rejected", self.name, candidate.digest, actor=actor, reason=failure.cause
@@ -180,7 +181,7 @@ class Package:
     async def _is_own_fault(self, digest: str, failure: Failure) -> bool:
         if failure.kind == "library":
             history = self._services.store.history
-            return not await self._services.in_store(history.has, self.name, digest, *SWITCHES)
+            return not await self._services.in_store(history.has_served, self.name, digest)
         return failure.kind != "host"
 
     async def halt(self, kind: str, standing: Standing, request: Request) -> list[str]:
@@ -283,7 +284,9 @@ class Package:
                 )
                 return
             except SupervisorError as error:
-                if services.closing or error.code == "STATE_WRITE_FAILED":
+                # The machine's fault says nothing of the target. The next failure tries it again.
+                is_passing = error.code == "UNAVAILABLE" and "missing_library" not in error.details
+                if services.closing or is_passing or error.code == "STATE_WRITE_FAILED":
                     raise
                 services.log("rollback_failed", package=self.name, reason=error.message)
         digest = self.standing.digest

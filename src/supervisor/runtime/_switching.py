@@ -18,7 +18,7 @@ class Switched:
     ending_jobs: list[str]
 
 
-async def switch(
+async def switch_through_gate(
     gating: Gating,
     package: Package,
     kind: str,

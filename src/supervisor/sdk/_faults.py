@@ -8,9 +8,10 @@ import trio
 
 import supervisor
 from supervisor._frames import frame
+from supervisor._limits import abridged
 from supervisor.errors import SupervisorError
 from supervisor.sdk._outcomes import NothingDone
-from supervisor.sdk._protocol import Blame, Fault, LoadFailed, abridged, encode
+from supervisor.sdk._protocol import Blame, Fault, LoadFailed, encode
 
 _MACHINERY = tuple(os.path.join(package.__path__[0], "") for package in (supervisor, trio))
 _TRACEBACK_CHARACTERS = 8000

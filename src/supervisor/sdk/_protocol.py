@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from supervisor._limits import ERROR_CHARACTERS, ERROR_DETAILS_BYTES, nests_too_deeply
+from supervisor._limits import ERROR_CHARACTERS, ERROR_DETAILS_BYTES, abridged, nests_too_deeply
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import Daemon, ExecResult, Leftover
 from supervisor.exec._options import Spec
@@ -27,13 +27,6 @@ Step = Literal["run", "read", "reconcile"]
 NO_RECEIPT = b""
 
 _CODE_CHARACTERS = 200
-
-
-def abridged(text: str, most: int) -> str:
-    if len(text) <= most:
-        return text
-    half = most // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
 
 
 def _details_json(details: dict[str, Any]) -> str:

@@ -29,11 +29,12 @@ _encode = json.JSONEncoder(
 ).encode
 
 
-def encode_value(tool: str, value: object) -> bytes:
+def encode_value(tool: str, value: object, *, ran: bool = True) -> bytes:
+    subject = f"The tool ran, but the result of {tool}" if ran else f"The value of {tool}"
     try:
         encoded = _encode(value).encode()
     except RecursionError:
-        raise too_deep(f"The tool ran, but the result of {tool} is") from None
+        raise too_deep(f"{subject} is") from None
     except (TypeError, ValueError) as error:
         raise SupervisorError(
             "TOOL_FAILED",
@@ -44,5 +45,5 @@ def encode_value(tool: str, value: object) -> bytes:
         f"The result of {tool}", len(encoded), RESULT_BYTES, "Return less, or a file's path."
     )
     if nests_too_deeply(encoded):
-        raise too_deep(f"The tool ran, but the result of {tool} is")
+        raise too_deep(f"{subject} is")
     return encoded

@@ -167,7 +167,8 @@ async def _perform(tool: _loader.Tool, call: protocol.Call, context: Context) ->
         receipt = await tool.lookup(context, call.key)
         if receipt is None:
             return protocol.NO_RECEIPT
-        return encode_value(call.tool, confirmed_value(receipt, call.arguments, tool.signature))
+        value = confirmed_value(receipt, call.arguments, tool.signature)
+        return encode_value(f"the lookup of {call.tool}", value, ran=False)
     arguments = tool.signature.bind(call.arguments, call.texts)
     if call.step == "read":
         return tool.signature.canonical(arguments)

@@ -6,7 +6,7 @@ from collections.abc import Container
 from typing import Any
 
 from supervisor.store import files, keys
-from supervisor.store.history import SWITCHES, History, timestamp
+from supervisor.store.history import History, timestamp
 from supervisor.store.store import Store
 
 # Long enough for whoever staged a version to come back and promote it.
@@ -51,7 +51,7 @@ def _awaits_promotion(history: History, package: str, digest: str, staged_at: st
     if staged_at < timestamp(seconds_ago=STAGED_LATELY_SECONDS):
         return False
     rejected_since = history.has(package, digest, "rejected", since=staged_at)
-    return not rejected_since or history.has(package, digest, *SWITCHES)
+    return not rejected_since or history.has_served(package, digest)
 
 
 def _debris(store: Store) -> set[str]:

@@ -150,6 +150,9 @@ class History:
         sql += "ORDER BY id DESC LIMIT 1"
         return any(self._query(sql, package, kind, digest, since) for kind in kinds)
 
+    def has_served(self, package: str, digest: str) -> bool:
+        return self.has(package, digest, *SWITCHES)
+
     def recent_crashes(self, package: str, seconds: float) -> int:
         """Of the active version, since it was last given a fresh start."""
         fresh = self.last(package, *SWITCHES, "started")
