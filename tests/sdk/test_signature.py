@@ -135,7 +135,8 @@ def test_wrong_arguments_are_refused_with_the_cause(arguments, cause):
 
 
 def test_arguments_nested_without_end_are_refused():
-    refusal(taking(Any).bind, b'{"value":' + b"[" * 100_000 + b"]" * 100_000 + b"}", [])
+    with pytest.raises(SupervisorError, match="TOO_LARGE"):
+        taking(Any).bind(b'{"value":' + b"[" * 100_000 + b"]" * 100_000 + b"}", [])
 
 
 @pytest.mark.parametrize(

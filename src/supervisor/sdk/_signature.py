@@ -135,7 +135,9 @@ class Signature:
         """Keyword arguments from a JSON object and from `name=value` pairs."""
         try:
             given: dict[str, Any] = _split_arguments(arguments)
-        except (msgspec.DecodeError, RecursionError) as error:
+        except RecursionError:
+            raise too_deep(f"An argument of {self._name} is") from None
+        except msgspec.DecodeError as error:
             raise invalid(f"The arguments of {self._name} are not valid: {error}.") from None
         for name, text in texts:
             if not isinstance(given.setdefault(name, []), list):
