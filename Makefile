@@ -5,8 +5,8 @@ READY := $(VENV)/.ready
 FIGURES := $(VENV)/figures.json
 
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install"
-# Each of their tests starts whole programs: the command line, a server, or pytest.
-END_TO_END := $(addprefix tests/,cli control docs gate mcp_server)
+# Each of their tests starts whole programs: the command line, a server, pytest or git.
+END_TO_END := $(addprefix tests/,cli control docs gate mcp_server starters)
 
 NEWEST_PYTHON := 3.15
 BAZEL_VERSION := $(shell cat .bazelversion)
