@@ -170,9 +170,9 @@ async def test_automatic_rollback_works_under_a_hold_and_leaves_it_in_force():
     async with opened() as runtime:
         token = await take(runtime)
         assert await runtime.call("demo.which") == "v1"
-        assert kinds()[-3:] == ["held", "crashed", "rolled_back"]
         await failure("HELD", runtime.promote("demo", digest("v1")))
         await runtime.promote("demo", digest("v1"), token=token)
+    assert kinds()[-3:] == ["held", "crashed", "rolled_back"]
 
 
 async def test_a_hold_and_its_expiry_survive_a_restart():
