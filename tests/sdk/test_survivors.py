@@ -12,12 +12,16 @@ from support.calls import start_call
 from support.packages import events, install, tuned_runtime
 from support.running import LONG, SLEEP, UNTIL_ASLEEP, appears, failure, has_ended, pid_in, state_of
 
-# It writes `pid`, then `termed` at SIGTERM, and stays.
+# It writes `pid`, then `termed` at SIGTERM, and stays. It has no handler: Python would run that
+# only after the sleep, if the signal came just before it.
 STAYS = f"""
 import os, signal, time
-signal.signal(signal.SIGTERM, lambda *_: open("termed", "w"))
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+signal.alarm({LONG})
 with open("pid", "w") as file:
     print(os.getpid(), file=file)
+signal.sigwait([signal.SIGTERM])
+open("termed", "w").close()
 time.sleep({LONG})
 """
 
