@@ -1,5 +1,6 @@
 """Who runs, who waits, and what closing and cancellation do to both."""
 
+import select
 from pathlib import Path
 
 import pytest
@@ -8,8 +9,11 @@ import trio.testing
 
 from supervisor.errors import ExecError
 from supervisor.exec import open_supervisor
+from supervisor.exec._command import Command
+from supervisor.exec._engine import Engine
+from supervisor.exec._options import make_spec
 from support import processes
-from support.running import SLEEP, appears, failure, sh, start_in
+from support.running import LONG, SLEEP, appears, failure, sh, start_in
 
 
 async def test_max_running_commands_run_at_once_and_no_more(nursery, gate):
@@ -22,6 +26,34 @@ async def test_max_running_commands_run_at_once_and_no_more(nursery, gate):
         assert all([(await command.result()).ok for command in commands])
     lines = log.read_text().split()
     assert max(2 * lines[:n].count("in") - n for n in range(len(lines))) == 3
+
+
+def test_a_burst_starts_whole_with_no_other_event_to_prompt_it(gate):
+    def submit(count):
+        commands = [Command(make_spec(sh(gate.wait), {}), lambda: None) for _ in range(count)]
+        for command in commands:
+            engine.submit(command)
+        return commands
+
+    def poll_until(done):
+        while not done():
+            assert select.select([engine], [], [], LONG)[0]
+            engine.poll()
+
+    engine = Engine(20, None)
+    try:
+        warm_up = submit(20)
+        poll_until(lambda: all(command.keeper_pid for command in warm_up))
+        gate.open(20)
+        poll_until(lambda: all(command.end for command in warm_up))
+        burst = submit(20)
+        while select.select([engine], [], [], 0)[0]:
+            engine.poll()
+        assert all(command.keeper_pid for command in burst)
+    finally:
+        engine.close()
+        poll_until(lambda: engine.closed)
+        engine.release()
 
 
 async def test_commands_wait_in_order(nursery):

@@ -48,6 +48,21 @@ def test_a_command_that_runs_through_such_a_change_is_undisturbed(gate):
     assert hosts.run(hosts.program(body)) == "0077\n0022\n"
 
 
+def test_such_a_change_reaches_commands_that_were_waiting(gate):
+    body = f"""
+        os.umask(0o022)
+        async with open_supervisor(max_running=1) as one, trio.open_nursery() as nursery:
+            await start_in(nursery, one, sh({f"touch ready; {gate.wait}"!r}))
+            waiting = [await start_in(nursery, one, sh("umask")) for _ in range(2)]
+            await appears("ready")
+            os.umask(0o077)
+            await runner.exec(sh("echo >gate"))
+            for command in waiting:
+                print((await command.result()).stdout, end="")
+    """
+    assert hosts.run(hosts.program(body)) == "0077\n0077\n"
+
+
 def test_a_change_of_ids_or_groups_reaches_the_next_command():
     body = """
         async def show():

@@ -24,6 +24,10 @@ from supervisor.exec._warden_link import WardenLink
 # A warden or keeper that is killed as it starts is replaced; one that cannot start is an error.
 _MAX_FAILED_STARTS = 3
 
+# Between batches the host's event loop gets its turn, and keepers that have finished come back
+# while their caches are warm.
+_STARTS_PER_POLL = 6
+
 
 class Engine:
     def __init__(self, max_running: int, max_waiting: int | None) -> None:
@@ -36,8 +40,13 @@ class Engine:
             self._timer = linux.timer_fd()
             stack.callback(os.close, self._timer)
             self._poller.add(self._timer, self._on_timer)
+            self._bell = linux.event_fd()
+            stack.callback(os.close, self._bell)
+            self._poller.add(self._bell, self._on_bell)
             self._descriptors = stack.pop_all()
         self._ticking = self._tick_due = False
+        self._bell_rung = self._submitted_since_poll = False
+        self._inherited: object = None
         self._wardens: list[WardenLink] = []  # the last one serves, unless it is retired
         self._waiting = Queue()
         self._waiting_slotless = Queue()
@@ -59,7 +68,10 @@ class Engine:
         return self.closing and not self._wardens
 
     def submit(self, command: Command) -> None:
-        """Admit a command, or raise `EXEC_DISPOSED` or `BUSY`. It may settle at once."""
+        """Admit a command, or raise `EXEC_DISPOSED` or `BUSY`. It may settle at once.
+
+        One that comes alone starts now. The rest of a burst starts in `poll`, which is cheaper.
+        """
         if self.closing:
             raise _disposed()
         if command.takes_slot and self._max_waiting is not None:
@@ -70,8 +82,17 @@ class Engine:
                     f"{self._max_running} commands are running and {self._max_waiting} are "
                     "waiting, which is the limit. Try again when some have ended.",
                 )
-        self._queue_of(command).add(command)
-        self._advance()
+        alone = not (
+            self._submitted_since_poll or self._waiting.length or self._waiting_slotless.length
+        )
+        self._submitted_since_poll = True
+        self._inherited = None
+        fits = self._slots_taken + command.takes_slot <= self._max_running
+        if alone and fits and self._start(command):
+            self._follow_up()
+        else:
+            self._queue_of(command).add(command)
+            self._ask_for_poll()
 
     def stop(
         self, commands: list[Command], reason: str, longest_grace: float | None = None
@@ -84,7 +105,7 @@ class Engine:
                 keeper.stop(reason, longest_grace)
             elif command.end is None:
                 self._refuse(command, _disposed())
-        self._advance()
+        self._follow_up()
 
     def close(self) -> list[Command]:
         """Refuse all new work and stop the rest. Returns the commands that were running."""
@@ -100,24 +121,26 @@ class Engine:
         return self._running.get(command)
 
     def poll(self) -> None:
+        self._submitted_since_poll = False
         self._poller.run_ready()
         # After the rest, so that a report which is already here is not taken for overdue.
         if self._tick_due:
             self._tick_due = False
             for warden in self._wardens:
                 warden.tick()
-        self._advance()
+        if self._waiting.length or self._waiting_slotless.length:
+            self._dispatch()
+        self._follow_up()
 
     def release(self) -> None:
         """Free the engine's own descriptors, once it is `closed`."""
         self._descriptors.close()
 
-    # What keepers and wardens report. These only record; `_advance` acts.
+    # What keepers and wardens report. These only record; `poll` acts.
 
     def finished(self, command: Command, outcome: Outcome) -> None:
         self._leave_keeper(command)
-        command.end = outcome
-        self._settled.append(command)
+        self._settle(command, outcome)
 
     def undelivered(self, command: Command, *, stopped: bool) -> None:
         self._leave_keeper(command)
@@ -145,16 +168,19 @@ class Engine:
 
     def _refuse(self, command: Command, error: ExecError) -> None:
         self._queue_of(command).remove(command)
-        command.end = error
+        self._settle(command, error)
+
+    def _settle(self, command: Command, end: Outcome | ExecError) -> None:
+        command.end = end
         self._settled.append(command)
 
     def _queue_of(self, command: Command) -> Queue:
         return self._waiting if command.takes_slot else self._waiting_slotless
 
     def _next(self) -> Command | None:
-        if self._waiting_slotless:
+        if self._waiting_slotless.length:
             return self._waiting_slotless.first()
-        if self._waiting and self._slots_taken < self._max_running:
+        if self._waiting.length and self._slots_taken < self._max_running:
             return self._waiting.first()
         # Or commands that never end could keep every other lane from running any.
         for command in self._waiting.first_of_each_lane():
@@ -162,8 +188,7 @@ class Engine:
                 return command
         return None
 
-    def _advance(self) -> None:
-        self._dispatch()
+    def _follow_up(self) -> None:
         for warden in self._wardens.copy():
             if warden.retired or self.closing:
                 warden.wind_down()
@@ -177,33 +202,43 @@ class Engine:
             self._settled.popleft().on_settled()
 
     def _dispatch(self) -> None:
-        while command := self._next():
-            try:
-                warden = self._current_warden()
-                keeper = warden.idle_keeper()
-                if keeper is None:
-                    free = max(self._max_running - self._slots_taken, command.takes_slot)
-                    warden.grow(len(self._waiting_slotless) + min(len(self._waiting), free))
-                    return
+        self._inherited = None
+        for _ in range(_STARTS_PER_POLL):
+            if (command := self._next()) is None:
+                return
+            if not self._start(command):
+                free = max(self._max_running - self._slots_taken, command.takes_slot)
+                wanted = self._waiting_slotless.length + min(self._waiting.length, free)
+                self._wardens[-1].grow(wanted)
+                return
+            self._queue_of(command).remove(command, served=True)
+        self._ask_for_poll()
+
+    def _start(self, command: Command) -> bool:
+        """Hand it to a keeper, or settle it with an error. False if no keeper is idle."""
+        try:
+            warden = self._current_warden()
+            while keeper := warden.idle_keeper():
                 try:
                     keeper.run(command)
                 except ConnectionError:
                     keeper.dismiss()  # it died while idle
                     continue
-            except ExecError as error:
-                self._refuse(command, error)
-                continue
-            except OSError as error:
-                self._refuse(command, _cannot_start(str(error), error.errno))
-                continue
-            self._queue_of(command).remove(command, served=True)
-            self._running[command] = keeper
-            self._slots_taken += command.takes_slot
-            self._slots_of[command.lane] += command.takes_slot
+                self._running[command] = keeper
+                self._slots_taken += command.takes_slot
+                self._slots_of[command.lane] += command.takes_slot
+                return True
+            return False
+        except ExecError as error:
+            self._settle(command, error)
+        except OSError as error:
+            self._settle(command, _cannot_start(str(error), error.errno))
+        return True
 
     def _current_warden(self) -> WardenLink:
         """A warden whose commands inherit what a child of the host would inherit right now."""
-        identity = self._identity.read()
+        # One look serves a whole batch, within which no code of the host's thread runs.
+        identity = self._inherited = self._inherited or self._identity.read()
         if self._wardens and not (warden := self._wardens[-1]).retired:
             if warden.identity == identity:
                 return warden
@@ -212,8 +247,17 @@ class Engine:
         return self._wardens[-1]
 
     def _has_work_to_watch(self) -> bool:
-        waiting = self._waiting or self._waiting_slotless
+        waiting = self._waiting.length or self._waiting_slotless.length
         return bool(self._running or waiting or any(w.needs_ticks for w in self._wardens))
+
+    def _ask_for_poll(self) -> None:
+        if not self._bell_rung:
+            self._bell_rung = True
+            linux.ring(self._bell)
+
+    def _on_bell(self) -> None:
+        self._bell_rung = False
+        linux.discard_pending(self._bell)
 
     def _on_timer(self) -> None:
         linux.discard_pending(self._timer)

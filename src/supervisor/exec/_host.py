@@ -3,13 +3,16 @@
 import contextlib
 import os
 import re
-import resource
 
 from supervisor.errors import SupervisorError
 from supervisor.exec._guard import linux
 
-_LIMITS = sorted({value for name, value in vars(resource).items() if name.startswith("RLIMIT_")})
-_STATUS_BYTES = 16 * 1024
+_PAGE_BYTES = 4096
+_INHERITED = (
+    (b"\nUmask:", b"\nState:"),
+    (b"\nUid:", b"\nFDSize:"),
+    (b"\nCapInh:", b"\nvoluntary"),  # also seccomp and CPU affinity
+)
 
 
 def check_machine() -> None:
@@ -40,24 +43,21 @@ class Identity:
     def __init__(self) -> None:
         # `os.umask` cannot read without writing, which other threads would notice.
         self._status = os.open("/proc/thread-self/status", os.O_RDONLY)
+        try:
+            self._limits = os.open("/proc/thread-self/limits", os.O_RDONLY)
+        except OSError:
+            os.close(self._status)
+            raise
 
     def read(self) -> object:
-        size = _STATUS_BYTES
+        size = _PAGE_BYTES
         while len(status := os.pread(self._status, size, 0)) == size:
-            size *= 4  # thousands of groups
-        return (
-            _between(status, b"\nUmask:", b"\nState:"),
-            _between(status, b"\nUid:", b"\nFDSize:"),
-            os.getgroups(),
-            _between(status, b"\nCapInh:", b"\nvoluntary"),  # also seccomp and CPU affinity
-            list(map(resource.getrlimit, _LIMITS)),
-            os.getpriority(os.PRIO_PROCESS, 0),
-        )
+            size *= 4  # hundreds of groups
+        # The lines between these change by themselves.
+        inherited = [status[status.find(first) : status.find(end)] for first, end in _INHERITED]
+        limits = os.pread(self._limits, _PAGE_BYTES, 0)
+        return inherited, os.getgroups(), limits, os.getpriority(os.PRIO_PROCESS, 0)
 
     def close(self) -> None:
         os.close(self._status)
-
-
-def _between(status: bytes, first: bytes, last: bytes) -> bytes:
-    start = status.find(first)
-    return status[start : status.find(last, start)]
+        os.close(self._limits)

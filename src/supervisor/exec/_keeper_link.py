@@ -55,7 +55,7 @@ class KeeperLink:
         self._next_pipes: list[int] = []
         self._last_env: dict[bytes, bytes] | None = None
         self._run: Run | None = None
-        poller.add(socket_fd, self._on_readable)
+        poller.add(socket_fd, self._read_message)
 
     @property
     def busy(self) -> bool:
@@ -113,9 +113,6 @@ class KeeperLink:
         run.due = min(run.due, time.monotonic() + run.shortest_grace)
         self._send((messages.STOP, reason, longest_grace))
         run.make_room_for_last_words()
-
-    def _on_readable(self) -> None:
-        self._read_message()
 
     def _read_message(self) -> bool:
         """Handle one message. False if there was none."""

@@ -7,12 +7,12 @@ from collections.abc import Callable
 class Poller:
     def __init__(self) -> None:
         self._epoll = select.epoll()
-        self._handlers: dict[int, Callable[[], None]] = {}
+        self._handlers: dict[int, Callable[[], object]] = {}
 
     def fileno(self) -> int:
         return self._epoll.fileno()
 
-    def add(self, fd: int, handler: Callable[[], None], events: int = select.EPOLLIN) -> None:
+    def add(self, fd: int, handler: Callable[[], object], events: int = select.EPOLLIN) -> None:
         self._epoll.register(fd, events)
         self._handlers[fd] = handler
 

@@ -11,10 +11,7 @@ class Queue:
 
     def __init__(self) -> None:
         self._lanes: OrderedDict[Hashable, OrderedDict[Command, None]] = OrderedDict()
-        self._length = 0
-
-    def __len__(self) -> int:
-        return self._length
+        self.length = 0
 
     def __iter__(self) -> Iterator[Command]:
         return (command for lane in self._lanes.values() for command in lane)
@@ -31,7 +28,7 @@ class Queue:
     def add(self, command: Command, *, in_front: bool = False) -> None:
         lane = self._lanes.setdefault(command.lane, OrderedDict())
         lane[command] = None
-        self._length += 1
+        self.length += 1
         if in_front:
             lane.move_to_end(command, last=False)
             self._lanes.move_to_end(command.lane, last=False)
@@ -39,7 +36,7 @@ class Queue:
     def remove(self, command: Command, *, served: bool = False) -> None:
         lane = self._lanes[command.lane]
         del lane[command]
-        self._length -= 1
+        self.length -= 1
         if not lane:
             del self._lanes[command.lane]
         elif served:

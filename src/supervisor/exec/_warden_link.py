@@ -42,7 +42,7 @@ class WardenLink:
         self._alive = True
         self._dismissed = False
         self._process, self._socket, self._pidfd = _launch(kept_open)
-        poller.add(self._socket.fileno(), self._on_readable)
+        poller.add(self._socket.fileno(), self._read_message)
         poller.add(self._pidfd, self._on_death)
 
     @property
@@ -98,9 +98,6 @@ class WardenLink:
                     linux.pidfd_signal(keeper.pidfd, signal.SIGKILL)
             if self._alive:
                 linux.pidfd_signal(self._pidfd, signal.SIGKILL)
-
-    def _on_readable(self) -> None:
-        self._read_message()
 
     def _read_message(self) -> bool:
         """Handle one message. False if there was none."""

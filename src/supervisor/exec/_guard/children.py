@@ -1,16 +1,26 @@
 """Reaping, which is the only proof that a command is gone."""
 
+import ctypes
+import errno
 import os
 import resource
 
+from .linux import libc
 from .tree import REAP_BATCH
 
 # The kernel's counts of resident pages are approximate.
 _RSS_SLACK_KIB = 1024
 
+# `os.wait4` imports a module and builds 16 fields for each child, then raises for the last call.
+_status = (ctypes.c_int * 1)()
+_usage = (ctypes.c_long * 34)()  # struct rusage, with room for the padding of any C library
+
 
 class Children:
     """What reaping has shown of one command."""
+
+    # A child's peak starts at its spawner's, so a figure at or below ours says nothing.
+    _rss_floor_kib = 0
 
     def __init__(self, leader: int) -> None:
         self.leader = leader
@@ -19,26 +29,26 @@ class Children:
         self.backlog = False
         self.cpu_time = 0.0
         self._max_rss_kib = 0
-        # A child's peak starts at its spawner's, so a figure at or below ours says nothing.
-        self._rss_floor_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _RSS_SLACK_KIB
 
     def reap(self) -> bool:
         """Collect a batch of ended children. True once there is no child at all."""
         self.backlog = False
         for _ in range(REAP_BATCH):
-            try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG)
-            except ChildProcessError:
-                self.gone = True
-                return True
-            if pid == 0:
-                return False
+            pid = libc.wait4(-1, _status, os.WNOHANG, _usage)
+            if pid <= 0:
+                self.gone = pid < 0 and ctypes.get_errno() == errno.ECHILD
+                return self.gone
             if pid == self.leader and self.status is None:
-                self.status = status
-            self.cpu_time += usage.ru_utime + usage.ru_stime
-            self._max_rss_kib = max(self._max_rss_kib, usage.ru_maxrss)
+                self.status = _status[0]
+            user, user_micros, system, system_micros, max_rss_kib = _usage[:5]
+            self.cpu_time += user + system + (user_micros + system_micros) / 1e6
+            if max_rss_kib > self._max_rss_kib:
+                self._max_rss_kib = max_rss_kib
         self.backlog = True
         return False
 
     def max_rss(self) -> int | None:
-        return self._max_rss_kib * 1024 if self._max_rss_kib > self._rss_floor_kib else None
+        if self._max_rss_kib > Children._rss_floor_kib:  # else no need to look: ours only rises
+            ours = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            Children._rss_floor_kib = ours + _RSS_SLACK_KIB
+        return self._max_rss_kib * 1024 if self._max_rss_kib > Children._rss_floor_kib else None

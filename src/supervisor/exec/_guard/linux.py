@@ -7,6 +7,7 @@ old C library and leave them out, although the machine that they run on has them
 import ctypes
 import os
 import signal
+import sys
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -56,6 +57,15 @@ def child_signal_fd() -> int:
 
 def memory_file() -> int:
     return _checked(libc.memfd_create(b"message", _MFD_CLOEXEC))
+
+
+def event_fd() -> int:
+    """A descriptor that is readable from `ring` until it is read."""
+    return _checked(libc.eventfd(0, os.O_CLOEXEC | os.O_NONBLOCK))
+
+
+def ring(fd: int) -> None:
+    os.write(fd, (1).to_bytes(8, sys.byteorder))
 
 
 def timer_fd() -> int:

@@ -64,7 +64,7 @@ class Spawner:
                 return self._start_isolated(path, order.argv, stdio, terminal)
             return self._start(path, order.argv, stdio, terminal)
         finally:
-            os.chdir("/")  # an idle keeper must not keep a file system mounted
+            os.chdir(b"/")  # an idle keeper must not keep a file system mounted
 
     def _start_isolated(
         self, path: bytes, argv: Sequence[bytes], stdio: tuple[int, ...], terminal: int | None
