@@ -43,10 +43,10 @@ class FrontEnd:
             version=VERSION,
             instructions=_INSTRUCTIONS.format(workspace=ascii(location.workspace)),
             on_list_tools=self._list_tools,
-            on_call_tool=self._call_tool,
             on_subscriptions_listen=ListenHandler(self._subscribers),
         )
         self._server.middleware.clear()  # tracing that nothing here exports
+        self._server.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
         self._server.add_notification_handler(
             "notifications/initialized", types.NotificationParams, self._on_initialized
         )
@@ -98,7 +98,7 @@ class FrontEnd:
 
     async def _call_tool(
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    ) -> Document:
         rising = translate.RisingProgress()
 
         async def on_progress(report: Document) -> None:

@@ -38,22 +38,26 @@ def _object_schema(schema: Schema) -> Schema:
     return {"type": "object", "properties": {"result": inner}, "required": ["result"], **shared}
 
 
-def success(value: object, *, is_object: bool) -> types.CallToolResult:
+def success(value: object, *, is_object: bool) -> Document:
     """An error after all, if MCP cannot carry the value."""
     if is_object and not isinstance(value, dict):
         why = "its result is not the object that its return annotation promises. Mend either."
         return failure(SupervisorError("TOOL_FAILED", f"The tool ran, but {why}"))
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return types.CallToolResult(
-        content=[types.TextContent(text=text)],
-        structured_content=value if is_object else {"result": value},
+    return _call_result(
+        text, isError=False, structuredContent=value if is_object else {"result": value}
     )
 
 
-def failure(error: SupervisorError) -> types.CallToolResult:
+def failure(error: SupervisorError) -> Document:
     # No structured content: some clients would hold it to the tool's output schema.
     text = str(error).encode(errors="backslashreplace").decode()
-    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
+    return _call_result(text, isError=True)
+
+
+def _call_result(text: str, **members: object) -> Document:
+    """As on the wire. The SDK validates it, and would first take a model of it apart again."""
+    return {"resultType": "complete", "content": [{"type": "text", "text": text}], **members}
 
 
 class RisingProgress:
