@@ -97,6 +97,26 @@ async def test_a_version_that_cannot_start_gives_way_to_the_nearest_that_can():
     assert "spoilt" in last_event().reason
 
 
+async def test_a_fault_that_all_versions_share_costs_no_rollback_target():
+    given("v1", "v2", "v3")
+    for label in ("v1", "v2", "v3"):
+        spoil(label)
+    async with opened() as runtime:
+        await failure("UNAVAILABLE", runtime.call("demo.which"))
+        assert kinds()[3:] == ["crashed", "unavailable"]
+        mend("v2")
+        assert await runtime.rollback("demo") == digest("v2")
+
+
+async def test_a_rollback_that_began_before_shutdown_goes_on_to_a_target_that_starts():
+    given("v1", "v2", "v3")
+    crashed_twice("v3")
+    spoil("v2")
+    async with opened() as runtime:
+        await crash(runtime)
+    assert kinds()[6:] == ["rejected", "rolled_back"]
+
+
 async def test_with_nothing_to_return_to_it_is_unavailable_and_others_go_on():
     given("v1")
     given("v2", package="other")

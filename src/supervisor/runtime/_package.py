@@ -101,16 +101,27 @@ class Package:
 
     async def switch(self, kind: str, digest: str, request: Request) -> list[str]:
         """Make a version active, or raise with the incumbent untouched. Returns its ending jobs."""
+        candidate = await self._start_candidate(digest)
+        jobs = await self._commit(kind, candidate, request)
+        if jobs is None:
+            raise await self._rejection(candidate, request.actor)
+        return jobs
+
+    async def _start_candidate(self, digest: str) -> Generation:
+        self._refuse_if_hurried()
+        candidate = self._new_generation(self.name, digest, self._on_change)
+        await candidate.wait_started()
+        return candidate
+
+    async def _commit(self, kind: str, candidate: Generation, request: Request) -> list[str] | None:
+        """Returns the jobs that end with the swap; or None, if the candidate has failed."""
         services = self._services
         facts = {"previous": self.standing.digest, **request.facts}
         fence = request.fence(services.store, self.name)
-        self._refuse_if_hurried()
-        candidate = self._new_generation(self.name, digest, self._on_change)
         swapped = False
         try:
-            await candidate.wait_started()
             if candidate.state == "ready":
-                await services.record("promoting", self.name, digest, fence, **facts)
+                await services.record("promoting", self.name, candidate.digest, fence, **facts)
                 await candidate.ping()
                 # No hold changes between the fence and the record, so a version that is refused
                 # has served no call.
@@ -123,7 +134,8 @@ class Package:
             if not swapped:
                 await _discard(candidate)
         if not swapped:
-            raise await self._rejection(candidate, request.actor)
+            self._refuse_if_hurried()
+            return None
         if incumbent and incumbent.job_names() and incumbent.state != "draining":
             await incumbent.wait_disposed()  # so that their ports are free when we answer
         return incumbent.job_names() if incumbent else []
@@ -156,27 +168,29 @@ class Package:
             raise SupervisorError("SHUTTING_DOWN", message)
 
     async def _rejection(self, candidate: Generation, actor: str) -> SupervisorError:
-        self._refuse_if_hurried()
         failure = candidate.failure
         assert failure
         version = f"{self.name}@{candidate.digest[:12]}"
         if not await self._is_own_fault(candidate.digest, failure):
             message = f"{version} could not be tried, and nothing was changed: {failure.cause}"
-            details = {"missing_library": True} if failure.kind == "library" else {}
-            return SupervisorError(failure.code, message, **details)
-        try:
-            await self._services.record(
-                "rejected", self.name, candidate.digest, actor=actor, reason=failure.cause
-            )
-            note = ""
-        except SupervisorError as error:
-            note = f"\nThe rejection is not in the history: {error.message}"
+            return SupervisorError(failure.code, message)
+        note = await self._record_rejection(candidate.digest, failure, actor)
         return SupervisorError(
             "CANDIDATE_REJECTED",
             f"{version} was rejected, and nothing was changed: {failure.cause}{note}",
             package=self.name,
             digest=candidate.digest,
         )
+
+    async def _record_rejection(self, digest: str, failure: Failure, actor: str) -> str:
+        """Returns a line that says why it could not, if it could not."""
+        try:
+            await self._services.record(
+                "rejected", self.name, digest, actor=actor, reason=failure.cause
+            )
+        except SupervisorError as error:
+            return f"\nThe rejection is not in the history: {error.message}"
+        return ""
 
     async def _is_own_fault(self, digest: str, failure: Failure) -> bool:
         if failure.kind == "library":
@@ -277,18 +291,22 @@ class Package:
 
     async def _fall_back(self, reason: str) -> None:
         services = self._services
+        request = Request(AUTOMATIC, reason, heeds_holds=False)
+        unfit: list[tuple[str, Failure]] = []
         for target in await services.in_store(services.store.history.rollback_targets, self.name):
-            try:
-                await self.switch(
-                    "rolled_back", target, Request(AUTOMATIC, reason, heeds_holds=False)
-                )
+            candidate = await self._start_candidate(target)
+            # Until some version starts, the cause may be one that they all share.
+            while unfit and candidate.state == "ready":
+                await self._record_rejection(*unfit.pop(0), AUTOMATIC)
+            if await self._commit("rolled_back", candidate, request) is not None:
                 return
-            except SupervisorError as error:
-                # The machine's fault says nothing of the target. The next failure tries it again.
-                is_passing = error.code == "UNAVAILABLE" and "missing_library" not in error.details
-                if services.closing or is_passing or error.code == "STATE_WRITE_FAILED":
-                    raise
-                services.log("rollback_failed", package=self.name, reason=error.message)
+            failure = candidate.failure
+            assert failure
+            services.log("rollback_failed", package=self.name, digest=target, reason=failure.cause)
+            if await self._is_own_fault(target, failure):
+                unfit.append((target, failure))
+            elif failure.kind == "host" and failure.code == "UNAVAILABLE":
+                return  # that says nothing of the target, so the next failure tries it again
         digest = self.standing.digest
         event = await services.record(
             "unavailable", self.name, digest, actor=AUTOMATIC, reason=reason
