@@ -1,13 +1,16 @@
 """What the machine does to a candidate's `activate` is not held against the version."""
 
+import contextlib
 import resource
 
 import pytest
 import trio
 
 from supervisor.exec import open_supervisor
+from supervisor.store.location import Location
+from supervisor.store.store import Store
 from support.running import SLEEP, failure, sh
-from support.versions import digest, given, kinds, mend, opened, spoil, stage
+from support.versions import digest, given, kinds, mend, opened, play, spoil, stage
 
 CANDIDATE = """
 from supervisor.sdk import tool
@@ -76,6 +79,20 @@ async def test_a_shortage_during_an_automatic_rollback_passes_over_no_target():
         mend("v2")
         await failure("WORKER_LOST", runtime.call("demo.crash"))
         assert await runtime.call("demo.which") == "v2"
+
+
+async def test_a_target_that_the_machine_always_fails_is_passed_over_and_not_marked():
+    given("v1", "v2", "v3")
+    spoil("v2", "raise OSError(28, 'No space left on device')")
+    with contextlib.closing(Store(Location("."))) as store:
+        play(store, ", ".join(["crashed v3"] * 3))
+    spoil("v3")
+    async with opened() as runtime:
+        await failure("UNAVAILABLE", runtime.call("demo.which"))
+        assert await runtime.call("demo.which") == "v1"
+        mend("v2")
+        assert await runtime.rollback("demo") == digest("v2")
+    assert "rejected" not in kinds()
 
 
 async def without_descriptors(code, work):

@@ -15,6 +15,8 @@ from supervisor.runtime._worker_process import Failure
 from supervisor.store.history import AUTOMATIC, Standing, timestamp
 
 CRASHES_TO_CONDEMN = 3
+# Until a version has failed so often, its rollback waits for a target that the machine holds up.
+_CRASHES_TO_PASS_OVER = 5
 
 NewGeneration = Callable[[str, str, Callable[[Generation], None]], Generation]
 
@@ -305,13 +307,22 @@ class Package:
             services.log("rollback_failed", package=self.name, digest=target, reason=failure.cause)
             if await self._is_own_fault(target, failure):
                 unfit.append((target, failure))
-            elif failure.kind == "host" and failure.code == "UNAVAILABLE":
-                return  # that says nothing of the target, so the next failure tries it again
+            elif await self._is_worth_waiting_out(failure):
+                return  # the next rollback tries this target again
         digest = self.standing.digest
         event = await services.record(
             "unavailable", self.name, digest, actor=AUTOMATIC, reason=reason
         )
         self._install(dataclasses.replace(self.standing, unavailable=event), None)
+
+    async def _is_worth_waiting_out(self, failure: Failure) -> bool:
+        """Whether a target's failure is the machine's, and may yet be a brief one."""
+        if failure.kind != "host" or failure.code != "UNAVAILABLE":
+            return False
+        # From the history, since a runtime may live for only one call.
+        history = self._services.store.history
+        crashes = await self._services.in_store(history.recent_crashes, self.name, None)
+        return crashes < _CRASHES_TO_PASS_OVER
 
     async def _restart_later(self, tenure: int, restart: bool) -> None:
         services = self._services

@@ -153,8 +153,8 @@ class History:
     def has_served(self, package: str, digest: str) -> bool:
         return self.has(package, digest, *SWITCHES)
 
-    def recent_crashes(self, package: str, seconds: float) -> int:
-        """Of the active version, since it was last given a fresh start."""
+    def recent_crashes(self, package: str, seconds: float | None) -> int:
+        """Of the active version, since it was last given a fresh start, and within `seconds`."""
         fresh = self.last(package, *SWITCHES, "started")
         [(count,)] = self._query(
             "SELECT count(*) FROM events WHERE package = ? AND kind = 'crashed' AND id > ? "
@@ -162,7 +162,7 @@ class History:
             package,
             fresh.id if fresh else 0,
             fresh.digest if fresh else None,
-            timestamp(seconds_ago=seconds),
+            "" if seconds is None else timestamp(seconds_ago=seconds),
         )
         return int(count)
 
