@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from supervisor import _checks
 from supervisor._names import check_name
 from supervisor.errors import SupervisorError
+from supervisor.runtime._forerunners import Forerunners
 from supervisor.runtime._generation import Generation
 from supervisor.runtime._package import Package
 from supervisor.runtime._services import Services
@@ -33,7 +34,11 @@ class Catalog:
                 self.generations.remove(generation)
             on_change(generation)
 
-        generation = Generation(self._services, package, digest, changed)
+        def twin_remains() -> bool:  # asked only before this one is listed, and after it has gone
+            return any((g.package, g.digest) == (package, digest) for g in self.generations)
+
+        forerunners = Forerunners(self._services, twin_remains)
+        generation = Generation(self._services, package, digest, changed, forerunners)
         self.generations.add(generation)
         return generation
 

@@ -14,6 +14,7 @@ from supervisor._version import VERSION
 from supervisor.errors import SupervisorError
 from supervisor.runtime import _lifecycle
 from supervisor.runtime._call import Call, CallRequest, refuse_command
+from supervisor.runtime._forerunners import Forerunners
 from supervisor.runtime._jobs import Jobs
 from supervisor.runtime._services import Changes, Services, see_through
 from supervisor.runtime._worker_process import Failure, WorkerProcess
@@ -21,6 +22,10 @@ from supervisor.sdk import _protocol as protocol
 
 # A dying worker's socket closes a moment before its exit status is known.
 _EXIT_SECONDS = 3
+_CROWDED = (
+    "an earlier worker of this version, or what a killed runtime left, is still ending and may be "
+    "in its way. Try again when that is gone. Beside it,"
+)
 
 
 class Generation:
@@ -32,9 +37,11 @@ class Generation:
         package: str,
         digest: str,
         on_change: Callable[["Generation"], None],
+        forerunners: Forerunners,
     ) -> None:
         self.package = package
         self.digest = digest
+        self._forerunners = forerunners
         self._born = time.monotonic()
         self.state: _lifecycle.State = "starting"
         self.tools: dict[str, protocol.ToolInfo] = {}  # empty until it has been ready
@@ -72,6 +79,11 @@ class Generation:
 
     async def wait_disposed(self) -> None:
         await self._changes.until(lambda: self.state == "disposed")
+
+    async def wait_for_another_try(self) -> bool:
+        """Once it is disposed. True if forerunners may have kept it from starting, and are gone."""
+        is_crowded = self.failure is not None and self.failure.kind == "crowded"
+        return is_crowded and await self._forerunners.wait_gone()
 
     async def ping(self) -> None:
         """If it is still ready afterwards, it was alive after this began."""
@@ -198,11 +210,17 @@ class Generation:
             worker.channel.close()
             if self._died:
                 self.failure = worker.explain_death(was_ready=bool(self.tools))
+        self._excuse_if_crowded()
         services.note_stopped_jobs(self.package, self.digest, self.job_names())
         self._move("gone")
         self._on_change(self)
         for call in self.calls.values():
             call.end(None)
+
+    def _excuse_if_crowded(self) -> None:
+        failure = None if self.tools else self.failure
+        if failure and failure.kind in ("start", "crash") and self._forerunners.were_there:
+            self.failure = Failure("crowded", f"{_CROWDED} {failure.cause}")
 
     async def _wait_for_the_end(self) -> None:
         limit = self._services.timings.start

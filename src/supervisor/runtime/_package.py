@@ -110,10 +110,16 @@ class Package:
         return jobs
 
     async def _start_candidate(self, digest: str) -> Generation:
-        self._refuse_if_hurried()
-        candidate = self._new_generation(self.name, digest, self._on_change)
-        await candidate.wait_started()
-        return candidate
+        """It is ready, or disposed."""
+        while True:
+            self._refuse_if_hurried()
+            candidate = self._new_generation(self.name, digest, self._on_change)
+            await candidate.wait_started()
+            if candidate.state == "ready":
+                return candidate
+            await _discard(candidate)
+            if not await candidate.wait_for_another_try():
+                return candidate
 
     async def _commit(self, kind: str, candidate: Generation, request: Request) -> list[str] | None:
         """Returns the jobs that end with the swap; or None, if the candidate has failed."""
@@ -198,7 +204,7 @@ class Package:
         if failure.kind == "library":
             history = self._services.store.history
             return not await self._services.in_store(history.has_served, self.name, digest)
-        return failure.kind != "host"
+        return failure.kind in ("start", "crash")
 
     async def halt(self, kind: str, standing: Standing, request: Request) -> list[str]:
         """Stop or remove the package. The calls that it has admitted go on to their end."""
@@ -263,18 +269,8 @@ class Package:
                         await self._fall_back(verdict)
         except Exception as error:  # nobody waits for this task, and calls wait for its end
             services.log("recovery_failed", package=self.name, reason=str(error))
-        if tenure != self._tenure:
-            return
-        restart = bool(lost.tools) or failure.kind == "crash"
-        if not lost.tools and failure.kind != "crash":
-            message = f"{self.name} cannot start: {failure.cause}"
-            self._start_error = SupervisorError(failure.code, message)
-            self._changes.announce()
-        timings = services.timings
-        if lost.age > timings.crash_window:
-            self._back_off = 0.0
-        self._back_off = min(2 * self._back_off or timings.first_back_off, timings.longest_back_off)
-        trio.lowlevel.spawn_system_task(self._restart_later, tenure, restart)
+        # No mutation, so that nobody who waits for the changes to end waits for this.
+        trio.lowlevel.spawn_system_task(self._restart_later, lost, tenure)
 
     async def _verdict(self, digest: str, failure: Failure) -> str | None:
         """Record the failure. Returns why the version is not to be trusted, if it is not."""
@@ -317,15 +313,26 @@ class Package:
 
     async def _is_worth_waiting_out(self, failure: Failure) -> bool:
         """Whether a target's failure is the machine's, and may yet be a brief one."""
-        if failure.kind != "host" or failure.code != "UNAVAILABLE":
+        if failure.kind not in ("host", "crowded") or failure.code != "UNAVAILABLE":
             return False
         # From the history, since a runtime may live for only one call.
         history = self._services.store.history
         crashes = await self._services.in_store(history.recent_crashes, self.name, None)
         return crashes < _CRASHES_TO_PASS_OVER
 
-    async def _restart_later(self, tenure: int, restart: bool) -> None:
-        services = self._services
+    async def _restart_later(self, lost: Generation, tenure: int) -> None:
+        services, timings, failure = self._services, self._services.timings, lost.failure
+        assert failure
+        restart = bool(lost.tools) or failure.kind == "crash" or await lost.wait_for_another_try()
+        if tenure != self._tenure:
+            return
+        if not restart:
+            message = f"{self.name} cannot start: {failure.cause}"
+            self._start_error = SupervisorError(failure.code, message)
+            self._changes.announce()
+        if lost.age > timings.crash_window:
+            self._back_off = 0.0
+        self._back_off = min(2 * self._back_off or timings.first_back_off, timings.longest_back_off)
         with trio.move_on_after(self._back_off):
             await self._changes.until(lambda: tenure != self._tenure or services.disposing)
         if tenure == self._tenure:

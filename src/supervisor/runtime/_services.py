@@ -32,6 +32,7 @@ class Timings:
 
     call: float = 300
     start: float = 30  # to load and activate
+    forerunners: float = 15  # to end, before a start that failed beside them is tried again
     ping: float = 5
     yield_after_cancel: float = 2  # for a handler, from when its commands are gone
     longest_grace: float = 10  # for a command whose call has ended

@@ -29,9 +29,10 @@ class Failure:
 
     "start": the version cannot start. "crash": it died, and may do better next time.
     "library": something that it needs is not installed. "host": no fault of the version's.
+    "crowded": it did not come up beside its forerunners, which may have been in its way.
     """
 
-    kind: Literal["start", "crash", "library", "host"]
+    kind: Literal["start", "crash", "library", "host", "crowded"]
     cause: str
     code: str = "UNAVAILABLE"  # for those who waited for it, if the fault is the host's
 

@@ -15,6 +15,8 @@ from supervisor.errors import SupervisorError
 
 _F_OFD_GETLK, _F_OFD_SETLK = 36, 37  # portable builds of Python lack the names
 _FLOCK = struct.Struct("hhqqi0q")
+_MARK_BYTES = 7
+_LIFELONG_MARK = 256**_MARK_BYTES  # beyond those of attempts
 
 
 class Holder:
@@ -76,7 +78,7 @@ class StateLock:
 
 
 class Presence:
-    """Marks work that is under way, each piece by a lock on one byte of a file.
+    """Marks a runtime, and each piece of its work that is under way, by a lock on a file's byte.
 
     A runtime gives `fd` to its wardens and keepers, which leave only after their commands. So if it
     is killed, its marks stay until all that it started is gone.
@@ -85,10 +87,21 @@ class Presence:
     def __init__(self, path: str) -> None:
         self._path = path
         self.fd = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+        try:
+            _control(self.fd, _F_OFD_SETLK, fcntl.F_RDLCK, _LIFELONG_MARK, 1)
+        except BaseException:
+            os.close(self.fd)
+            raise
+
+    def has_forerunner(self) -> bool:
+        """Whether a runtime that was killed is known to have processes left."""
+        with contextlib.suppress(OSError):
+            return _control(self.fd, _F_OFD_GETLK, fcntl.F_WRLCK, _LIFELONG_MARK, 1) is not None
+        return False
 
     @contextlib.contextmanager
     def marked(self) -> Iterator[int]:
-        mark = int.from_bytes(os.urandom(7))
+        mark = int.from_bytes(os.urandom(_MARK_BYTES))
         with _using(self._path):
             _control(self.fd, _F_OFD_SETLK, fcntl.F_RDLCK, mark, 1)
         try:
@@ -98,6 +111,8 @@ class Presence:
                 _control(self.fd, _F_OFD_SETLK, fcntl.F_UNLCK, mark, 1)
 
     def release(self) -> None:
+        with contextlib.suppress(OSError):  # a forked copy of this process may have the descriptor
+            _control(self.fd, _F_OFD_SETLK, fcntl.F_UNLCK, _LIFELONG_MARK, 1)
         os.close(self.fd)
 
 
