@@ -4,11 +4,13 @@ import contextlib
 
 import pytest
 
+from supervisor.runtime._request import Request
 from support import processes
 from support.calls import commands
 from support.jobs import JOBS, LEAVES_A_DAEMON
-from support.packages import events
+from support.packages import events, write_package
 from support.running import SLEEP, Gate, appears, failure, has_ended
+from support.versions import operate
 
 pytestmark = pytest.mark.usefixtures("patient")
 
@@ -103,6 +105,17 @@ async def activate(ctx):
     await runtime.shutdown()
     rejected, replaced = await said_to_be_stopped()
     assert (rejected[1], replaced) == ("of the candidate", (old, "daemons of sh, server"))
+
+
+async def test_a_promotion_of_a_stopped_package_ends_and_names_its_candidates_jobs(serve, runtime):
+    await serve("p", JOBS)
+    await operate(runtime, "stop", "p")
+    activate = "async def activate(ctx): await start(ctx, 'web')"
+    digest = await runtime.stage(write_package(".", "p", JOBS + activate))
+    switched = await runtime._core.change(lambda c: c.promote("p", digest, Request("tester")))
+    assert (switched.ending_jobs, commands()) == (["web"], [])
+    await operate(runtime, "start", "p")
+    assert await runtime.call("p.names") == ["web"]
 
 
 async def test_jobs_last_while_their_generation_drains(serve, runtime, start, tmp_path):

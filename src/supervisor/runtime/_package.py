@@ -102,7 +102,7 @@ class Package:
     # Changes. The caller has the turn.
 
     async def switch(self, kind: str, digest: str, request: Request) -> list[str]:
-        """Make a version active, or raise with the incumbent untouched. Returns its ending jobs."""
+        """Make a version active, or raise with the incumbent untouched. Returns the ending jobs."""
         candidate = await self._start_candidate(digest)
         jobs = await self._commit(kind, candidate, request)
         if jobs is None:
@@ -137,21 +137,22 @@ class Package:
                     await services.in_store(fence)
                     if candidate.state == "ready" and not services.hurried:
                         swapped = True
-                        incumbent = await self._swap_and_record(kind, candidate, facts)
+                        retired = await self._swap_and_record(kind, candidate, facts)
         finally:
             if not swapped:
                 await _discard(candidate)
         if not swapped:
             self._refuse_if_hurried()
             return None
-        if incumbent and incumbent.job_names() and incumbent.state != "draining":
-            await incumbent.wait_disposed()  # so that their ports are free when we answer
-        return incumbent.job_names() if incumbent else []
+        for generation in retired:
+            if generation.job_names() and generation.state != "draining":
+                await generation.wait_disposed()  # so that their ports are free when we answer
+        return sorted(name for generation in retired for name in generation.job_names())
 
     async def _swap_and_record(
         self, kind: str, candidate: Generation, facts: dict[str, Any]
-    ) -> Generation | None:
-        """Returns the incumbent, retired. If the record fails, it swaps back."""
+    ) -> list[Generation]:
+        """Returns the generations that it retired. If the record fails, it swaps back."""
         before, incumbent = self.standing, self._current
         candidate.swap_in()
         by_operator = facts["actor"] != AUTOMATIC
@@ -165,10 +166,10 @@ class Package:
             self._install(before, incumbent if incumbent and incumbent.state == "active" else None)
             candidate.retire()
             raise
-        for generation in (incumbent, candidate if after.stopped else None):
-            if generation:
-                generation.retire()
-        return incumbent
+        retired = list(filter(None, (incumbent, candidate if after.stopped else None)))
+        for generation in retired:
+            generation.retire()
+        return retired
 
     def _refuse_if_hurried(self) -> None:
         if self._services.hurried:
