@@ -106,11 +106,11 @@ async def test_a_survivor_outranks_the_cancellation_of_its_call(tmp_path, nurser
     await failure("EXEC_CLEANUP", call.result())
 
 
-async def test_shutdown_tells_of_a_survivor_that_a_tool_kept_quiet_about(tmp_path, nursery):
+async def test_a_tool_cannot_keep_quiet_about_a_survivor(tmp_path, nursery):
     async with serving(tmp_path) as runtime:
         call = await start_call(nursery, runtime, "p.swallow")
         async with guards_killed():
-            assert await call.result() == "EXEC_CLEANUP"
+            await failure("EXEC_CLEANUP", call.result())
             await failure("EXEC_CLEANUP", runtime.shutdown())
 
 

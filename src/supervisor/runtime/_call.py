@@ -66,7 +66,7 @@ class Call:
         self._on_daemons = on_daemons
         self.open = True
         self.ended = False
-        self._stopped: list[Command] = []
+        self._unclean: list[Command] = []
         self._changes = Changes()
 
     def run_command(self, request: protocol.RunCommand) -> None:
@@ -101,13 +101,13 @@ class Call:
         """Own a command that is already running, until it is released."""
         self.commands[command_id] = command
         if not self.open:
-            self._stopped.append(command)
             self._stop([command])
 
     def release(self, command_id: int) -> Command:
         """The command has settled."""
         command = self.commands.pop(command_id)
-        self._services.note_settled(command)
+        if not self._services.note_settled(command):
+            self._unclean.append(command)
         if command.daemons and command.daemons.end is None:
             self._on_daemons(command.daemons)
         if not self.open:
@@ -119,8 +119,7 @@ class Call:
         if self.open:
             self.open = False
             if self.commands:
-                self._stopped = list(self.commands.values())
-                self._stop(self._stopped)
+                self._stop(list(self.commands.values()))
 
     def end(self, answer: protocol.Answer | None) -> None:
         """The handler is over: it answered, or its worker is gone."""
@@ -136,7 +135,8 @@ class Call:
         await self._changes.until(lambda: not self.commands)
 
     def raise_unless_clean(self) -> None:
-        raise_unless_gone(self._stopped)
+        """Whatever the tool made of the error: no answer may hide a survivor."""
+        raise_unless_gone(self._unclean)
 
 
 def refuse_command(

@@ -184,9 +184,12 @@ class Services:
         if self.closing:
             self.jobs_stopped_at_exit += [f"{package}: {name}" for name in names]
 
-    def note_settled(self, command: Command) -> None:
+    def note_settled(self, command: Command) -> bool:
+        """Returns whether all of it is known to be gone."""
         if isinstance(command.end, Outcome) and (error := cleanup_error(command.spec, command.end)):
             self.unclean.append(error)
+            return False
+        return True
 
     def raise_unless_all_gone(self) -> None:
         for error in self.unclean:
