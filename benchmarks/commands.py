@@ -1,6 +1,5 @@
 """The cost of running /bin/true, with both output streams captured, beside Python's own runners."""
 
-import asyncio
 import contextlib
 import json
 import os
@@ -9,60 +8,36 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import trio
-from measure import Step, interleave, ratio, repeat, stolen_seconds, verdict
+from contender import CONTENDERS
+from measure import Step, interleave, ratio, stolen_seconds, verdict
 
-from supervisor.exec import open_supervisor
-
-ARGV = ["/bin/true"]
 OURS, TRIO, PLAIN = "supervisor", "trio.run_process", "subprocess.run"
 
 ratios: dict[str, dict[str, float]] = {}  # for the chart
 
 
-async def in_trio(step: Step, at_once: int, each: int) -> None:
-    async with trio.open_nursery() as nursery:
-        for _ in range(at_once):
-            nursery.start_soon(repeat, step, each)
+@contextlib.contextmanager
+def contender(name: str, at_once: int, each: int) -> Iterator[Step]:
+    async def run_round() -> None:
+        process.stdin.write(b"\n")
+        if not process.stdout.readline():
+            raise RuntimeError(f"the contender {name} has died")
 
-
-async def in_asyncio(at_once: int, each: int) -> None:
-    async def loop() -> None:
-        for _ in range(each):
-            pipe = asyncio.subprocess.PIPE
-            process = await asyncio.create_subprocess_exec(*ARGV, stdout=pipe, stderr=pipe)
-            await process.communicate()
-
-    await asyncio.gather(*(loop() for _ in range(at_once)))
-
-
-def in_threads(at_once: int, each: int) -> None:
-    def loop(_: int) -> None:
-        for _ in range(each):
-            subprocess.run(ARGV, capture_output=True)
-
-    with ThreadPoolExecutor(at_once) as threads:
-        list(threads.map(loop, range(at_once)))
+    argv = [sys.executable, Path(__file__).with_name("contender.py"), name, str(at_once), str(each)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(argv, stdin=pipe, stdout=pipe, bufsize=0) as process:
+        yield run_round
+        process.communicate()
 
 
 async def compare(title: str, at_once: int, each: int, rounds: int) -> dict[str, list[float]]:
-    run_process = partial(trio.run_process, ARGV, capture_stdout=True, capture_stderr=True)
-    apart = trio.to_thread.run_sync
     began, stolen = trio.current_time(), stolen_seconds()
-    async with open_supervisor() as runner:
-        figures = await interleave(
-            {
-                OURS: partial(in_trio, partial(runner.exec, ARGV), at_once, each),
-                TRIO: partial(in_trio, run_process, at_once, each),
-                "asyncio": partial(apart, lambda: asyncio.run(in_asyncio(at_once, each))),
-                PLAIN: partial(apart, in_threads, at_once, each),
-            },
-            rounds,
-        )
+    with contextlib.ExitStack() as stack:
+        steps = {name: stack.enter_context(contender(name, at_once, each)) for name in CONTENDERS}
+        figures = await interleave(steps, rounds)
     share = (stolen_seconds() - stolen) / (trio.current_time() - began) / (os.cpu_count() or 1)
     print(f"{title} ({share:.0%} of the cores' time was stolen)")
     ratios[title] = {name: ratio(seconds, figures[TRIO]) for name, seconds in figures.items()}
@@ -95,7 +70,7 @@ async def main() -> None:
     alone = await compare("One at a time", at_once=1, each=50, rounds=60)
     verdict("time against trio", ratio(alone[OURS], alone[TRIO]), at_most=1.0)
     verdict("time against subprocess.run", ratio(alone[OURS], alone[PLAIN]), at_most=1.15)
-    many = await compare("64 at once", at_once=64, each=10, rounds=16)
+    many = await compare("64 at once", at_once=64, each=10, rounds=24)
     for target in (1.5, 2):
         verdict("throughput against trio", ratio(many[TRIO], many[OURS]), at_least=target)
     with idle_processes(2000):
