@@ -12,7 +12,7 @@ from supervisor.store.store import Store
 from supervisor.store.verify import verify
 from support import processes
 from support.packages import events
-from support.running import SLEEP, appears, failure
+from support.running import SLEEP, appears, failure, guards_killed
 from support.versions import (
     digest,
     given,
@@ -121,6 +121,18 @@ async def test_a_hurried_shutdown_abandons_a_gate_and_leaves_nothing(operator, w
     operator.runtime._core.hurry()
     await failure("SHUTTING_DOWN", promotion.result())
     assert promotion.survivors == []
+    assert kinds() == ["contract_set"]
+
+
+async def test_a_gate_that_may_still_run_fails_its_promotion_and_the_shutdown(
+    operator, workspace, begin
+):
+    script = f"cd {workspace}; echo $$ >pid; exec {SLEEP}"
+    await operator.set(f"import os\ndef test_a(): os.execlp('sh', 'sh', '-c', {script!r})")
+    promotion = await begin(operator.promote("v1"))
+    async with guards_killed():
+        await failure("EXEC_CLEANUP", promotion.result())
+        await failure("EXEC_CLEANUP", operator.runtime.shutdown())
     assert kinds() == ["contract_set"]
 
 

@@ -10,7 +10,16 @@ import pytest
 from support import hosts, processes
 from support.calls import start_call
 from support.packages import events, install, tuned_runtime
-from support.running import LONG, SLEEP, UNTIL_ASLEEP, appears, failure, has_ended, pid_in, state_of
+from support.running import (
+    LONG,
+    SLEEP,
+    UNTIL_ASLEEP,
+    appears,
+    failure,
+    guards_killed,
+    pid_in,
+    state_of,
+)
 
 # It writes `pid`, then `termed` at SIGTERM, and stays. It has no handler: Python would run that
 # only after the sleep, if the signal came just before it.
@@ -62,26 +71,6 @@ async def serving(folder):
             yield runtime
         finally:
             os.umask(mask)
-
-
-@contextlib.asynccontextmanager
-async def guards_killed():
-    """Kills the command's keeper and warden together. It lives through the block, and no longer."""
-    pid = await pid_in("pid")
-    parents = {process.pid: process.parent for process in processes.alive()}
-    keeper = parents[pid]
-    warden = parents[keeper]
-    for guard in (warden, keeper):
-        os.kill(guard, signal.SIGSTOP)
-        processes.block_until(lambda guard=guard: state_of(guard) == "T")
-    for guard in (keeper, warden):
-        os.kill(guard, signal.SIGKILL)
-    try:
-        yield
-        assert not has_ended(pid)
-    finally:
-        os.kill(pid, signal.SIGKILL)
-        processes.block_until(lambda: has_ended(pid))
 
 
 @pytest.mark.parametrize(("tool", "moment"), [("run", "pid"), ("leave_a_block", "termed")])

@@ -5,6 +5,7 @@ Hosts import this, so it does without pytest, whose import would double their st
 
 import contextlib
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -54,6 +55,26 @@ def state_of(pid):
 
 def has_ended(pid):
     return state_of(pid) in (None, "Z", "X")
+
+
+@contextlib.asynccontextmanager
+async def guards_killed():
+    """Kills the command's keeper and warden together. It lives through the block, and no longer."""
+    pid = await pid_in("pid")
+    parents = {process.pid: process.parent for process in processes.alive()}
+    keeper = parents[pid]
+    warden = parents[keeper]
+    for guard in (warden, keeper):
+        os.kill(guard, signal.SIGSTOP)
+        processes.block_until(lambda guard=guard: state_of(guard) == "T")
+    for guard in (keeper, warden):
+        os.kill(guard, signal.SIGKILL)
+    try:
+        yield
+        assert not has_ended(pid)
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        processes.block_until(lambda: has_ended(pid))
 
 
 async def failure(code, awaitable):

@@ -43,7 +43,7 @@ def require_extra() -> None:
 
 
 async def run(driver: Driver, workspace: str, trial: Trial) -> records.Run:
-    """Raises only where the fault is the machine's, and so says nothing of the version."""
+    """Raises only `UNAVAILABLE` or `EXEC_CLEANUP`, neither of which speaks of the version."""
     try:
         scratch = tempfile.TemporaryDirectory(
             prefix="gate-", dir=_temporary_folder(workspace), ignore_cleanup_errors=True
@@ -100,6 +100,8 @@ async def _run_in(scratch: Path, driver: Driver, workspace: str, trial: Trial) -
         # With no slot, or busy packages could hold a promotion up without end.
         result = await driver.run(make_spec(argv, options), takes_slot=False)
     except ExecError as error:
+        if error.code == "EXEC_CLEANUP":
+            raise
         if error.code != "EXEC_TIMEOUT":
             raise _could_not_run(error.message) from None
         result = None

@@ -7,7 +7,7 @@ import trio
 from supervisor import _checks
 from supervisor._documents import Document
 from supervisor._names import check_label
-from supervisor.errors import SupervisorError
+from supervisor.errors import ExecError, SupervisorError
 from supervisor.gate import changes, evidence, runner
 from supervisor.gate.records import Run
 from supervisor.runtime._catalog import Catalog
@@ -120,6 +120,9 @@ class Gating:
             try:
                 if not services.hurried:
                     return await runner.run(services.driver, services.location.workspace, trial)
+            except ExecError as error:  # something of it may be alive, which shutdown must repeat
+                services.unclean.append(error)
+                raise
             finally:
                 self._running.remove(scope)
         message = f"The gate of {name} was abandoned: the runtime must end at once."
