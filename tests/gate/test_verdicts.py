@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from supervisor.errors import SupervisorError
 from support import processes
-from support.running import SLEEP, failure
-from support.versions import kinds
+from support.running import LONG, SLEEP, failure
+from support.versions import kinds, stage
 
 EVERY_OUTCOME = """
 import os, unittest
@@ -139,11 +140,14 @@ async def test_a_timeout_fails_and_leaves_no_process(operator, workspace):
     for timeout in (2, 8, 30):  # a loaded machine may not get that far in time
         contract = f"import os\ndef test_hangs(): os.system({script!r})"
         await operator.set(contract, timeout=timeout, approve=True)
-        error = await failure("GATE_FAILED", operator.check("v1"))
+        with pytest.raises(SupervisorError, match=f"after {timeout} s") as caught:
+            await operator.check("v1")
         assert processes.survivors() == []
-        assert f"had not finished after {timeout} s" in error.message
         if Path("reached").exists():
             break
+    error = caught.value
+    assert error.code == "GATE_FAILED"
+    assert f"had not finished after {timeout} s" in error.message
     assert error.details["failed"] == ["test_hangs"]
 
 
@@ -198,3 +202,40 @@ async def test_a_pytest_that_cannot_start_is_no_fault_of_the_version(operator, t
     await operator.set(PASSES)
     assert "half installed" in (await failure("UNAVAILABLE", operator.promote("v1"))).message
     assert kinds() == ["contract_set"]
+
+
+async def test_nor_is_one_that_has_not_started_by_the_timeout(operator, tmp_path):
+    (tmp_path / "pytest.py").write_text(f"import time; time.sleep({LONG})")
+    await operator.set(PASSES, timeout=0.1)
+    error = await failure("UNAVAILABLE", operator.promote("v1"))
+    assert "had not started after 0.1 s" in error.message
+    assert kinds() == ["contract_set"]
+
+
+NO_ROOM = """
+import resource
+resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))
+async def test_a(package): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("contract", "cause"),
+    [
+        (NO_ROOM.format(size=2048), "Cannot serve demo.py"),
+        (NO_ROOM.format(size=1).replace("package", ""), "Cannot write the report"),
+    ],
+    ids=["for the fixture", "for the report"],
+)
+async def test_nor_is_a_lack_of_room(operator, contract, cause):
+    await operator.set(contract)
+    assert cause in (await failure("UNAVAILABLE", operator.promote("v1"))).message
+    assert kinds() == ["contract_set"]
+
+
+async def test_but_a_version_that_the_fixture_cannot_start_fails(operator):
+    await operator.set("async def test_a(package): pass")
+    broken = await stage(operator.runtime, b"import no_such_module")
+    error = await failure("GATE_FAILED", operator.runtime.promote("demo", broken))
+    assert "no_such_module" in error.message
+    assert kinds() == ["contract_set", "gate_failed", "rejected"]

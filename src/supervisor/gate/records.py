@@ -2,9 +2,13 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
+
+# Told by the exit status and the last line of output, since a full disk takes no record.
+MACHINE_FAULT_STATUS = os.EX_TEMPFAIL
 
 # "failed" is an assertion of the test's own. Any other exception is an "error".
 Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "unfinished"]

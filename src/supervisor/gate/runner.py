@@ -108,7 +108,13 @@ async def _run_in(scratch: Path, driver: Driver, workspace: str, trial: Trial) -
     with report.open("rb") as lines:
         outcome = records.read(lines)
     if result is None:
+        if not outcome.started:
+            advice = "Check the machine's load, or give the contract a longer timeout."
+            raise _could_not_run(f"pytest had not started after {trial.timeout:g} s. {advice}")
         outcome.problem = f"the contract had not finished after {trial.timeout:g} s"
+    elif result.code == records.MACHINE_FAULT_STATUS:
+        last_line = result.stdout_tail.strip().rpartition("\n")[2]
+        raise _could_not_run(f"{last_line}\nCheck $TMPDIR, and this user's limits.")
     elif not outcome.started:
         advice = "pytest did not start. Install exec-supervisor[gate] where the runtime runs."
         raise _could_not_run(f"{advice}\n{result.stdout_tail}".strip())

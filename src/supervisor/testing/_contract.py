@@ -13,6 +13,8 @@ from typing import Any, TextIO
 import pytest
 
 from supervisor.errors import SupervisorError
+from supervisor.gate.records import MACHINE_FAULT_STATUS
+from supervisor.testing._package import MachineFault
 
 Frames = tuple[tuple[FrameType, int], ...]
 
@@ -31,10 +33,14 @@ class _Recorder:
     """Writes what `supervisor.gate.records` reads."""
 
     def __init__(self, file: TextIO) -> None:
+        self.machine_fault: str | None = None
         self._file = file
 
     def write(self, **record: object) -> None:
-        print(json.dumps(record), file=self._file, flush=True)
+        try:
+            print(json.dumps(record), file=self._file, flush=True)
+        except OSError as error:
+            self.machine_fault = f"Cannot write the report: {error}"
 
     def pytest_sessionstart(self) -> None:
         self.write(started=True)
@@ -70,6 +76,9 @@ class _Recorder:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         error = call.excinfo.value if call.excinfo else None
+        for leaf, _ in _leaves(error) if error else ():
+            if isinstance(leaf, MachineFault):
+                self.machine_fault = item.session.shouldfail = leaf.message.partition("\n")[0]
         outcome: str = report.outcome
         if hasattr(report, "wasxfail"):
             outcome = "xfailed"
@@ -130,4 +139,7 @@ def main() -> None:
         recorder = _Recorder(file)
         status = pytest.main([*_OPTIONS, f"--supervisor-package={version}", selected], [recorder])
         recorder.write(finished=True)
-    os._exit(status)  # a thread that the contract left must not hold the verdict up
+        if recorder.machine_fault:
+            print(f"\n{recorder.machine_fault}", flush=True)
+            status = MACHINE_FAULT_STATUS
+        os._exit(status)  # a thread that the contract left must not hold the verdict up

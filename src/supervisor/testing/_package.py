@@ -13,6 +13,12 @@ from supervisor.errors import SupervisorError
 if TYPE_CHECKING:
     from supervisor.runtime import Runtime
 
+_MACHINE_CODES = ("UNAVAILABLE", "STATE_WRITE_FAILED", "EXEC_SPAWN")
+
+
+class MachineFault(SupervisorError):
+    """The machine kept the fixture from being set up, which says nothing of the version."""
+
 
 class PackageUnderTest:
     """What the `package` fixture gives. `workspace` is empty at first, and removed afterwards."""
@@ -41,17 +47,29 @@ class PackageUnderTest:
 
 @contextlib.asynccontextmanager
 async def served(file: Path) -> AsyncIterator[PackageUnderTest]:
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            under_test = await _set_up(file, stack)
+        except (OSError, SupervisorError) as error:
+            if isinstance(error, SupervisorError) and error.code not in _MACHINE_CODES:
+                raise
+            why = getattr(error, "message", error)
+            raise MachineFault("UNAVAILABLE", f"Cannot serve {file.name}: {why}") from None
+        yield under_test
+
+
+async def _set_up(file: Path, stack: contextlib.AsyncExitStack) -> PackageUnderTest:
     from supervisor.runtime import Runtime
     from supervisor.runtime._core import open_core
     from supervisor.store.location import Location
     from supervisor.store.store import Store
 
-    with tempfile.TemporaryDirectory(prefix="package-") as scratch:
-        workspace = Path(scratch, "workspace").resolve()
-        workspace.mkdir()
-        location = Location(workspace, Path(scratch, "state"))
-        async with open_core(lambda: Store(location), starters={}) as core:
-            runtime = Runtime(core)
-            # Now, not at the first call: a test that expects an error must not pass on this one.
-            await runtime.promote(file.stem, await runtime.stage(file))
-            yield PackageUnderTest(runtime, file.stem, workspace)
+    scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="package-"))
+    workspace = Path(scratch, "workspace").resolve()
+    workspace.mkdir()
+    location = Location(workspace, Path(scratch, "state"))
+    core = await stack.enter_async_context(open_core(lambda: Store(location), starters={}))
+    runtime = Runtime(core)
+    # Now, not at the first call: a test that expects an error must not pass on this one.
+    await runtime.promote(file.stem, await runtime.stage(file))
+    return PackageUnderTest(runtime, file.stem, workspace)
