@@ -73,18 +73,28 @@ def test_a_promotion_is_finished_though_its_only_client_is_killed(gate):
     with cli.started("promote", "probe.py") as client:
         cli.wait_for_file("activating")
         client.kill()
-    # The runtime stops listening once it has seen its last client go.
-    processes.block_until(nobody_listens)
-    with cli.started("call", "probe.sh", "script=echo served") as newcomer:
-        gate.open()
-        assert cli.finish(newcomer).stdout == "served\n"
-    assert [event.kind for event in events(".", "probe")] == ["staged", "promoted"]
+    gate.open()
     processes.block_until(lambda: not processes.alive())
+    assert [event.kind for event in events(".", "probe")] == ["staged", "promoted"]
 
 
-def nobody_listens():
-    with socket.socket(socket.AF_UNIX) as peer, short_path(cli.here().socket) as address:
-        return peer.connect_ex(address) != 0
+def test_others_are_served_while_the_last_client_waits_for_its_change(gate):
+    cli.given_probe()
+    with contextlib.ExitStack() as stack:
+        with connect(cli.here()) as first:
+            leaver = stack.enter_context(cli.Wire())
+        leaver.send("promote", **cli.promote_params("late", cli.held_in_activate(gate)))
+        cli.wait_for_file("activating")
+        # Its call is stopped once the runtime has seen it leave.
+        leaver.send("call", id=2, **cli.call_params("probe.sh", script=cli.STAY))
+        processes.block_until(lambda: processes.named("sleep"))
+        leaver.socket.shutdown(socket.SHUT_WR)
+        processes.block_until(lambda: not processes.named("sleep"))
+        assert cli.run("call", "probe.sh", "script=echo served").stdout == "served\n"
+        gate.open()
+        assert leaver.receive() is None
+        assert [event.kind for event in events(".", "late")] == ["staged", "promoted"]
+    processes.block_until(lambda: has_ended(first.pid))
 
 
 def test_a_client_that_meets_a_runtime_on_its_way_out_waits_and_starts_another():

@@ -21,7 +21,7 @@ from supervisor.store.location import Location
 if TYPE_CHECKING:
     from subprocess import Popen
 
-# Longer than a runtime takes to leave, even with a promotion to finish.
+# Longer than a runtime takes to leave. It goes on listening while it has a change to finish.
 _PATIENCE_SECONDS = 90
 _RETRY_SECONDS = 0.02
 _SLOW_SECONDS = 0.4

@@ -104,6 +104,10 @@ class Server:
             if not self._ended.is_set():
                 requests.cancel_scope.cancel()
         await peer.withdraw_offers(self._core.services)  # done by the time that we hang up
+        if not self._serving and len(self._channels) == 1:
+            # A gate can take an hour, and until it ends nobody could start another runtime. So the
+            # last client counts as one until then, and others come and go as they like.
+            await self._core.services.mutations.finished()
         self._channels.remove(channel)
         if not self._serving and not self._channels:
             # Whoever comes now finds no one listening, waits for the lock and starts afresh.
