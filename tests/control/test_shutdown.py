@@ -92,3 +92,21 @@ def test_the_command_ends_an_on_demand_runtime_that_still_has_a_client():
     with connect(cli.here()) as idle:
         assert cli.document("shutdown") == {"pid": idle.pid, "stopped_jobs": []}
         assert processes.alive() == []
+
+
+def test_a_start_that_was_admitted_is_seen_through(gate):
+    with cli.serving("--drain", "50s") as serve, cli.Wire() as wire:
+        cli.promote()
+        cli.ask("stop", package="probe")
+        wire.send("promote", **cli.promote_params("probe", cli.held_in_activate(gate)))
+        cli.wait_for_file("activating")
+        wire.send("start", id=2, package="probe")  # it waits for its turn
+        wire.send("ps", id=3)
+        assert wire.receive()["id"] == 3
+        serve.terminate()
+        cli.logged(serve, "shutting_down")
+        cli.refusal("SHUTTING_DOWN", "start", "probe")
+        gate.open()
+        promoted, started = wire.receive(), wire.receive()
+        assert started.get("result") == {"package": "probe", "digest": promoted["result"]["digest"]}
+    assert [event.kind for event in events(".", "probe")].count("started") == 1

@@ -148,9 +148,7 @@ class Operations:
         return dataclasses.asdict(switched)
 
     async def start(self, package: str, **terms: Term) -> Document:
-        request = self._request(terms)
-        await self._core.change(lambda changer: changer.start(package, request))
-        return {"package": package, "digest": (await self._core.started(package)).digest}
+        return {"package": package, "digest": await self._core.start(package, self._request(terms))}
 
     async def stop(self, package: str, **terms: Term) -> Document:
         request = self._request(terms)

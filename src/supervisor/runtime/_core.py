@@ -21,6 +21,7 @@ from supervisor.runtime._gating import Gating
 from supervisor.runtime._generation import Generation
 from supervisor.runtime._keyed import KeyedCall
 from supervisor.runtime._keys import Keys
+from supervisor.runtime._request import Request
 from supervisor.runtime._services import Changes, Log, Services, Task, Timings, see_through
 from supervisor.sdk._protocol import ToolInfo
 from supervisor.store import holds
@@ -45,7 +46,7 @@ class Core:
         self._adoption = Adoption(services, self._catalog, self._gating)
         self.keys = Keys(services)
         self._calls: set[trio.CancelScope] = set()
-        self._calls_of: Counter[str] = Counter()  # by package
+        self._calls_of: Counter[str] = Counter()  # by quota: a package's calls, or its starts
         self._calls_changed = Changes()
         self._drain = trio.CancelScope()
         self._shutdown: Task[None] | None = None
@@ -66,17 +67,17 @@ class Core:
 
     @contextlib.contextmanager
     def _admitted(
-        self, package: str, what: str, started: float, timeout: float
+        self, quota: str, what: str, started: float, timeout: float
     ) -> Iterator[trio.CancelScope]:
-        """Work that ends at its deadline, or when the drain does."""
+        """Work that ends at its deadline, or when the drain does. It counts against `quota`."""
         self._admit()
-        if self._calls_of[package] >= _limits.CALLS:
+        if self._calls_of[quota] >= _limits.CALLS:
             raise SupervisorError(
                 "BUSY",
                 f"{what} was refused: {_limits.CALLS} requests to its package are under way, which "
                 "is the limit. Nothing ran; try again when some have ended.",
             )
-        self._calls_of[package] += 1
+        self._calls_of[quota] += 1
         scope = trio.CancelScope(deadline=started + timeout)
         self._calls.add(scope)
         try:
@@ -84,9 +85,9 @@ class Core:
                 yield scope
         finally:
             self._calls.remove(scope)
-            self._calls_of[package] -= 1
-            if not self._calls_of[package]:  # any name can be asked for
-                del self._calls_of[package]
+            self._calls_of[quota] -= 1
+            if not self._calls_of[quota]:  # any name can be asked for
+                del self._calls_of[quota]
             self._calls_changed.announce()
         if scope.cancelled_caught and self._drain.cancel_called:
             message = f"{what} was stopped by the runtime's shutdown. Check how far it got."
@@ -139,16 +140,21 @@ class Core:
         with keyed.explaining(), self._admitted(package, tool, began, limit) as scope:
             return await keyed.run()
 
-    async def started(self, package: str) -> Generation:
-        """The package's active generation, once its worker is up."""
+    def _starting(self, package: str) -> contextlib.AbstractContextManager[trio.CancelScope]:
         # Counted apart from its calls, or a busy package would drop out of every list of tools.
-        what = f"Starting {package}"
-        with self._admitted(what, what, trio.current_time(), self.services.timings.call):
-            return await self._generation(package)
+        what, limit = f"Starting {package}", self.services.timings.call
+        return self._admitted(f"starts of {package}", what, trio.current_time(), limit)
+
+    async def start(self, package: str, request: Request) -> str:
+        """Let the package serve. Returns its digest once its worker is up."""
+        with self._starting(package):  # around both, or the second could be refused as new work
+            await self.change(lambda changer: changer.start(package, request))
+            return (await self._generation(package)).digest
 
     async def tools(self, package: str) -> list[ToolInfo]:
         """Starts the package's worker if need be, since only it can tell."""
-        return list((await self.started(package)).tools.values())
+        with self._starting(package):
+            return list((await self._generation(package)).tools.values())
 
     async def all_tools(self) -> tuple[list[ToolInfo], dict[str, SupervisorError]]:
         """The tools of every package that serves, and why each other one does not."""
