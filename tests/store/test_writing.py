@@ -162,3 +162,13 @@ def test_a_read_only_folder_refuses_a_runtime_and_can_still_be_read(monkeypatch)
     refused, read = hosts.run(PRELUDE + READ_ONLY, under).splitlines()
     assert "Read-only file system" in refused
     assert read == f"True {digest('a')}"
+
+
+def test_a_write_that_a_reader_holds_up_does_not_blame_the_disk(store, location):
+    store.database.query("PRAGMA busy_timeout = 0")
+    with reading(location):
+        error = refusal("STATE_WRITE_FAILED", play, store, "staged a")
+    assert "has it locked" in error.message
+    assert "space" not in error.message.replace(location.state, "")
+    play(store, "promoted a")
+    assert kinds() == ["promoted"]

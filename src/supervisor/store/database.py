@@ -12,6 +12,7 @@ from supervisor.store import files, schema
 from supervisor.store.schema import FORMAT
 
 _BUSY_SECONDS = 10
+BUSY_ADVICE = "Another program has it locked, perhaps a slow `verify` or `history`: let that end."
 
 Statement = tuple[str, Sequence[object]]
 
@@ -101,7 +102,8 @@ class Database:
             yield
         except sqlite3.Error as error:
             if _is_passing(error):
-                message = f"Cannot read {self._path} now: {error}. Check the disk and its rights."
+                advice = BUSY_ADVICE if is_busy(error) else "Check the disk and its rights."
+                message = f"Cannot read {self._path} now: {error}. {advice}"
                 raise SupervisorError("UNAVAILABLE", message) from None
             raise self.damaged(str(error)) from None
         except UnicodeDecodeError:  # SQLite's own message quotes the damage
@@ -117,6 +119,10 @@ def damaged(path: str, why: str) -> SupervisorError:
         f"The database {path} is damaged: {why}. Nothing was changed. Restore it from a backup, "
         "or move the state folder aside to start afresh; its hashes/ still holds the sources.",
     )
+
+
+def is_busy(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
 
 
 def _is_passing(error: sqlite3.Error) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from supervisor.errors import SupervisorError
 from supervisor.store import files
-from supervisor.store.database import Database, Statement, damaged
+from supervisor.store.database import BUSY_ADVICE, Database, Statement, damaged, is_busy
 from supervisor.store.history import Event, History, timestamp
 from supervisor.store.location import Location
 from supervisor.store.lock import Presence, StateLock
@@ -200,13 +200,16 @@ class Store:
         name = getattr(error, "sqlite_errorname", "")
         if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             return damaged(self.location.database, str(error))
-        advice = "Free some space or mend its rights"
-        # SQLite does not say why it could not open its journal.
-        if name == "SQLITE_CANTOPEN" or getattr(error, "errno", None) == errno.EMFILE:
-            advice = "Check the limit on open files (ulimit -n), and its inodes and rights"
+        if is_busy(error):
+            advice = BUSY_ADVICE
+        elif name == "SQLITE_CANTOPEN" or getattr(error, "errno", None) == errno.EMFILE:
+            # SQLite does not say why it could not open its journal.
+            advice = "Check the limit on open files (ulimit -n), and its inodes and rights."
+        else:
+            advice = "Free some space or mend its rights."
+        # No "try again": whether that is safe is for the caller to say.
         return SupervisorError(
             "STATE_WRITE_FAILED",
             f"Cannot write to the state folder {self.location.state}: "
-            f"{getattr(error, 'strerror', None) or error}. Nothing stored was lost. {advice}, "
-            "and try again.",
+            f"{getattr(error, 'strerror', None) or error}. Nothing stored was lost. {advice}",
         )
