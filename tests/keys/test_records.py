@@ -90,6 +90,17 @@ async def test_an_outcome_that_cannot_be_written_is_told_and_then_unknown(runtim
     assert await runtime.call("pay.again", FIVE, key="again") == "v1 run 5"
 
 
+async def test_a_value_that_cannot_be_recorded_is_given_with_a_way_to_record_it(runtime, disk):
+    disk.fail("call_done")
+    error = await failure(FAILED, runtime.call("pay.once", FIVE, key="a"))
+    assert error.details == {"key": "a", "outcome": "done", "value": "v1 run 1"}
+    assert '"v1 run 1"' in error.message
+    assert "supervisor resolve" in error.message
+    assert "try again" not in error.message
+    await runtime.resolve("a", done=True, value=error.details["value"])
+    assert await runtime.call("pay.once", FIVE, key="a") == "v1 run 1"
+
+
 async def test_gc_drops_old_values_and_no_key(runtime):
     for key in ("old", "recent"):
         await runtime.call("pay.again", FIVE, key=key)

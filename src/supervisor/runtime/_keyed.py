@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import trio
 
+from supervisor._limits import abridged
 from supervisor.errors import SupervisorError
 from supervisor.runtime._call import Answer, CallRequest
 from supervisor.runtime._generation import Generation
@@ -18,6 +19,7 @@ from supervisor.store.files import digest_of
 from supervisor.store.keys import Operation, Outcome
 
 _LOOK_AGAIN_SECONDS = 0.05
+_VALUE_SHOWN = 2000  # characters
 
 _IN_WORDS: dict[Outcome, str] = {
     "not_done": "Nothing was done under the key {!r}.",
@@ -209,7 +211,15 @@ class KeyedCall:
         try:
             await self._write(kind, done)
         except SupervisorError as error:
-            error.message = f"{_not_recorded(done)} {error.message}"
+            # No repeat can give the value, so this is the one place where it is still known.
+            assert done.value
+            error.details["value"] = Answer(done.value, done.digest).value()
+            error.message = (
+                f"{_not_recorded(done)} {error.message}\n"
+                f"Its value was: {abridged(done.value.decode(), _VALUE_SHOWN)}\n"
+                "Once the folder can be written, record that with `supervisor resolve KEY --done "
+                "--value JSON`."
+            )
             raise
 
     async def _record_failure(self, left: Operation, error: BaseException) -> None:
