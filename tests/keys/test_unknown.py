@@ -1,5 +1,6 @@
 """An attempt that ends without an answer is never repeated on a guess."""
 
+from supervisor._limits import RESULT_BYTES
 from supervisor.errors import ExecError
 from supervisor.sdk import NothingDone
 from support.packages import events
@@ -137,3 +138,11 @@ async def test_resolve_records_a_decision_about_an_unknown_key_only(runtime, nur
         await failure("BUSY", runtime.resolve("no", done=done))
     gate.open()
     assert await second.result() == "v1 run 4"
+
+
+async def test_a_value_too_large_to_resolve_with_is_not_called_a_tools_result(runtime):
+    await leave_unknown(runtime, "pay.once", "a")
+    error = await failure("TOO_LARGE", runtime.resolve("a", done=True, value="x" * RESULT_BYTES))
+    assert error.message.startswith("The value of the call is")
+    assert "Return" not in error.message
+    await runtime.resolve("a", done=True, value="x")

@@ -41,9 +41,8 @@ def encode_value(tool: str, value: object, *, ran: bool = True) -> bytes:
             f"{tool} returned something that is not JSON: {error}. Return JSON values, "
             "dataclasses or msgspec structs.",
         ) from None
-    check_size(
-        f"The result of {tool}", len(encoded), RESULT_BYTES, "Return less, or a file's path."
-    )
+    advice = f"{'Return' if ran else 'Give'} less, or a file's path."
+    check_size(subject, len(encoded), RESULT_BYTES, advice)
     if nests_too_deeply(encoded):
         raise too_deep(f"{subject} is")
     return encoded
