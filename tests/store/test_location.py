@@ -9,6 +9,7 @@ from supervisor.store import lock
 from supervisor.store.location import Location, find_workspace
 from supervisor.store.store import Store
 from support import hosts
+from support.packages import events
 from support.versions import refusal
 
 
@@ -64,3 +65,11 @@ def test_the_lock_names_its_holder_and_dies_with_it(location):
         assert "supervisor shutdown" in error.message
     assert lock.holder(location.lock) is None
     Store(location).close()
+
+
+def test_a_folder_that_is_removed_during_the_look_reads_as_empty(location, monkeypatch):
+    os.makedirs(location.hashes)
+    listdir = os.listdir
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "listdir", lambda path: os.rmdir(path) or listdir(path))
+        assert events(".") == []

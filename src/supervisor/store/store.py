@@ -26,11 +26,12 @@ def storable(text: str) -> str:
 
 def _exists(location: Location) -> bool:
     """Whether there is a database. Versions without one mean that it was lost."""
+    has_versions = False
     try:
         if os.path.exists(location.database):
             return True
         # Then look again: a runtime that is starting makes the database before any version.
-        has_versions = os.path.isdir(location.hashes) and os.listdir(location.hashes)
+        has_versions = os.path.isdir(location.hashes) and bool(os.listdir(location.hashes))
         os.stat(location.database)
     except FileNotFoundError:
         if has_versions:
