@@ -82,6 +82,16 @@ def test_it_takes_the_debris_of_a_crash_and_no_stranger(store, location):
     assert stored(store) == {"notes.txt", digest("b")}
 
 
+def test_it_takes_temporary_files_beside_contracts_and_the_database_too(store, location):
+    contract = files.path_of(location.contracts, store.keep_contract_file(b""))
+    os.utime(contract, (0, 0))
+    before = contents(location.state)
+    for folder in (location.state, location.contracts):
+        Path(folder, ".incoming-x").touch()
+    collect(store)
+    assert contents(location.state) == before
+
+
 def test_no_file_goes_before_its_record(location):
     disk = Disk()
     with contextlib.closing(Store(location, open_database=disk.open)) as store:

@@ -1,5 +1,6 @@
 """Frees versions that nothing can need."""
 
+import contextlib
 import os
 import time
 from collections.abc import Container
@@ -7,6 +8,7 @@ from typing import Any
 
 from supervisor.store import files, keys
 from supervisor.store.history import History, timestamp
+from supervisor.store.location import Location
 from supervisor.store.store import Store
 
 # Long enough for whoever staged a version to come back and promote it.
@@ -17,7 +19,7 @@ def collect(
     store: Store, in_use: Container[tuple[str, str]], actor: str, *, dry_run: bool
 ) -> dict[str, Any]:
     """Remove what is not active, `in_use` by a worker, staged lately or a rollback target."""
-    history = store.history
+    history, hashes = store.history, store.location.hashes
     needed = {
         package: {history.standing(package).digest, *history.rollback_targets(package)}
         for package in history.packages()
@@ -29,20 +31,21 @@ def collect(
             or (package, digest) in in_use
             or _awaits_promotion(history, package, digest, staged_at)
         ):
-            kept_files.add(f"{digest}.py")
+            kept_files.add(files.path_of(hashes, digest))
         else:
             garbage.append((package, digest))
-    names = ({f"{digest}.py" for _, digest in garbage} | _debris(store)) - kept_files
+    paths = {files.path_of(hashes, digest) for _, digest in garbage} | _debris(store.location)
+    paths -= kept_files
     if not dry_run:
         # Records first: a crash then leaves a spare file, never a record without one.
         for package, digest in garbage:
             store.forget(package, digest, actor)
-        for name in names:
-            store.delete_file(name)
+        for path in paths:
+            store.delete_file(path)
     return {
         "dry_run": dry_run,
         "removed": [{"package": package, "digest": digest} for package, digest in garbage],
-        "files": sorted(names),
+        "files": sorted(map(os.path.basename, paths)),
         "values": keys.collect_values(store, dry_run=dry_run),
     }
 
@@ -54,13 +57,23 @@ def _awaits_promotion(history: History, package: str, digest: str, staged_at: st
     return not rejected_since or history.has_served(package, digest)
 
 
-def _debris(store: Store) -> set[str]:
+def _debris(location: Location) -> set[str]:
     """What a crash can leave: temporary files, and old versions that no record names."""
     old = time.time() - STAGED_LATELY_SECONDS
-    with os.scandir(store.location.hashes) as entries:
-        return {
-            entry.name
-            for entry in entries
-            if entry.name.startswith(files.TEMPORARY_PREFIX)
-            or (files.is_version_name(entry.name) and entry.stat().st_mtime < old)
-        }
+    temporaries = {
+        entry.path
+        for folder in (location.state, location.hashes, location.contracts)
+        for entry in _files_in(folder)
+        if entry.name.startswith(files.TEMPORARY_PREFIX)
+    }
+    return temporaries | {
+        entry.path
+        for entry in _files_in(location.hashes)
+        if files.is_version_name(entry.name) and entry.stat().st_mtime < old
+    }
+
+
+def _files_in(folder: str) -> list[os.DirEntry[str]]:
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
+        return [entry for entry in entries if entry.is_file()]
+    return []

@@ -181,9 +181,9 @@ class Store:
         drop = ("DELETE FROM versions WHERE package = ? AND digest = ?", (package, digest))
         self.record("collected", package, digest, actor=actor, also=[drop])
 
-    def delete_file(self, name: str) -> None:
+    def delete_file(self, path: str) -> None:
         with self._writing(), contextlib.suppress(FileNotFoundError):
-            os.unlink(os.path.join(self.location.hashes, name))
+            os.unlink(path)
 
     def mark_served(self) -> None:
         if not os.path.exists(self.location.served_marker):
