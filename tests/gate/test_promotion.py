@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from supervisor.store import files
+from supervisor.store import files, garbage
 from supervisor.store.location import Location
 from supervisor.store.starters import Starter
 from supervisor.store.store import Store
@@ -14,6 +14,7 @@ from support import processes
 from support.packages import events
 from support.running import SLEEP, appears, failure, guards_killed
 from support.versions import (
+    collect_garbage,
     digest,
     given,
     hold,
@@ -97,6 +98,27 @@ async def test_a_contract_that_is_set_during_a_promotion_comes_after_it(operator
     await promotion.result()
     await setting.result()
     assert kinds() == ["promoted", "contract_set"]
+
+
+async def test_gc_keeps_what_is_in_the_gate_or_waits_for_it(
+    operating, by_label, gate, begin, monkeypatch
+):
+    monkeypatch.setattr(garbage, "STAGED_LATELY_SECONDS", -60)
+    given(staged=["v1", "v2", "v3"])
+    Path("held").write_text(f"rm held; touch gating; {gate.wait}")
+    async with operating() as operator:
+        runtime = operator.runtime
+        await operator.set(by_label)
+        promotion = await begin(runtime.promote("demo", digest("v1")))
+        check = await begin(operator.check("v2"))
+        await appears("gating")
+        gate_turn = runtime._core._catalog.named("demo").gate_turn
+        await processes.until(lambda: gate_turn.statistics().tasks_waiting)
+        assert await collect_garbage(runtime) == [digest("v3")]
+        gate.open()
+        assert await promotion.result() == digest("v1")
+        await check.result()
+        assert await collect_garbage(runtime) == [digest("v2")]
 
 
 async def test_shutdown_sees_a_gate_through(operator, by_label, gate, begin):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from supervisor.store import files, garbage
+from supervisor.store.contracts import Contract
 from supervisor.store.store import Store
 from supervisor.store.verify import verify
 from support.versions import Disk, contents, digest, play, refusal, source
@@ -62,6 +63,27 @@ def test_it_keeps_what_is_active_draining_or_a_rollback_target(store, location):
     assert verify(location)["versions"] == 3
     refusal("NOT_FOUND", store.load, "demo", digest("c"))
     assert store.load("demo", store.stage("demo", source("c"), "tester")) == source("c")
+
+
+@pytest.mark.usefixtures("a_day_later")
+@pytest.mark.parametrize(
+    ("needs_acceptance", "story", "is_kept"),
+    [
+        (True, "gate_passed a", True),
+        (True, "gate_passed a, accepted a", True),
+        (False, "gate_passed a, accepted a", True),
+        (False, "gate_passed a", False),
+        (True, "gate_passed a, accepted a, gate_failed a", False),
+        (True, "gate_passed a, accepted a, rejected a", False),
+        (True, "gate_passed a, accepted a, contract_removed", False),
+        (True, "promoted b, gate_passed a, accepted a, promoted a, rolled_back b", False),
+    ],
+)
+def test_it_keeps_what_awaits_acceptance_or_has_it(store, needs_acceptance, story, is_kept):
+    terms = Contract("c" * 64, (), needs_acceptance, 1).as_json()
+    store.record("contract_set", "demo", None, actor="tester", details=terms)
+    play(store, story)
+    assert collect(store) == digests("" if is_kept else "a")
 
 
 def test_a_file_stays_while_another_package_has_it(store):

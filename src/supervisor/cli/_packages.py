@@ -48,8 +48,9 @@ def remove_command(invocation: Invocation, package: str, **terms: Any) -> None:
 def gc_command(invocation: Invocation, dry_run: bool) -> None:
     """Delete the stored versions that nothing can need.
 
-    It keeps what is active, still running, a rollback target, or staged in the last day. Of
-    keyed calls done over 30 days ago it drops the values, and keeps the keys.
+    It keeps what is active, still running, a rollback target, staged in the last day, in the
+    gate, or awaiting acceptance or accepted. Of keyed calls done over 30 days ago it drops the
+    values, and keeps the keys.
     """
     answer = invocation.ask("Collecting", "gc", dry_run=dry_run)
     verb = "Would remove" if dry_run else "Removed"

@@ -47,9 +47,10 @@ class Changer:
             version = await self.stage(name, version, request)
         elif request.token is not None:
             await self.check_fence(name, request)
-        async with self._catalog.named(name).gate_turn:
-            digest = await services.in_store(self._history.resolve, name, version)
-            return await self.gating.check(name, digest, request.actor)
+        digest = await services.in_store(self._history.resolve, name, version)
+        with self.gating.keeping(name, digest):
+            async with self._catalog.named(name).gate_turn:
+                return await self.gating.check(name, digest, request.actor)
 
     async def promote(self, name: str, prefix: str, request: Request) -> Switched:
         catalog = self._catalog
@@ -128,6 +129,7 @@ class Changer:
         def collect() -> dict[str, Any]:
             # Read in the store's turn. A generation that starts later loads its bytes later too.
             in_use = {(g.package, g.digest) for g in list(self._catalog.generations)}
+            in_use.update(list(self.gating.candidates))
             # A swap comes before its record, and its worker may be gone by then.
             in_use |= {
                 (package.name, digest)

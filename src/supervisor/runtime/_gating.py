@@ -1,6 +1,7 @@
 """Contracts at work: setting them, gating versions on them, and accepting the evidence."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import trio
 
@@ -30,6 +31,16 @@ class Gating:
         self._catalog = catalog
         self._history = services.store.history
         self._running: set[trio.CancelScope] = set()
+        self.candidates: list[tuple[str, str]] = []  # package and digest, which `gc` must keep
+
+    @contextlib.contextmanager
+    def keeping(self, name: str, digest: str) -> Iterator[None]:
+        """For a version on its way through the gate, which no worker of ours runs meanwhile."""
+        self.candidates.append((name, digest))
+        try:
+            yield
+        finally:
+            self.candidates.remove((name, digest))
 
     def abandon(self) -> None:
         for scope in self._running:

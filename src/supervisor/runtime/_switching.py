@@ -34,6 +34,7 @@ async def switch_through_gate(
                 digest = await choose()
                 if digest is None or digest == previous:
                     return Switched(package.name, previous or "", previous, False, [])
+                stack.enter_context(gating.keeping(package.name, digest))
                 if digest == cleared or not await gating.applies(package.name, kind, digest):
                     jobs = await package.switch(kind, digest, request)
                     return Switched(package.name, digest, previous, True, jobs)

@@ -7,7 +7,7 @@ from typing import Any
 from supervisor._checks import invalid
 from supervisor.errors import SupervisorError
 from supervisor.store import files
-from supervisor.store.history import Event, History
+from supervisor.store.history import SWITCHES, Event, History
 from supervisor.store.location import Location
 
 VERDICTS = ("gate_passed", "gate_failed")
@@ -113,3 +113,13 @@ def awaits_acceptance(history: History, package: str, digest: str) -> bool:
     contract = current(history, package)
     needed = contract is not None and contract.needs_acceptance
     return needed and has_current("gate_passed") and not has_current("accepted")
+
+
+def is_under_review(history: History, package: str, digest: str) -> bool:
+    """Whether the version awaits a person's word, or has it, and has yet to be promoted."""
+    event = history.last(package, "gate_passed", "accepted", "rejected", *SWITCHES, digest=digest)
+    if event is None or event.kind not in ("gate_passed", "accepted"):
+        return False
+    if why_outdated(history, event):
+        return False
+    return event.kind == "accepted" or required(history, package).needs_acceptance

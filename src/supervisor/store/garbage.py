@@ -6,7 +6,7 @@ import time
 from collections.abc import Container
 from typing import Any
 
-from supervisor.store import files, keys
+from supervisor.store import contracts, files, keys
 from supervisor.store.history import History, timestamp
 from supervisor.store.location import Location
 from supervisor.store.store import Store
@@ -18,7 +18,7 @@ STAGED_LATELY_SECONDS = 24 * 60 * 60
 def collect(
     store: Store, in_use: Container[tuple[str, str]], actor: str, *, dry_run: bool
 ) -> dict[str, Any]:
-    """Remove what is not active, `in_use` by a worker, staged lately or a rollback target."""
+    """Remove what is not active, `in_use`, staged lately, under review or a rollback target."""
     history, hashes = store.history, store.location.hashes
     needed = {
         package: {history.standing(package).digest, *history.rollback_targets(package)}
@@ -30,6 +30,7 @@ def collect(
             digest in needed[package]
             or (package, digest) in in_use
             or _awaits_promotion(history, package, digest, staged_at)
+            or contracts.is_under_review(history, package, digest)
         ):
             kept_files.add(files.path_of(hashes, digest))
         else:
