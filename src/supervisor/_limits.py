@@ -19,6 +19,7 @@ NESTING_LEVELS = 190
 
 CLIENTS = 256
 RUNNING_COMMANDS = 64
+CHANGES = 1024
 # These are for each package, so that one cannot use up what the others need.
 CALLS = 1024
 WAITING_COMMANDS = 4096

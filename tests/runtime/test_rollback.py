@@ -1,8 +1,20 @@
 """Rollback at an operator's request."""
 
+from supervisor import _limits
 from support.packages import install
 from support.running import failure
-from support.versions import digest, given, kinds, last_event, opened, recorded, spoil
+from support.versions import (
+    digest,
+    given,
+    hold,
+    kinds,
+    last_event,
+    opened,
+    recorded,
+    source,
+    spoil,
+    stage,
+)
 
 
 async def test_repeated_rollbacks_walk_back_and_only_a_name_goes_forward():
@@ -42,3 +54,17 @@ async def test_a_version_written_without_allow_truncated_still_rejects_overflow(
         assert await runtime.call("demo.read") == "1234"
         await runtime.rollback("demo")
         await failure("EXEC_OUTPUT_LIMIT", runtime.call("demo.read"))
+
+
+async def test_changes_past_the_limit_are_busy_but_a_rollback_never_is(gate, begin, monkeypatch):
+    monkeypatch.setattr(_limits, "CHANGES", 2)
+    given("v1", staged=["v2"])
+    hold("v2", gate)
+    async with opened() as runtime:
+        promotions = [await begin(runtime.promote("demo", digest("v2"))) for _ in range(2)]
+        await promotions[1].cancel()  # its change still waits, and so still counts
+        await failure("BUSY", stage(runtime, source("v3")))
+        rollback = await begin(runtime.rollback("demo"))
+        gate.open()
+        assert await rollback.result() == digest("v1")
+        assert await runtime.promote("demo", digest("v2")) == digest("v2")

@@ -56,6 +56,16 @@ async def test_with_nothing_else_to_serve_a_rejected_starter_is_tried_again():
         assert await runtime.call("demo.which") == "v1"
 
 
+async def test_first_uses_that_come_together_share_one_attempt_but_not_its_error(begin, gate):
+    spoil("v1")
+    hold("v1", gate)
+    async with release("v1") as runtime:
+        calls = [await begin(runtime.call("demo.which")) for _ in range(3)]
+        gate.open()
+        errors = [await failure("CANDIDATE_REJECTED", call.result()) for call in calls]
+    assert (kinds(), len(set(errors))) == (["rejected"], 3)
+
+
 async def test_an_operator_may_expect_the_version_that_status_shows_and_replace_it():
     async with release("v1") as runtime:
         Path("demo.py").write_bytes(source("own"))

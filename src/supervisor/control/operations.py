@@ -144,7 +144,9 @@ class Operations:
 
     async def rollback(self, package: str, to: str | None, **terms: Term) -> Document:
         request = self._request(terms)
-        switched = await self._core.change(lambda changer: changer.rollback(package, to, request))
+        switched = await self._core.change(
+            lambda changer: changer.rollback(package, to, request), is_remedy=True
+        )
         return dataclasses.asdict(switched)
 
     async def start(self, package: str, **terms: Term) -> Document:
@@ -213,7 +215,8 @@ class Operations:
     ) -> Document:
         services = self._core.services
         hold = await self._core.change(
-            lambda _: services.in_store(change, services.store, *given, **facts)
+            lambda _: services.in_store(change, services.store, *given, **facts),
+            is_remedy=change is not holds.offer,
         )
         services.log("hold", change=change.__name__, holder=hold.holder, packages=hold.packages)
         return hold.as_json()

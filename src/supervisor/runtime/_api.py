@@ -121,7 +121,9 @@ class Runtime:
     ) -> str:
         """Return to the previous working version, or to `to`, as `promote` would."""
         request = Request(self._actor, reason, expect, token)
-        switched = await self._core.change(lambda c: c.rollback(package, to, request))
+        switched = await self._core.change(
+            lambda c: c.rollback(package, to, request), is_remedy=True
+        )
         return switched.digest
 
     async def call(

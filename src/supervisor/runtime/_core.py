@@ -48,6 +48,7 @@ class Core:
         self._calls: set[trio.CancelScope] = set()
         self._calls_of: Counter[str] = Counter()  # by quota: a package's calls, or its starts
         self._calls_changed = Changes()
+        self._changes_under_way = 0
         self._drain = trio.CancelScope()
         self._shutdown: Task[None] | None = None
         self.shutdown_begun = trio.Event()
@@ -59,11 +60,30 @@ class Core:
                 "SHUTTING_DOWN", "The runtime is shutting down and takes no new work. Nothing ran."
             )
 
-    async def change(self, mutation: Callable[[Changer], Awaitable[T]]) -> T:
-        """Once admitted, a change runs to its end, even if its caller is cancelled."""
+    async def change(
+        self, mutation: Callable[[Changer], Awaitable[T]], *, is_remedy: bool = False
+    ) -> T:
+        """Once admitted, a change runs to its end, even if its caller is cancelled.
+
+        A remedy, such as a rollback, is not refused for the flood that it may be needed against.
+        """
         await trio.lowlevel.checkpoint_if_cancelled()
         self._admit()
-        return await self.services.mutations.start(mutation, self._changer).result()
+        if self._changes_under_way >= _limits.CHANGES and not is_remedy:
+            raise SupervisorError(
+                "BUSY",
+                f"{_limits.CHANGES} changes are under way or waiting, which is the limit. Nothing "
+                "ran; try again when some have ended.",
+            )
+
+        async def counted() -> T:
+            try:
+                return await mutation(self._changer)
+            finally:
+                self._changes_under_way -= 1
+
+        self._changes_under_way += 1
+        return await self.services.mutations.start(counted).result()
 
     @contextlib.contextmanager
     def _admitted(
@@ -102,7 +122,7 @@ class Core:
     async def _generation(self, name: str) -> Generation:
         package = self._catalog.known(name)
         if name in self._adoption.unchecked:
-            await self.services.mutations.start(self._adoption.adopt, package).result()
+            await self._adoption.adopt(package)
         return await package.generation()
 
     @trio.lowlevel.enable_ki_protection
