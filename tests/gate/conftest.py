@@ -6,8 +6,10 @@ from functools import partial
 import pytest
 
 from supervisor.runtime._request import Request
-from support.running import Gate
+from support.cli_fixtures import gate, workspace
 from support.versions import begin_in, digest, opened, source
+
+__all__ = ["gate", "workspace"]
 
 # It reads the version's label from its file, which costs no worker. A test steers it by files in
 # the workspace: `LABEL.bad` fails that version, and `held` is shell code to run first.
@@ -26,14 +28,6 @@ def test_label(request):
 
 
 @pytest.fixture(autouse=True)
-def workspace(tmp_path, monkeypatch):
-    folder = tmp_path / "workspace"
-    (folder / ".git").mkdir(parents=True)
-    monkeypatch.chdir(folder)
-    return folder
-
-
-@pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
     """Where gates make their folders. Every test must leave it empty."""
     folder = tmp_path / "scratch"
@@ -49,12 +43,6 @@ def without_hypothesis(tmp_path, monkeypatch):
     """As for most users. pytest-trio imports it if it can, which is a third of a run's cost."""
     (tmp_path / "hypothesis.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-
-
-@pytest.fixture
-def gate(tmp_path):
-    with contextlib.closing(Gate(tmp_path / "gate")) as gate:
-        yield gate
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Fixtures that the tests of the command line and of the socket share."""
+"""Fixtures that several folders of tests share."""
 
 import contextlib
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import trio
 
+from supervisor import _extras
 from supervisor._version import VERSION
-from supervisor.cli import _extras
 from supervisor.cli._invocation import Invocation, command
 from supervisor.cli._text import first_line, print_table
 from supervisor.errors import SupervisorError

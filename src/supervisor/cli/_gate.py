@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
+from supervisor import _extras
 from supervisor._documents import Document
-from supervisor.cli import _extras, _units
+from supervisor.cli import _units
 from supervisor.cli._invocation import (
     Invocation,
     change_options,

@@ -4,7 +4,7 @@ import gc
 
 import click
 
-from supervisor.cli import _extras
+from supervisor import _extras
 from supervisor.cli._invocation import Invocation, command
 from supervisor.errors import SupervisorError
 

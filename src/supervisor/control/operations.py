@@ -17,10 +17,10 @@ from supervisor.control import processes
 from supervisor.control.peer import Peer
 from supervisor.errors import SupervisorError
 from supervisor.exec._options import encode_environment, host_environment
-from supervisor.runtime._api import actor, encode_arguments, resolve
 from supervisor.runtime._call import CallRequest
 from supervisor.runtime._changer import Changer
 from supervisor.runtime._core import Core
+from supervisor.runtime._doors import actor, encode_arguments, resolve
 from supervisor.runtime._request import Request
 from supervisor.sdk._protocol import Progress
 from supervisor.sdk._schemas import describes_object

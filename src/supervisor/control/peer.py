@@ -3,7 +3,7 @@
 import trio
 
 from supervisor.errors import SupervisorError
-from supervisor.runtime._api import actor
+from supervisor.runtime._doors import actor
 from supervisor.runtime._services import Services
 from supervisor.store import holds
 

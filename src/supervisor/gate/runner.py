@@ -1,6 +1,5 @@
 """Runs pytest on a contract, in a scratch folder that no setting or state of ours reaches."""
 
-import importlib.util
 import os
 import tempfile
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import trio
 
+from supervisor import _extras
 from supervisor._launch import python_command, python_path_outside
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec._driver import Driver
@@ -34,7 +34,7 @@ class Trial:
 
 
 def require_extra() -> None:
-    if not all(map(importlib.util.find_spec, ("pytest", "pytest_trio"))):
+    if not _extras.is_installed("gate"):
         raise SupervisorError(
             "UNAVAILABLE",
             "The gate needs the extra `gate`, so nothing was changed. Install "

@@ -19,7 +19,7 @@ from supervisor.mcp import translate
 from supervisor.mcp.fixed_tools import Request, fixed_tools, no_such_tool
 from supervisor.mcp.listing import Listing
 from supervisor.mcp.stdio import claim_stdio, complain
-from supervisor.runtime._api import encode_arguments
+from supervisor.runtime._doors import encode_arguments
 from supervisor.store.location import Location
 
 _INSTRUCTIONS = """\

@@ -10,7 +10,7 @@ from supervisor.runtime._generation import Generation
 from supervisor.runtime._package import Package
 from supervisor.runtime._services import Services
 from supervisor.store.history import Standing
-from supervisor.store.starters import Starter
+from supervisor.store.starters import Starter, active_version
 
 
 class Catalog:
@@ -49,11 +49,7 @@ class Catalog:
         return self.packages[name]
 
     def active(self, package: Package) -> str | None:
-        """As `status` shows it: a starter not yet used has the version that it will get."""
-        standing, starter = package.standing, self.starters.get(package.name)
-        if standing.digest is None and starter and not standing.removed:
-            return starter.current
-        return standing.digest
+        return active_version(package.standing, self.starters.get(package.name))
 
     def names(self) -> list[str]:
         """The packages that have an active version, or will have at first use."""

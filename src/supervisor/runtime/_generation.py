@@ -270,12 +270,13 @@ class Generation:
     def _handle(self, worker: WorkerProcess, message: protocol.ToRuntime, source: bytes) -> None:
         match message:
             case protocol.RunCommand():
-                if self.jobs and (refusal := self.jobs.refusal_of(message.spec)):
-                    refuse_command(worker, message.id, refusal)
-                elif call := self.calls.get(message.call):
-                    call.run_command(message)
-                else:
+                call = self.calls.get(message.call)
+                if call is None:
                     refuse_command(worker, message.id)
+                elif call.open and self.jobs and (refusal := self.jobs.refusal_of(message.spec)):
+                    refuse_command(worker, message.id, refusal)
+                else:
+                    call.run_command(message)
             case protocol.Answer() if call := self.calls.get(message.call):
                 call.end(message)
                 self._changes.announce()

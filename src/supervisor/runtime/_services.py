@@ -131,7 +131,7 @@ class Services:
         self.news = Changes()  # of a change in what is served, and of the start of shutdown
         self.closing = False  # no new work is admitted
         self.hurried = False  # promotions that have not swapped are abandoned
-        self.disposing = False  # no worker starts
+        self.disposing = False  # admitted work is over, and the store is about to close
         self.jobs_stopped_at_exit: list[str] = []
         self._store_turn = trio.CapacityLimiter(1)
         self._has_store: trio.lowlevel.Task | None = None

@@ -77,7 +77,7 @@ def files_in_force(history: History) -> set[str]:
 
 
 def find_evidence(history: History, prefix: str) -> Event:
-    if not prefix or prefix.strip("0123456789abcdefABCDEF"):
+    if not files.is_digest_prefix(prefix):
         raise invalid(f"{prefix!r} names no evidence. Give the id that `check` printed.")
     found = [
         event

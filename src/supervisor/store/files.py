@@ -25,6 +25,11 @@ def is_digest(value: object) -> bool:
     return isinstance(value, str) and re.fullmatch(r"[0-9a-f]{64}", value) is not None
 
 
+def is_digest_prefix(value: object) -> bool:
+    """As a person may type one, in either case."""
+    return isinstance(value, str) and re.fullmatch(r"[0-9a-fA-F]+", value) is not None
+
+
 def is_version_name(name: str) -> bool:
     return name.endswith(".py") and is_digest(name.removesuffix(".py"))
 

@@ -171,7 +171,7 @@ class History:
         return self._query("SELECT package, digest, staged_at FROM versions ORDER BY 1, 3")
 
     def matching(self, package: str, prefix: str) -> list[str]:
-        if not isinstance(prefix, str) or not prefix or prefix.strip("0123456789abcdefABCDEF"):
+        if not files.is_digest_prefix(prefix):
             raise invalid(f"{prefix!r} is not a digest. Give one in hex, or any unique prefix.")
         sql = "SELECT digest FROM versions WHERE package = ? AND digest BETWEEN ? AND ?"
         found = [row[0] for row in self._query(sql, package, prefix.lower(), prefix.lower() + "g")]

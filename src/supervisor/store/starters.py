@@ -53,15 +53,19 @@ def shipped() -> dict[str, Starter]:
     }
 
 
+def active_version(standing: Standing, starter: Starter | None) -> str | None:
+    """A starter not yet used has the version that it will get."""
+    if standing.digest is None and starter and not standing.removed:
+        return starter.current
+    return standing.digest
+
+
 def standings(history: History) -> dict[str, Standing]:
-    """Every package that can be called. A starter not yet used shows the version it will have."""
+    """Every package that can be called, starters not yet used included."""
     found = {}
     for name in sorted({*history.packages(), *shipped()}):
-        standing = history.standing(name)
-        if standing.digest:
-            found[name] = standing
-        elif name in shipped() and not standing.removed:
-            starter = shipped()[name]
-            stopped = standing.stopped or starter.awaits_start(history)
-            found[name] = dataclasses.replace(standing, digest=starter.current, stopped=stopped)
+        standing, starter = history.standing(name), shipped().get(name)
+        if digest := active_version(standing, starter):
+            stopped = standing.stopped or bool(starter and starter.awaits_start(history))
+            found[name] = dataclasses.replace(standing, digest=digest, stopped=stopped)
     return found

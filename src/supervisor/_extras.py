@@ -9,11 +9,15 @@ EXTRAS = {
 }
 
 
+def is_installed(extra: str) -> bool:
+    return all(map(importlib.util.find_spec, EXTRAS[extra][0]))
+
+
 def missing(extra: str) -> str | None:
     """If it is not installed, what that means and what to do."""
-    modules, user = EXTRAS[extra]
-    if all(map(importlib.util.find_spec, modules)):
+    if is_installed(extra):
         return None
+    _, user = EXTRAS[extra]
     return (
         f"The `{extra}` extra is not installed, and {user} needs it. "
         f"In the project's checkout, run `pip install '.[{extra}]'`."
