@@ -81,6 +81,25 @@ def test_a_default_with_no_json_form_is_left_out_of_the_schema():
     assert Signature("p.t", function).input_schema["properties"] == {"limit": {"type": "number"}}
 
 
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        (int, "1200.0", 1200),
+        (int, "-9007199254740993.00", -9007199254740993),
+        (Point, '{"x": 1.0, "y": 20.0}', Point(1, 20)),
+        (tuple[int, str, float, float], '[1.0, "\\"2.0", 3.0, 1.05]', (1, '"2.0', 3.0, 1.05)),
+    ],
+)
+def test_an_integer_may_be_written_with_a_point_as_its_schema_allows(kind, text, value):
+    bound = taking(kind).bind(f'{{"value": {text}}}'.encode(), [])
+    assert repr(bound["value"]) == repr(value)
+
+
+@pytest.mark.parametrize("text", ["1.5", "10.05", "1.0e-1", '"1.0"', "0.0"])
+def test_but_nothing_else_becomes_one(text):
+    refusal(taking(Positive).bind, f'{{"value": {text}}}'.encode(), [])
+
+
 async def no_context(): ...
 async def data_first(path: str): ...
 async def context_by_name(*, ctx: Context): ...

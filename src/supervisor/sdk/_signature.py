@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import json
+import re
 import typing
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,6 +19,9 @@ from supervisor.sdk._context import Context
 from supervisor.sdk._values import encode_value
 
 _split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+# A string, which stays as it is, or a number such as 12.0.
+_STRING_OR_WHOLE = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|(?<!\d)(\d+)\.0+(?![\deE])')
 
 
 def _decode_custom(kind: type, value: object) -> object:
@@ -42,6 +46,15 @@ class _Parameter:
         self.default = parameter.default
         self.required = parameter.default is parameter.empty
         self.decode = msgspec.json.Decoder(kind, dec_hook=_decode_custom).decode
+
+    def read_json(self, given: msgspec.Raw) -> Any:
+        try:
+            return self.decode(given)
+        except msgspec.ValidationError:
+            if b".0" not in (text := bytes(given)):
+                raise
+            # JSON Schema counts 12.0 as an integer, and some clients write every number so.
+            return self.decode(_STRING_OR_WHOLE.sub(rb"\1\2", text))
 
     def read_texts(self, texts: list[str]) -> Any:
         """The first reading of command-line text that the parameter's type accepts."""
@@ -174,7 +187,7 @@ class Signature:
         try:
             if isinstance(given, list):
                 return parameter.read_texts(given)
-            return parameter.decode(given)
+            return parameter.read_json(given)
         except RecursionError:
             raise too_deep(f"The argument {name!r} of {self._name} is") from None
         except msgspec.DecodeError as error:
