@@ -41,6 +41,18 @@ async def test_its_last_output_is_never_lost(runner):
         assert result.stdout.split("\r\n") == [*map(str, range(1, count + 1)), ""]
 
 
+async def test_it_can_let_go_of_its_terminal_and_open_it_again(runner):
+    # The keeper has reaped the orphan once it can no longer be signalled.
+    script = """
+        exec </dev/null >/dev/null 2>&1
+        orphan=$(sh -c 'sleep 0.1 >/dev/null & echo $!')
+        while kill -0 $orphan; do sleep 0.01; done
+        echo again >/dev/tty
+    """
+    result = await runner.exec(sh(script), pty=True)
+    assert (result.ok, result.stdout) == (True, "again\r\n")
+
+
 async def test_the_last_output_of_a_job_that_was_held_back(runner, gate):
     async with runner.start(sh(f"echo first; {gate.wait}; seq 1200"), pty=True, max_bytes=4) as job:
         await job.read_from(0, wait=None)

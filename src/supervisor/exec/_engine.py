@@ -123,6 +123,8 @@ class Engine:
     def poll(self) -> None:
         self._submitted_since_poll = False
         self._poller.run_ready()
+        if not self._settled:  # a report comes on the heels of the end of file that woke us
+            self._poller.run_ready()
         # After the rest, so that a report which is already here is not taken for overdue.
         if self._tick_due:
             self._tick_due = False

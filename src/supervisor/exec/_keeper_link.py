@@ -72,7 +72,8 @@ class KeeperLink:
         run = Run(self._poller, command, self.pid, self.stop)
         try:
             given = run.open()
-            env = None if spec.env == self._last_env else spec.env
+            known = spec.env is self._last_env or spec.env == self._last_env
+            env = None if known else spec.env
             times = (spec.timeout, spec.linger, spec.grace)
             order = Order(spec.argv, env, spec.cwd, *times, tuple(given), run.flags())
             wire.send(self._socket, (messages.RUN, *order), list(given.values()))

@@ -44,7 +44,7 @@ class Spec:
 
     argv: tuple[bytes, ...]
     cwd: bytes
-    env: dict[bytes, bytes] = field(repr=False)  # a traceback may quote a command
+    env: dict[bytes, bytes] = field(repr=False)  # shared, so never changed; may hold secrets
     input: bytes | None = None
     timeout: float | None = 60.0
     linger: float = 0.25
@@ -71,7 +71,7 @@ def make_spec(
     options: Mapping[str, Any],
     *,
     base_cwd: bytes | None = None,
-    base_env: Mapping[bytes, bytes] | None = None,
+    base_env: dict[bytes, bytes] | None = None,
 ) -> Spec:
     """Check a request. The bases default to this process's own folder and environment."""
     checked = {}
@@ -81,15 +81,14 @@ def make_spec(
             raise invalid(f"exec() has no option {name!r}. {hint}")
         checked[name] = _CHECKS[name](name, value)
     env = {}
+    changes = checked.pop("env", ())
     if checked.pop("inherit_env", True):
-        env = host_environment() if base_env is None else dict(base_env)
-        if checked.get("pty"):  # a service has none, and without it programs print no colour
-            env.setdefault(b"TERM", b"xterm-256color")
-    for key, value in checked.pop("env", ()):
-        if value is None:
-            env.pop(key, None)
-        else:
-            env[key] = value
+        env = host_environment() if base_env is None else base_env
+        if checked.get("pty") and b"TERM" not in env:
+            # A service has none, and without it programs print no colour.
+            changes = [(b"TERM", b"xterm-256color"), *changes]
+    if changes:
+        env = _changed(env, changes)
     if spill := checked.get("spill"):
         checked["spill"] = _absolute(spill, base_cwd)
     return Spec(_argv(argv), _absolute(checked.pop("cwd", b""), base_cwd), env, **checked)
@@ -100,11 +99,31 @@ def job_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return {"timeout": None, "merge_stderr": True, **options}
 
 
+_last_environment: dict[bytes, bytes] = {}
+
+
 def host_environment() -> dict[bytes, bytes]:
-    """A copy of this process's environment."""
-    # Copying the dict behind `os.environ` is atomic, and some fifty times as fast as its items.
+    """This process's environment. All get the same copy while it is true, so none may change it."""
+    global _last_environment
+    # The dict behind `os.environ` is copied atomically, and some fifty times as fast as its items.
     data = getattr(os.environ, "_data", None)
-    return data.copy() if isinstance(data, dict) else encode_environment(os.environ)
+    if not isinstance(data, dict):
+        return encode_environment(os.environ)
+    if (env := _last_environment) != data:
+        env = _last_environment = data.copy()
+    return env
+
+
+def _changed(
+    base: dict[bytes, bytes], changes: list[tuple[bytes, bytes | None]]
+) -> dict[bytes, bytes]:
+    env = base.copy()
+    for name, value in changes:
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = value
+    return env
 
 
 def encode_environment(env: Mapping[str, str]) -> dict[bytes, bytes]:

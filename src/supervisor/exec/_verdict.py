@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, cast
 
 from supervisor.errors import ExecError
@@ -132,8 +133,8 @@ def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
         output_limit_exceeded=exceeded,
         invalid_utf8=invalid,
         output_held=held,
-        leftovers=tuple([Leftover(*entry) for entry in report.leftovers]),
-        daemons=tuple([Daemon(*entry) for entry in report.daemons]) if report.daemons else (),
+        leftovers=tuple(starmap(Leftover, report.leftovers)),
+        daemons=tuple(starmap(Daemon, report.daemons)),
         spill_truncated=outcome.spill_truncated,
         stdout_bytes=outcome.counts[0],
         stderr_bytes=outcome.counts[1],

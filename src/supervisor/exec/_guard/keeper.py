@@ -192,6 +192,7 @@ class Keeper:
 
     def _handle(self, fd: int, children: Children) -> None:
         if fd == self._child_signals:
+            self._pipes.let_pipes_end()  # first, so that the host wakes up while we reap
             linux.discard_pending(fd)
         elif fd == self._warden_pidfd:
             self._poller.unregister(fd)

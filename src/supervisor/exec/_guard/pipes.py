@@ -16,18 +16,26 @@ class OutputPipes:
         stdout, stderr = os.pipe(), os.pipe()
         self.readers: tuple[int, ...] = (stdout[0], stderr[0])
         self.writers: tuple[int, ...] = (stdout[1], stderr[1])
+        self._terminal: int | None = None
         for fd in self.readers:
             os.set_blocking(fd, False)
 
-    def include(self, reader: int, writer: int) -> None:
+    def include(self, master: int, terminal: int) -> None:
         """Hold a terminal's two sides in the same way."""
-        self.readers += (reader,)
-        self.writers += (writer,)
+        self.readers += (master,)
+        self._terminal = terminal
 
-    def close_writers(self) -> None:
-        """Left until the end, so that the host wakes once for end of file and the report."""
+    def let_pipes_end(self) -> None:
+        """Only near the end, so that the host wakes once for end of file and the report."""
         wire.close_all(self.writers)
         self.writers = ()
+
+    def close_writers(self) -> None:
+        """The terminal too, which waits for the very end, since the command can open it anew."""
+        self.let_pipes_end()
+        if self._terminal is not None:
+            os.close(self._terminal)
+            self._terminal = None
 
     def held_by_others(self) -> bool:
         self.close_writers()
