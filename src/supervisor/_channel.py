@@ -2,12 +2,15 @@
 
 import contextlib
 import socket
+from collections.abc import Awaitable, Callable
 
 import trio
 
 from supervisor._frames import FrameReader, frame
 
 _RECEIVE_BYTES = 64 * 1024
+
+Work = Callable[[], Awaitable[None]]
 
 
 class Channel:
@@ -66,6 +69,21 @@ class Channel:
                 return None
             self._frames.feed(data)
         return payload
+
+    async def serve(
+        self, nursery: trio.Nursery, next_work: Callable[[], Awaitable[Work | None]]
+    ) -> None:
+        """Run each piece of work that `next_work` makes of our messages in a task of its own.
+
+        Work that comes alone keeps this task, and a new one listens, which saves it a turn of
+        the event loop. Otherwise what follows it is read first, as that may cancel it.
+        """
+        while work := await next_work():
+            if self._frames.empty:
+                nursery.start_soon(self.serve, nursery, next_work)
+                await work()
+                return
+            nursery.start_soon(work)
 
     def stop_receiving(self) -> None:
         """Make `receive` end once it has returned what has already arrived."""

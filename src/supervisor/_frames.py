@@ -17,6 +17,10 @@ class FrameReader:
     def feed(self, data: bytes) -> None:
         self._buffer += data
 
+    @property
+    def empty(self) -> bool:
+        return not self._buffer
+
     def next(self) -> bytes | None:
         """The next whole message, if it has arrived. Raises `TOO_LARGE` before buffering one."""
         if len(self._buffer) < _HEADER_BYTES:

@@ -1,9 +1,11 @@
 """Whole messages over a stream socket."""
 
+import contextvars
 import socket
 
 import pytest
 import trio
+import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -72,3 +74,45 @@ async def test_what_has_arrived_is_still_read_after_stop_receiving(ends):
     ours.stop_receiving()
     theirs.send(b"too late")
     assert [await ours.receive(), await ours.receive()] == [b"in time", None]
+
+
+async def serve_names(channel, heard, work):
+    async def next_work():
+        payload = await channel.receive()
+        if payload is None:
+            return None
+        heard.append(payload)
+        return lambda: work(payload)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(channel.serve, nursery, next_work)
+
+
+async def test_work_that_waits_holds_up_no_other_and_leaves_it_no_context(ends, nursery):
+    async def work(name):
+        seen[name] = variable.get()
+        variable.set(name)
+        await trio.sleep_forever()
+
+    ours, theirs = ends
+    variable, seen = contextvars.ContextVar("variable", default=None), {}
+    nursery.start_soon(serve_names, theirs, [], work)
+    for name in (b"first", b"second", b"third"):
+        ours.send(name)
+        await trio.testing.wait_all_tasks_blocked()
+    assert seen == {b"first": None, b"second": None, b"third": None}
+    ours.close()
+    await trio.testing.wait_all_tasks_blocked()
+
+
+async def test_what_came_with_a_message_is_read_before_its_work_begins(ends):
+    async def work(name):
+        heard_by_then[name] = heard.copy()
+
+    ours, theirs = ends
+    heard, heard_by_then = [], {}
+    ours.send(b"call")
+    ours.send(b"cancel")
+    ours.close()
+    await serve_names(theirs, heard, work)
+    assert heard_by_then[b"call"] == [b"call", b"cancel"]

@@ -123,9 +123,7 @@ class Incoming(_Stream):
                 refusal = _too_large(line, SupervisorError("TOO_LARGE", why))
             else:
                 try:
-                    return SessionMessage(
-                        types.jsonrpc_message_adapter.validate_json(line, by_name=False)
-                    )
+                    return SessionMessage(_parse(line))
                 except ValidationError:
                     refusal = _refusal(line)
             # To wait for a client that does not read would be to miss the end of stdin.
@@ -155,6 +153,13 @@ class Incoming(_Stream):
                 continue
             except OSError:
                 return b""
+
+
+def _parse(line: bytearray) -> types.JSONRPCMessage:
+    try:  # nearly all are requests, and the union would try each of its four members
+        return types.JSONRPCRequest.model_validate_json(line, by_name=False)
+    except ValidationError:
+        return types.jsonrpc_message_adapter.validate_json(line, by_name=False)
 
 
 def _refusal(line: bytearray) -> types.JSONRPCError:

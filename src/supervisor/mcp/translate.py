@@ -9,6 +9,8 @@ from supervisor._documents import Document
 from supervisor.errors import SupervisorError
 from supervisor.sdk._schemas import Schema, describes_object, with_root_inlined
 
+_as_text = json.JSONEncoder(ensure_ascii=False).encode
+
 
 def mcp_name(tool: str) -> str:
     """Many clients refuse a dot. Our names hold no `__`, so this can be undone."""
@@ -43,7 +45,7 @@ def success(value: object, *, is_object: bool) -> Document:
     if is_object and not isinstance(value, dict):
         why = "its result is not the object that its return annotation promises. Mend either."
         return failure(SupervisorError("TOOL_FAILED", f"The tool ran, but {why}"))
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else _as_text(value)
     return _call_result(
         text, isError=False, structuredContent=value if is_object else {"result": value}
     )

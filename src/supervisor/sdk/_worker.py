@@ -10,12 +10,13 @@ import os
 import signal
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import trio
 
-from supervisor._channel import Channel
+from supervisor._channel import Channel, Work
 from supervisor._version import VERSION
 from supervisor.exec import ExecResult
 from supervisor.exec._options import Spec, host_environment
@@ -50,10 +51,9 @@ class Worker:
     async def serve(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._start)
+            nursery.start_soon(self._channel.serve, nursery, self._next_work)
             try:
-                while (payload := await self._channel.receive()) is not None:
-                    self._handle(nursery, protocol.decode_for_worker(payload))
-                _leave()
+                await trio.sleep_forever()
             finally:
                 # Some task has crashed. Hang up, so that the runtime ends us even if a handler
                 # will not, and let none wait for a report that nobody reads any more.
@@ -62,7 +62,14 @@ class Worker:
                     pending.arrived.set()
                 self.jobs.abandon()
 
-    def _handle(self, nursery: trio.Nursery, message: protocol.ToWorker) -> None:
+    async def _next_work(self) -> Work:
+        while True:
+            if (payload := await self._channel.receive()) is None:
+                _leave()
+            if work := self._handle(protocol.decode_for_worker(payload)):
+                return work
+
+    def _handle(self, message: protocol.ToWorker) -> Work | None:
         match message:
             case protocol.CommandEnded():
                 pending = self._commands.pop(message.id)
@@ -76,7 +83,7 @@ class Worker:
                 )
                 # Recorded now: its cancellation may be the very next message.
                 self._handlers[message.id] = (trio.CancelScope(), context)
-                nursery.start_soon(self._answer, message)
+                return partial(self._answer, message)
             case protocol.Cancel() if message.id in self._handlers:
                 scope, context = self._handlers[message.id]
                 context._close()
@@ -84,7 +91,8 @@ class Worker:
             case protocol.Ping():
                 self._send(protocol.Pong())
             case protocol.Dispose():
-                nursery.start_soon(self._dispose)
+                return self._dispose
+        return None
 
     def _send(self, message: protocol.ToRuntime) -> None:
         self._channel.send(protocol.encode(message))
