@@ -26,7 +26,7 @@ _MAX_FAILED_STARTS = 3
 
 # Between batches the host's event loop gets its turn, and keepers that have finished come back
 # while their caches are warm.
-_STARTS_PER_POLL = 6
+_STARTS_PER_POLL = 8
 
 
 class Engine:
