@@ -270,7 +270,7 @@ class Package:
                         await self._fall_back(verdict)
         except Exception as error:  # nobody waits for this task, and calls wait for its end
             services.log("recovery_failed", package=self.name, reason=str(error))
-        # No mutation, so that nobody who waits for the changes to end waits for this.
+        # Not as a mutation, which shutdown and a leaving client would wait for.
         trio.lowlevel.spawn_system_task(self._restart_later, lost, tenure)
 
     async def _verdict(self, digest: str, failure: Failure) -> str | None:
