@@ -7,11 +7,12 @@ import socket
 import struct
 import traceback
 from collections.abc import Awaitable
+from functools import partial
 from typing import Any
 
 import trio
 
-from supervisor._channel import Channel
+from supervisor._channel import Channel, Work
 from supervisor._documents import Document, error_document
 from supervisor._limits import CLIENTS, ERROR_CHARACTERS, RESULT_BYTES, abridged
 from supervisor._version import VERSION
@@ -94,15 +95,20 @@ class Server:
 
     async def _converse(self, channel: Channel) -> None:
         peer = Peer(serving=self._serving)
-        async with trio.open_nursery() as requests:
+
+        async def next_request() -> Work | None:
             with contextlib.suppress(SupervisorError, ValueError, TypeError, RecursionError):
-                while (payload := await channel.receive()) is not None:
+                if (payload := await channel.receive()) is not None:
                     request = dict(json.loads(payload))
                     # Recorded now: its cancellation may be the very next message.
                     peer.requests[request.get("id")] = trio.CancelScope()
-                    requests.start_soon(self._answer, channel, peer, request)
+                    return partial(self._answer, channel, peer, request)
             if not self._ended.is_set():
                 requests.cancel_scope.cancel()
+            return None
+
+        async with trio.open_nursery() as requests:
+            await channel.serve(requests, next_request)
         await peer.withdraw_offers(self._core.services)  # done by the time that we hang up
         if not self._serving and len(self._channels) == 1:
             # A gate can take an hour, and until it ends nobody could start another runtime. So the

@@ -279,7 +279,8 @@ class Generation:
                     call.run_command(message)
             case protocol.Answer() if call := self.calls.get(message.call):
                 call.end(message)
-                self._changes.announce()
+                if self.state == "disposing":  # only then does anyone wait for the handlers
+                    self._changes.announce()
             case protocol.StopCommand() if call := self.calls.get(message.call):
                 call.stop_command(message.id)
             case protocol.Progress() if call := self.calls.get(message.call):
