@@ -78,12 +78,14 @@ class Channel:
         Work that comes alone keeps this task, and a new one listens, which saves it a turn of
         the event loop. Otherwise what follows it is read first, as that may cancel it.
         """
+        follows_other_work = False
         while work := await next_work():
-            if self._frames.empty:
+            if self._frames.empty and not follows_other_work:
                 nursery.start_soon(self.serve, nursery, next_work)
                 await work()
                 return
             nursery.start_soon(work)
+            follows_other_work = not self._frames.empty
 
     def stop_receiving(self) -> None:
         """Make `receive` end once it has returned what has already arrived."""

@@ -116,3 +116,16 @@ async def test_what_came_with_a_message_is_read_before_its_work_begins(ends):
     ours.close()
     await serve_names(theirs, heard, work)
     assert heard_by_then[b"call"] == [b"call", b"cancel"]
+
+
+async def test_the_last_of_a_batch_does_not_jump_the_queue(ends):
+    async def work(name):
+        tasks[name] = trio.lowlevel.current_task().name
+
+    ours, theirs = ends
+    tasks = {}
+    ours.send(b"first")
+    ours.send(b"last")
+    ours.close()
+    await serve_names(theirs, [], work)
+    assert tasks[b"last"] == tasks[b"first"]  # neither ran in the listener, ahead of the other

@@ -83,21 +83,20 @@ def test_a_default_with_no_json_form_is_left_out_of_the_schema():
 
 @pytest.mark.parametrize(
     ("kind", "text", "value"),
-    [
-        (int, "1200.0", 1200),
-        (int, "-9007199254740993.00", -9007199254740993),
-        (Point, '{"x": 1.0, "y": 20.0}', Point(1, 20)),
-        (tuple[int, str, float, float], '[1.0, "\\"2.0", 3.0, 1.05]', (1, '"2.0', 3.0, 1.05)),
-    ],
+    [(int, "1200.0", 1200), (int | None, "-7.00", -7), (Literal[2], "2.0", 2), (Any, "2.0", 2.0)],
 )
 def test_an_integer_may_be_written_with_a_point_as_its_schema_allows(kind, text, value):
     bound = taking(kind).bind(f'{{"value": {text}}}'.encode(), [])
     assert repr(bound["value"]) == repr(value)
 
 
-@pytest.mark.parametrize("text", ["1.5", "10.05", "1.0e-1", '"1.0"', "0.0"])
+@pytest.mark.parametrize("text", ["1.5", "10.05", "1.0e-1", '"1.0"', "0.0", "9007199254740992.0"])
 def test_but_nothing_else_becomes_one(text):
     refusal(taking(Positive).bind, f'{{"value": {text}}}'.encode(), [])
+
+
+def test_the_complaint_is_of_the_number_as_it_was_written():
+    assert "got `float`" in refusal(taking(str).bind, b'{"value": 3.0}', [])
 
 
 async def no_context(): ...

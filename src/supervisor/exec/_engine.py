@@ -70,7 +70,7 @@ class Engine:
     def submit(self, command: Command) -> None:
         """Admit a command, or raise `EXEC_DISPOSED` or `BUSY`. It may settle at once.
 
-        One that comes alone starts now. The rest of a burst starts in `poll`, which is cheaper.
+        The first since the last `poll` may start now. The rest start there, in cheaper batches.
         """
         if self.closing:
             raise _disposed()

@@ -20,8 +20,8 @@ from supervisor.sdk._values import encode_value
 
 _split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
-# A string, which stays as it is, or a number such as 12.0.
-_STRING_OR_WHOLE = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|(?<!\d)(\d+)\.0+(?![\deE])')
+# Such as 12.0. A longer one may have been rounded on its way here, as a float.
+_WHOLE_NUMBER = re.compile(rb"(-?\d{1,15})\.0+")
 
 
 def _decode_custom(kind: type, value: object) -> object:
@@ -50,11 +50,11 @@ class _Parameter:
     def read_json(self, given: msgspec.Raw) -> Any:
         try:
             return self.decode(given)
-        except msgspec.ValidationError:
-            if b".0" not in (text := bytes(given)):
-                raise
+        except msgspec.ValidationError as error:
             # JSON Schema counts 12.0 as an integer, and some clients write every number so.
-            return self.decode(_STRING_OR_WHOLE.sub(rb"\1\2", text))
+            if "int" in str(error) and (whole := _WHOLE_NUMBER.fullmatch(bytes(given))):
+                return self.decode(whole[1])
+            raise
 
     def read_texts(self, texts: list[str]) -> Any:
         """The first reading of command-line text that the parameter's type accepts."""

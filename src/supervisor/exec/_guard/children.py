@@ -13,7 +13,7 @@ _RSS_SLACK_KIB = 1024
 
 # `os.wait4` imports a module and builds 16 fields for each child, then raises for the last call.
 _status = (ctypes.c_int * 1)()
-_usage = (ctypes.c_long * 34)()  # struct rusage, with room for the padding of any C library
+_usage = (ctypes.c_long * 34)()  # struct rusage, all longs in glibc, with room to spare
 
 
 class Children:

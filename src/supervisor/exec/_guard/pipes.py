@@ -26,7 +26,7 @@ class OutputPipes:
         self._terminal = terminal
 
     def let_pipes_end(self) -> None:
-        """Only near the end, so that the host wakes once for end of file and the report."""
+        """Put off until a SIGCHLD, so that one wake of the host mostly finds the report too."""
         wire.close_all(self.writers)
         self.writers = ()
 
