@@ -19,7 +19,7 @@ from supervisor.store.location import Location
 from supervisor.store.lock import StateLock
 from support import cli, processes
 from support.packages import events
-from support.running import has_ended, state_of
+from support.running import Gate, has_ended, state_of
 
 
 def test_clients_that_race_share_one_runtime_and_the_last_sees_it_out():
@@ -90,9 +90,19 @@ def test_others_are_served_while_the_last_client_waits_for_its_change(gate):
         processes.block_until(lambda: processes.named("sleep"))
         leaver.socket.shutdown(socket.SHUT_WR)
         processes.block_until(lambda: not processes.named("sleep"))
-        assert cli.run("call", "probe.sh", "script=echo served").stdout == "served\n"
+        newcomer = stack.enter_context(cli.Wire())
+        newcomer.send("call", **cli.call_params("probe.sh", script="echo served"))
+        assert "served" in newcomer.receive()["result"]["value"]
+        # The leaver does not wait for a change that began after it had left.
+        later_gate = stack.enter_context(contextlib.closing(Gate(Path("later").absolute())))
+        Path("activating").unlink()
+        newcomer.send("promote", **cli.promote_params("later", cli.held_in_activate(later_gate)))
+        cli.wait_for_file("activating")
         gate.open()
         assert leaver.receive() is None
+        assert [event.kind for event in events(".", "later")] == ["staged"]
+        later_gate.open()
+        assert "result" in newcomer.receive()
         assert [event.kind for event in events(".", "late")] == ["staged", "promoted"]
     processes.block_until(lambda: has_ended(first.pid))
 

@@ -94,8 +94,9 @@ def test_the_command_ends_an_on_demand_runtime_that_still_has_a_client():
         assert processes.alive() == []
 
 
-def test_a_start_that_was_admitted_is_seen_through(gate):
-    with cli.serving("--drain", "50s") as serve, cli.Wire() as wire:
+@pytest.mark.parametrize("drain", ["50s", "0s"])
+def test_a_start_that_was_admitted_is_seen_through(gate, drain):
+    with cli.serving("--drain", drain) as serve, cli.Wire() as wire:
         cli.promote()
         cli.ask("stop", package="probe")
         wire.send("promote", **cli.promote_params("probe", cli.held_in_activate(gate)))
@@ -108,5 +109,9 @@ def test_a_start_that_was_admitted_is_seen_through(gate):
         cli.refusal("SHUTTING_DOWN", "start", "probe")
         gate.open()
         promoted, started = wire.receive(), wire.receive()
-        assert started.get("result") == {"package": "probe", "digest": promoted["result"]["digest"]}
+        digest = promoted["result"]["digest"]
+        if drain == "0s":  # only the wait for its worker is cut short
+            assert (started["id"], started["error"]["code"]) == (2, "SHUTTING_DOWN")
+        else:
+            assert started.get("result") == {"package": "probe", "digest": digest}
     assert [event.kind for event in events(".", "probe")].count("started") == 1

@@ -108,6 +108,38 @@ async def test_a_fault_that_all_versions_share_costs_no_rollback_target():
         assert await runtime.rollback("demo") == digest("v2")
 
 
+async def test_the_call_that_tries_again_does_not_go_through_the_targets_again():
+    given("v1", "v2")
+    spoil("v2")
+    with contextlib.closing(Store(Location("."))) as store:
+        store.record("unavailable", "demo", digest("v2"), actor="automatic", reason="it crashed")
+    await trio.sleep(1)  # for the window to pass, which must outlast the failure that follows
+    async with opened(crash_window=1) as runtime:
+        await failure("UNAVAILABLE", runtime.call("demo.which"))
+    assert (Path("v1.pid").exists(), Path("v2.pid").exists()) == (False, True)
+
+
+@pytest.mark.parametrize("waiting", ["promotion", "shutdown", "nothing"])
+async def test_a_slow_rollback_gives_way_to_what_waits_for_it(begin, gate, waiting):
+    given("v1", "v2", "v3", staged=["v4"])
+    spoil("v3")
+    spoil("v2")
+    hold("v2", gate)
+    async with opened(fall_back=0) as runtime:
+        call = await begin(runtime.call("demo.which"))
+        await appears("activating")
+        if waiting == "promotion":
+            waiter = await begin(runtime.promote("demo", digest("v4")))
+            package = runtime._core._catalog.known("demo")
+            await processes.until(lambda: package._lock.statistics().tasks_waiting)
+        else:
+            waiter = await begin(runtime.shutdown(0)) if waiting == "shutdown" else call
+        gate.open()
+        await waiter.result()
+    assert Path("v1.pid").exists() == (waiting == "nothing")
+    assert ("rolled_back" in kinds()) == (waiting == "nothing")
+
+
 async def test_a_rollback_that_began_before_shutdown_goes_on_to_a_target_that_starts():
     given("v1", "v2", "v3")
     crashed_twice("v3")

@@ -94,7 +94,7 @@ def given(*promoted, staged=(), package="demo"):
 
 def opened(**options):
     """A runtime with no starters. None of its own deadlines passes, however slow the machine."""
-    patient = {"start": 50, "ping": 50, "yield_after_cancel": 50, "dispose": 50}
+    patient = {"start": 50, "ping": 50, "yield_after_cancel": 50, "dispose": 50, "fall_back": 50}
     defaults = {**patient, "first_back_off": 0.001, "crash_window": 3600, "starters": {}}
     return tuned_runtime(".", **defaults | options)
 

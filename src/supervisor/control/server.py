@@ -110,10 +110,11 @@ class Server:
         async with trio.open_nursery() as requests:
             await channel.serve(requests, next_request)
         await peer.withdraw_offers(self._core.services)  # done by the time that we hang up
-        if not self._serving and len(self._channels) == 1:
+        mutations = self._core.services.mutations
+        while not self._serving and len(self._channels) == 1 and mutations:
             # A gate can take an hour, and until it ends nobody could start another runtime. So the
             # last client counts as one until then, and others come and go as they like.
-            await self._core.services.mutations.finished()
+            await mutations.those_running_finished()
         self._channels.remove(channel)
         if not self._serving and not self._channels:
             # Whoever comes now finds no one listening, waits for the lock and starts afresh.

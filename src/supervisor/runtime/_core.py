@@ -168,7 +168,9 @@ class Core:
     async def start(self, package: str, request: Request) -> str:
         """Let the package serve. Returns its digest once its worker is up."""
         with self._starting(package):  # around both, or the second could be refused as new work
-            await self.change(lambda changer: changer.start(package, request))
+            await trio.lowlevel.checkpoint_if_cancelled()
+            with trio.CancelScope(shield=True):  # the change goes on, so its answer is worth having
+                await self.change(lambda changer: changer.start(package, request))
             return (await self._generation(package)).digest
 
     async def tools(self, package: str) -> list[ToolInfo]:

@@ -24,8 +24,10 @@ class Forerunners:
     async def wait_gone(self) -> bool:
         """False if they outlast the bound, or shutdown begins first."""
         with trio.move_on_after(self._services.timings.forerunners):
-            while not self._services.closing:
+            while not self._services.disposing:
                 if not self._remain():
                     return True
+                if self._services.closing:
+                    break
                 await trio.sleep(_LOOK_AGAIN_SECONDS)
         return False

@@ -292,7 +292,10 @@ class Package:
         services = self._services
         request = Request(AUTOMATIC, reason, heeds_holds=False)
         unfit: list[tuple[str, Failure]] = []
-        for target in await services.in_store(services.store.history.rollback_targets, self.name):
+        targets = await services.in_store(services.store.history.rollback_targets, self.name)
+        patience_ends = trio.current_time() + services.timings.fall_back
+        # One that was given up on has been through its targets, which may be many and slow.
+        for target in [] if self.standing.unavailable else targets:
             candidate = await self._start_candidate(target)
             # Until some version starts, the cause may be one that they all share.
             while unfit and candidate.state == "ready":
@@ -306,6 +309,9 @@ class Package:
                 unfit.append((target, failure))
             elif await self._is_worth_waiting_out(failure):
                 return  # the next rollback tries this target again
+            holds_others_up = services.closing or self._lock.statistics().tasks_waiting
+            if holds_others_up and trio.current_time() >= patience_ends:
+                return
         digest = self.standing.digest
         event = await services.record(
             "unavailable", self.name, digest, actor=AUTOMATIC, reason=reason

@@ -33,6 +33,7 @@ class Timings:
     call: float = 300
     start: float = 30  # to load and activate
     forerunners: float = 15  # to end, before a start that failed beside them is tried again
+    fall_back: float = 10  # an automatic rollback, before it gives way to those who wait
     ping: float = 5
     yield_after_cancel: float = 2  # for a handler, from when its commands are gone
     longest_grace: float = 10  # for a command whose call has ended
@@ -105,16 +106,25 @@ class Tasks:
     """A set of tasks that shutdown waits for."""
 
     def __init__(self) -> None:
-        self._running = 0
+        self._running: set[Task[Any]] = set()
         self._changes = Changes()
 
-    def start(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> Task[T]:
-        self._running += 1
-        return Task(partial(work, *arguments), self._on_done)
+    def __len__(self) -> int:
+        return len(self._running)
 
-    def _on_done(self) -> None:
-        self._running -= 1
-        self._changes.announce()
+    def start(self, work: Callable[..., Awaitable[T]], *arguments: Any) -> Task[T]:
+        def on_done() -> None:
+            self._running.remove(task)
+            self._changes.announce()
+
+        task = Task(partial(work, *arguments), on_done)
+        self._running.add(task)
+        return task
+
+    async def those_running_finished(self) -> None:
+        """Unlike `finished`, it waits for none that starts meanwhile."""
+        awaited = self._running.copy()
+        await self._changes.until(lambda: awaited.isdisjoint(self._running))
 
     async def finished(self) -> None:
         await self._changes.until(lambda: not self._running)
