@@ -41,7 +41,7 @@ async def flood() -> None:
         ours, theirs = await pair(
             partial(runner.exec, FLOOD, tail_bytes=65536),
             partial(trio.to_thread.run_sync, capture),
-            rounds=10,
+            rounds=30,  # the peer's time varies threefold, with its page faults
         )
     print(f"256 MiB through tail_bytes: {statistics.median(ours) * 1e3:.0f} ms")
     verdict("speed against subprocess.run", ratio(theirs, ours), at_least=3)
