@@ -140,6 +140,20 @@ async def test_a_slow_rollback_gives_way_to_what_waits_for_it(begin, gate, waiti
     assert ("rolled_back" in kinds()) == (waiting == "nothing")
 
 
+async def test_a_slow_rollback_that_has_tried_its_last_target_says_so(begin, gate):
+    given("v1", "v2")
+    spoil("v2")
+    spoil("v1")
+    hold("v1", gate)
+    async with opened(fall_back=0) as runtime:
+        await begin(runtime.call("demo.which"))
+        await appears("activating")
+        shutdown = await begin(runtime.shutdown(0))
+        gate.open()
+        await shutdown.result()
+    assert kinds()[2:] == ["crashed", "unavailable"]
+
+
 async def test_a_rollback_that_began_before_shutdown_goes_on_to_a_target_that_starts():
     given("v1", "v2", "v3")
     crashed_twice("v3")

@@ -292,10 +292,12 @@ class Package:
         services = self._services
         request = Request(AUTOMATIC, reason, heeds_holds=False)
         unfit: list[tuple[str, Failure]] = []
-        targets = await services.in_store(services.store.history.rollback_targets, self.name)
-        patience_ends = trio.current_time() + services.timings.fall_back
+        targets: list[str] = []
         # One that was given up on has been through its targets, which may be many and slow.
-        for target in [] if self.standing.unavailable else targets:
+        if not self.standing.unavailable:
+            targets = await services.in_store(services.store.history.rollback_targets, self.name)
+        patience_ends = trio.current_time() + services.timings.fall_back
+        for target in targets:
             candidate = await self._start_candidate(target)
             # Until some version starts, the cause may be one that they all share.
             while unfit and candidate.state == "ready":
@@ -310,7 +312,7 @@ class Package:
             elif await self._is_worth_waiting_out(failure):
                 return  # the next rollback tries this target again
             holds_others_up = services.closing or self._lock.statistics().tasks_waiting
-            if holds_others_up and trio.current_time() >= patience_ends:
+            if holds_others_up and target != targets[-1] and trio.current_time() >= patience_ends:
                 return
         digest = self.standing.digest
         event = await services.record(
