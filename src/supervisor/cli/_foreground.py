@@ -11,6 +11,7 @@ from typing import Any
 
 import trio
 
+from supervisor._log_writer import write_all
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import ExecResult, Job
 from supervisor.exec._driver import Driver
@@ -119,7 +120,7 @@ class Foreground:
 
     async def _pass_on(self, stream: int, chunk: bytes, driver: Driver) -> bool:
         try:
-            await trio.to_thread.run_sync(_write, stream + 1, chunk, abandon_on_cancel=True)
+            await trio.to_thread.run_sync(write_all, stream + 1, chunk, abandon_on_cancel=True)
         except BrokenPipeError:
             self._stop(signal.SIGPIPE, driver)
             return False
@@ -158,11 +159,3 @@ def _read(fd: int) -> bytes:
         select.select([fd], [], [])
         return os.read(fd, _TYPED_BYTES)
     return b""
-
-
-def _write(fd: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        select.select([], [fd], [])
-        with contextlib.suppress(BlockingIOError):
-            rest = rest[os.write(fd, rest) :]

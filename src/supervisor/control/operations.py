@@ -48,7 +48,8 @@ class Operations:
 
     async def introduce(self, door: str, env: dict[str, str]) -> Document:
         """For a client that stays: its door, and the environment of calls that bring none."""
-        self._peer.actor, self._peer.env = actor(door), encode_environment(env)
+        self._peer.door, self._peer.actor = door, actor(door)
+        self._peer.env = encode_environment(env)
         return {}
 
     async def cancel(self, request: int) -> Document:
@@ -85,6 +86,7 @@ class Operations:
             self._peer.actor,
             key,
             self._on_progress,
+            lenient=self._peer.door == "mcp",
         )
         answer = await self._core.call(request, timeout)
         value = answer.value()

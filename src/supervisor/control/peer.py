@@ -11,7 +11,8 @@ from supervisor.store import holds
 class Peer:
     def __init__(self, *, serving: bool) -> None:
         self.serving = serving
-        self.actor = actor("cli")
+        self.door = "cli"
+        self.actor = actor(self.door)
         self.env: dict[bytes, bytes] = {}
         self.requests: dict[object, trio.CancelScope] = {}
         self.unconfirmed_tokens: set[str] = set()

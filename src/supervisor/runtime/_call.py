@@ -26,6 +26,7 @@ class CallRequest:
     actor: str
     key: str | None = None
     on_progress: OnProgress | None = None
+    lenient: bool = False  # text is taken for a number, say, since models often write "2" for 2
 
 
 @dataclass(slots=True)

@@ -136,11 +136,8 @@ class Generation:
         self.raise_unless_serving(tool)
         assert self.worker and self.jobs
         call_id = next(self._call_ids)
-        self.worker.send(
-            protocol.Call(
-                call_id, tool, request.arguments, request.texts, request.env, request.key, step
-            )
-        )
+        given = (request.arguments, request.texts, request.env, request.key)
+        self.worker.send(protocol.Call(call_id, tool, *given, step, request.lenient))
         adopt = self.jobs.adopt_daemons
         call = Call(self._services, self.worker, self.package, tool, adopt, request.on_progress)
         self.calls[call_id] = call

@@ -113,6 +113,7 @@ class Call(_Message):
     env: dict[bytes, bytes]
     key: str | None = None
     step: Step = "run"
+    lenient: bool = False
 
 
 class Cancel(_Message):

@@ -144,8 +144,13 @@ class Signature:
             **definitions,
         }
 
-    def bind(self, arguments: bytes, texts: list[tuple[str, str]]) -> dict[str, Any]:
-        """Keyword arguments from a JSON object and from `name=value` pairs."""
+    def bind(
+        self, arguments: bytes, texts: list[tuple[str, str]], *, lenient: bool = False
+    ) -> dict[str, Any]:
+        """Keyword arguments from a JSON object and from `name=value` pairs.
+
+        If `lenient`, a string for a parameter that takes none is read as such a pair would be.
+        """
         try:
             given: dict[str, Any] = _split_arguments(arguments)
         except RecursionError:
@@ -163,7 +168,7 @@ class Signature:
         bound = {}
         for name, parameter in self._parameters.items():
             if name in given:
-                bound[name] = self._read(name, parameter, given[name])
+                bound[name] = self._read(name, parameter, given[name], lenient)
             elif parameter.required:
                 raise invalid(f"{self._name} needs the argument {name!r}.")
         return bound
@@ -183,11 +188,18 @@ class Signature:
         except (TypeError, ValueError, RecursionError) as error:
             raise invalid(f"A keyed call's arguments must be JSON values: {error}.") from None
 
-    def _read(self, name: str, parameter: _Parameter, given: msgspec.Raw | list[str]) -> Any:
+    def _read(
+        self, name: str, parameter: _Parameter, given: msgspec.Raw | list[str], lenient: bool
+    ) -> Any:
         try:
             if isinstance(given, list):
                 return parameter.read_texts(given)
-            return parameter.read_json(given)
+            try:
+                return parameter.read_json(given)
+            except msgspec.ValidationError:
+                if not (lenient and bytes(given).startswith(b'"')):
+                    raise
+                return parameter.read_texts([json.loads(bytes(given))])
         except RecursionError:
             raise too_deep(f"The argument {name!r} of {self._name} is") from None
         except msgspec.DecodeError as error:

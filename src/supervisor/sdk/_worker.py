@@ -177,7 +177,7 @@ async def _perform(tool: _loader.Tool, call: protocol.Call, context: Context) ->
             return protocol.NO_RECEIPT
         value = confirmed_value(receipt, call.arguments, tool.signature)
         return encode_value(f"the lookup of {call.tool}", value, ran=False)
-    arguments = tool.signature.bind(call.arguments, call.texts)
+    arguments = tool.signature.bind(call.arguments, call.texts, lenient=call.lenient)
     if call.step == "read":
         return tool.signature.canonical(arguments)
     return encode_value(call.tool, await tool.function(context, **arguments))
