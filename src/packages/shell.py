@@ -1,8 +1,14 @@
 """Runs shell commands, and jobs that outlive a call. It says what it stopped and left out."""
 
 import codecs
+import contextlib
+import os
+import re
 import shutil
+import weakref
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import trio
@@ -16,13 +22,25 @@ _STOPPED_SHOWN = 20
 _MOST_BYTES = 1024 * 1024  # escaped as JSON, twice this still fits in a result
 _LONGEST_WAIT_SECONDS = 240
 _WRITE_SECONDS = 10
+_PROGRESS_SECONDS = 1
+_POLL_SECONDS = 0.25
+_QUIET_SECONDS = 0.75  # a leftover that does nothing for so long is stopped
+_LINGER_SECONDS = 10  # and so is one that is still busy so long after the shell's exit
+_READS_PER_CALL = 64
+_LONGEST_CHARACTER = 4
+
+_running = trio.CapacityLimiter(64)
+# A command whose output is streamed takes one of the package's 64 places for jobs.
+_streamed = trio.CapacityLimiter(32)
+_job_commands: weakref.WeakKeyDictionary[Job[str], str] = weakref.WeakKeyDictionary()
 
 
 @dataclass
 class Ran:
     """`output` is the start of stdout and stderr together; `omitted_bytes` later comes `tail`.
 
-    `ok` means that it exited by itself with 0, whatever was left out or stopped.
+    `ok` means that it exited by itself with 0, whatever was left out or stopped. `total_bytes` is
+    all that it wrote, including the earlier drawings of redrawn lines, which are not shown.
     """
 
     ok: bool
@@ -66,8 +84,279 @@ class Read:
     job: JobState
 
 
-def _argv(ctx: Context, command: str) -> list[str]:
-    return [shutil.which("bash", path=ctx.env.get("PATH")) or "/bin/sh", "-c", "--", command]
+# Starting a shell
+
+_PIECE_CHARACTERS = 30_000  # even in UTF-8, this is under the kernel's 128 KiB for one variable
+# A word with no operator, redirection, comment or substitution, except a plain `$name`.
+_WORD = r"""(?:[^\s;&|<>()`'"\\$#]|\$\w|\\.|'[^']*+'|"(?:[^"`\\$]|\$\w|\\.)*+")++"""
+_SINGLE_PROGRAM = re.compile(
+    rf"(?P<cd>[ \t\n]*+(?:cd[ \t]++{_WORD}[ \t]*+&&[ \t]*+)?)"
+    rf"(?P<assignments>(?:[A-Za-z_]\w*+=(?:{_WORD})?[ \t]++)*+)"
+    rf"(?P<call>(?P<program>[\w./][\w./+-]*+)(?:[ \t]++{_WORD})*+)[ \t\n]*+",
+    re.ASCII,
+)
+
+
+@dataclass
+class _Launch:
+    argv: list[str]
+    cwd: Path
+    env: dict[str, str | None]
+
+
+def _launch(ctx: Context, command: str, cwd: str, *, stdin: bool, pty: bool = False) -> _Launch:
+    """How to run a script without putting it on a command line, where `pgrep -f` would find it.
+
+    It travels in environment variables, which the shell unsets before it evaluates the script.
+    """
+    if "\0" in command:
+        message = "The command holds a NUL character, which no shell can be given."
+        raise SupervisorError("INVALID_ARGUMENT", message)
+    # With the space, `eval` cannot take the script for an option. Not every sh accepts `--`.
+    script = " " * command.startswith("-") + _exec_single_program(command)
+    starts = range(0, len(script) or 1, _PIECE_CHARACTERS)
+    pieces = {f"_SH{start}": script[start : start + _PIECE_CHARACTERS] for start in starts}
+    # This is one line, so that the script's line numbers are right. Without input, stdin must not
+    # be an empty pipe: ripgrep, for one, would search that instead of the folder.
+    loader = (
+        f"_SH={''.join('$' + name for name in pieces)}; unset {' '.join(pieces)}; "
+        f'{"" if stdin else "exec </dev/null; "}eval "$_SH"'
+    )
+    shell = shutil.which("bash", path=ctx.env.get("PATH")) or "/bin/sh"
+    env = {**_unattended(ctx.env, pty=pty), "_SH": None, **pieces}
+    return _Launch([shell, "-c", loader], ctx.path(cwd), env)
+
+
+def _exec_single_program(script: str) -> str:
+    """Have the shell replace itself with a lone program, as `bash -c` does and `eval` does not.
+
+    Then the pid, and the signal that ends it, are the program's own. `cd DIR &&` and variable
+    assignments may come before it. Any other script is left as it is.
+    """
+    if not (match := _SINGLE_PROGRAM.fullmatch(script)):
+        return script
+    cd, assignments, call, program = match.group("cd", "assignments", "call", "program")
+    if "PATH=" in assignments:  # the lookup below would not find the same program
+        return script
+    # For a builtin, a keyword or a function, `command -v` prints a name and not a path.
+    return (
+        f"{cd}case $(command -v {program}) in "
+        f"*/*) {assignments}exec {call};; *) {assignments}{call};; esac"
+    )
+
+
+# Keeping commands from waiting for a person
+
+# An editor that succeeded would make `git rebase -i` or `crontab -e` seem to have done its work.
+_NO_EDITOR = (
+    "sh -c 'echo No editor can open here. To accept the text as it is, "
+    "run the command with EDITOR=true. >&2; exit 1'"
+)
+_EDITORS = (
+    "VISUAL",
+    "GIT_EDITOR",
+    "GIT_SEQUENCE_EDITOR",
+    "GH_EDITOR",
+    "HGEDITOR",
+    "KUBE_EDITOR",
+    "SUDO_EDITOR",
+    "SVN_EDITOR",
+    "SYSTEMD_EDITOR",
+)
+_NO_PROMPTS = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": None,
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS": "false",  # unset, ssh would open its default dialog
+    "GPG_TTY": None,  # it names the terminal of whoever started the runtime
+    "DEBIAN_FRONTEND": "noninteractive",
+}
+_GIT_ALWAYS = {
+    # In the background, these would be stopped as leftovers after every commit.
+    "gc.autoDetach": "false",
+    "maintenance.autoDetach": "false",
+    "core.pager": "${PAGER:-cat}",
+}
+# These override git's configuration files, and then follow the variables, which a script can set.
+# GIT_EDITOR would not do: it also overrides a script's own `git -c core.editor=...`.
+_GIT_WITHOUT_TERMINAL = {
+    "core.editor": r'sh -c "${VISUAL:-${EDITOR:-false}} \"\$@\"" editor',
+    "sequence.editor": r'sh -c "$(git var GIT_EDITOR) \"\$@\"" editor',
+    "core.askPass": "",
+}
+
+
+def _unattended(inherited: Mapping[str, str], *, pty: bool) -> dict[str, str | None]:
+    """Changes to the environment. With a terminal, the caller can answer prompts and editors."""
+    env: dict[str, str | None] = {name: None for name in inherited if name.endswith("PAGER")}
+    env["PAGER"] = "cat"
+    if pty:
+        return env | _git_settings(inherited, _GIT_ALWAYS)
+    editors = dict.fromkeys(_EDITORS) | {"EDITOR": _NO_EDITOR}
+    for name, value in editors.items():
+        if inherited.get(name) not in ("true", ":"):  # the caller has already chosen not to wait
+            env[name] = value
+    return env | _NO_PROMPTS | _git_settings(inherited, _GIT_ALWAYS | _GIT_WITHOUT_TERMINAL)
+
+
+def _git_settings(inherited: Mapping[str, str], settings: dict[str, str]) -> dict[str, str]:
+    """Variables that add these settings after any that the caller's environment gives git."""
+    try:
+        first = int(inherited.get("GIT_CONFIG_COUNT") or 0)
+    except ValueError:
+        return {}  # git refuses to run, and says why
+    env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+    for index, (key, value) in enumerate(settings.items(), first):
+        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    if theirs := inherited.get("GIT_CONFIG_PARAMETERS"):  # git reads this one last
+        quoted = (f"{key}={value}".replace("'", r"'\''") for key, value in settings.items())
+        env["GIT_CONFIG_PARAMETERS"] = theirs + "".join(f" '{each}'" for each in quoted)
+    return env
+
+
+# Keeping output
+
+# A line, up to its last carriage return that more of the same line follows. So CRLF is no redraw.
+_OVERDRAWN = re.compile(rb"^.*\r(?=[^\r\n])", re.MULTILINE)
+
+
+class _Ends:
+    """The start and the end of a stream, and the number of bytes missing between them."""
+
+    def __init__(self, head_bytes: int, tail_bytes: int) -> None:
+        self._head_bytes, self._tail_bytes = head_bytes, tail_bytes
+        self.head, self.tail = bytearray(), bytearray()
+        self.missing = 0
+
+    def __len__(self) -> int:
+        return len(self.head) + self.missing + len(self.tail)
+
+    def add(self, data: bytes | bytearray) -> None:
+        room = 0 if self.missing else self._head_bytes - len(self.head)
+        self.head += data[:room]
+        self.tail += data[room:]
+        if (excess := len(self.tail) - self._tail_bytes) > 0:
+            del self.tail[:excess]
+            self.missing += excess
+
+    def skip(self, count: int) -> None:
+        if count:
+            self.missing += len(self.tail) + count
+            self.tail.clear()
+
+    def extend(self, other: "_Ends") -> None:
+        self.add(other.head)
+        self.skip(other.missing)
+        self.add(other.tail)
+
+    def clear(self) -> None:
+        self.head, self.tail, self.missing = bytearray(), bytearray(), 0
+
+
+class _Output:
+    """A command's output as it arrives, with only the last drawing of each line.
+
+    The unfinished last line is kept apart, since a redraw may yet replace it. That line can be of
+    any length, so only its ends are kept too.
+    """
+
+    def __init__(self, head_bytes: int, tail_bytes: int) -> None:
+        self.total = 0
+        self.latest = b""
+        self._lines = _Ends(head_bytes, tail_bytes)
+        self._last_line = _Ends(head_bytes, tail_bytes)
+
+    def add(self, data: bytes) -> None:
+        if not data:
+            return
+        follows_return = self.latest.endswith(b"\r")
+        self.total += len(data)
+        self.latest = (self.latest + data[-200:])[-200:]
+        if _OVERDRAWN.match(b"\r" + data if follows_return else data):
+            self._last_line.clear()
+        lines, newline, rest = _last_drawings(data).rpartition(b"\n")
+        if newline:
+            self._end_line()
+            self._lines.add(lines + newline)
+        self._last_line.add(rest)
+
+    def skip(self, count: int) -> None:
+        """Account for bytes that were written and never seen here."""
+        if count:
+            self.total += count
+            self._end_line()
+            self._lines.skip(count)
+
+    def finish(self) -> _Ends:
+        self._end_line()
+        return self._lines
+
+    def _end_line(self) -> None:
+        self._lines.extend(self._last_line)
+        self._last_line.clear()
+
+
+def _last_drawings(data: bytes) -> bytes:
+    # The search is much slower than these checks, and most output has no redraws.
+    if b"\r" not in data or data.count(b"\r") == data.count(b"\r\n"):
+        return data
+    return _OVERDRAWN.sub(b"", data)
+
+
+def _note_on_redraws(count: int) -> str:
+    return (
+        f"Lines that were redrawn with a carriage return are shown as last drawn, without {count} "
+        "earlier bytes. To see those, pipe the command through `tr '\\r' '\\n'`."
+    )
+
+
+# Letting leftovers finish
+
+
+async def _stop_leftovers_when_quiet(
+    job: Job[Any], deadline: float = _NO_LIMIT, bytes_read: Callable[[], int] = lambda: 0
+) -> None:
+    """Once the shell has exited, stop what it left as soon as that makes no progress.
+
+    A writer such as the `tee` of `exec > >(tee log)` can be far behind the shell. The job's own
+    `linger` bounds the wait for one that never finishes.
+    """
+    with contextlib.suppress(ProcessLookupError):
+        while True:
+            os.getsid(job.pid)
+            await trio.sleep(_POLL_SECONDS)
+    with trio.move_on_at(deadline):
+        before = None
+        while True:
+            busy, written = _session_activity(job.pid)
+            now = (written, bytes_read())
+            if now == before and not busy:
+                break
+            before = now
+            await trio.sleep(_QUIET_SECONDS)
+    # Whoever asks for the job's result hears of a failure.
+    with contextlib.suppress(SupervisorError):
+        await job.stop()
+
+
+def _session_activity(session: int) -> tuple[bool, int]:
+    """Whether any of its processes is working now, and how much they have written, anywhere."""
+    import psutil
+
+    busy, written = False, 0
+    # AttributeError: the kernel keeps no I/O counters. OSError: no descriptor is free.
+    unknown = (psutil.Error, OSError, AttributeError)
+    with contextlib.suppress(OSError):
+        for pid in psutil.pids():
+            with contextlib.suppress(*unknown):
+                if os.getsid(pid) == session:
+                    process = psutil.Process(pid)
+                    busy |= process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+                    written += process.io_counters().write_chars
+    return busy, written
+
+
+# The tools
 
 
 def _check_range(name: str, value: float, least: float, most: float) -> None:
@@ -92,34 +381,105 @@ async def run(
     running is stopped, so use `start_job` for a server or a watcher. `timeout` is in seconds; a
     command that runs into it is stopped, and `ended` says so. Read `notes`: it tells what was
     stopped or left out. `cwd` is inside the workspace, but the command itself can go anywhere.
+    Nobody is there to answer: an editor or a password prompt fails at once.
     """
     _check_range("head_bytes", head_bytes, 0, _MOST_BYTES)
     _check_range("tail_bytes", tail_bytes, 0, _MOST_BYTES)
+    launch = _launch(ctx, command, cwd, stdin=input is not None)
+    output = _Output(head_bytes, tail_bytes)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_report_progress, ctx, output)
+        async with _running:
+            result = await _run_streamed(ctx, launch, timeout, input, output)
+            result = result or await _run_buffered(ctx, launch, timeout, input, output)
+        nursery.cancel_scope.cancel()
+    return _describe(result, output, timeout)
+
+
+async def _report_progress(ctx: Context, output: _Output) -> None:
+    started = trio.current_time()
+    while True:
+        await trio.sleep(_PROGRESS_SECONDS)
+        last_line = output.latest.decode(errors="ignore").strip().splitlines()[-1:]
+        await ctx.progress(": ".join([f"{trio.current_time() - started:.0f} s", *last_line]))
+
+
+async def _run_streamed(
+    ctx: Context, launch: _Launch, timeout: float | None, input: str | None, output: _Output
+) -> ExecResult[bytes] | None:
+    """Run it as a job, which can be read and stopped while it runs. `None` if there is no room."""
+    if not _streamed.available_tokens:
+        return None
+    _streamed.acquire_nowait()
     try:
-        result = await ctx.exec(
-            _argv(ctx, command),
-            cwd=ctx.path(cwd),
+        async with ctx.start(
+            launch.argv,
+            cwd=launch.cwd,
+            env=launch.env,
             timeout=timeout,
             input=input,
-            max_bytes=head_bytes,
-            tail_bytes=tail_bytes,
+            linger=_LINGER_SECONDS,
+            text=False,
+        ) as job:
+            await _follow(job, trio.current_time() + (timeout or _NO_LIMIT), output)
+            return await job.wait()
+    except ExecError as error:
+        return None if error.code == "BUSY" else _result_of_timeout(error)
+    finally:
+        _streamed.release()
+
+
+async def _follow(job: Job[bytes], deadline: float, output: _Output) -> None:
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_stop_leftovers_when_quiet, job, deadline, lambda: output.total)
+        ended = False
+        while not ended:
+            piece = await job.read_from(output.total, max_bytes=_MOST_BYTES, wait=None)
+            output.skip(piece.dropped)
+            output.add(piece.data)
+            ended = piece.ended
+        nursery.cancel_scope.cancel()
+
+
+async def _run_buffered(
+    ctx: Context, launch: _Launch, timeout: float | None, input: str | None, output: _Output
+) -> ExecResult[bytes]:
+    """Run it as a plain command, which waits for its turn where a job would be refused.
+
+    Only the two ends of its output are seen, and its leftovers get a fixed time.
+    """
+    try:
+        result = await ctx.exec(
+            launch.argv,
+            cwd=launch.cwd,
+            env=launch.env,
+            timeout=timeout,
+            input=input,
+            linger=_QUIET_SECONDS,
+            max_bytes=_MOST_BYTES,
+            tail_bytes=_MOST_BYTES,
             merge_stderr=True,
             text=False,
         )
     except ExecError as error:
-        if error.code != "EXEC_TIMEOUT" or error.result is None:
-            raise
-        result = error.result
-    return _describe(result, timeout)
+        result = _result_of_timeout(error)
+    output.add(result.stdout)
+    output.skip(result.stdout_bytes - len(result.stdout) - len(result.stdout_tail))
+    output.add(result.stdout_tail)
+    return result
 
 
-def _describe(result: ExecResult[bytes], timeout: float | None) -> Ran:
-    head, tail = result.stdout, result.stdout_tail
-    if len(head) + len(tail) == result.stdout_bytes:
-        head, tail = head + tail, b""
-    else:
-        head, tail = _whole_characters(head, tail)
-    omitted = result.stdout_bytes - len(head) - len(tail)
+def _result_of_timeout(error: ExecError) -> ExecResult[bytes]:
+    if error.code != "EXEC_TIMEOUT" or error.result is None:
+        raise error
+    return error.result
+
+
+def _describe(result: ExecResult[bytes], seen: _Output, timeout: float | None) -> Ran:
+    kept = seen.finish()
+    head, tail = bytes(kept.head), bytes(kept.tail)
+    head, tail = _whole_characters(head, tail) if kept.missing else (head + tail, b"")
+    omitted = len(kept) - len(head) - len(tail)
     output, tail_text = head.decode(errors="replace"), tail.decode(errors="replace")
     lossy = (output.encode(), tail_text.encode()) != (head, tail)
 
@@ -133,6 +493,8 @@ def _describe(result: ExecResult[bytes], timeout: float | None) -> Ran:
             f"{omitted} bytes between `output` and `tail` were left out. To see them, raise "
             "head_bytes or tail_bytes, or redirect the output to a file."
         )
+    if overdrawn := seen.total - len(kept):
+        notes.append(_note_on_redraws(overdrawn))
     if lossy:
         notes.append("Bytes that are not UTF-8 text were replaced with U+FFFD.")
     return Ran(
@@ -168,10 +530,16 @@ def _whole_characters(head: bytes, tail: bytes) -> tuple[bytes, bytes]:
     return head[: len(head) - len(unfinished.getstate()[0])], tail[start:]
 
 
+def _jobs(ctx: Context) -> dict[str, Job[str]]:
+    """The jobs, except one whose `start_job` has yet to record its command."""
+    return {name: job for name, job in ctx.jobs.items() if job in _job_commands}
+
+
 def _job(ctx: Context, name: str) -> Job[str]:
-    if job := ctx.jobs.get(name):
-        return job
-    known = ", ".join(map(repr, ctx.jobs)) or "none"
+    jobs = _jobs(ctx)
+    if name in jobs:
+        return jobs[name]
+    known = ", ".join(map(repr, jobs)) or "none"
     raise SupervisorError(
         "NOT_FOUND",
         f"There is no job {name!r}; the jobs are: {known}. Jobs end when the runtime does, or when "
@@ -180,7 +548,7 @@ def _job(ctx: Context, name: str) -> Job[str]:
 
 
 async def _state(name: str, job: Job[str]) -> JobState:
-    state = JobState(name, job.argv[-1], job.pid, True, None, None, None, [], [], [])
+    state = JobState(name, _job_commands[job], job.pid, True, None, None, None, [], [], [])
     ports = await job.listening_ports()
     try:
         end = await job.poll()
@@ -209,14 +577,32 @@ async def start_job(
     terminal, for prompts and REPLs. Its last 1 MiB of output is kept for `read_job`. It is stopped
     by `stop_job`, when this package is stopped or replaced, and when the runtime ends.
     """
-    job = await ctx.start_job(name, _argv(ctx, command), cwd=ctx.path(cwd), pty=pty)
+    launch = _launch(ctx, command, cwd, stdin=True, pty=pty)
+    job = await _start_when_room(ctx, name, launch, pty)
+    _job_commands[job] = command
+    # A system task, since the job outlives this call and its nurseries.
+    trio.lowlevel.spawn_system_task(_stop_leftovers_when_quiet, job)
     return await _state(name, job)
+
+
+async def _start_when_room(ctx: Context, name: str, launch: _Launch, pty: bool) -> Job[str]:
+    """Only other jobs make it `BUSY`. It waits for a place that `run` has borrowed."""
+    while True:
+        borrowed = _streamed.borrowed_tokens
+        try:
+            return await ctx.start_job(
+                name, launch.argv, cwd=launch.cwd, env=launch.env, pty=pty, linger=_LINGER_SECONDS
+            )
+        except ExecError as error:
+            if error.code != "BUSY" or not (borrowed or _streamed.borrowed_tokens):
+                raise
+        await trio.sleep(_POLL_SECONDS)
 
 
 @tool(read_only=True)
 async def list_jobs(ctx: Context) -> list[JobState]:
     """List the jobs, with the TCP ports that each listens on, or how it ended."""
-    return [await _state(name, job) for name, job in ctx.jobs.items()]
+    return [await _state(name, job) for name, job in _jobs(ctx).items()]
 
 
 @tool(read_only=True)
@@ -226,17 +612,32 @@ async def read_job(
     """Read a job's output from `cursor`, which is 0 or what the last read gave.
 
     With nothing new, it waits up to `wait` seconds for some. `more` says that there is more to read
-    right now.
+    right now. Of a line that is redrawn, as a progress bar is, it gives only the latest drawing.
     """
     _check_range("max_bytes", max_bytes, 1, _MOST_BYTES)
     _check_range("wait", wait, 0, _LONGEST_WAIT_SECONDS)
     job = _job(ctx, name)
     piece = await job.read_from(cursor, max_bytes=max_bytes, wait=wait)
+    dropped, cursor, lossy = piece.dropped, piece.cursor, piece.invalid_utf8
+    total = len(piece.data.encode())
+    shown = _last_drawings(piece.data.encode())
+    # Redraws have made room, so fill it. A read may give one whole character, whatever its limit.
+    for _ in range(_READS_PER_CALL):
+        room = max_bytes - len(shown)
+        if len(shown) == total or room < _LONGEST_CHARACTER:
+            break
+        piece = await job.read_from(cursor, max_bytes=room)
+        if piece.dropped or not piece.data:
+            break
+        cursor, lossy = piece.cursor, lossy or piece.invalid_utf8
+        total += len(piece.data.encode())
+        shown = _last_drawings(shown + piece.data.encode())
     # The state first: once it says that the job is over, `more` is final.
     state = await _state(name, job)
-    ahead = await job.read_from(piece.cursor, max_bytes=1)
-    more = ahead.cursor > piece.cursor
-    return Read(piece.data, piece.cursor, piece.dropped, more, piece.invalid_utf8, state)
+    if overdrawn := total - len(shown):
+        state.notes.append(_note_on_redraws(overdrawn))
+    ahead = await job.read_from(cursor, max_bytes=1)
+    return Read(shown.decode(), cursor, dropped, ahead.cursor > cursor, lossy, state)
 
 
 @tool

@@ -1,13 +1,27 @@
 """The `shell` starter."""
 
+import contextlib
 import shlex
+import uuid
 
 import pytest
+import trio
 
-from starters.bench import SOURCES
+from starters.bench import SOURCES, Repo, Shims
+from supervisor.control.client import connect
 from supervisor.runtime import open_runtime
+from support import cli, processes
 from support.calls import commands
-from support.running import SLEEP, UNTIL_ASLEEP, failure, has_ended, python
+from support.running import (
+    FLOOD,
+    SLEEP,
+    UNTIL_ASLEEP,
+    Gate,
+    failure,
+    has_ended,
+    in_a_task,
+    python,
+)
 
 SERVER = """
 import socket, time
@@ -15,6 +29,8 @@ listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
 time.sleep(50)
 """
+AUTHOR = "[user]\nname = Ada\nemail = ada@example.invalid\n"
+TWO_BARS = r"printf '\r%s%%' $(seq 9000); printf '\nwarning\r\n'; printf '%s%%\r' $(seq 9000)"
 
 
 @pytest.fixture
@@ -43,6 +59,17 @@ async def read_until(shell, name, done):
 
 def is_over(_, job):
     return not job["running"]
+
+
+async def job_output(shell, command, **options):
+    await shell("start_job", name="job", command=command, **options)
+    return (await read_until(shell, "job", is_over))[0]
+
+
+@pytest.fixture
+def gate(tmp_path):
+    with contextlib.closing(Gate(tmp_path / "gate")) as gate:
+        yield gate
 
 
 async def test_run_gives_the_code_and_says_what_it_left_out(shell, tmp_path):
@@ -124,3 +151,171 @@ async def test_a_job_takes_input_and_says_what_it_lost_or_stopped(shell):
     await shell("start_job", name="flood", command="seq 200000")
     await read_until(shell, "flood", is_over)
     assert (await shell("read_job", name="flood"))["dropped_bytes"] == 1288895 - 2**20
+
+
+async def test_nothing_waits_for_a_person_and_a_script_can_still_choose(
+    shell, tmp_path, home, monkeypatch
+):
+    repo = Repo.create(tmp_path / "repo")
+    for subject in ("first", "second"):
+        repo.commit({"a": subject}, subject)
+    person = tmp_path / "person"
+    person.write_text(f"#!/bin/sh\ntouch {tmp_path}/asked\n")
+    person.chmod(0o755)
+    (home / ".gitconfig").write_text(
+        f"{AUTHOR}[core]\neditor = {person}\npager = {person}\naskPass = {person}\n"
+        f"[sequence]\neditor = {person}\n"
+    )
+    for name in ("EDITOR", "VISUAL", "PAGER", "SSH_ASKPASS"):
+        monkeypatch.setenv(name, str(person))
+    for name in ("EDITOR", "SEQUENCE_EDITOR", "PAGER", "ASKPASS"):
+        monkeypatch.setenv(f"GIT_{name}", str(person))
+    monkeypatch.setenv("GIT_CONFIG_PARAMETERS", f"'core.editor={person}'")
+
+    for command in ("git commit --amend", "git rebase -i HEAD~", 'eval "${VISUAL:-$EDITOR} a"'):
+        ran = await shell("run", command=command, cwd="repo")
+        assert not ran["ok"]
+        assert "No editor can open here" in ran["output"]
+    ran = await shell("run", command="git credential fill", input="url=https://example.invalid\n")
+    assert "terminal prompts disabled" in ran["output"]
+    await shell("run", command="$SSH_ASKPASS; $PAGER")
+    assert "No editor" in await job_output(shell, "git commit --amend", cwd="repo")
+    assert "second" in await job_output(shell, "git log", cwd="repo", pty=True)
+    assert not (tmp_path / "asked").exists()
+
+    for subject, command in [
+        ("one", "EDITOR='sed -i 1cone' git commit --amend"),
+        ("two", "GIT_EDITOR='sed -i 1ctwo' git commit --amend"),
+        ("three", "git -c core.editor='sed -i 1cthree' commit --amend"),
+        ("three", "EDITOR=true git rebase -i HEAD~"),
+        ("first", "GIT_SEQUENCE_EDITOR='sed -i s/^pick/drop/' git rebase -i HEAD~"),
+    ]:
+        assert (await shell("run", command=command, cwd="repo"))["ok"]
+        assert repo.git("log", "-1", "--format=%s") == subject
+    await job_output(shell, "git commit --amend", cwd="repo", pty=True)
+    assert (tmp_path / "asked").exists()
+
+
+async def test_an_automatic_gc_finishes_and_the_callers_git_settings_stay(
+    shell, tmp_path, home, monkeypatch
+):
+    repo = Repo.create(tmp_path / "repo")
+    for content in ("one", "two"):
+        repo.commit({"a": content})
+        repo.git("repack", "--quiet")
+    (home / ".gitconfig").write_text(f"{AUTHOR}[gc]\nautoDetach = true\n")
+    monkeypatch.setenv("GIT_CONFIG_COUNT", "1")
+    monkeypatch.setenv("GIT_CONFIG_KEY_0", "gc.autoPackLimit")
+    monkeypatch.setenv("GIT_CONFIG_VALUE_0", "1")
+    monkeypatch.setenv("GIT_CONFIG_PARAMETERS", "'user.name=Grace'")
+    command = "git commit -q --allow-empty -m three && echo .git/objects/pack/*.pack"
+    ran = await shell("run", command=command, cwd="repo")
+    assert (ran["ok"], ran["output"].count(".pack"), ran["stopped"]) == (True, 1, [])
+    assert repo.git("log", "-1", "--format=%an") == "Grace"
+
+
+@pytest.mark.parametrize("name", ["bash", "sh"])
+async def test_a_script_is_on_no_command_line_and_runs_as_with_dash_c(
+    shell, tmp_path, monkeypatch, name
+):
+    shims = Shims(tmp_path / "bin")
+    for program in (name, "cat", "env", "ls"):
+        shims.add(program)
+    monkeypatch.setenv("PATH", str(shims.folder))
+    marker = uuid.uuid4().hex
+    command = f"cat /proc/$$/cmdline; env; : {marker}"
+    assert marker not in (await shell("run", command=command))["output"]
+    assert marker not in await job_output(shell, command)
+    assert (await shell("list_jobs"))[0]["command"] == command
+
+    zero = str(shims.folder / "bash") if name == "bash" else "/bin/sh"
+    long = "é" * 100_000
+    for command, output, code in [
+        ("", "", 0),
+        ('echo "$0" $#; exit 7', f"{zero} 0\n", 7),
+        ("cat <<'END'\n$a \\\nEND\n", "$a \\\n", 0),
+        ("ls /proc/self/fd; :", "0\n1\n2\n3\n", 0),  # 3 is the folder that it lists
+        ("[ -c /dev/stdin ] && echo null", "null\n", 0),
+        (f"cat <<END\n{long}\nEND", f"{long}\n", 0),
+    ]:
+        ran = await shell("run", command=command, head_bytes=2**20)
+        assert fields(ran, "output", "code") == (output, code)
+    ran = await shell("run", command="echo one\n\n)")
+    assert (ran["output"][:4], ran["code"]) == ("one\n", 2)
+    assert " 3: " in ran["output"]
+    ran = await shell("run", command=f"cd . && SIGNAL=KILL {name} -c 'kill -$SIGNAL $$'")
+    assert fields(ran, "ended", "signal") == ("signaled", "SIGKILL")
+    await failure("INVALID_ARGUMENT", shell("run", command="echo \0"))
+
+
+async def test_a_redrawn_line_counts_once_and_crlf_is_no_redraw(shell):
+    shown = "9000%\nwarning\r\n9000%\r"
+    ran = await shell("run", command=TWO_BARS, head_bytes=16, tail_bytes=16)
+    assert fields(ran, "output", "omitted_bytes", "total_bytes") == (shown, 0, 105796)
+    assert f"without {105796 - len(shown)} earlier bytes" in ran["notes"][0]
+
+    await job_output(shell, TWO_BARS)
+    read = await shell("read_job", name="job")
+    assert fields(read, "output", "cursor", "more") == (shown, 105796, False)
+    assert read["job"]["notes"] == ran["notes"]
+
+    ran = await shell("run", command=r"printf 'a\r\nb\r\r\nc\r'")
+    assert fields(ran, "output", "notes") == ("a\r\nb\r\r\nc\r", [])
+    # Each of these lines is longer than a read, and than both limits.
+    command = r"printf '%3000000s\rdone\n%3000000s\n' old new"
+    ran = await shell("run", command=command, head_bytes=5, tail_bytes=4)
+    assert fields(ran, "output", "omitted_bytes", "tail") == ("done\n", 2999997, "new\n")
+
+
+async def test_a_writer_that_is_behind_the_shell_may_finish(shell, tmp_path):
+    # It starts once the shell is gone, and takes over a second however fast the machine is.
+    script = (
+        "exec > >(while kill -0 $$ 2>&-; do :; done; "
+        "while read line; do sleep 0.05; echo $line; done {}); seq 25"
+    )
+    lines = "".join(f"{number}\n" for number in range(1, 26))
+    await shell("start_job", name="job", command=script.format(">log"))
+    ran = await shell("run", command=script.format(""))
+    assert fields(ran, "output", "stopped", "notes") == (lines, [], [])
+    _, job = await read_until(shell, "job", is_over)
+    assert ((tmp_path / "log").read_text(), job["stopped"]) == (lines, [])
+
+
+async def test_a_writer_that_never_finishes_is_stopped(shell):
+    for timeout in (0.3, 3, 30):  # a loaded machine may not get to the shell's exit in time
+        ran = await shell("run", command=f"{FLOOD} &", timeout=timeout)
+        assert commands() == []
+        if ran["ended"] != "timeout":
+            break
+    assert fields(ran, "ended", "code") == ("exited", 0)
+    assert "were stopped" in ran["notes"][0]
+
+
+async def test_runs_wait_for_room_and_share_none_with_jobs(shell, tmp_path, gate):
+    async with trio.open_nursery() as nursery:
+        command = f"echo >>started; {gate.wait}"
+        runs = [await in_a_task(nursery, shell("run", command=command)) for _ in range(66)]
+        started = tmp_path / "started"
+        await processes.until(lambda: started.exists() and started.stat().st_size == 64)
+        await shell("start_job", name="0", command=SLEEP)
+        gate.open(66)
+        assert [(await run.result())["ok"] for run in runs] == [True] * 66
+
+    for number in range(1, 64):
+        await shell("start_job", name=str(number), command=SLEEP)
+    await failure("BUSY", shell("start_job", name="one more", command=SLEEP))
+    ran = await shell("run", command=TWO_BARS)
+    assert fields(ran, "ok", "output") == (True, "9000%\nwarning\r\n9000%\r")
+
+
+def test_run_reports_its_latest_line_while_it_runs(tmp_path, monkeypatch, gate):
+    def on_wait(progress):
+        if progress and progress["message"].endswith(" s: linking"):
+            gate.open()
+
+    monkeypatch.chdir(tmp_path)
+    command = f"echo compiling; echo linking; {gate.wait}"
+    with cli.serving(), connect(cli.here()) as client:
+        cli.run("promote", SOURCES / "shell.py")
+        answer = client.request("call", on_wait, **cli.call_params("shell.run", command=command))
+    assert answer["value"]["ok"]
