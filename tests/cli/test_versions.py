@@ -154,3 +154,16 @@ def test_watch_with_expect_follows_its_own_saves_and_stops_at_anothers(serve):
         save(version(4))
         assert "CONFLICT" in cli.finish(watch, 1).stderr
     assert cli.call("app.number") == 2
+
+
+def test_watch_promotes_a_save_once_serve_is_back():
+    save(version(1))
+    with cli.serving() as serve, cli.started("promote", "--watch", "app.py") as watch:
+        assert watch.stdout.readline().startswith("Promoted app@")
+        serve.terminate()
+        serve.wait()
+        save(version(2))
+        assert any("which is not running" in line for line in watch.stderr)
+        with cli.serving():
+            assert watch.stdout.readline().startswith("Promoted app@")
+            assert cli.call("app.number") == 2

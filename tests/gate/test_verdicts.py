@@ -239,3 +239,17 @@ async def test_but_a_version_that_the_fixture_cannot_start_fails(operator):
     error = await failure("GATE_FAILED", operator.runtime.promote("demo", broken))
     assert "no_such_module" in error.message
     assert kinds() == ["contract_set", "gate_failed", "rejected"]
+
+
+@pytest.mark.parametrize("ending", ["os._exit(75)", "pytest.exit('no', returncode=75)"])
+async def test_a_contract_that_exits_with_75_is_no_fault_of_the_machine(operator, ending):
+    await operator.set(f"import os, pytest\ndef test_a(): {ending}")
+    await failure("GATE_FAILED", operator.check("v1"))
+
+
+async def test_a_pytest_that_is_killed_as_it_starts_is_not_said_to_be_missing(operator, tmp_path):
+    (tmp_path / "pytest.py").write_text("import os; os.kill(os.getpid(), 9)")
+    await operator.set(PASSES)
+    message = (await failure("UNAVAILABLE", operator.promote("v1"))).message
+    assert "killed by SIGKILL" in message
+    assert "install" not in message.lower()

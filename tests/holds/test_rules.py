@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from supervisor.store import holds
-from supervisor.store.history import timestamp
+from supervisor.store.clock import timestamp
 from supervisor.store.location import Location
 from supervisor.store.store import Store
 from supervisor.store.verify import verify

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -310,3 +311,20 @@ async def test_a_stop_cancels_the_restart_and_answers_the_calls_that_wait_for_it
         await operate(runtime, "stop")
         await failure("UNAVAILABLE", call.result())
     assert await pid_in("v1.pid") == dead
+
+
+@pytest.mark.parametrize("clock_is_set", ["before the runtime starts", "while it runs"])
+async def test_an_unavailable_package_is_tried_again_although_the_clock_was_set_back(
+    mock_clock, monkeypatch, clock_is_set
+):
+    mock_clock.rate, wall = 1, time.time
+    given("v1")
+    with contextlib.closing(Store(Location("."))) as store:
+        store.record("unavailable", "demo", digest("v1"), actor="automatic", reason="it crashed")
+    if clock_is_set == "before the runtime starts":
+        monkeypatch.setattr(time, "time", lambda: wall() - 7200)
+    async with opened(crash_window=1000) as runtime:
+        monkeypatch.setattr(time, "time", lambda: wall() - 7200)
+        await failure("UNAVAILABLE", runtime.call("demo.which"))
+        mock_clock.jump(1001)
+        assert await runtime.call("demo.which") == "v1"

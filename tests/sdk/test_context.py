@@ -1,6 +1,7 @@
 """What a tool can do with `ctx`."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -216,3 +217,39 @@ def test_a_log_that_cannot_be_written_loses_only_its_text(workspace):
     Path("logs").unlink()
     _package_log.append(f"{workspace}/logs/p.log", b"kept")
     assert Path("logs/p.log").read_bytes() == b"kept"
+
+
+READS_TWO_WAYS = """
+    @tool
+    async def read(ctx, path: str = "f"):
+        return [Path(path).read_text(), ctx.path(path).read_text()]
+
+    @tool
+    async def where(ctx, path: str):
+        return ctx.path(path)
+"""
+
+
+@pytest.mark.parametrize("how", ["moved", "deleted"])
+async def test_a_workspace_that_was_made_again_is_the_current_folder_too(
+    runtime, serve, workspace, how
+):
+    await serve("p", READS_TWO_WAYS)
+    (workspace / "f").write_text("old")
+    assert await runtime.call("p.read") == ["old", "old"]
+    if how == "moved":
+        workspace.rename(workspace.with_name("aside"))
+    else:
+        shutil.rmtree(workspace)
+    workspace.mkdir()
+    (workspace / "f").write_text("new")
+    assert await runtime.call("p.read") == ["new", "new"]
+
+
+async def test_a_path_may_start_with_a_tilde(runtime, serve, workspace, monkeypatch):
+    monkeypatch.setenv("HOME", str(workspace.parent))
+    await serve("p", READS_TWO_WAYS)
+    assert await runtime.call("p.where", {"path": "~/workspace/f"}) == str(workspace / "f")
+    await failure("OUTSIDE_WORKSPACE", runtime.call("p.where", {"path": "~/f"}))
+    (workspace / "~root").touch()
+    assert await runtime.call("p.where", {"path": "~root"}) == str(workspace / "~root")

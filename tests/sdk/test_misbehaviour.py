@@ -1,5 +1,7 @@
 """A package that misbehaves costs at most its own worker."""
 
+import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from support import processes
 from support.calls import commands, logged, start_call
 from support.packages import install, tuned_runtime
 from support.running import LONG, SLEEP, appears, failure, has_ended, pid_in
+from support.versions import begin_in
 
 PID = """
     @tool
@@ -186,3 +189,36 @@ async def test_a_worker_imports_nothing_from_the_workspace(
     assert "ModuleNotFoundError" in error.message
     assert await runtime.call("p.use", {"module": "library"}) == str(outside / "library.py")
     assert not Path("imported").exists()
+
+
+async def time_out_unanswered(nursery, runtime, clock):
+    victim = await begin_in(nursery, runtime.call("p.pid", timeout=1000))
+    clock.jump(1000)
+    await failure("CALL_TIMEOUT", victim.result())
+
+
+async def test_the_tool_that_blocks_the_loop_is_named_and_not_the_call_that_it_kept_waiting(
+    workspace, tmp_path, nursery, clock
+):
+    async with tuned_runtime(workspace, yield_after_cancel=0.05) as runtime:
+        await install(runtime, tmp_path, "p", UNRULY)
+        culprit = await start_call(nursery, runtime, "p.spin", timeout=None)
+        await appears("spinning")
+        await time_out_unanswered(nursery, runtime, clock)
+        message = (await failure("WORKER_LOST", culprit.result())).message
+        assert "p.spin blocked" in message
+        assert "p.pid" not in message
+
+
+async def test_nobody_is_named_if_the_worker_cannot_say_what_blocks_it(
+    workspace, tmp_path, nursery, clock
+):
+    async with tuned_runtime(workspace, yield_after_cancel=0.05) as runtime:
+        await install(runtime, tmp_path, "p", UNRULY)
+        bystander = await start_call(nursery, runtime, "p.hold", timeout=None)
+        await pid_in("held")
+        os.kill(await runtime.call("p.pid"), signal.SIGSTOP)
+        await time_out_unanswered(nursery, runtime, clock)
+        cause = (await failure("WORKER_LOST", bystander.result())).message.partition(": ")[2]
+        assert "blocked" in cause
+        assert "p." not in cause

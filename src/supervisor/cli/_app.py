@@ -37,6 +37,7 @@ _SECTIONS = {
         "hold": "_holds",
         "renew": "_holds",
         "release": "_holds",
+        "backup": "_backup",
     },
     "Look": {
         "status": "_status",

@@ -8,9 +8,11 @@ from typing import Any
 
 import click
 
+from supervisor._arguments import encode_arguments
 from supervisor._checks import invalid
 from supervisor._documents import Document
-from supervisor._limits import nests_too_deeply, too_deep
+from supervisor._limits import ARGUMENTS_BYTES, nests_too_deeply, too_deep
+from supervisor._paths import expand_home
 from supervisor.cli import _units
 from supervisor.cli._invocation import (
     Invocation,
@@ -20,6 +22,10 @@ from supervisor.cli._invocation import (
 )
 from supervisor.cli._text import bold, first_line, printable, write_content
 from supervisor.control.client import environment
+from supervisor.errors import SupervisorError
+
+# The limit is on compact UTF-8. Escapes, indentation or UTF-16 make a file longer than that.
+_LONGEST_FILE_BYTES = 4 * ARGUMENTS_BYTES
 
 
 @command("call")
@@ -65,20 +71,27 @@ def _arguments(text: str | None) -> Any:
     try:
         if not text.startswith("@"):
             return _only_object(os.fsencode(text))  # as bytes, it may have a BOM
-        with click.open_file(text[1:], "rb") as file:
-            return _only_object(file.read())
+        with click.open_file(expand_home(text[1:]), "rb") as file:
+            return _only_object(file.read(_LONGEST_FILE_BYTES + 1))
     except OSError as error:
         raise invalid(f"Cannot read {text[1:]!r} for --args: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise invalid(f"Line {line} of --args is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise invalid(f'--args is not JSON: {error}. Write it like \'{{"path": "x"}}\'.') from None
 
 
 def _only_object(data: bytes) -> object:
+    if len(data) > _LONGEST_FILE_BYTES:
+        message = f"The limit on a call's arguments is {ARGUMENTS_BYTES} bytes, and --args is far "
+        raise SupervisorError("TOO_LARGE", message + "over it. Pass large data in a file.")
     if json.detect_encoding(data).startswith("utf-8") and nests_too_deeply(data):
         raise too_deep("An argument is")
     value = json.loads(data)
     if not isinstance(value, dict):
         raise invalid('--args must be a JSON object, such as \'{"path": "x"}\'.')
+    encode_arguments(value)  # or the runtime would have to parse them, only to refuse them
     return value
 
 

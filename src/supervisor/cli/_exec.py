@@ -10,6 +10,7 @@ import click
 import trio
 
 from supervisor._documents import result_document
+from supervisor._paths import expand_home
 from supervisor.cli import _units
 from supervisor.cli._foreground import Foreground
 from supervisor.cli._invocation import Invocation, command, report_error
@@ -19,6 +20,11 @@ from supervisor.exec import ExecResult
 from supervisor.exec._options import Spec, make_spec
 
 _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
+
+
+class _InputFile(click.File):
+    def convert(self, value: Any, *where: Any, **named: Any) -> IO[Any]:
+        return super().convert(expand_home(value), *where, **named)
 
 
 @command("exec", context_settings={"allow_interspersed_args": False})
@@ -33,15 +39,17 @@ _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
     "--linger", type=_units.duration, metavar="TIME", help="For descendants to end alone."
 )
 @click.option("--grace", type=_units.duration, metavar="TIME", help="From SIGTERM to SIGKILL.")
-@click.option("--cwd", metavar="DIR", help="The folder to run in.")
+@click.option("--cwd", type=expand_home, metavar="DIR", help="The folder to run in.")
 @click.option("--env", multiple=True, metavar="NAME=VALUE", help="Set a variable.")
 @click.option("--unset", multiple=True, metavar="NAME", help="Remove a variable.")
 @click.option("--inherit-env/--no-inherit-env", default=True, help="Start from our environment.")
-@click.option("--input", "input_file", type=click.File("rb"), help="For its stdin; - is ours.")
+@click.option("--input", "input_file", type=_InputFile("rb"), help="For its stdin; - is ours.")
 @click.option(
     "--tail-bytes", type=_units.size, metavar="SIZE", help="Run on past --max-bytes; keep the end."
 )
-@click.option("--spill", metavar="FILE", help="Run on, and keep all output in this file.")
+@click.option(
+    "--spill", type=expand_home, metavar="FILE", help="Run on, and keep all output in this file."
+)
 @click.option("--max-spill-bytes", type=_units.size, metavar="SIZE", help="Default: 1GiB.")
 @click.option("--merge-stderr", is_flag=True, help="Send stderr to stdout, in order.")
 @click.option("--errors", type=click.Choice(["strict", "replace"]), help="Bad UTF-8, with --json.")

@@ -99,6 +99,8 @@ class Invocation:
                 if document.get(key):
                     for_people += f"\n{label}: {_listed(document[key])}"
             print(printable(for_people))
+            for warning in document.get("warnings", ()):
+                self.remark(f"warning: {warning}")
         else:
             for_people()
 
@@ -137,8 +139,12 @@ def report_error(error: SupervisorError, as_json: bool) -> None:
     if as_json:
         print(json.dumps({"error": error_document(error)}), flush=True)
     else:
-        # Indented, no line of a command's or a package's can pass for one of ours.
-        print(printable(f"error: {error}").replace("\n", "\n  "), file=sys.stderr)
+        print(error_text(error), file=sys.stderr)
+
+
+def error_text(error: SupervisorError) -> str:
+    # Indented, no line of a command's or a package's can pass for one of ours.
+    return printable(f"error: {error}").replace("\n", "\n  ")
 
 
 def location_options(function: Function) -> Function:

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from functools import partial
 
 import click
 
+from supervisor._log_writer import LogWriter, write_all
 from supervisor.cli import _units
-from supervisor.cli._invocation import Invocation, command
+from supervisor.cli._invocation import Invocation, command, error_text
 from supervisor.control.client import connect_if_running
 from supervisor.errors import SupervisorError
 from supervisor.store import lock
@@ -25,7 +26,7 @@ _drain_option = click.option(
 
 @command("serve")
 @_drain_option
-def serve_command(invocation: Invocation, drain: float) -> None:
+def serve_command(invocation: Invocation, drain: float) -> int:
     """Keep the workspace's runtime up, in the foreground.
 
     SIGTERM, SIGINT or SIGHUP shuts it down; a second signal skips the drain. Logs go to stderr.
@@ -34,37 +35,57 @@ def serve_command(invocation: Invocation, drain: float) -> None:
 
     from supervisor.control.daemon import serve
 
-    trio.run(serve, invocation.location, drain, _logger())
+    with contextlib.closing(_StderrLog()) as log:
+        try:
+            trio.run(serve, invocation.location, drain, log.event)
+        except SupervisorError as error:
+            if invocation.as_json:
+                raise
+            log.line(error_text(error))  # printing it could wait for ever
+            return 1
     invocation.answer({"pid": os.getpid()}, lambda: None)
+    return 0
 
 
-def _logger() -> Callable[..., None]:
-    import structlog
+class _StderrLog:
+    """Never waits for whoever reads stderr. If they fall far behind, lines are dropped."""
 
-    for_people = sys.stderr.isatty()
-    # As its `repr`, no value can drive the terminal or begin a line of its own.
-    console = structlog.dev.ConsoleRenderer(
-        colors=not os.environ.get("NO_COLOR"), repr_native_str=True
-    )
-    logger = structlog.wrap_logger(
-        structlog.PrintLogger(sys.stderr),
-        [
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso", utc=True),
-            console if for_people else structlog.processors.JSONRenderer(),
-        ],
-    )
+    def __init__(self) -> None:
+        import structlog
 
-    def log(event: str, **fields: object) -> None:
+        # As its `repr`, no value can drive the terminal or begin a line of its own.
+        console = structlog.dev.ConsoleRenderer(
+            colors=not os.environ.get("NO_COLOR"), repr_native_str=True
+        )
+        self._renderer = structlog.wrap_logger(
+            structlog.ReturnLogger(),
+            [
+                structlog.processors.add_log_level,
+                structlog.processors.TimeStamper(fmt="iso", utc=True),
+                console if sys.stderr.isatty() else structlog.processors.JSONRenderer(),
+            ],
+        )
+        self._writer = LogWriter(partial(write_all, sys.stderr.fileno()), self._describe_loss)
+
+    def event(self, event: str, **fields: object) -> None:
         shown = {name: value for name, value in fields.items() if value is not None}
         is_trouble = event.endswith(
             ("failed", "lost", "crashed", "rejected", "unavailable", "untrusted")
         )
-        # A terminal that has hung up must not stop the shutdown that its SIGHUP began.
-        with contextlib.suppress(OSError):
-            (logger.warning if is_trouble else logger.info)(event, **shown)
+        self.line((self._renderer.warning if is_trouble else self._renderer.info)(event, **shown))
 
-    return log
+    def line(self, text: str) -> None:
+        self._writer.add(_encoded(text))
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _describe_loss(self, lines: int, _size: int) -> bytes:
+        return _encoded(self._renderer.warning("log_lines_dropped", count=lines))
+
+
+def _encoded(line: str) -> bytes:
+    return f"{line}\n".encode(sys.stderr.encoding, "backslashreplace")
 
 
 @command("shutdown")

@@ -3,7 +3,6 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -19,10 +18,12 @@ from supervisor.cli._invocation import (
     token_option,
 )
 from supervisor.cli._text import short
+from supervisor.control.client import Client
 from supervisor.errors import SupervisorError
 from supervisor.store.source import name_for, read_source
 
 _WATCH_SECONDS = 0.15
+_RECONNECT_SECONDS = 0.5
 # The faults of one save, which the next may mend.
 _FAULTS_OF_A_SAVE = (
     "CANDIDATE_REJECTED",
@@ -89,40 +90,71 @@ def _from_source(package: str, source: bytes) -> Document:
 def _watch(invocation: Invocation, file: str, package: str, terms: Document) -> None:
     if invocation.as_json:
         raise click.UsageError("--watch never ends, so it has no one document for --json.")
-    # Staying connected keeps one runtime up between saves.
-    with invocation.connect() as client:
-        print(f"Watching {file}. Ctrl-C ends it.", file=sys.stderr)
-        for saved in _saves(file):
-            try:
-                if isinstance(saved, SupervisorError):
-                    raise saved
-                params = _from_source(package, saved) | terms
-                answer = invocation.ask_of(client, f"Starting {package}", "promote", **params)
-            except SupervisorError as error:
-                if error.code not in _FAULTS_OF_A_SAVE:
-                    raise
-                report_error(error, as_json=False)
-                continue
-            invocation.answer(answer, _switched("Promoted", answer))
-            sys.stdout.flush()
-            if terms["expect"]:
-                terms["expect"] = answer["digest"]
-
-
-def _saves(file: str) -> Iterator[bytes | SupervisorError]:
-    """Each new content, once two looks agree: editors truncate, delete and rename as they save."""
-    last_seen = last_given = None
+    print(f"Watching {file}. Ctrl-C ends it.", file=sys.stderr)
+    saves, outage = _Saves(file), None
     while True:
         try:
-            content: bytes | SupervisorError = read_source(file)
+            # Staying connected keeps one runtime up between saves.
+            with invocation.connect() as client:
+                outage = None
+                while True:
+                    _promote_save(invocation, client, saves, package, terms)
         except SupervisorError as error:
-            content = error
-        seen = content if isinstance(content, bytes) else content.code
-        if seen == last_seen and seen not in (last_given, "NOT_FOUND"):
-            last_given = seen
-            yield content
-        last_seen = seen
-        time.sleep(_WATCH_SECONDS)
+            if error.code not in ("UNAVAILABLE", "SHUTTING_DOWN"):
+                raise
+            if error.message != outage and error.details.get("outcome") != "not_sent":
+                report_error(error, as_json=False)
+            outage = error.message
+        saves.wait()  # so that a runtime that was shut down is not started again for nothing
+        time.sleep(_RECONNECT_SECONDS)
+
+
+class _Saves:
+    """Each new content, once two looks agree: editors truncate, delete and rename as they save."""
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._seen: bytes | str | None = None  # the content, or the code of the error in reading
+        self._done: bytes | str | None = None
+
+    def wait(self) -> bytes | SupervisorError:
+        """The latest save. It gives the same one again until that is `done`."""
+        while True:
+            try:
+                content: bytes | SupervisorError = read_source(self._file)
+            except SupervisorError as error:
+                content = error
+            before, self._seen = self._seen, content if isinstance(content, bytes) else content.code
+            if self._seen == before and self._seen not in (self._done, "NOT_FOUND"):
+                return content
+            time.sleep(_WATCH_SECONDS)
+
+    def done(self) -> None:
+        self._done = self._seen
+
+
+def _promote_save(
+    invocation: Invocation, client: Client, saves: _Saves, package: str, terms: Document
+) -> None:
+    saved = saves.wait()
+    try:
+        if isinstance(saved, SupervisorError):
+            raise saved
+        params = _from_source(package, saved) | terms
+        answer = invocation.ask_of(client, f"Starting {package}", "promote", **params)
+    except SupervisorError as error:
+        # A save is sent again only if the runtime surely did nothing with it.
+        if error.code != "SHUTTING_DOWN" and error.details.get("outcome") != "not_sent":
+            saves.done()
+        if error.code not in _FAULTS_OF_A_SAVE:
+            raise
+        report_error(error, as_json=False)
+        return
+    saves.done()
+    invocation.answer(answer, _switched("Promoted", answer))
+    sys.stdout.flush()
+    if terms["expect"]:
+        terms["expect"] = answer["digest"]
 
 
 @command("rollback")

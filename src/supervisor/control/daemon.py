@@ -34,10 +34,13 @@ async def serve(location: Location, drain: float, log: Log) -> None:
             _notify(systemd, b"READY=1")
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_obey, signals, core, drain)
+                nursery.start_soon(core.end_if_state_is_lost, drain)
                 nursery.start_soon(_announce_stopping, core, systemd)
                 await server.run(None)
                 nursery.cancel_scope.cancel()
     log("shut_down")
+    if core.fatal_error:
+        raise core.fatal_error
 
 
 async def _serve_on_demand(location: Location, first_client: socket.socket) -> None:
@@ -48,6 +51,7 @@ async def _serve_on_demand(location: Location, first_client: socket.socket) -> N
             _keep_crash_reports(location)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_obey, signals, core, DRAIN_SECONDS)
+                nursery.start_soon(core.end_if_state_is_lost, DRAIN_SECONDS)
                 await server.run(first_client)
                 nursery.cancel_scope.cancel()
 

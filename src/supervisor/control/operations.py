@@ -1,7 +1,5 @@
 """What a client can ask of the runtime. Each public method is one `op`."""
 
-import contextlib
-import dataclasses
 import os
 from collections.abc import Callable
 from types import EllipsisType
@@ -11,6 +9,7 @@ import msgspec
 import trio
 
 from supervisor import _checks
+from supervisor._arguments import encode_arguments
 from supervisor._documents import Document, error_document
 from supervisor._version import VERSION
 from supervisor.control import processes
@@ -20,7 +19,7 @@ from supervisor.exec._options import encode_environment, host_environment
 from supervisor.runtime._call import CallRequest
 from supervisor.runtime._changer import Changer
 from supervisor.runtime._core import Core
-from supervisor.runtime._doors import actor, encode_arguments, resolve
+from supervisor.runtime._doors import actor, resolve
 from supervisor.runtime._request import Request
 from supervisor.sdk._protocol import Progress
 from supervisor.sdk._schemas import describes_object
@@ -63,6 +62,8 @@ class Operations:
         while not services.closing:
             self._report({}, droppable=False)
             await services.news.wait()
+        if error := self._core.fatal_error:  # nobody meant it to end, so a client may start another
+            raise SupervisorError(error.code, error.message)
         return {}
 
     async def call(
@@ -140,7 +141,7 @@ class Operations:
             if source is not None:
                 await changer.check_fence(package, request)  # a refusal stages nothing either
                 version = await changer.stage(package, _source_bytes(source), request)
-            return dataclasses.asdict(await changer.promote(package, version, request))
+            return (await changer.promote(package, version, request)).as_json()
 
         return await self._core.change(stage_and_promote)
 
@@ -149,7 +150,7 @@ class Operations:
         switched = await self._core.change(
             lambda changer: changer.rollback(package, to, request), is_remedy=True
         )
-        return dataclasses.asdict(switched)
+        return switched.as_json()
 
     async def start(self, package: str, **terms: Term) -> Document:
         return {"package": package, "digest": await self._core.start(package, self._request(terms))}
@@ -235,8 +236,7 @@ class Operations:
         drain = _checks.seconds("drain", drain)
         # Once closing has begun the lock may be gone, and the marker a later `serve`'s.
         if not self._core.services.disposing:
-            with contextlib.suppress(OSError):
-                os.unlink(self._core.services.location.served_marker)
+            self._core.services.store.unmark_served()
         await self._core.begin_shutdown(drain).result()
         return {"pid": os.getpid(), "stopped_jobs": self._core.services.jobs_stopped_at_exit}
 

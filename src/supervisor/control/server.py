@@ -22,6 +22,7 @@ from supervisor.control.operations import Operations, unknown_request
 from supervisor.control.peer import Peer
 from supervisor.errors import SupervisorError
 from supervisor.runtime._core import DRAIN_SECONDS, Core
+from supervisor.store.store import Store
 
 # For a client that has stopped reading, once there is nothing more to tell it.
 _FLUSH_SECONDS = 5
@@ -34,7 +35,7 @@ class Server:
     def __init__(self, core: Core, *, serving: bool) -> None:
         self._core = core
         self._serving = serving
-        self._listener = _listen(core.services.location.socket)
+        self._listener = _listen(core.services.store)
         self._accepting = trio.CancelScope()
         self._channels: set[Channel] = set()
         self._ended = trio.Event()
@@ -187,7 +188,8 @@ def _send(channel: Channel, message: Document) -> None:
     channel.send(json.dumps(message).encode())
 
 
-def _listen(path: str) -> socket.socket:
+def _listen(store: Store) -> socket.socket:
+    path = store.location.socket
     listener = socket.socket(socket.AF_UNIX)
     try:
         with contextlib.suppress(FileNotFoundError):
@@ -195,6 +197,7 @@ def _listen(path: str) -> socket.socket:
         with short_path(path) as address:
             listener.bind(address)
         os.chmod(path, 0o600)  # nobody can connect before `listen`
+        store.note_held(path)
         listener.listen(socket.SOMAXCONN)
     except OSError as error:
         listener.close()

@@ -1,10 +1,12 @@
 """How one contract differs from another, read from their sources. Nothing of them runs."""
 
 import ast
+import contextlib
 from collections.abc import Iterator
 from typing import Any, TypeGuard
 
 from supervisor._checks import invalid
+from supervisor._source_text import decode_source
 from supervisor.store.contracts import Contract
 
 _SHARED = ""  # stands for all that is no test: imports, fixtures, helpers, marks
@@ -41,6 +43,8 @@ def _outline(source: bytes) -> tuple[dict[str, str], str]:
     try:
         parts = list(_parts(ast.parse(source, "the contract").body))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        with contextlib.suppress(SyntaxError):
+            decode_source(source, "the contract")  # raises the better message, if that is the cause
         raise invalid(f"The contract is not Python: {error}. Nothing was changed.") from None
     shared = "".join(code for name, code in parts if name == _SHARED)
     return {name: code for name, code in parts if name != _SHARED}, shared

@@ -6,9 +6,9 @@ from typing import Any
 
 from supervisor.errors import SupervisorError
 from supervisor.gate.records import Run, describe
+from supervisor.store.clock import timestamp
 from supervisor.store.contracts import Contract
 from supervisor.store.files import digest_of
-from supervisor.store.history import timestamp
 
 _FAILURES_IN_FULL = 20
 

@@ -2,13 +2,13 @@
 
 import contextlib
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-# Told by the exit status and the last line of output, since a full disk takes no record.
-MACHINE_FAULT_STATUS = os.EX_TEMPFAIL
+# Starts the last line of output if the machine spoilt the run, since a full disk takes no record.
+# An exit status would not do: a contract can end with any.
+MACHINE_FAULT = "supervisor gate: the machine failed: "
 
 # "failed" is an assertion of the test's own. Any other exception is an "error".
 Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "unfinished"]

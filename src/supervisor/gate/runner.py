@@ -1,7 +1,6 @@
 """Runs pytest on a contract, in a scratch folder that no setting or state of ours reaches."""
 
 import os
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,8 @@ from supervisor._launch import python_command, python_path_outside
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec._driver import Driver
 from supervisor.exec._options import make_spec
-from supervisor.gate import records
+from supervisor.gate import records, scratch
+from supervisor.store.location import Location
 
 _RUNNER_MODULE = "supervisor.testing._contract"
 _LAST_WORDS_BYTES = 2000
@@ -42,17 +42,15 @@ def require_extra() -> None:
         )
 
 
-async def run(driver: Driver, workspace: str, trial: Trial) -> records.Run:
+async def run(driver: Driver, location: Location, trial: Trial) -> records.Run:
     """Raises only `UNAVAILABLE` or `EXEC_CLEANUP`, neither of which speaks of the version."""
     try:
-        scratch = tempfile.TemporaryDirectory(
-            prefix="gate-", dir=_temporary_folder(workspace), ignore_cleanup_errors=True
-        )
+        folder = await trio.to_thread.run_sync(scratch.make, location)
         try:
-            return await _run_in(Path(scratch.name), driver, workspace, trial)
+            return await _run_in(folder, driver, location.workspace, trial)
         finally:
             with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(scratch.cleanup)
+                await trio.to_thread.run_sync(scratch.remove, folder)
     except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
         raise _could_not_run(f"{error}. Check $TMPDIR, and this user's limits.") from None
 
@@ -61,33 +59,30 @@ def _could_not_run(why: str) -> SupervisorError:
     return SupervisorError("UNAVAILABLE", f"The gate could not run, and nothing was changed: {why}")
 
 
-def _temporary_folder(workspace: str) -> str:
-    """Outside the workspace if it can be: git, for one, looks upwards for what to work on."""
-    usual = tempfile.gettempdir()
-    for folder in (usual, "/tmp", "/var/tmp"):
-        if not Path(folder).resolve().is_relative_to(workspace) and os.access(folder, os.W_OK):
-            return folder
-    return usual
-
-
-async def _run_in(scratch: Path, driver: Driver, workspace: str, trial: Trial) -> records.Run:
+def _lay_out(folder: Path, trial: Trial) -> tuple[Path, Path]:
+    """Returns the paths of the version and of the report."""
     # In folders of their own, so that neither can be imported in place of a library.
-    version, report = scratch / "version" / f"{trial.package}.py", scratch / "report"
-    for folder in ("version", "contract", "tmp"):
-        (scratch / folder).mkdir()
+    version, report = folder / "version" / f"{trial.package}.py", folder / "report"
+    for name in ("version", "contract", "tmp"):
+        (folder / name).mkdir()
     version.write_bytes(trial.version)
-    (scratch / "contract" / "contract.py").write_bytes(trial.contract)
+    (folder / "contract" / "contract.py").write_bytes(trial.contract)
     report.touch()
+    return version, report
+
+
+async def _run_in(folder: Path, driver: Driver, workspace: str, trial: Trial) -> records.Run:
+    version, report = await trio.to_thread.run_sync(_lay_out, folder, trial)
     withheld = [*_WITHHELD, *(name for name in os.environ if name.startswith(_WITHHELD_PREFIXES))]
     env = dict.fromkeys(withheld) | {
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONPATH": python_path_outside(workspace) or None,
-        "TMPDIR": str(scratch / "tmp"),
-        "XDG_STATE_HOME": str(scratch / "state"),
+        "TMPDIR": str(folder / "tmp"),
+        "XDG_STATE_HOME": str(folder / "state"),
     }
     selected = f"contract.py::{trial.only}" if trial.only else "contract.py"
     options = {
-        "cwd": scratch / "contract",
+        "cwd": folder / "contract",
         "env": env,
         "timeout": trial.timeout,
         "merge_stderr": True,
@@ -105,21 +100,21 @@ async def _run_in(scratch: Path, driver: Driver, workspace: str, trial: Trial) -
         if error.code != "EXEC_TIMEOUT":
             raise _could_not_run(error.message) from None
         result = None
-    with report.open("rb") as lines:
-        outcome = records.read(lines)
+    outcome = records.read((await trio.Path(report).read_bytes()).splitlines())
     if result is None:
         if not outcome.started:
             advice = "Check the machine's load, or give the contract a longer timeout."
             raise _could_not_run(f"pytest had not started after {trial.timeout:g} s. {advice}")
         outcome.problem = f"the contract had not finished after {trial.timeout:g} s"
-    elif result.code == records.MACHINE_FAULT_STATUS:
-        last_line = result.stdout_tail.strip().rpartition("\n")[2]
-        raise _could_not_run(f"{last_line}\nCheck $TMPDIR, and this user's limits.")
-    elif not outcome.started:
-        advice = "pytest did not start. Install exec-supervisor[gate] where the runtime runs."
-        raise _could_not_run(f"{advice}\n{result.stdout_tail}".strip())
-    elif not outcome.finished or (outcome.passed and result.code != 0):
-        how = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
+        return outcome
+    how = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
+    last_line = result.stdout_tail.strip().rpartition("\n")[2]
+    if last_line.startswith(records.MACHINE_FAULT):
+        fault = last_line.removeprefix(records.MACHINE_FAULT)
+        raise _could_not_run(f"{fault}\nCheck $TMPDIR, and this user's limits.")
+    if not outcome.started:
+        raise _could_not_run(f"pytest {how} as it started.\n{result.stdout_tail}".strip())
+    if not outcome.finished or (outcome.passed and result.code != 0):
         outcome.problem = f"the contract's process {how} with no verdict\n{result.stdout_tail}"
         outcome.problem = outcome.problem.strip()
     elif not outcome.tests:

@@ -7,11 +7,12 @@ from types import EllipsisType
 from typing import Any
 
 from supervisor import _checks
+from supervisor._arguments import encode_arguments
 from supervisor.exec._options import StrPath, host_environment
 from supervisor.runtime._call import CallRequest
 from supervisor.runtime._changer import Changer
 from supervisor.runtime._core import DRAIN_SECONDS, Core, open_core
-from supervisor.runtime._doors import actor, encode_arguments, resolve
+from supervisor.runtime._doors import actor, resolve
 from supervisor.runtime._request import Request
 from supervisor.store.location import Location
 from supervisor.store.source import name_for, read_source

@@ -9,6 +9,7 @@ from supervisor.runtime._forerunners import Forerunners
 from supervisor.runtime._generation import Generation
 from supervisor.runtime._package import Package
 from supervisor.runtime._services import Services
+from supervisor.runtime._start_queue import StartPriority
 from supervisor.store.history import Standing
 from supervisor.store.starters import Starter, active_version
 
@@ -27,7 +28,11 @@ class Catalog:
         self._services = services
 
     def _new_generation(
-        self, package: str, digest: str, on_change: Callable[[Generation], None]
+        self,
+        package: str,
+        digest: str,
+        on_change: Callable[[Generation], None],
+        priority: StartPriority,
     ) -> Generation:
         def changed(generation: Generation) -> None:
             if generation.state == "disposed":
@@ -38,7 +43,7 @@ class Catalog:
             return any((g.package, g.digest) == (package, digest) for g in self.generations)
 
         forerunners = Forerunners(self._services, twin_remains)
-        generation = Generation(self._services, package, digest, changed, forerunners)
+        generation = Generation(self._services, package, digest, changed, forerunners, priority)
         self.generations.add(generation)
         return generation
 

@@ -13,6 +13,7 @@ from supervisor import _checks, _limits
 from supervisor._names import check_label
 from supervisor.errors import SupervisorError
 from supervisor.exec._driver import Driver
+from supervisor.gate import scratch
 from supervisor.runtime._adoption import Adoption
 from supervisor.runtime._call import Answer, CallRequest
 from supervisor.runtime._catalog import Catalog
@@ -27,11 +28,12 @@ from supervisor.sdk._protocol import ToolInfo
 from supervisor.store import holds
 from supervisor.store.history import Standing
 from supervisor.store.starters import Starter, shipped
-from supervisor.store.store import Store
+from supervisor.store.store import StateFolderLost, Store
 
 T = TypeVar("T")
 
 DRAIN_SECONDS = 10
+_STATE_CHECK_SECONDS = 1
 
 
 class Core:
@@ -53,6 +55,7 @@ class Core:
         self._shutdown: Task[None] | None = None
         self.shutdown_begun = trio.Event()
         self.shutdown_failed = False
+        self.fatal_error: SupervisorError | None = None  # why it is ending, if nobody asked it to
 
     def _admit(self) -> None:
         if self.services.closing:
@@ -222,6 +225,19 @@ class Core:
         with contextlib.suppress(SupervisorError):
             await self.begin_shutdown(math.inf).result()
 
+    async def end_if_state_is_lost(self, drain: float) -> None:
+        """Watch the state folder until shutdown. Without it, no client can find this runtime."""
+        while not self.services.closing:
+            try:
+                await self.services.in_store(lambda: None)
+            except StateFolderLost as error:
+                self.services.log("state_folder_lost", reason=error.message)
+                self.fatal_error = error
+                self.begin_shutdown(drain)
+            except SupervisorError:
+                pass  # a shortage, which says nothing of the folder
+            await trio.sleep(_STATE_CHECK_SECONDS)
+
     def hurry(self) -> None:
         """Skip the drain, and abandon the promotions that have not swapped."""
         self.begin_shutdown(drain=0)
@@ -249,6 +265,7 @@ class Core:
             await generation.wait_disposed()
         await services.mutations.finished()  # the record of a worker that had just died
         try:
+            await services.close_package_logs()
             await services.driver.aclose()
         finally:
             services.store.close()
@@ -269,6 +286,7 @@ async def open_core(
         store = open_store()
         try:
             holds.withdraw_offers(store)  # their clients went with the last runtime
+            scratch.remove_abandoned(store.location)
             return store, {name: store.history.standing(name) for name in store.history.packages()}
         except BaseException:
             store.close()

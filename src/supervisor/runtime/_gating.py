@@ -130,7 +130,7 @@ class Gating:
             self._running.add(scope)
             try:
                 if not services.hurried:
-                    return await runner.run(services.driver, services.location.workspace, trial)
+                    return await runner.run(services.driver, services.location, trial)
             except ExecError as error:  # something of it may be alive, which shutdown must repeat
                 services.unclean.append(error)
                 raise

@@ -17,6 +17,8 @@ from supervisor.runtime._call import Call, CallRequest, refuse_command
 from supervisor.runtime._forerunners import Forerunners
 from supervisor.runtime._jobs import Jobs
 from supervisor.runtime._services import Changes, Services, see_through
+from supervisor.runtime._start_queue import StartPriority
+from supervisor.runtime._worker_clock import wait_for_worker
 from supervisor.runtime._worker_process import Failure, WorkerProcess
 from supervisor.sdk import _protocol as protocol
 
@@ -26,10 +28,14 @@ _CROWDED = (
     "an earlier worker of this version, or what a killed runtime left, is still ending and may be "
     "in its way. Try again when that is gone. Beside it,"
 )
+_NOT_ALONE = "other packages were starting, and may have been in its way. Try again. Beside them,"
+# For a worker that has not cancelled a call: to show that its event loop turns, and to say why not.
+_PONG_SECONDS = 0.25
+_BLOCKER_SECONDS = 1
 
 
 class Generation:
-    """Starts at once. `on_change` is called when it is ready, and when it is disposed."""
+    """Starts when it gets a slot. `on_change` is called when it is ready, and once disposed."""
 
     def __init__(
         self,
@@ -38,6 +44,7 @@ class Generation:
         digest: str,
         on_change: Callable[["Generation"], None],
         forerunners: Forerunners,
+        priority: StartPriority,
     ) -> None:
         self.package = package
         self.digest = digest
@@ -56,8 +63,10 @@ class Generation:
         self._hung_up = False
         self._died = False
         self._pongs = 0
+        self._blocker: str | None = None  # the tool that was seen to block the worker's event loop
         self._reservations = 0
-        trio.lowlevel.spawn_system_task(self._live, name=f"generation of {package}")
+        self._queued = trio.CancelScope()
+        trio.lowlevel.spawn_system_task(self._live, priority, name=f"generation of {package}")
 
     @property
     def age(self) -> float:
@@ -81,7 +90,7 @@ class Generation:
         await self._changes.until(lambda: self.state == "disposed")
 
     async def wait_for_another_try(self) -> bool:
-        """Once it is disposed. True if forerunners may have kept it from starting, and are gone."""
+        """Once it is disposed. True if others may have spoilt its start, and it can avoid them."""
         is_crowded = self.failure is not None and self.failure.kind == "crowded"
         return is_crowded and await self._forerunners.wait_gone()
 
@@ -90,10 +99,19 @@ class Generation:
         if self.state == "ready" and self.worker:
             pongs = self._pongs
             self.worker.send(protocol.Ping())
-            with trio.move_on_after(self._services.timings.ping) as clock:
-                await self._changes.until(lambda: self._pongs > pongs or self.state != "ready")
-            if clock.cancelled_caught:
-                self.dispose(Failure("start", "its worker stopped answering"))
+            await self._expect(
+                lambda: self._pongs > pongs or self.state != "ready",
+                self._services.timings.ping,
+                "its worker stopped answering",
+            )
+
+    async def _expect(self, condition: Callable[[], bool], limit: float, complaint: str) -> None:
+        """Fail the start, unless `condition` comes to hold in time."""
+        assert self.worker
+        wait = partial(self._changes.until, condition)
+        failure = await wait_for_worker(self.worker, wait, limit, complaint)
+        if not condition():
+            self.dispose(failure)
 
     def swap_in(self) -> None:
         self._move("swap_in")
@@ -112,6 +130,7 @@ class Generation:
             self._move("end")
             if failure and self.worker:
                 self.worker.kill()
+        self._queued.cancel()
         for owner in self._owners():
             owner.close()
 
@@ -171,9 +190,29 @@ class Generation:
         with trio.move_on_after(self._services.timings.yield_after_cancel):
             await call.wait_ended()
         if not call.ended:
-            cause = f"its worker was replaced, because it could not cancel {call.name} in time"
-            self.dispose(Failure("host", cause))
-            await call.wait_ended()
+            why = await self._why_stuck(call)
+            if not call.ended:
+                self.dispose(Failure("host", f"its worker was replaced, because {why}"))
+                await call.wait_ended()
+
+    async def _why_stuck(self, call: Call) -> str:
+        """A call that does not end may be only the victim of another that blocks the event loop."""
+        assert self.worker
+        pongs, self._blocker = self._pongs, None
+
+        def answered() -> bool:
+            return self._pongs > pongs or self._blocker is not None or self._hung_up
+
+        self.worker.send(protocol.Ping())
+        with trio.move_on_after(_PONG_SECONDS):
+            await self._changes.until(answered)
+        if not answered():
+            self.worker.ask_what_blocks()
+            with trio.move_on_after(_BLOCKER_SECONDS):
+                await self._changes.until(answered)
+        if self._pongs > pongs:
+            return f"it could not cancel {call.name} in time"
+        return f"{self._blocker or 'something'} blocked its event loop"
 
     def _dispose_if_drained(self) -> None:
         if self.state != "draining" or self._reservations:
@@ -187,49 +226,63 @@ class Generation:
 
     # Its own life.
 
-    async def _live(self) -> None:
-        services = self._services
-        try:
-            source = await services.in_store(services.store.load, self.package, self.digest)
-            if self.state == "starting":
-                self.worker = WorkerProcess(services, self.package, self.digest)
-        except SupervisorError as error:
-            self.dispose(Failure("host", error.message, error.code))
-        if worker := self.worker:
-            jobs = self.jobs = Jobs(services, worker, self.package, self._owners)
-            name = f"{self.package}.activate"
-            activation = Call(services, worker, self.package, name, jobs.adopt_daemons)
-            self.calls[protocol.ACTIVATION] = activation
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._listen, worker, source)
-                await self._wait_for_the_end()
-                await self._end_worker(worker)
-            worker.channel.close()
+    async def _live(self, priority: StartPriority) -> None:
+        services, was_shared = self._services, False
+        async with trio.open_nursery() as listener:
+            with self._queued:
+                async with services.starts.slot(priority) as slot:
+                    with trio.CancelScope(shield=True):
+                        await self._start_worker(listener)
+                    was_shared = slot.was_shared
+            await self._changes.until(lambda: self.state == "disposing")
+            if self.worker:
+                await self._end_worker(self.worker)
+        if self.worker:
+            self.worker.channel.close()
             if self._died:
-                self.failure = worker.explain_death(was_ready=bool(self.tools))
-        self._excuse_if_crowded()
+                self.failure = self.worker.explain_death(was_ready=bool(self.tools))
+        await self._excuse_if_crowded(was_shared)
         services.note_stopped_jobs(self.package, self.digest, self.job_names())
         self._move("gone")
         self._on_change(self)
         for call in self.calls.values():
             call.end(None)
 
-    def _excuse_if_crowded(self) -> None:
-        failure = None if self.tools else self.failure
-        if failure and failure.kind in ("start", "crash") and self._forerunners.were_there:
-            self.failure = Failure("crowded", f"{_CROWDED} {failure.cause}")
+    async def _start_worker(self, listener: trio.Nursery) -> None:
+        """Returns when it is ready, or has begun to end."""
+        services, limit = self._services, self._services.timings.start
+        try:
+            source = await services.in_store(services.store.load, self.package, self.digest)
+            if self.state != "starting":
+                return
+            worker = self.worker = WorkerProcess(services, self.package, self.digest)
+        except SupervisorError as error:
+            self.dispose(Failure("host", error.message, error.code))
+            return
+        jobs = self.jobs = Jobs(services, worker, self.package, self._owners)
+        name = f"{self.package}.activate"
+        activation = Call(services, worker, self.package, name, jobs.adopt_daemons)
+        self.calls[protocol.ACTIVATION] = activation
+        listener.start_soon(self._listen, worker, source)
+        late = f"it had not loaded and activated after {limit:g} s"
+        await self._expect(lambda: self.state != "starting", limit, late)
 
-    async def _wait_for_the_end(self) -> None:
-        limit = self._services.timings.start
-        with trio.move_on_after(limit):
-            await self.wait_started()
-        if self.state == "starting":
-            assert self.worker
-            if self.worker.pid is None:
-                self.dispose(Failure("host", f"no worker had started after {limit:g} s"))
-            else:
-                self.dispose(Failure("start", f"it had not loaded and activated after {limit:g} s"))
-        await self._changes.until(lambda: self.state == "disposing")
+    async def _excuse_if_crowded(self, was_shared: bool) -> None:
+        """A start that others may have spoilt says nothing of the version, and is tried again."""
+        failure = None if self.tools else self.failure
+        if failure is None or failure.kind not in ("start", "crash"):
+            return
+        if self._forerunners.were_there:
+            self.failure = Failure("crowded", f"{_CROWDED} {failure.cause}")
+        elif was_shared and (failure.timed_out or await self._has_served()):
+            self.failure = Failure("crowded", f"{_NOT_ALONE} {failure.cause}")
+
+    async def _has_served(self) -> bool:
+        history = self._services.store.history
+        try:
+            return await self._services.in_store(history.has_served, self.package, self.digest)
+        except SupervisorError:
+            return True  # a second try costs less than a wrong verdict
 
     async def _end_worker(self, worker: WorkerProcess) -> None:
         if self._died:
@@ -307,4 +360,7 @@ class Generation:
                 self.dispose(Failure("start" if blame == "package" else blame, message.cause))
             case protocol.Pong():
                 self._pongs += 1
+                self._changes.announce()
+            case protocol.Blocked():
+                self._blocker = message.tool
                 self._changes.announce()

@@ -11,14 +11,16 @@ from supervisor.errors import SupervisorError
 from supervisor.runtime._generation import Generation
 from supervisor.runtime._request import Request
 from supervisor.runtime._services import Changes, Services
+from supervisor.runtime._start_queue import StartPriority
 from supervisor.runtime._worker_process import Failure
-from supervisor.store.history import AUTOMATIC, Standing, timestamp
+from supervisor.store.clock import seconds_since
+from supervisor.store.history import AUTOMATIC, Standing
 
 CRASHES_TO_CONDEMN = 3
 # Until a version has failed so often, its rollback waits for a target that the machine holds up.
 _CRASHES_TO_PASS_OVER = 5
 
-NewGeneration = Callable[[str, str, Callable[[Generation], None]], Generation]
+NewGeneration = Callable[[str, str, Callable[[Generation], None], StartPriority], Generation]
 
 
 class Package:
@@ -40,6 +42,8 @@ class Package:
         self._recovering = False
         self._back_off = 0.0
         self._start_error: SupervisorError | None = None
+        self._start_priority = StartPriority.USE
+        self._left_alone_until = self._end_of_rest(standing)
         self._changes = Changes()
 
     async def generation(self) -> Generation:
@@ -62,7 +66,7 @@ class Package:
             message = f"{self.name} has no active version. Promote one."
             raise SupervisorError("NOT_FOUND", message)
         given_up = standing.unavailable
-        if given_up and given_up.at > timestamp(seconds_ago=self._services.timings.crash_window):
+        if given_up and trio.current_time() < self._left_alone_until:
             raise SupervisorError(
                 "UNAVAILABLE",
                 f"{self.name} has failed and has no version to return to. Promote a mended one, "
@@ -70,13 +74,22 @@ class Package:
             )
         return standing.digest
 
+    def _end_of_rest(self, standing: Standing) -> float:
+        """When an unavailable version may be tried again, on trio's clock, which nobody sets."""
+        age = seconds_since(standing.unavailable.at) if standing.unavailable else -1
+        rest = 0 if age < 0 else self._services.timings.crash_window - age
+        return trio.current_time() + rest
+
     def _start(self, digest: str) -> None:
-        self._current = self._new_generation(self.name, digest, self._on_change)
+        priority, self._start_priority = self._start_priority, StartPriority.USE
+        self._current = self._new_generation(self.name, digest, self._on_change, priority)
 
     def _install(self, standing: Standing, generation: Generation | None) -> None:
         self.standing, self._current = standing, generation
         self._tenure += 1
         self._recovering, self._back_off, self._start_error = False, 0.0, None
+        self._start_priority = StartPriority.USE
+        self._left_alone_until = self._end_of_rest(standing)
         self._changes.announce()
         self._services.news.announce()
 
@@ -101,25 +114,30 @@ class Package:
 
     # Changes. The caller has the turn.
 
-    async def switch(self, kind: str, digest: str, request: Request) -> list[str]:
-        """Make a version active, or raise with the incumbent untouched. Returns the ending jobs."""
+    async def switch(self, kind: str, digest: str, request: Request) -> tuple[list[str], list[str]]:
+        """Make a version active, or raise with the incumbent untouched.
+
+        Returns the names of its tools, and of the jobs that end with the change.
+        """
         candidate = await self._start_candidate(digest)
         jobs = await self._commit(kind, candidate, request)
         if jobs is None:
             raise await self._rejection(candidate, request.actor)
-        return jobs
+        return list(candidate.tools), jobs
 
     async def _start_candidate(self, digest: str) -> Generation:
         """It is ready, or disposed."""
+        priority = StartPriority.CHANGE
         while True:
             self._refuse_if_hurried()
-            candidate = self._new_generation(self.name, digest, self._on_change)
+            candidate = self._new_generation(self.name, digest, self._on_change, priority)
             await candidate.wait_started()
             if candidate.state == "ready":
                 return candidate
             await _discard(candidate)
             if not await candidate.wait_for_another_try():
                 return candidate
+            priority = StartPriority.ALONE
 
     async def _commit(self, kind: str, candidate: Generation, request: Request) -> list[str] | None:
         """Returns the jobs that end with the swap; or None, if the candidate has failed."""
@@ -335,6 +353,8 @@ class Package:
         restart = bool(lost.tools) or failure.kind == "crash" or await lost.wait_for_another_try()
         if tenure != self._tenure:
             return
+        if failure.kind == "crowded":
+            self._start_priority = StartPriority.ALONE
         if not restart:
             message = f"{self.name} cannot start: {failure.cause}"
             self._start_error = SupervisorError(failure.code, message)

@@ -9,10 +9,13 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
+from supervisor._log_writer import LogWriter
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec._command import Command
 from supervisor.exec._driver import Driver
 from supervisor.exec._verdict import Outcome, cleanup_error
+from supervisor.runtime._package_log import open_log
+from supervisor.runtime._start_queue import StartQueue
 from supervisor.store.history import AUTOMATIC, Event
 from supervisor.store.store import Store
 
@@ -137,6 +140,8 @@ class Services:
         self.driver = driver
         self.timings = timings
         self._log = log
+        self._package_logs: dict[str, LogWriter] = {}
+        self.starts = StartQueue()
         self.mutations = Tasks()
         self.news = Changes()  # of a change in what is served, and of the start of shutdown
         self.closing = False  # no new work is admitted
@@ -152,6 +157,16 @@ class Services:
         with contextlib.suppress(Exception):
             self._log(event, **fields)
 
+    def package_log(self, package: str) -> LogWriter:
+        if package not in self._package_logs:
+            self._package_logs[package] = open_log(self.location.log_of(package))
+        return self._package_logs[package]
+
+    async def close_package_logs(self) -> None:
+        for log in self._package_logs.values():
+            with contextlib.suppress(RuntimeError):  # no thread could be started
+                await trio.to_thread.run_sync(log.close)
+
     @contextlib.asynccontextmanager
     async def store_to_itself(self) -> AsyncIterator[None]:
         """No other task reaches the store during the block, so it must wait for none."""
@@ -164,7 +179,7 @@ class Services:
 
     async def in_store(self, work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
         """Run blocking work on the store, in order of asking. A thread is never abandoned."""
-        job = partial(work, *arguments, **keywords)
+        job = partial(self._if_in_place, partial(work, *arguments, **keywords))
         has_turn = self._has_store is trio.lowlevel.current_task()
         limiter = trio.CapacityLimiter(1) if has_turn else self._store_turn
         try:
@@ -172,6 +187,10 @@ class Services:
         except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
             message = f"Cannot reach the state folder now: {error}. Check the machine's limits."
             raise SupervisorError("UNAVAILABLE", message) from error
+
+    def _if_in_place(self, work: Callable[[], T]) -> T:
+        self.store.check_in_place()
+        return work()
 
     async def record(
         self, kind: str, package: str, digest: str | None, guard: Guard = unguarded, **facts: Any

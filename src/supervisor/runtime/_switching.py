@@ -1,21 +1,30 @@
 """The one way by which a version that someone asks for becomes active: through the gate."""
 
 import contextlib
+import dataclasses
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
+from supervisor._documents import Document
+from supervisor._names import warnings_about
 from supervisor.runtime._gating import Gating
 from supervisor.runtime._package import Package
 from supervisor.runtime._request import Request
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Switched:
     package: str
     digest: str
     previous: str | None
     changed: bool
     ending_jobs: list[str]
+    warnings: list[str]
+
+    def as_json(self) -> Document:
+        document = dataclasses.asdict(self)
+        if not self.warnings:
+            del document["warnings"]
+        return document
 
 
 async def switch_through_gate(
@@ -33,11 +42,13 @@ async def switch_through_gate(
                 previous = package.standing.digest
                 digest = await choose()
                 if digest is None or digest == previous:
-                    return Switched(package.name, previous or "", previous, False, [])
+                    return Switched(package.name, previous or "", previous, False, [], [])
                 stack.enter_context(gating.keeping(package.name, digest))
                 if digest == cleared or not await gating.applies(package.name, kind, digest):
-                    jobs = await package.switch(kind, digest, request)
-                    return Switched(package.name, digest, previous, True, jobs)
+                    tools, jobs = await package.switch(kind, digest, request)
+                    return Switched(
+                        package.name, digest, previous, True, jobs, warnings_about(tools)
+                    )
             if has_gate_turn:
                 await gating.clear_for_promotion(package.name, digest, request.actor)
                 cleared = digest

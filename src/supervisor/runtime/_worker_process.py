@@ -13,7 +13,6 @@ from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec._command import Command
 from supervisor.exec._options import make_spec
 from supervisor.exec._verdict import conclude
-from supervisor.runtime import _package_log
 from supervisor.runtime._services import Services
 from supervisor.sdk import _protocol as protocol
 
@@ -29,12 +28,13 @@ class Failure:
 
     "start": the version cannot start. "crash": it died, and may do better next time.
     "library": something that it needs is not installed. "host": no fault of the version's.
-    "crowded": it did not come up beside its forerunners, which may have been in its way.
+    "crowded": it did not come up beside forerunners or other starts, which may have been the cause.
     """
 
     kind: Literal["start", "crash", "library", "host", "crowded"]
     cause: str
     code: str = "UNAVAILABLE"  # for those who waited for it, if the fault is the host's
+    timed_out: bool = False
 
 
 class WorkerProcess:
@@ -44,7 +44,7 @@ class WorkerProcess:
         self.gone = trio.Event()  # with all that it started by itself
         self.pid: int | None = None
         self._services = services
-        self._log_path = services.location.log_of(package)
+        self._log = services.package_log(package)
         self._output = b""
         self._killed = False
         location = services.location
@@ -80,6 +80,19 @@ class WorkerProcess:
         self.pid = pid
         self._its_end.close()  # from now on, its death reads as end of file
 
+    def cpu_wait(self) -> float:
+        """The seconds that it has spent waiting for a CPU; zero where the kernel does not say."""
+        try:
+            with open(f"/proc/{self.pid}/schedstat") as counters:
+                return int(counters.read().split()[1]) / 1e9
+        except OSError:
+            return 0
+
+    def ask_what_blocks(self) -> None:
+        """By a signal, since it reads no message while its event loop is blocked."""
+        if keeper := self._services.driver.engine.keeper_of(self.command):
+            keeper.signal(protocol.WHAT_BLOCKS)
+
     def kill(self) -> None:
         """It is told nothing more, so no handler acts on the end of a command that we stopped."""
         self._killed = True
@@ -87,7 +100,7 @@ class WorkerProcess:
 
     def _on_output(self, _stream: int, chunk: bytes) -> None:
         self._output = (self._output + chunk)[-_OUTPUT_KEPT_BYTES:]
-        _package_log.append(self._log_path, chunk)
+        self._log.add(chunk)
 
     def _on_settled(self) -> None:
         self._services.note_settled(self.command)

@@ -12,6 +12,7 @@ import trio
 
 from supervisor import _checks
 from supervisor._limits import PACKAGE_EXEC_BYTES, check_size
+from supervisor._paths import expand_home
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import ExecResult, Job
 from supervisor.exec._executor import Executor
@@ -83,7 +84,7 @@ class Context(Executor):
     def path(self, path: StrPath) -> Path:
         """The absolute path, with symlinks resolved. Raises `OUTSIDE_WORKSPACE` if it leaves."""
         try:
-            resolved = Path(os.path.realpath(self._workspace / path))
+            resolved = Path(os.path.realpath(self._workspace / expand_home(path, self._workspace)))
             # After a symlink loop `realpath` stops resolving, so `loop/../link` could get out.
             settled = resolved == Path(os.path.realpath(resolved))
         except (TypeError, ValueError) as error:

@@ -1,6 +1,5 @@
 """Runs a package's source and finds its tools."""
 
-import importlib.util
 import inspect
 import linecache
 import sys
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from supervisor._checks import invalid
+from supervisor._source_text import decode_source
 from supervisor.sdk._protocol import ToolInfo
 from supervisor.sdk._signature import Signature
 from supervisor.sdk._tool import Lookup, is_async_taking, options_of
@@ -58,7 +58,7 @@ def load(name: str, source: bytes) -> Package:
 
 def _run_module(name: str, source: bytes) -> types.ModuleType:
     filename = f"{name}.py"
-    text = importlib.util.decode_source(source)
+    text = decode_source(source, filename)
     lines = [line + "\n" for line in text.split("\n")]
     # Tracebacks must quote this version, not whatever file has that name today.
     linecache.cache[filename] = (len(text), None, lines, filename)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import signal
 from typing import Any, Literal
 
 import msgspec
@@ -25,6 +26,9 @@ Blame = Literal["package", "library", "host"]
 # "reconcile" answers with the value of a receipt for these arguments, or with `NO_RECEIPT`.
 Step = Literal["run", "read", "reconcile"]
 NO_RECEIPT = b""
+
+# Answered with `Blocked`. It reaches the worker's whole process group, where others ignore it.
+WHAT_BLOCKS = int(signal.SIGURG)
 
 _CODE_CHARACTERS = 200
 
@@ -156,6 +160,12 @@ class Pong(_Message):
     pass
 
 
+class Blocked(_Message):
+    """This tool's code was running when the signal `WHAT_BLOCKS` arrived."""
+
+    tool: str
+
+
 class LoadFailed(_Message):
     cause: str
     blame: Blame
@@ -216,6 +226,7 @@ ToRuntime = (
     Hello
     | Ready
     | Pong
+    | Blocked
     | LoadFailed
     | RunCommand
     | StopCommand

@@ -4,6 +4,7 @@ It spawns nothing itself. It can be killed at any instant, so it asks the runtim
 """
 
 import contextlib
+import contextvars
 import io
 import itertools
 import os
@@ -28,6 +29,9 @@ from supervisor.sdk._jobs import RemoteJobs
 from supervisor.sdk._receipts import confirmed_value
 from supervisor.sdk._values import encode_value
 
+# The tasks that a tool starts inherit it.
+_running_tool = contextvars.ContextVar[str | None]("running_tool", default=None)
+
 
 class _Pending:
     """A command that the runtime is running for us."""
@@ -42,6 +46,7 @@ class Worker:
         self._channel = channel
         self._load = load
         self._workspace = Path(os.fsdecode(load.workspace))
+        self._entered = os.stat(".")  # the workspace, as it was when we last entered it
         self._package = _loader.Package({}, None, None)
         self._handlers: dict[int, tuple[trio.CancelScope, Context]] = {}
         self._commands: dict[int, _Pending] = {}
@@ -49,6 +54,7 @@ class Worker:
         self.jobs = RemoteJobs(self._send, self._command_ids)
 
     async def serve(self) -> None:
+        signal.signal(protocol.WHAT_BLOCKS, self._tell_what_blocks)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._start)
             nursery.start_soon(self._channel.serve, nursery, self._next_work)
@@ -97,6 +103,20 @@ class Worker:
     def _send(self, message: protocol.ToRuntime) -> None:
         self._channel.send(protocol.encode(message))
 
+    def _tell_what_blocks(self, *_: object) -> None:
+        if tool := _running_tool.get():
+            self._send(protocol.Blocked(tool))
+
+    def _follow_workspace(self) -> None:
+        """If another folder has taken the workspace's path, relative paths must lead there too."""
+        with contextlib.suppress(OSError):
+            workspace = os.stat(self._workspace)
+            is_replaced = not os.path.samestat(workspace, self._entered)
+            # A package that has changed its own folder keeps that.
+            if is_replaced and os.path.samestat(os.stat("."), self._entered):
+                os.chdir(self._workspace)
+                self._entered = workspace
+
     def _hook_context(self, hook: str) -> Context:
         name = f"{self._load.package}.{hook}"
         return Context(self, protocol.ACTIVATION, name, self._workspace, host_environment())
@@ -119,6 +139,8 @@ class Worker:
     async def _answer(self, call: protocol.Call) -> None:
         scope, context = self._handlers[call.id]
         value = None
+        _running_tool.set(call.tool)
+        self._follow_workspace()
         try:
             with scope:
                 await trio.lowlevel.checkpoint_if_cancelled()

@@ -93,6 +93,12 @@ class Database:
         finally:
             self._connection.rollback()
 
+    def copy_to(self, path: str) -> None:
+        """Through SQLite's own backup. The copy is not synced, which need not hold writers up."""
+        with contextlib.closing(sqlite3.connect(path)) as copy:
+            copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            self._connection.backup(copy)
+
     def close(self) -> None:
         self._connection.close()
 

@@ -34,6 +34,11 @@ def is_version_name(name: str) -> bool:
     return name.endswith(".py") and is_digest(name.removesuffix(".py"))
 
 
+def digests_in(folder: str) -> set[str]:
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    return {name.removesuffix(".py") for name in names if is_version_name(name)}
+
+
 def read(folder: str, digest: str, advice: str = _STAGE_AGAIN) -> bytes:
     """The version's bytes, or `STATE_CORRUPT`. Other failures to read are `UNAVAILABLE`."""
     path = path_of(folder, digest)

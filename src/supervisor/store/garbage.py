@@ -7,7 +7,8 @@ from collections.abc import Container
 from typing import Any
 
 from supervisor.store import contracts, files, keys
-from supervisor.store.history import History, timestamp
+from supervisor.store.clock import timestamp
+from supervisor.store.history import History
 from supervisor.store.location import Location
 from supervisor.store.store import Store
 

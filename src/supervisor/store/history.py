@@ -1,14 +1,14 @@
 """The history, and every view of it. No view is stored, so no two can disagree."""
 
 import dataclasses
+import itertools
 import json
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from supervisor._checks import invalid
 from supervisor.errors import SupervisorError
-from supervisor.store import files
+from supervisor.store import clock, files
 from supervisor.store.database import Database
 
 # The kinds of event after which `digest` is the active version.
@@ -17,11 +17,6 @@ SWITCHES = ("promoted", "rolled_back")
 AUTOMATIC = "automatic"
 
 _COLUMNS = "id, kind, package, digest, previous, at, actor, reason, details"
-
-
-def timestamp(seconds_ago: float = 0) -> str:
-    """RFC 3339 in UTC, at a fixed width so that the texts sort as the times do."""
-    return (datetime.now(UTC) - timedelta(seconds=seconds_ago)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,7 @@ class Standing:
 
 class History:
     def __init__(self, database: Database) -> None:
+        self._database = database
         self._query = database.query
         self._damaged = database.damaged
 
@@ -116,11 +112,14 @@ class History:
             return Standing(removed=True)
         wanted = self.last(package, "stopped", "started", "removed")
         health = self.last(package, "unavailable", "recovered", "started", *SWITCHES)
+        is_unavailable = health is not None and health.kind == "unavailable"
+        if health and is_unavailable:
+            health = dataclasses.replace(health, at=self._corrected(health.at))
         return Standing(
             digest=switch.digest if switch else None,
             stopped=wanted is not None and wanted.kind == "stopped",
             chosen_by_operator=switch is not None and switch.actor != AUTOMATIC,
-            unavailable=health if health and health.kind == "unavailable" else None,
+            unavailable=health if is_unavailable else None,
         )
 
     def rollback_targets(self, package: str) -> list[str]:
@@ -156,15 +155,25 @@ class History:
     def recent_crashes(self, package: str, seconds: float | None) -> int:
         """Of the active version, since it was last given a fresh start, and within `seconds`."""
         fresh = self.last(package, *SWITCHES, "started")
-        [(count,)] = self._query(
-            "SELECT count(*) FROM events WHERE package = ? AND kind = 'crashed' AND id > ? "
-            "AND digest = ? AND at > ?",
+        times = self._query(
+            "SELECT at FROM events WHERE package = ? AND kind = 'crashed' AND id > ? "
+            "AND digest = ? ORDER BY id DESC",
             package,
             fresh.id if fresh else 0,
             fresh.digest if fresh else None,
-            "" if seconds is None else timestamp(seconds_ago=seconds),
         )
-        return int(count)
+        if seconds is None:
+            return len(times)
+        # One that seems to lie in the future is of unknown age, and must not count for ever.
+        ages = (clock.seconds_since(self._corrected(at)) for (at,) in times)
+        return len(list(itertools.takewhile(lambda age: -1 < age < seconds, ages)))
+
+    def _corrected(self, at: str) -> str:
+        try:
+            clock.seconds_since(at)
+        except (TypeError, ValueError):
+            raise self._damaged("the time of an event is garbled") from None
+        return clock.corrected(self._database, at)
 
     def versions(self) -> list[tuple[str, str, str]]:
         """The package, digest and time of latest staging of all that is stored."""

@@ -10,9 +10,10 @@ from supervisor import _checks
 from supervisor._documents import to_the_second
 from supervisor._names import check_label, check_name
 from supervisor.errors import SupervisorError
-from supervisor.store import files
+from supervisor.store import clock, files
+from supervisor.store.clock import timestamp
 from supervisor.store.database import Database, Statement
-from supervisor.store.history import AUTOMATIC, timestamp
+from supervisor.store.history import AUTOMATIC
 from supervisor.store.store import Store
 
 LONGEST_TTL_SECONDS = 30 * 24 * 60 * 60
@@ -68,7 +69,7 @@ def _digest_of(token: str) -> str:
     return files.digest_of(token.encode(errors="replace"))
 
 
-def _from_row(row: tuple[Any, ...], now: str) -> Hold:
+def _from_row(database: Database, row: tuple[Any, ...], now: str) -> Hold:
     """SQLite checks its own structure, but not the values in it."""
     token_digest, holder, encoded, ttl, expires_at, state = row
     packages = json.loads(encoded)
@@ -80,6 +81,7 @@ def _from_row(row: tuple[Any, ...], now: str) -> Hold:
         and state in get_args(State)
     ):
         raise ValueError(row)
+    expires_at = clock.corrected(database, expires_at)
     if state in ("offered", "held") and expires_at <= now:
         state = "expired"
     return Hold(token_digest, holder, packages, ttl, expires_at, state)
@@ -89,7 +91,7 @@ def _select(database: Database, condition: str, *parameters: object) -> list[Hol
     rows = database.query(f"SELECT * FROM holds WHERE {condition} ORDER BY expires_at", *parameters)
     now = timestamp()
     try:
-        return [_from_row(row, now) for row in rows]
+        return [_from_row(database, row, now) for row in rows]
     except (TypeError, ValueError):
         raise database.damaged("the record of a hold is garbled") from None
 
@@ -101,7 +103,7 @@ def check_records(database: Database) -> None:
 def shown(database: Database) -> list[Hold]:
     """Those that bind, and those that were lost lately and that their holders have not let go."""
     since = timestamp(seconds_ago=_LOST_SHOWN_SECONDS)
-    return _select(database, f"{_NOT_LET_GO} AND expires_at > ?", since)
+    return [hold for hold in _select(database, _NOT_LET_GO) if hold.expires_at > since]
 
 
 def _binding(database: Database, package: str) -> Hold | None:
@@ -164,6 +166,7 @@ def _record(
     if overtaken := [other.holder for other in others if other.state == "taken_over"]:
         details["taken_from"] = overtaken
     rows = [each.row() for each in (hold, *others)]
+    rows += [clock.anchor(each.expires_at) for each in (hold, *others)]
     store.record(
         kind, first, None, actor=actor, reason=reason, details=details, also=rows, also_for=rest
     )

@@ -5,8 +5,8 @@ import json
 from typing import Any, Literal
 
 from supervisor.store import lock
+from supervisor.store.clock import timestamp
 from supervisor.store.database import Database, Statement
-from supervisor.store.history import timestamp
 from supervisor.store.location import Location
 from supervisor.store.store import Store, storable
 

@@ -2,6 +2,7 @@
 
 import os
 
+from supervisor._paths import expand_home
 from supervisor.errors import SupervisorError
 
 
@@ -12,9 +13,9 @@ class Location:
         self, workspace: str | os.PathLike[str], state: str | os.PathLike[str] | None = None
     ) -> None:
         try:
-            self.workspace = os.path.realpath(os.fsdecode(workspace))
+            self.workspace = os.path.realpath(expand_home(workspace))
             given = state or os.environ.get("SUPERVISOR_STATE")
-            self.state = os.path.realpath(os.fsdecode(given or _default_state(self.workspace)))
+            self.state = os.path.realpath(expand_home(given or _default_state(self.workspace)))
         except (TypeError, ValueError, OSError) as error:
             message = f"The workspace and the state folder must be usable paths: {error}."
             raise SupervisorError("INVALID_ARGUMENT", message) from None

@@ -7,6 +7,7 @@ import stat
 
 from supervisor._limits import SOURCE_BYTES
 from supervisor._names import check_name
+from supervisor._paths import expand_home
 from supervisor.errors import SupervisorError
 
 
@@ -20,7 +21,7 @@ def name_for(path: str | os.PathLike[str], name: str | None) -> str:
 def read_source(path: str | os.PathLike[str]) -> bytes:
     """A file's bytes, in the one form in which a program is stored."""
     try:
-        with open(path, "rb", opener=_open_without_waiting) as file:
+        with open(expand_home(path), "rb", opener=_open_without_waiting) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise OSError(0, "it is not a regular file")
             data = file.read(SOURCE_BYTES + 1)

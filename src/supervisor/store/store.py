@@ -9,14 +9,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from supervisor.errors import SupervisorError
-from supervisor.store import files
+from supervisor.store import clock, files
+from supervisor.store.clock import timestamp
 from supervisor.store.database import BUSY_ADVICE, Database, Statement, damaged, is_busy
-from supervisor.store.history import Event, History, timestamp
+from supervisor.store.history import Event, History
 from supervisor.store.location import Location
 from supervisor.store.lock import Presence, StateLock
 
 # Today every version is one .py file; bundles will be another kind.
 _KIND = "py"
+# The events whose age decides something.
+_TIMED_KINDS = ("crashed", "unavailable")
+
+
+class StateFolderLost(SupervisorError):
+    """The state folder's path no longer leads to the files that this runtime has open."""
 
 
 def storable(text: str) -> str:
@@ -24,7 +31,7 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _exists(location: Location) -> bool:
+def database_exists(location: Location) -> bool:
     """Whether there is a database. Versions without one mean that it was lost."""
     has_versions = False
     try:
@@ -46,7 +53,7 @@ def _exists(location: Location) -> bool:
 @contextlib.contextmanager
 def reading(location: Location) -> Iterator[Database]:
     """One consistent view, with or without a runtime. It creates nothing."""
-    database = Database(location.database if _exists(location) else None)
+    database = Database(location.database if database_exists(location) else None)
     with contextlib.closing(database), database.snapshot():
         yield database
 
@@ -66,7 +73,7 @@ class Store:
             files.make_folder(location.state)
             self._lock = StateLock(location.lock, listens=listens)
             undo.callback(self._lock.release)
-            if not _exists(location):
+            if not database_exists(location):
                 Database.create(location.database)
             self.database = open_database(location.database)
             undo.callback(self.database.close)
@@ -76,7 +83,32 @@ class Store:
             self.history = History(self.database)
             files.make_folder(location.hashes)
             self._record_workspace()
+            self._held: dict[str, os.stat_result] = {}
+            for path in (location.lock, location.database, location.presence):
+                self.note_held(path)
             undo.pop_all()
+
+    def note_held(self, path: str) -> None:
+        """This runtime has the file open, and depends on others finding it at this path."""
+        self._held[path] = os.stat(path)
+
+    def still_holds(self, path: str) -> bool:
+        try:
+            return os.path.samestat(os.stat(path), self._held[path])
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except OSError:
+            return True  # whatever uses the file next will report this
+
+    def check_in_place(self) -> None:
+        """Before reads too: SQLite finds its journal by path, and could undo another's write."""
+        for path in list(self._held):
+            if not self.still_holds(path):
+                raise StateFolderLost(
+                    "STATE_WRITE_FAILED",
+                    f"{path} was moved, deleted or replaced under the runtime, which can no longer "
+                    "use its state folder. Start a new runtime, on the folder that you mean.",
+                )
 
     def _record_workspace(self) -> None:
         """Tells a person whose folder this is. A workspace that moved may bring its state along."""
@@ -90,8 +122,9 @@ class Store:
         self.database.close()
         self.presence.release()
         # The socket belongs to the lock's holder: a moment later it may be another runtime's.
-        with contextlib.suppress(OSError):
-            os.unlink(self.location.socket)
+        if self.still_holds(self.location.lock):
+            with contextlib.suppress(OSError):
+                os.unlink(self.location.socket)
         self._lock.release()
 
     def stage(self, package: str, source: bytes, actor: str) -> str:
@@ -136,7 +169,10 @@ class Store:
         The packages in `also_for` each get the same event, in that transaction too.
         """
         [(first,)] = self.database.query("SELECT coalesce(max(id), 0) + 1 FROM events")
-        facts = (digest, previous, timestamp(), actor, reason and storable(reason))
+        at = timestamp()
+        if kind in _TIMED_KINDS:
+            also = [*also, clock.anchor(at)]
+        facts = (digest, previous, at, actor, reason and storable(reason))
         encoded = json.dumps(details) if details else None
         inserts = [
             ("INSERT INTO events VALUES (?,?,?,?,?,?,?,?,?)", (number, kind, name, *facts, encoded))
@@ -184,6 +220,11 @@ class Store:
     def delete_file(self, path: str) -> None:
         with self._writing(), contextlib.suppress(FileNotFoundError):
             os.unlink(path)
+
+    def unmark_served(self) -> None:
+        with contextlib.suppress(OSError):
+            if self.still_holds(self.location.lock):
+                os.unlink(self.location.served_marker)
 
     def mark_served(self) -> None:
         if not os.path.exists(self.location.served_marker):

@@ -37,10 +37,8 @@ def verify(location: Location) -> dict[str, Any]:
 
 
 def _damaged_files(folder: str, digests: set[str]) -> list[str]:
-    names = os.listdir(folder) if os.path.isdir(folder) else []
-    present = {name.removesuffix(".py") for name in names if files.is_version_name(name)}
     problems = []
-    for digest in sorted(digests | present):
+    for digest in sorted(digests | files.digests_in(folder)):
         try:
             files.read(folder, digest)
         except SupervisorError as error:

@@ -13,12 +13,13 @@ from typing import Any, TextIO
 import pytest
 
 from supervisor.errors import SupervisorError
-from supervisor.gate.records import MACHINE_FAULT_STATUS
+from supervisor.gate.records import MACHINE_FAULT
 from supervisor.testing._package import MachineFault
 
 Frames = tuple[tuple[FrameType, int], ...]
 
 _MESSAGE_CHARACTERS = 2000
+_FAULT_CHARACTERS = 400  # the whole line must fit in the end of the output that the gate keeps
 _OPTIONS = [
     *("--config-file", os.devnull, "--rootdir", ".", "--noconftest", "--import-mode=importlib"),
     *("-p", "pytest_trio.plugin", "-o", "trio_mode=true", "-p", "supervisor.testing._plugin"),
@@ -140,6 +141,6 @@ def main() -> None:
         status = pytest.main([*_OPTIONS, f"--supervisor-package={version}", selected], [recorder])
         recorder.write(finished=True)
         if recorder.machine_fault:
-            print(f"\n{recorder.machine_fault}", flush=True)
-            status = MACHINE_FAULT_STATUS
+            print(f"\n{MACHINE_FAULT}{recorder.machine_fault[:_FAULT_CHARACTERS]}", flush=True)
+            status = os.EX_TEMPFAIL
         os._exit(status)  # a thread that the contract left must not hold the verdict up

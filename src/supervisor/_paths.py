@@ -1,0 +1,11 @@
+"""Paths as people write them where no shell reads them, such as in an agent's configuration."""
+
+import os
+
+
+def expand_home(path: str | os.PathLike[str], base: str | os.PathLike[str] = "") -> str:
+    """Expand a leading `~` or `~user`, unless the path exists under `base` just as it is."""
+    text = os.fsdecode(path)
+    if not text.startswith("~") or os.path.lexists(os.path.join(base, text)):
+        return text
+    return os.path.expanduser(text)
