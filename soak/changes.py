@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -48,6 +49,21 @@ class Changes:
             reason = f"change {next(self._numbers)}"
             terms = {"to": None, "expect": promoted["digest"]}
             self._change("rollback", "work", reason, promoted["previous"], **terms)
+
+    def back_up(self):
+        """Whatever is being written or killed meanwhile, the copy has all that was acknowledged."""
+        copy = self._service.state.with_name("backup")
+        self._service.back_up(copy)
+        require(
+            self._service.query("PRAGMA integrity_check", copy) == [("ok",)], "a damaged backup"
+        )
+        recorded = set(self._service.query("SELECT reason, digest FROM events", copy))
+        for reason, digest in self.acknowledged:
+            source = (copy / "hashes" / f"{digest}.py").read_bytes()
+            is_whole = (reason, digest) in recorded and hashlib.sha256(source).hexdigest() == digest
+            require(is_whole, f"the backup lacks {reason}")
+        shutil.rmtree(copy)
+        self.counts["backed up"] += 1
 
     def _change(self, op, package, reason, due, **params):
         mark = self._troubles.mark()

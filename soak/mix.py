@@ -109,9 +109,11 @@ class Mix:
         changes, deck = self.rig.changes, []
         with contextlib.closing(changes.connection):
             for _ in self._paced(min(2 * self._kill_every, self._round_size // 3)):
-                deck = deck or random.sample(["good", "flawed", "undone"], 3)
+                deck = deck or random.sample(["good", "flawed", "undone", "backup"], 4)
                 if (step := deck.pop()) == "undone":
                     changes.promote_and_undo()
+                elif step == "backup":
+                    changes.back_up()
                 else:
                     changes.promote(flaw=random.choice(FLAWS) if step == "flawed" else "")
 

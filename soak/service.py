@@ -50,6 +50,9 @@ class Service:
         self.runtime.kill()
         self._child.wait()
 
+    def wait(self):
+        return self._child.wait()
+
     def shut_down(self):
         with contextlib.closing(Connection(self)) as connection:
             answer = connection.ask("shutdown", drain=10)
@@ -78,9 +81,16 @@ class Service:
         workers = [p for p in kept if "sdk._worker" in p.read("cmdline")]
         return {"runtime": [self.runtime], "warden": wardens, "keeper": keepers, "worker": workers}
 
-    def query(self, sql):
-        """Straight from the database, as a backup would see it."""
-        with contextlib.closing(sqlite3.connect(self.state / "state.db", timeout=30)) as database:
+    def back_up(self, folder):
+        where = ["--workspace", self.workspace, "--state", self.state]
+        argv = [sys.executable, "-m", "supervisor", "backup", folder, *where]
+        done = subprocess.run(argv, capture_output=True, text=True)
+        require(done.returncode == 0, f"backup failed: {done.stderr}")
+
+    def query(self, sql, state=None):
+        """Straight from the database."""
+        path = (state or self.state) / "state.db"
+        with contextlib.closing(sqlite3.connect(path, timeout=30)) as database:
             return database.execute(sql).fetchall()
 
 
