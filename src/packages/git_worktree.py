@@ -1,8 +1,10 @@
 """Looks at a git repository without changing it, fetching, or running what it configures."""
 
+import contextlib
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +22,7 @@ _INDEX_BYTES = 128 * _MIB
 _MOST_RECORDS = 20_000
 _MOST_DIFF_BYTES = 2 * _MIB
 _HUGE_BYTES = 64 * _MIB  # a larger file counts as binary, and is not loaded to be diffed
+_NAMES_SHOWN = 5
 _SECONDS = 30
 
 # The user's configuration stays, for safe.directory, ignore rules and line endings. What would
@@ -176,11 +179,14 @@ async def compare(
     _check_range("max_files", max_files, _MOST_RECORDS)
     files, diff = PartBuilder(), PartBuilder()
     git = await _open(ctx, repo, files)
-    pathspecs = [_pathspec(git, path) for path in paths or ["."]]
+    relative = [_in_repository(git, path) for path in paths or ["."]]
     old, new = await _resolve(git, files, base), await _resolve(git, files, head)
     if old is None or new is None:
         return Comparison(old, new, files.build(None), files.build(None))
-    operands = (old, new, "--", *pathspecs)
+    for path, hint in await _absent_paths(git, (old, new), relative):
+        for part in (files, diff):
+            part.note("clipped", f"{path!r} is in neither commit, so it was not compared. {hint}")
+    operands = (old, new, "--", *map(_pathspec, relative))
 
     output = await git.run(files, *_DIFF_TREE, "--name-status", "-z", *operands)
     records = files.split(output, rb"(?:([RC])\d*\0([^\0]+)|([^RC])\d*)\0([^\0]+)\0")
@@ -261,7 +267,9 @@ def _check_range(name: str, value: int, most: int) -> None:
 async def _open(ctx: Context, repo: str, part: PartBuilder) -> _Git:
     git = _Git(ctx, ctx.path(repo))
     if not os.path.isdir(git.root):
-        raise SupervisorError("NOT_FOUND", f"{repo!r} is not a folder. Name one of a repository.")
+        near = await trio.to_thread.run_sync(_near_folders, ctx, git.root)
+        hint = _offer(near) if near else "Name one of a repository."
+        raise SupervisorError("NOT_FOUND", f"{repo!r} is not a folder. {hint}")
     probe = PartBuilder()
     output = await git.run(probe, "rev-parse", "--show-toplevel")
     if probe.broken:
@@ -275,13 +283,73 @@ async def _open(ctx: Context, repo: str, part: PartBuilder) -> _Git:
     return _Git(ctx, ctx.path(top))
 
 
-def _pathspec(git: _Git, path: str) -> str:
-    """Only history is read, so what the path is on disk today does not matter."""
-    absolute = Path(os.path.normpath(git.root / path))
-    if absolute.is_relative_to(git.root):
-        return f":(literal){absolute.relative_to(git.root)}"
-    git.ctx.path(absolute)
+def _fold(name: str) -> str:
+    """The same for names that differ only in case, or in how their accents are composed."""
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def _offer(names: list[str]) -> str:
+    # Escaped too, since two spellings of an accent look the same.
+    shown = [repr(name) if name.isascii() else f"{name!r} ({name!a})" for name in names]
+    return f"Did you mean {' or '.join(shown)}? Case and the form of an accent must match."
+
+
+def _near_folders(ctx: Context, missing: Path) -> list[str]:
+    paths = [Path()]
+    for wanted in map(_fold, missing.relative_to(ctx.workspace).parts):
+        folders, paths = paths, []
+        for folder in folders:
+            with contextlib.suppress(OSError, SupervisorError):
+                names = os.listdir(ctx.path(folder))
+                paths += [folder / name for name in names if _fold(name) == wanted]
+        paths = sorted(paths)[:_NAMES_SHOWN]
+    return [str(path) for path in paths if os.path.isdir(ctx.workspace / path)]
+
+
+def _in_repository(git: _Git, path: str) -> str:
+    """The path from the repository's root.
+
+    Only history is read, so symlinks are followed only as far as the repository.
+    """
+    given = Path(os.path.normpath(path if path.split("/")[0] == "~" else git.root / path))
+    if given.is_relative_to(git.root):
+        return str(given.relative_to(git.root))
+    for start in (*reversed(given.parents[:-1]), given):
+        with contextlib.suppress(SupervisorError, ValueError):
+            return str(git.ctx.path(start).relative_to(git.root) / given.relative_to(start))
+    git.ctx.path(given)
     raise SupervisorError("INVALID_ARGUMENT", f"{path!r} is not a path in {str(git.root)!r}.")
+
+
+def _pathspec(path: str) -> str:
+    return f":(literal){path}"
+
+
+async def _absent_paths(
+    git: _Git, commits: tuple[str, str], paths: list[str]
+) -> list[tuple[str, str]]:
+    """Each path that neither commit has, with advice. git would show it as unchanged."""
+
+    async def names(part: PartBuilder, *arguments: str) -> set[str]:
+        found: set[str] = set()
+        for commit in commits:
+            listing = ("ls-tree", "-t", "-z", "--name-only", commit, *arguments)
+            found.update(os.fsdecode(await git.run(part, *listing, limit=_INDEX_BYTES)).split("\0"))
+        return found
+
+    if not (paths := [path for path in paths if path != "."]):
+        return []
+    probe = PartBuilder()
+    present = await names(probe, "--", *map(_pathspec, paths))
+    absent = [path for path in paths if path not in present]
+    if not absent or probe.broken:  # if the trees cannot be read, the comparison says so
+        return []
+    near: dict[str, list[str]] = {_fold(path): [] for path in absent}
+    for name in await names(probe, "-r"):
+        near.get(_fold(name), []).append(name)
+    usual = f"Paths are literal, and start at {str(git.root)!r}."
+    offers = {key: _offer(sorted(found)[:_NAMES_SHOWN]) for key, found in near.items() if found}
+    return [(path, offers.get(_fold(path), usual)) for path in absent]
 
 
 async def _resolve(git: _Git, part: PartBuilder, revision: str) -> str | None:

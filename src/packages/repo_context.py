@@ -2,17 +2,20 @@
 
 import base64
 import codecs
+import contextlib
 import fnmatch
 import heapq
+import itertools
 import json
 import os
 import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -33,9 +36,12 @@ _LINE_BYTES = 2000
 _GLOB_CHARACTERS = 500
 _SNIFFED_BYTES = 8000
 _FILES_AT_ONCE = 400  # even the longest paths fit in one command line
+_SMALL_LISTING_BYTES = 16 * 1024  # about as many names
+_FILES_IN_A_SCREEN = 12_500
+_NAMES_SHOWN = 5
 _SECONDS = 30
 
-_GIT = ("git", "--no-pager", "-c", "core.fsmonitor=")
+_GIT = ("git", "--no-pager", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null")
 _KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
@@ -59,6 +65,7 @@ codecs.register_error("repo_context", lambda error: ("\udcff", getattr(error, "e
 # Which ignore files count: all, only those in the folder and below it, or none.
 _Rules = Literal["all", "own", "none"]
 _Place = tuple[bytes, int]  # a path and a line number
+_Glob = tuple[str, ...]  # for each name in a path from the workspace, an fnmatch pattern or "**"
 
 Kind = Literal["file", "directory", "symlink", "other"]
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
@@ -155,7 +162,7 @@ async def describe(ctx: Context, path: str = ".", max_entries: int = 200) -> Des
     or replaced; otherwise `detail` says what is.
     """
     _check_range("max_entries", max_entries, 0, _MOST_RECORDS)
-    target = _existing(ctx, path)
+    target = await _existing(ctx, path)
     folder = target if target.is_dir() else target.parent
     return Description(
         await trio.to_thread.run_sync(_entries, folder, max_entries),
@@ -180,7 +187,8 @@ async def search(
     `query` is literal text, or with `regex` a Perl-style pattern, and matches within one line.
     `paths` names files or folders to search. In folders, ignored files, binary files and symlinks
     are passed over. `globs` keeps only some files: "*.py", "src/**/*.{c,h}", or "!tests" to leave
-    out. `context_lines` fills each match's `before` and `after`.
+    out. A glob with a slash starts at the workspace, or is an absolute path. `context_lines` fills
+    each match's `before` and `after`.
 
     `matches` is {state, value, detail}. Only the state "complete" means that nothing is missing or
     replaced, so only then does an empty list show that there is no match; otherwise read `detail`.
@@ -189,17 +197,19 @@ async def search(
     _check_range("max_matches", max_matches, 0, _MOST_RECORDS)
     if not query or "\n" in query or "\0" in query:
         raise SupervisorError("INVALID_ARGUMENT", "The query must be one line of text, not empty.")
-    roots = [_existing(ctx, path) for path in paths or ["."]]
+    roots = [await _existing(ctx, path) for path in paths or ["."]]
     if any(".git" in root.relative_to(ctx.workspace).parts for root in roots):
         raise SupervisorError("INVALID_ARGUMENT", ".git is not searched. Use read for its files.")
-    wanted = _Globs(globs or [])
+    wanted = _Globs(ctx, globs or [])
     has_ripgrep = shutil.which("rg", path=ctx.env.get("PATH", os.defpath))
     with tempfile.TemporaryDirectory(prefix="repo_context-") as scratch:
-        job = _Job(ctx, Path(scratch), query, regex, case_sensitive, context_lines, max_matches)
+        job = _Job(
+            ctx, Path(scratch), query, regex, case_sensitive, context_lines, max_matches, wanted
+        )
         engine = _Ripgrep(job) if has_ripgrep else _GitGrep(job)
         if regex:
             await _check_pattern(job, engine)
-        found = await _find(job, engine, await _candidates(job, engine, roots, wanted))
+        found = await _find(job, engine, await _candidates(job, engine, roots))
     matches = await trio.to_thread.run_sync(_matches, job, found)
     return Matches("ripgrep" if has_ripgrep else "git grep", job.part.build(matches))
 
@@ -225,7 +235,7 @@ async def read(
     if end_line is not None:
         _check_range("end_line", end_line, start_line, 2**53)
     _check_range("max_bytes", max_bytes, 1, _MOST_TEXT_BYTES)
-    file = _existing(ctx, path)
+    file = await _existing(ctx, path)
     try:
         return await trio.to_thread.run_sync(_excerpt, file, start_line, end_line, max_bytes)
     except OSError as error:
@@ -239,17 +249,39 @@ def _check_range(name: str, value: int, least: int, most: int) -> None:
         raise SupervisorError("INVALID_ARGUMENT", message)
 
 
-def _existing(ctx: Context, path: str) -> Path:
+async def _existing(ctx: Context, path: str) -> Path:
     resolved = ctx.path(path)
     try:
         mode = resolved.stat().st_mode
     except OSError as error:
-        message = f"Cannot find {path!r}: {error.strerror}. Paths start at {str(ctx.workspace)!r}."
+        hint = f"Paths start at {str(ctx.workspace)!r}."
+        if near := await trio.to_thread.run_sync(_near_paths, ctx, resolved):
+            # Escaped too, since two spellings of an accent look the same.
+            shown = [repr(name) if name.isascii() else f"{name!r} ({name!a})" for name in near]
+            hint = f"Did you mean {' or '.join(shown)}? Case and the form of an accent must match."
+        message = f"Cannot find {path!r}: {error.strerror}. {hint}"
         raise SupervisorError("NOT_FOUND", message) from None
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
         message = f"{path!r} is a pipe, a socket or a device. Name a regular file or a folder."
         raise SupervisorError("INVALID_ARGUMENT", message)
     return resolved
+
+
+def _near_paths(ctx: Context, missing: Path) -> list[str]:
+    """The paths that differ from `missing` only in case, or in how their accents are composed."""
+
+    def fold(name: str) -> str:
+        return unicodedata.normalize("NFD", name).casefold()
+
+    paths = [Path()]
+    for wanted in map(fold, missing.relative_to(ctx.workspace).parts):
+        folders, paths = paths, []
+        for folder in folders:
+            with contextlib.suppress(OSError, SupervisorError):
+                names = os.listdir(ctx.path(folder))
+                paths += [folder / name for name in names if fold(name) == wanted]
+        paths = sorted(paths)[:_NAMES_SHOWN]
+    return [str(path) for path in paths if os.path.exists(ctx.workspace / path)]
 
 
 async def _run(
@@ -258,13 +290,21 @@ async def _run(
     folder: Path,
     *argv: str,
     limit: int = _HOST_BYTES,
-    **variables: str,
+    variables: Mapping[str, str] | None = None,
+    **options: Any,
 ) -> bytes:
     """For all the commands here, the exit code 1 with no complaint means "there is none"."""
     inherited = [n for n in ctx.env if n.startswith("GIT_") and n not in _KEPT_VARIABLES]
-    env = dict.fromkeys(inherited) | _VARIABLES | variables
+    env = dict.fromkeys(inherited) | _VARIABLES | dict(variables or {})
     output = await part.run(
-        ctx, argv, ok_codes=(0, 1), cwd=folder, env=env, timeout=_SECONDS, max_bytes=limit
+        ctx,
+        argv,
+        ok_codes=(0, 1),
+        cwd=folder,
+        env=env,
+        timeout=_SECONDS,
+        max_bytes=limit,
+        **options,
     )
     if part.result and part.result.code in (0, 1):
         for line in part.result.stderr[-_MIB:].decode(errors="replace").splitlines():
@@ -282,8 +322,8 @@ def _found_no_repository(part: PartBuilder) -> bool:
 # Reading. These functions block, so they run in threads.
 
 
-def _open(path: Path) -> BinaryIO:
-    if not stat.S_ISREG(path.lstat().st_mode):
+def _open(path: Path | bytes) -> BinaryIO:
+    if not stat.S_ISREG(os.lstat(path).st_mode):
         raise OSError(0, "it is not a regular file")
     # The flags hold if it is replaced by a pipe or a symlink just now.
     return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb")
@@ -406,8 +446,14 @@ def _instructions(ctx: Context, folder: Path) -> Part[list[Instructions]]:
     return part.build(found)
 
 
-# search. An engine lists a folder by its ignore files, and matches lines in the files that it is
-# given. All else is decided here, so both engines agree and no file is passed over in silence.
+# search. It has three steps, of which the engine does the first and the last:
+#
+# 1. Find the candidates: a folder's files, by its ignore files. In a large folder the engine also
+#    screens them, in one parallel run that keeps only the files that match or that it cannot judge,
+#    such as UTF-16. A screen may keep too many files but never too few. If it fails, all are kept.
+# 2. Triage the candidates in order, a batch at a time. What is binary, too large or in another
+#    encoding is decided here, so both engines agree and no file is passed over in silence.
+# 3. Match the lines of that batch, and stop when there are enough.
 
 
 @dataclass(frozen=True)
@@ -419,8 +465,51 @@ class _Job:
     case_sensitive: bool
     context_lines: int
     max_matches: int
+    globs: "_Globs"
     part: PartBuilder = field(default_factory=PartBuilder)
     named: set[bytes] = field(default_factory=set)  # the files that were asked for by name
+    not_utf8: list[str] = field(default_factory=list)  # the files that could not be compared
+    respelled: list[str] = field(default_factory=list)  # those that compose an accent differently
+
+    @cached_property
+    def needs_utf8(self) -> bool:
+        """Whether the answer can depend on what a character outside ASCII is."""
+        if not (self.regex and self.query.isascii()):
+            return not self.query.isascii()
+        without_ascii_escapes = re.sub(r"\\[\Wdrt_]", "_", self.query)
+        return bool(re.search(r"[.\\]|\[[:^]", without_ascii_escapes))
+
+    @property
+    def is_anchored(self) -> bool:
+        """Whether UTF-8's byte order mark could stand in the way of a match."""
+        return self.regex and any(sign in self.query for sign in ("^", r"\A", "(?<"))
+
+    @cached_property
+    def accented(self) -> list[str]:
+        """The literal pieces of the query that Unicode can spell in more than one way."""
+        if not self.regex:
+            return [self.query] if _compose(self.query) != _decompose(self.query) else []
+        pieces = []
+        for letter in set(_compose(self.query)):
+            used = [form for form in (letter, _decompose(letter)) if form in self.query]
+            if len(used) == 1:  # two if it has one form only, or if the pattern has both
+                pieces += used
+        return pieces
+
+    @cached_property
+    def other_accents(self) -> str:
+        """The inside of a regex class. Each other spelling of the query has a character of it."""
+        characters: set[str] = set()
+        for piece in self.accented:
+            for letter in _compose(piece):
+                characters.update(_decompose(letter)[1:])
+                if piece != _compose(piece) and not letter.isascii():
+                    characters.add(letter)
+        return "".join(sorted(characters))
+
+
+_compose = partial(unicodedata.normalize, "NFC")
+_decompose = partial(unicodedata.normalize, "NFD")
 
 
 @dataclass
@@ -432,14 +521,22 @@ class _Found:
 class _Globs:
     """As in an ignore file, one with no slash matches at any depth, and a folder's its content."""
 
-    def __init__(self, globs: list[str]) -> None:
-        self._keep: list[list[str]] = []
-        self._drop: list[list[str]] = []
-        for glob in globs:
-            self._add(self._drop if glob.startswith("!") else self._keep, glob.removeprefix("!"))
+    def __init__(self, ctx: Context, globs: list[str]) -> None:
+        self._ctx = ctx
+        self._keep: list[_Glob] = []
+        self._drop: list[_Glob] = []
+        self._outside: list[str] = []
+        self._admitted_any = False
+        root = f"{ctx.workspace}/"
+        for given in globs:
+            glob = given.removeprefix("!")
+            if glob.startswith(root):  # a bracket in the workspace's own path is no wildcard
+                glob = _escape_glob(root) + glob.removeprefix(root)
+            for choice in self._without_braces(glob):
+                self._add(choice, keep=not given.startswith("!"))
 
-    def _add(self, patterns: list[list[str]], glob: str) -> None:
-        if len(patterns) >= 1000 or not 0 < len(glob) <= _GLOB_CHARACTERS:
+    def _without_braces(self, glob: str) -> Iterator[str]:
+        if len(self._keep) + len(self._drop) > 2000 or not 0 < len(glob) <= _GLOB_CHARACTERS:
             message = f"Give up to 1000 globs, each of 1 to {_GLOB_CHARACTERS} characters."
             raise SupervisorError("INVALID_ARGUMENT", message)
         if braces := re.search(r"(?<!\\)\{([^{}]*)\}", glob):
@@ -447,13 +544,48 @@ class _Globs:
             if len(choices) == 1:  # "*.{py}", or a name that has braces in it
                 choices.append(rf"\{{{braces[1]}\}}")
             for choice in choices:
-                self._add(patterns, glob[: braces.start()] + choice + glob[braces.end() :])
+                yield from self._without_braces(
+                    glob[: braces.start()] + choice + glob[braces.end() :]
+                )
         else:
-            anchored = glob if "/" in glob.rstrip("/") else f"**/{glob}"
-            anchored += "*" if glob.endswith("/") else ""  # only a folder has something in it
-            anchored = re.sub(r"\\(.)|\[\^?(.[^\]]*\])", self._for_fnmatch, anchored)
-            anchored = re.sub(r"(?<![^/])(\*\*/)+", "**/", anchored)  # each multiplies the work
-            patterns.append([name for name in anchored.split("/") if name not in ("", ".")])
+            yield glob
+
+    def _add(self, glob: str, keep: bool) -> None:
+        """A glob counts as it is written, and also with its start taken for a path on disk."""
+        anchored = glob if "/" in glob.rstrip("/") else f"**/{glob}"
+        anchored += "*" if glob.endswith("/") else ""  # only a folder has something in it
+        names = anchored.split("/")
+        plain = itertools.takewhile(re.compile(r"(\\.|[^*?\[\\])*").fullmatch, names)
+        start = [re.sub(r"\\(.)", r"\1", name) for name in plain]
+        # "/app/x" means the workspace's own folder "app", if it has one.
+        from_root = start[:1] == [""] and os.path.lexists(self._ctx.workspace.joinpath(*start))
+        if keep:
+            resolved = self._resolve(names, start)
+            is_path = start[:1] != [""] or os.path.exists("/".join(start[:2]))
+            if is_path and not (resolved or from_root):
+                self._outside.append(glob)
+        else:
+            # Only as far as the workspace, since to leave out a symlink spares its target.
+            least = max((n + 1 for n, name in enumerate(start) if name == ".."), default=1)
+            tries = (self._resolve(names, start[:n]) for n in range(least, len(start) + 1))
+            elsewhere = start[:1] in ([""], ["~"]) or ".." in start
+            resolved = next(filter(None, tries), None) if elsewhere and not from_root else None
+        readings = {self._parse(reading) for reading in (anchored, resolved) if reading}
+        (self._keep if keep else self._drop).extend(readings)
+
+    def _resolve(self, names: list[str], start: list[str]) -> str | None:
+        """The glob from the workspace's root, or `None` if its `start` lies outside."""
+        try:
+            path = self._ctx.path("/" if start == [""] else "/".join(start))
+        except SupervisorError:
+            return None
+        inside = _escape_glob(str(path.relative_to(self._ctx.workspace)))
+        return "/".join([inside, *names[len(start) :]])
+
+    def _parse(self, glob: str) -> _Glob:
+        glob = re.sub(r"\\(.)|\[\^?(.[^\]]*\])", self._for_fnmatch, glob)
+        glob = re.sub(r"(?<![^/])(\*\*/)+", "**/", glob)  # each multiplies the work
+        return tuple(name for name in glob.split("/") if name not in ("", "."))
 
     def _for_fnmatch(self, piece: re.Match[str]) -> str:
         """It knows neither a backslash nor `[^a]`."""
@@ -461,32 +593,159 @@ class _Globs:
             return f"[{piece[1]}]" if piece[1] in "*?[" else piece[1]
         return f"[!{piece[2]}" if piece[0].startswith("[^") else piece[0]
 
-    def _fits(self, pattern: list[str], names: list[str]) -> bool:
-        if not pattern or not names:
-            return not pattern
-        if pattern[0] == "**":
-            return any(self._fits(pattern[1:], names[skip:]) for skip in range(len(names)))
-        return fnmatch.fnmatchcase(names[0], pattern[0]) and self._fits(pattern[1:], names[1:])
+    def select(self, folder: Path, files: list[bytes]) -> list[bytes]:
+        """Those of a folder's files that the globs admit, as paths from the workspace."""
+        relative = bytes(folder.relative_to(self._ctx.workspace))
+        if relative != b".":
+            files = [relative + b"/" + name for name in files]
+        if self._keep:
+            files = list(filter(_GlobMatcher(self._keep).matches, files))
+        if self._drop:
+            files = list(itertools.filterfalse(_GlobMatcher(self._drop).matches, files))
+        if files:
+            self._admitted_any = True
+        return files
 
-    def admit(self, path: bytes) -> bool:
-        names = os.fsdecode(path).split("/")
-        kept = not self._keep or any(self._fits(pattern, names) for pattern in self._keep)
-        return kept and not any(self._fits(pattern, names) for pattern in self._drop)
+    def as_ignore_file(self, folder: Path) -> str:
+        """Rules that ignore much of what `select` leaves out of `folder`, and nothing else."""
+
+        def widen(name: str) -> str:
+            # Wherever two dialects might disagree, such as on a class or a final dot, take "*".
+            wide = re.sub(r"(\[.*\]|\.$|[^\w.-])+", "*", name, flags=re.ASCII | re.DOTALL)
+            return name if name == "**" else wide
+
+        keep, drop = set(self._keep or [()]), set(self._drop)
+        for name in folder.relative_to(self._ctx.workspace).parts:
+            keep, drop = _descend(keep, name), _descend(drop, name)
+        rules = []
+        if () not in keep:
+            rules += ["*", "!*/"]
+            for path in sorted("/".join(map(widen, glob)) for glob in keep):
+                rules += [f"!/{path}", f"!/{path}/**"]
+        exact = [glob for glob in drop if glob and glob == tuple(map(widen, glob))]
+        rules += [f"/{'/'.join(glob)}" for glob in exact]
+        return "".join(f"{rule}\n" for rule in rules)
+
+    def note_unmatched(self, part: PartBuilder) -> None:
+        where = f"Globs start at {str(self._ctx.workspace)!r}"
+        for glob in self._outside:
+            part.note("clipped", f"The glob {glob!r} starts outside the workspace. {where}.")
+        if (self._keep or self._drop) and not self._admitted_any and not part.broken:
+            advice = f"{where}, and admit no ignored file: name such a file in paths."
+            part.note("clipped", f"The globs admit no file, so nothing was searched. {advice}")
+
+
+def _escape_glob(path: str) -> str:
+    return re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", path)
+
+
+def _descend(globs: set[_Glob], name: str) -> set[_Glob]:
+    """What is left of the globs below the folder `name`. An empty one matches all that is there."""
+    left = set()
+    for glob in globs:
+        while glob[:1] == ("**",):
+            left.add(glob)
+            glob = glob[1:]
+        if not glob or fnmatch.fnmatchcase(name, glob[0]):
+            left.add(glob[1:])
+    return left
+
+
+class _GlobMatcher:
+    """Works out once for each folder which of its names match, so that a file costs one regex."""
+
+    def __init__(self, globs: list[_Glob]) -> None:
+        self._globs = set(globs)
+        self._by_folder: dict[bytes, re.Pattern[str]] = {}
+
+    def matches(self, path: bytes) -> bool:
+        folder, _, name = path.rpartition(b"/")
+        pattern = self._by_folder.get(folder) or self._compile(folder)
+        return pattern.match(name.decode("utf-8", "surrogateescape")) is not None
+
+    def _compile(self, folder: bytes) -> re.Pattern[str]:
+        trio.from_thread.check_cancelled()
+        globs = self._globs
+        for name in filter(None, os.fsdecode(folder).split("/")):
+            globs = _descend(globs, name)
+        names = {glob[-1] if glob else "*" for glob in globs if set(glob[:-1]) <= {"**"}}
+        pattern = re.compile("|".join(map(fnmatch.translate, sorted(names))) or "(?!)")
+        self._by_folder[folder] = pattern
+        return pattern
+
+
+async def _select(job: _Job, folder: Path, files: list[bytes]) -> list[bytes]:
+    return await trio.to_thread.run_sync(job.globs.select, folder, files)
 
 
 class _Ripgrep:
     def __init__(self, job: _Job) -> None:
         self._job = job
 
-    async def files(self, folder: Path, rules: _Rules) -> list[bytes]:
+    async def candidates(self, folder: Path, rules: _Rules) -> list[bytes] | None:
+        """`None` if the ignore files leave nothing of the folder, whatever the globs."""
         job = self._job
-        argv = ["rg", "--no-config", "--files", "--null", "--hidden", "--glob=!.git"]
-        argv += {"all": [], "own": ["--no-ignore-parent"], "none": ["--no-ignore"]}[rules]
+        walk = ["rg", "--no-config", "--null", "--hidden", "--glob=!.git", "--no-ignore-messages"]
+        walk += {"all": [], "own": ["--no-ignore-parent"], "none": ["--no-ignore"]}[rules]
         # In a repository this option would bring in the ignore files of the folders above it.
         if not _in_repository(folder):
-            argv.append("--no-require-git")
-        listing = await _run(job.ctx, job.part, folder, *argv, limit=_LISTING_BYTES)
-        return await trio.to_thread.run_sync(_names, job.part, listing)
+            walk.append("--no-require-git")
+        narrowed = walk
+        if ignored := job.globs.as_ignore_file(folder):
+            # Not by --glob, which would bring in ignored files.
+            (job.scratch / "globs").write_text(ignored)
+            narrowed = [*walk, f"--ignore-file={job.scratch / 'globs'}"]
+
+        sample, is_large = await self._sample(folder, narrowed)
+        if not sample and not (ignored and (await self._sample(folder, walk))[0]):
+            return None
+        admitted = await _select(job, folder, sample)
+        if not is_large:
+            return admitted
+        screened = await self._screen(folder, narrowed)
+        if screened is not None and (admitted or screened):
+            return screened
+        # The whole list replaces a screen that failed, or tells whether the globs admit any file.
+        listing = await _run(job.ctx, job.part, folder, *narrowed, "--files", limit=_LISTING_BYTES)
+        admitted = await _select(job, folder, _names(job.part, listing))
+        return admitted if screened is None else screened
+
+    async def _sample(self, folder: Path, walk: list[str]) -> tuple[list[bytes], bool]:
+        """The first files of a walk, and whether there are more."""
+        step = PartBuilder()
+        output = await _run(
+            self._job.ctx, step, folder, *walk, "--files", limit=_SMALL_LISTING_BYTES
+        )
+        names = _names(step, output)
+        size = step.result.stdout_bytes + step.result.stderr_bytes if step.result else 0
+        if size <= _SMALL_LISTING_BYTES:
+            _pass_on(step, self._job.part)
+        return names, size > _SMALL_LISTING_BYTES
+
+    async def _screen(self, folder: Path, walk: list[str]) -> list[bytes] | None:
+        """The admitted files that match, or that need a closer look. `None` if it failed."""
+        job = self._job
+        # A NUL is there to end the reading of a binary file early.
+        if job.needs_utf8:  # ripgrep obeys a byte order mark, and makes bad bytes U+FFFD
+            encoding, doubtful = "utf-8", rf"[\x00\x{{fffd}}{job.other_accents}]"
+        else:
+            encoding, doubtful = "none", r"(?-u:\x00|\xFF\xFE|\xFE\xFF)"
+            doubtful += r"|\x{feff}" if job.is_anchored else ""
+        query = job.query if job.regex else _escape_regex(job.query)
+        argv = [*walk, "--files-with-matches", "--text", "--crlf", f"--encoding={encoding}"]
+        argv += [] if job.case_sensitive else ["--ignore-case"]
+        argv += ["--no-mmap", "--regexp", doubtful, "--regexp", query, "./"]
+        step = PartBuilder()
+        # Not --max-filesize, which passes over a file in silence.
+        output = await _run(
+            job.ctx, step, folder, *argv, limit=_LISTING_BYTES, max_memory=2 * _MOST_SEARCHED_BYTES
+        )
+        names = [name.removeprefix(b"./") for name in _names(step, output)]
+        if step.broken:
+            if not (step.result and step.result.code == 2 and b"(os error" in step.result.stderr):
+                return None
+            _pass_on(step, job.part)  # it finished, but could not read some files
+        return await _select(job, folder, names)
 
     async def check(self, part: PartBuilder, empty: Path) -> None:
         grep = partial(self._grep, folder=empty.parent, files=[os.fsencode(empty.name)])
@@ -541,20 +800,105 @@ class _GitGrep:
     def __init__(self, job: _Job) -> None:
         self._job = job
 
-    async def files(self, folder: Path, rules: _Rules) -> list[bytes]:
+    async def candidates(self, folder: Path, rules: _Rules) -> list[bytes] | None:
+        """`None` if the ignore files leave nothing of the folder, whatever the globs."""
+        if not (listed := await self._files(folder, rules)):
+            return None
+        kept: list[bytes] = []
+        starts = iter(range(0, len(listed), _FILES_IN_A_SCREEN))
+
+        async def work(index: Path) -> None:
+            for start in starts:
+                files = await _select(self._job, folder, listed[start : start + _FILES_IN_A_SCREEN])
+                kept.extend(await self._narrow(files, index))
+
+        # Only the grep itself uses every core, so the next files are prepared while it runs.
+        async with trio.open_nursery() as nursery:
+            for name in ("index-1", "index-2", "index-3"):
+                nursery.start_soon(work, self._job.scratch / name)
+        return kept
+
+    async def _narrow(self, files: list[bytes], index: Path) -> list[bytes]:
+        if len(files) <= _FILES_AT_ONCE:
+            return files
+        if (screened := await self._screen(files, index)) is not None:
+            return screened
+        # Asking first which files git can load would slow down every search.
+        loadable, others = await trio.to_thread.run_sync(self._by_loadable, files)
+        screened = await self._screen(loadable, index) if others and loadable else None
+        return files if screened is None else screened + others
+
+    def _by_loadable(self, files: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+        root = bytes(self._job.ctx.workspace) + b"/"
+        loadable: list[bytes] = []
+        others: list[bytes] = []
+        for name in files:
+            trio.from_thread.check_cancelled()
+            path = root + name
+            try:
+                can = os.lstat(path).st_size < _MOST_SEARCHED_BYTES and os.access(path, os.R_OK)
+            except OSError:
+                can = False
+            (loadable if can else others).append(name)
+        return loadable, others
+
+    async def _screen(self, files: list[bytes], index: Path) -> list[bytes] | None:
+        """The files that match, or that need a closer look. `None` if it failed.
+
+        They are put in a scratch index, since git grep compares each file with each path argument.
+        """
+        job, step = self._job, PartBuilder()
+        variables = _lend(job, job.ctx.workspace) | {
+            "GIT_INDEX_FILE": str(index),
+            "GIT_ALLOC_LIMIT": str(_MOST_SEARCHED_BYTES),  # fail rather than load a huge file
+            # Writing an index would run the hooks that are defined in the configuration.
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+        }
+        git = partial(_run, job.ctx, step, job.ctx.workspace, *_GIT, variables=variables)
+        index.unlink(missing_ok=True)
+        entry = b"100644 " + b"1" * 40 + b"\t"  # the hash is never looked up
+        entries = entry + (b"\0" + entry).join(files) + b"\0"
+        await git("update-index", "-z", "--index-info", input=entries)
+        if step.broken or not step.result or step.result.stderr:
+            return None
+        argv = ["grep", "--files-with-matches", "--text", "-z", *self._screen_patterns()]
+        argv += [] if job.case_sensitive else ["--ignore-case"]
+        names = _names(step, await git(*argv, limit=_LISTING_BYTES))
+        return None if step.broken or not step.result or step.result.stderr else names
+
+    def _screen_patterns(self) -> list[str]:
+        # No class matches a byte that is not UTF-8, so such a byte ends a run of characters early.
         job = self._job
-        variables = (await _probe(job, folder))[1] if rules == "all" else await _lend(job, folder)
+        # Either code point also keeps the pattern from compiling in a git that reads only bytes.
+        mark = r"\x{feff}" if job.is_anchored else r"\x{ffff}"
+        if job.needs_utf8:
+            doubtful = rf"\A(?:[\x01-\x7f]++|[^\x00-\x7f{mark}{job.other_accents}])*+(?!\z)"
+        else:  # only a byte order mark matters
+            doubtful = rf"\A(?![^\x00{mark}]|\z)"
+        if not job.regex:
+            return ["-P", "-e", doubtful, "-e", _escape_regex(job.query)]
+        # Trying the whole file at once is faster, but safe only if no line can see into the next.
+        if re.search(r"\((?:\*|\?(?!:|i\)))|\[:?\^|[+*?}]\+|\\[^\WbdsSw]|\r", job.query):
+            return ["-e", doubtful, *self._pattern()]
+        return ["-P", "-e", doubtful, "-e", self._perl_pattern()]
+
+    async def _files(self, folder: Path, rules: _Rules) -> list[bytes]:
+        job = self._job
+        variables = (await _probe(job, folder))[1] if rules == "all" else _lend(job, folder)
         # With no index all files are "others", and a submodule is a name that ends in a slash.
         variables["GIT_INDEX_FILE"] = str(job.scratch / "no-index")
         argv = [*_GIT, "ls-files", "-z", "--others"]
         argv += [] if rules == "none" else ["--exclude-standard"]
-        listing = await _run(job.ctx, job.part, folder, *argv, limit=_LISTING_BYTES, **variables)
-        files = await trio.to_thread.run_sync(_names, job.part, listing)
-        for nested in [name for name in files if name.endswith(b"/")]:
+        listing = await _run(
+            job.ctx, job.part, folder, *argv, limit=_LISTING_BYTES, variables=variables
+        )
+        files = _names(job.part, listing)
+        for nested in [name for name in files if name.endswith(b"/")] if b"/\0" in listing else []:
             files.remove(nested)
             if nested != b"./":
                 below = folder / os.fsdecode(nested)
-                names = await self.files(below, "none" if rules == "none" else "all")
+                names = await self._files(below, "none" if rules == "none" else "all")
                 files += [nested + name for name in names]
         return files
 
@@ -587,11 +931,15 @@ class _GitGrep:
             if r"\E" in query:  # git would put it between PCRE's \Q and \E, and so end the quoting
                 return ["-Ge", re.sub(r"[.*^$\\\[]", r"\\\g<0>", query)]
             return ["-Fe", query]
+        # The parentheses keep git from first trying the whole file at once, where a look-around
+        # would see the next line.
+        return ["-P", "(", "-e", self._perl_pattern(), ")"]
+
+    def _perl_pattern(self) -> str:
+        query = self._job.query
         if not re.search(r"\r|\\r|\\x0[dD]", query):  # unless it is asked for, a CR is no match
             query = rf"(?:{query}\E)(?<!\r)"
-        # The prefixes let `$` match before a CR, and `\w` match "é". The parentheses keep git from
-        # first trying the whole file at once, where a look-around would see the next line.
-        return ["-P", "(", "-e", f"(*ANYCRLF)(*UCP){query}", ")"]
+        return f"(*ANYCRLF)(*UCP){query}"  # these let `$` match before a CR, and `\w` match "é"
 
     async def _grep(self, part: PartBuilder, folder: Path, files: list[bytes], *how: str) -> bytes:
         job = self._job
@@ -599,7 +947,7 @@ class _GitGrep:
         argv += ["--no-color", "--no-textconv", "--no-full-name", "--no-recurse-submodules"]
         argv += [] if job.case_sensitive else ["--ignore-case"]
         argv += [*how, "--", *map(os.fsdecode, files)]
-        return await _run(job.ctx, part, folder, *argv, limit=_HOST_BYTES, GIT_DIR=os.devnull)
+        return await _run(job.ctx, part, folder, *argv, variables={"GIT_DIR": os.devnull})
 
     def _add_starts(self, part: PartBuilder, output: bytes, found: _Found) -> Iterator[_Place]:
         for path, number, column, text in part.split(
@@ -638,21 +986,30 @@ def _settle(job: _Job, step: PartBuilder, found: _Found, read: Iterable[_Place])
         path, number = max(heapq.nsmallest(job.max_matches, found.spans), default=(b"", 0))
         if any(place >= (path, number + job.context_lines) for place in read):
             return
+    _pass_on(step, job.part)
+
+
+def _pass_on(step: PartBuilder, part: PartBuilder) -> None:
     if detail := step.build(None).detail:
-        job.part.note(step.state, detail)
+        part.note(step.state, detail)
+
+
+def _escape_regex(text: str) -> str:
+    """For both engines. `re.escape` also escapes a space, which ripgrep 13 refuses."""
+    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
 
 
 def _in_repository(folder: Path) -> bool:
     return any(os.path.exists(level / ".git") for level in (folder, *folder.parents))
 
 
-async def _lend(job: _Job, folder: Path) -> dict[str, str]:
+def _lend(job: _Job, folder: Path) -> dict[str, str]:
     """The variables that make `folder` the root of an empty repository."""
     lent = job.scratch / "lent.git"
-    if not lent.exists():  # if this fails, so does the command that needs it
-        await _run(
-            job.ctx, PartBuilder(), folder, *_GIT, "init", "--bare", "--template=", str(lent)
-        )
+    if not lent.exists():  # not by `git init`, which runs the user's reference-transaction hook
+        (lent / "objects").mkdir(parents=True)
+        (lent / "refs").mkdir()
+        (lent / "HEAD").write_text("ref: refs/heads/main\n")
     return {"GIT_DIR": str(lent), "GIT_WORK_TREE": str(folder)}
 
 
@@ -664,12 +1021,12 @@ async def _probe(job: _Job, folder: Path) -> tuple[bool, dict[str, str]]:
         probe = PartBuilder()
         # By its name, since "." would also fit a rule for its content, such as "folder/*".
         argv = (*_GIT, "check-ignore", "--no-index", "." if top else f"../{folder.name}")
-        ignored = await _run(job.ctx, probe, folder, *argv, limit=_HOST_BYTES, **variables)
+        ignored = await _run(job.ctx, probe, folder, *argv, variables=variables)
         if not probe.broken:
             return bool(ignored) and not top, variables
         if variables or not _found_no_repository(probe):
-            return False, await _lend(job, folder)
-        variables = await _lend(job, job.ctx.workspace)
+            return False, _lend(job, folder)
+        variables = _lend(job, job.ctx.workspace)
 
 
 async def _listing(job: _Job, engine: _Engine, folder: Path) -> list[bytes]:
@@ -682,14 +1039,17 @@ async def _listing(job: _Job, engine: _Engine, folder: Path) -> list[bytes]:
     if named:
         tries.append("none")
     for rules in tries:
-        files = await engine.files(folder, rules)
-        if files or job.part.broken:
-            return files
+        files = await engine.candidates(folder, rules)
+        if files is not None or job.part.broken:
+            return files or []
     return []
 
 
 def _names(part: PartBuilder, listing: bytes) -> list[bytes]:
-    return [name for (name,) in part.split(listing, rb"([^\0]+)\0")]
+    *names, rest = listing.split(b"\0")  # many times faster than `part.split`
+    if rest:
+        part.note(part.state if part.broken else "failed", "A name that was cut short was dropped.")
+    return list(filter(None, names))
 
 
 async def _check_pattern(job: _Job, engine: _Engine) -> None:
@@ -702,46 +1062,43 @@ async def _check_pattern(job: _Job, engine: _Engine) -> None:
         raise SupervisorError("INVALID_ARGUMENT", message)
 
 
-async def _candidates(job: _Job, engine: _Engine, roots: list[Path], globs: _Globs) -> list[bytes]:
+async def _candidates(job: _Job, engine: _Engine, roots: list[Path]) -> list[bytes]:
     """Sorted, and relative to the workspace."""
-    files: set[bytes] = set()
-
-    def add(prefix: bytes, names: list[bytes]) -> None:
-        for name in names:
-            trio.from_thread.check_cancelled()
-            if globs.admit(prefix + name):
-                files.add(prefix + name)
-
+    files: list[bytes] = []
     for root in roots:
-        relative = bytes(root.relative_to(job.ctx.workspace))
         if root.is_dir():
-            prefix = b"" if relative == b"." else relative + b"/"
-            await trio.to_thread.run_sync(add, prefix, await _listing(job, engine, root))
+            files += await _listing(job, engine, root)
         else:
-            job.named.add(relative)
-            await trio.to_thread.run_sync(add, b"", [relative])
-    return await trio.to_thread.run_sync(sorted, files)
+            job.named.add(bytes(root.relative_to(job.ctx.workspace)))
+    files += await _select(job, job.ctx.workspace, list(job.named))
+    job.globs.note_unmatched(job.part)
+    return await trio.to_thread.run_sync(sorted, dict.fromkeys(files))
 
 
 def _triage(job: _Job, files: list[bytes], copies: Path) -> tuple[list[bytes], list[bytes]]:
     """The text files to search in place, and those that had a mark and now have a UTF-8 copy."""
     plain, copied = [], []
+    root = bytes(job.ctx.workspace) + b"/"
     for name in files:
         trio.from_thread.check_cancelled()
         relative = os.fsdecode(name)
-        path = job.ctx.workspace / relative
         try:
-            if not stat.S_ISREG(path.lstat().st_mode):
+            facts = os.lstat(root + name)
+            if not stat.S_ISREG(facts.st_mode):
                 continue
-            with _open(path) as file:
+            with _open(root + name) as file:
                 head = file.read(_SNIFFED_BYTES)
                 encoding = _encoding(head)
                 if encoding == "utf-8" and b"\0" in head:
                     if name in job.named:
                         job.part.note("clipped", f"{relative!r} is binary, and was not searched.")
-                elif os.fstat(file.fileno()).st_size > _MOST_SEARCHED_BYTES:
+                    continue
+                if facts.st_size > _MOST_SEARCHED_BYTES:
                     job.part.note("clipped", f"{relative!r} is over 128 MiB, and was not searched.")
-                elif encoding == "utf-8":
+                    continue
+                if job.needs_utf8:
+                    _check_comparable(job, relative, _chunks(file, encoding))
+                if encoding == "utf-8":
                     plain.append(name)
                 else:
                     (copies / relative).parent.mkdir(parents=True, exist_ok=True)
@@ -753,6 +1110,43 @@ def _triage(job: _Job, files: list[bytes], copies: Path) -> tuple[list[bytes], l
         except OSError as error:
             job.part.note("failed", f"Cannot search {relative!r}: {error.strerror}.")
     return plain, copied
+
+
+def _check_comparable(job: _Job, name: str, chunks: Iterator[bytes]) -> None:
+    """Records a file in which the engine could miss the query, since it compares UTF-8 bytes."""
+    fold = str if job.case_sensitive else str.lower
+    pieces = [fold(piece) for piece in job.accented]
+    text, respelled = "", False
+    try:
+        for more in codecs.iterdecode(chunks, "utf-8"):
+            if pieces and not respelled:
+                text = text[-4 * len(job.query) :] + fold(more)  # a match may span two chunks
+                composed = _compose(text)
+                respelled = any(composed.count(_compose(p)) > text.count(p) for p in pieces)
+    except UnicodeDecodeError:
+        job.not_utf8.append(name)
+    if respelled:
+        job.respelled.append(name)
+
+
+def _note_not_compared(job: _Job) -> None:
+    def listed(names: list[str]) -> str:
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+
+    if job.not_utf8:
+        job.part.note(
+            "lossy",
+            f"Bytes that are not UTF-8 could not be compared with the query, in "
+            f"{listed(job.not_utf8)}. Plain ASCII text can be found in any such file.",
+        )
+    if job.respelled:
+        other = _compose(job.query) if job.query != _compose(job.query) else _decompose(job.query)
+        job.part.note(
+            "lossy",
+            f"Accents that are composed differently from the query's could not be compared with "
+            f"it, in {listed(job.respelled)}. Search also for {other!a}.",
+        )
 
 
 async def _find(job: _Job, engine: _Engine, files: list[bytes]) -> _Found:
@@ -771,6 +1165,7 @@ async def _find(job: _Job, engine: _Engine, files: list[bytes]) -> _Found:
             await trio.to_thread.run_sync(shutil.rmtree, copies)
         if len(found.spans) > job.max_matches:
             break
+    _note_not_compared(job)
     return found
 
 

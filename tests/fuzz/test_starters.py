@@ -175,4 +175,6 @@ def test_any_glob_narrows_a_search_or_is_refused(tmp_path, engine, globs):
     except SupervisorError as error:
         assert error.code == "INVALID_ARGUMENT"
     else:
-        assert complete(found["matches"]) == []
+        matches = found["matches"]
+        assert matches["value"] == []
+        assert matches["state"] == "complete" or re.match("The globs? ", matches["detail"])

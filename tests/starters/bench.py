@@ -77,6 +77,11 @@ def write_huge(path, head):
     os.truncate(path, 10 * GIB)
 
 
+def write_crowd(folder):
+    """Enough files, with names long enough, that each engine screens the folder."""
+    write(folder, {f"{'crowd' * 10}{number}.py": "" for number in range(401)})
+
+
 class Repo:
     def __init__(self, path):
         self.path = path
@@ -143,7 +148,11 @@ def column(part, *names):
     return [row[0] for row in rows] if len(names) == 1 else rows
 
 
-def refusal(call, tool, /, **arguments):
+def error_of(call, tool, /, **arguments):
     with pytest.raises(SupervisorError) as caught:
         call(tool, **arguments)
-    return caught.value.code
+    return caught.value
+
+
+def refusal(call, tool, /, **arguments):
+    return error_of(call, tool, **arguments).code

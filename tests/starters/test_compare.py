@@ -39,7 +39,7 @@ def test_paths_and_context(call, history):
     result = call(COMPARE, **LAST, paths=["edited", "deep/"], context_lines=1)
     assert column(result["files"], "path") == ["deep/added", "edited"]
     assert complete(result["diff"]).endswith("\n line 8\n-line 9\n+nine\n line 10\n")
-    assert complete(call(COMPARE, **LAST, paths=["*"])["files"]) == []
+    assert call(COMPARE, **LAST, paths=["*"])["files"]["value"] == []
     assert refusal(call, COMPARE, **LAST, paths=["../x"]) == "OUTSIDE_WORKSPACE"
 
 
@@ -94,3 +94,25 @@ def test_a_revision_is_one_commit_and_never_an_option(call, repo, history):
 
 def test_outside_a_repository_both_fields_fail(call):
     assert states(call(COMPARE, **LAST)) == {"files": "failed", "diff": "failed"}
+
+
+def test_a_path_in_neither_commit_is_not_shown_as_unchanged(call, repo):
+    repo.commit({"same/deep/a": "", "gone": "", "cafe\u0301/b": ""})
+    repo.git("rm", "gone")
+    repo.commit({})
+    known = ["same", "same/deep/", "same/deep/a", "gone"]
+    assert len(complete(call(COMPARE, **LAST, paths=known)["files"])) == 1
+    for path, advice in {"*": "literal", "same/a": "literal", "Café/b": r"cafe\u0301/b"}.items():
+        result = call(COMPARE, **LAST, paths=["gone", path])
+        assert states(result) == {"files": "clipped", "diff": "clipped"}
+        assert column(result["files"], "path") == ["gone"]
+        assert advice in result["diff"]["detail"]
+
+
+def test_a_compared_path_may_go_through_a_symlink_to_the_workspace(call, repo, history):
+    link = repo.path.parent / "link"
+    link.symlink_to(repo.path)
+    (repo.path / "gone").symlink_to("edited")  # only history counts
+    for start in (repo.path, link, "../link"):
+        files = call(COMPARE, **LAST, paths=[f"{start}/gone"])["files"]
+        assert [file["path"] for file in complete(files)] == ["gone"]

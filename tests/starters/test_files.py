@@ -11,6 +11,7 @@ from starters.bench import (
     ODD_NAMES,
     column,
     complete,
+    error_of,
     refusal,
     states,
     write,
@@ -173,3 +174,22 @@ def test_instructions_say_what_they_lack(call, workspace, tmp_path):
     ]
     assert "outside the workspace" in part["detail"]
     assert "not a regular file" in part["detail"]
+
+
+def test_a_name_that_differs_only_in_case_or_accent_form_is_offered(call, workspace, tmp_path):
+    folder = "cafe\u0301/Thé"
+    write(workspace, {f"{folder}/a": "yes", "café/other": ""})
+    for tool, arguments, near in [
+        (READ, {"path": "café/the\u0301/A"}, f"{folder}/a"),
+        (DESCRIBE, {"path": str(workspace / "café/Thé")}, folder),
+        ("repo_context.search", {"query": "yes", "paths": ["CAFÉ/thé"]}, folder),
+        ("git_worktree.snapshot", {"repo": "café/Thé"}, folder),
+    ]:
+        error = error_of(call, tool, **arguments)
+        assert error.code == "NOT_FOUND"
+        assert f"Did you mean {near!r} ({near!a})?" in error.message
+    assert complete(call(READ, path=f"{folder}/a")["content"]) == "yes"
+    write(tmp_path, {"secret": ""})
+    (workspace / "out").symlink_to(tmp_path)
+    for path in ("cafe/Thé/a", "OUT/secret"):
+        assert "Did you mean" not in error_of(call, READ, path=path).message

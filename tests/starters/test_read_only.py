@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from starters.bench import Repo, column, complete, states, write
+from starters.bench import Repo, column, complete, states, write, write_crowd
 
 
 @pytest.fixture
@@ -114,6 +114,25 @@ def test_no_configured_program_runs(everything, busy, tmp_path):
         "clean",
         "gpg",
     }
+
+
+def test_a_search_runs_no_hook_of_the_users(call, shims, workspace, home, tmp_path):
+    canary = Canary(tmp_path)
+    events = ("reference-transaction", "post-index-change")
+    settings = f"[core]\nhooksPath = {tmp_path}\n"
+    for event in events:  # the second form is for git 2.54 and later
+        settings += f'[hook "my-{event}"]\nevent = {event}\n'
+        settings += f"command = {canary.program(event, 'exit 0')}\n"
+    write(home, {".gitconfig": settings})
+    write(workspace, {"src/a": "hit\n"})
+    write_crowd(workspace / "src")
+    # A newer git runs the first hook in `init`, and this makes an older one do so too.
+    shims.intercept("git", "init", f'{tmp_path / events[0]}; real "$@"')
+    for paths in (None, ["src"]):
+        assert len(complete(call("repo_context.search", query="hit", paths=paths)["matches"])) == 1
+    assert canary.ran() == set()
+    Repo.create(tmp_path / "other").commit({"a": ""})
+    assert canary.ran() == set(events)
 
 
 def test_a_submodule_runs_and_writes_nothing_either(call, repo, tmp_path):

@@ -5,7 +5,17 @@ import os
 
 import pytest
 
-from starters.bench import NOT_UTF8, ODD_NAMES, Repo, column, complete, refusal, write, write_huge
+from starters.bench import (
+    NOT_UTF8,
+    ODD_NAMES,
+    Repo,
+    column,
+    complete,
+    refusal,
+    write,
+    write_crowd,
+    write_huge,
+)
 
 SEARCH = "repo_context.search"
 
@@ -256,3 +266,102 @@ def test_ripgreps_configuration_is_not_read(search, workspace, home, monkeypatch
     write(home, {"rg": "--ignore-case\n--glob=!a\n"})
     monkeypatch.setenv("RIPGREP_CONFIG_PATH", str(home / "rg"))
     assert column(search("hit"), "line") == [1]
+
+
+def test_a_glob_may_be_a_path_to_the_workspace(search, workspace):
+    write(workspace, dict.fromkeys(["a.py", "src/b.py", "src/c.c", "src/[x]/d.py"], "hit"))
+    link = workspace.parent / "link"
+    link.symlink_to(workspace)
+    (workspace / "alias").symlink_to("src")
+    for start in (workspace, link, ".", "", "src/..", "../workspace"):
+        assert paths(search("hit", globs=[f"{start}/src/*.py"])) == ["src/b.py"]
+        assert paths(search("hit", globs=[f"!{start}/src/"])) == ["a.py"]
+    assert paths(search("hit", globs=[rf"{{{link}/src/\[x\],{link}/a.py}}"])) == [
+        "a.py",
+        "src/[x]/d.py",
+    ]
+    assert paths(search("hit", globs=["alias/*.c"])) == ["src/c.c"]
+    assert len(paths(search("hit", globs=[str(workspace), f"!{workspace}/alias"]))) == 4
+
+
+def test_globs_that_admit_no_file_say_so(search, workspace, tmp_path):
+    write(workspace, {".gitignore": "*.log\n", "a.log": "hit", "src/b.py": "hit"})
+    for globs in (["*.rs"], ["*.log"], ["!*"], ["*.py", "!src"], ["b.py/"]):
+        matches = search("hit", globs=globs)
+        assert (matches["state"], matches["value"]) == ("clipped", [])
+        assert "admit no file" in matches["detail"]
+    assert complete(search("absent", globs=["*.{py,rs}", "/setup.cfg", f"!{tmp_path}"])) == []
+    for outside in (f"{tmp_path}/*.py", "../*.py"):
+        matches = search("hit", globs=["*.py", outside])
+        assert (matches["state"], column(matches, "path")) == ("clipped", ["src/b.py"])
+        assert "outside the workspace" in matches["detail"]
+
+
+def test_a_file_that_is_not_utf8_is_never_said_to_lack_the_query(search, workspace):
+    write(workspace, {"plain": "café\n", "wide": "café\n".encode("utf-16")})
+    queries = [("café", {}), ("CAFÉ", {"case_sensitive": False})]
+    queries += [(pattern, {"regex": True}) for pattern in ("caf.", r"caf\w", r"caf\xe9", "caf[^x]")]
+    for query, options in queries:
+        assert paths(search(query, **options)) == ["plain", "wide"]
+    write(workspace, {"latin": "x\n" * 5000, "binary": b"\0\xe9"})
+    with (workspace / "latin").open("ab") as file:
+        file.write("café\n".encode("latin-1"))
+    for query, options in queries:
+        matches = search(query, **options)
+        assert (matches["state"], column(matches, "path")) == ("lossy", ["plain", "wide"])
+        assert "could not be compared with the query, in 'latin'." in matches["detail"]
+    assert complete(search("tea.")) == complete(search(r"^tea\.[0-9]+", regex=True)) == []
+
+
+def test_a_file_that_composes_an_accent_differently_is_named(search, workspace):
+    composed, decomposed = "café", "cafe\u0301"
+    for text, query in ((composed, decomposed), (decomposed, composed)):
+        write(workspace, {"a": f"{text}\n"})
+        assert paths(search(text)) == paths(search(text, regex=True)) == ["a"]
+        for options in ({}, {"regex": True}, {"case_sensitive": False}):
+            matches = search(query, **options)
+            assert (matches["state"], matches["value"]) == ("lossy", [])
+            assert f"in 'a'. Search also for {text!a}" in matches["detail"]
+    assert complete(search("thé")) == []
+    assert paths(search(f"{composed}|{decomposed}", regex=True)) == ["a"]
+
+
+def test_a_large_folder_gives_the_same_answers_as_a_small_one(search, repo):
+    files = dict.fromkeys([*ODD_NAMES, NOT_UTF8, "a.py", "made.py", "d.py/e", "src/f."], "hit\n")
+    files |= {f"{code}.py": "hit é\n".encode(code) for code in ("utf-8-sig", "utf-16", "utf-32")}
+    files |= {"latin": b"x\ncaf\xe9\n", "split": "cafe\u0301\n", "crlf": "x\r\nhit\r\ny\r\n"}
+    files |= {"late": "x\n" * 5000 + "\0\nhit\n", "binary": "\0hit\n", ".gitignore": "made.py\n"}
+    repo.write(files)
+    Repo.create(repo.path / "src/inner").write({"g.py": "hit (a|b)\n"})
+    questions = [
+        {"query": "hit"},
+        {"query": "T (A|", "case_sensitive": False},
+        {"query": "café"},
+        {"query": "^hit", "regex": True},
+        {"query": r"\bhit$|caf\w", "regex": True},
+        {"query": "hit", "globs": ["*.py", "src/?.", "!a.py"]},
+        {"query": "hit", "globs": ["src/**/*.py"], "paths": ["src"]},
+        {"query": "absent", "globs": ["*.py"]},
+        {"query": "hit", "globs": ["[x]rowd*"]},
+    ]
+    small = [search(**question) for question in questions]
+    write_crowd(repo.path / "src")
+    assert [search(**question) for question in questions] == small
+
+
+def test_a_screen_that_fails_loses_nothing(search, engine, shims, workspace):
+    write(workspace, {"a": "hit\n"})
+    write_crowd(workspace)
+    name = "rg" if engine == "ripgrep" else "git"
+    for script in ("kill -KILL $$", "echo no >&2; exit 1", "exit 2"):
+        shims.intercept(name, "--files-with-matches", script)
+        assert paths(search("hit")) == ["a"]
+
+
+def test_a_huge_text_in_a_large_folder_is_named(search, workspace):
+    write(workspace, {"a": "hit\n", "huge": "hit\n" * 5000})
+    os.truncate(workspace / "huge", 200 * 1024**2)
+    write_crowd(workspace)
+    matches = search("hit")
+    assert (matches["state"], column(matches, "path")) == ("clipped", ["a"])
+    assert "'huge'" in matches["detail"]

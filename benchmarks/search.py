@@ -1,0 +1,137 @@
+"""`repo_context.search` on 100,000 files, beside the bare program that it runs."""
+
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import trio
+from measure import Step, interleave, ratio, verdict
+
+from supervisor.runtime import Runtime, open_runtime
+
+SOURCE = Path(__file__).parents[1] / "src" / "packages" / "repo_context.py"
+FILES, ROUNDS = 100_000, 7
+WORDS = ["def", "return", "self", "value", "import", "class", "for", "in", "if", "else", "result"]
+WORDS += ["name", "path", "error", "index", "count", "data", "None", "True"]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    query: str
+    state: str = "complete"
+    glob: str | None = None
+    regex: bool = False
+
+
+CASES = [
+    Case("rare", "needle"),
+    Case("absent", "nowhere"),
+    Case("common", "return", "clipped"),
+    Case("rare, not ASCII", "café"),
+    Case("absent, not ASCII", "déjà"),
+    Case("common, not ASCII", "naïve", "clipped"),
+    Case("rare regex", r"need\w+ caf", regex=True),
+    Case("rare, *.py", "needle", glob="*.py"),
+    Case("absent, *.py", "nowhere", glob="*.py"),
+    Case("common, *.py", "return", "clipped", glob="*.py"),
+    Case("rare, not ASCII, *.py", "café", glob="*.py"),
+]
+
+
+def make_tree(root: Path) -> None:
+    """Files of about 2 KB, 50 to a folder. A quarter are Python, and one in 100 is binary."""
+    chance = random.Random(1)
+    lines = [" ".join(chance.choices(WORDS, k=7)) + "\n" for _ in range(5000)]
+    for number in range(FILES):
+        folder = root / f"package{number // 2000}" / f"module{number // 50 % 40}"
+        folder.mkdir(parents=True, exist_ok=True)
+        if number % 100 == 99:
+            (folder / f"image{number}.png").write_bytes(b"\0" + chance.randbytes(2000))
+            continue
+        text = "".join(chance.choices(lines, k=50))
+        text += "naïve\n" if number % 10 == 0 else ""
+        text += "needle café\n" if number % 9973 == 0 else ""
+        suffix = ("py", "js", "md", "c")[number % 4]
+        (folder / f"file{number}.{suffix}").write_bytes(text.encode())
+    (root / ".gitignore").write_text("*.log\nbuild/\n")
+    git = partial(subprocess.run, cwd=root, check=True)
+    git(["git", "init", "--quiet", "--template="])
+    # git grep reads the working tree, so the index is enough and no object need be written.
+    names = git(["git", "ls-files", "-z", "--others"], stdout=subprocess.PIPE).stdout
+    git(["git", "update-index", "--add", "--info-only", "-z", "--stdin"], input=names)
+
+
+def peers(engine: str, case: Case) -> dict[str, list[str]]:
+    """The first searches the same files as we do. Plain git grep is spared the walk."""
+    if engine == "ripgrep":
+        how = [*([] if case.regex else ["-F"]), *(["-g", case.glob] if case.glob else [])]
+        return {"rg": ["rg", "-n", *how, case.query, "."]}
+    how = ["-nP" if case.regex else "-nF", case.query, "--", case.glob or "."]
+    return {
+        "git grep --untracked": ["git", "grep", "--untracked", *how],
+        "git grep": ["git", "grep", *how],
+    }
+
+
+def busy_ticks() -> int:
+    """Of the whole machine, since our work is spread over processes that are not our children."""
+    with open("/proc/stat") as stat:
+        user, nice, system = stat.readline().split()[1:4]
+    return int(user) + int(nice) + int(system)
+
+
+async def compare(runtime: Runtime, tree: Path, engine: str, case: Case) -> None:
+    async def ours() -> None:
+        globs = [case.glob] if case.glob else None
+        arguments = {"query": case.query, "regex": case.regex, "globs": globs}
+        result = await runtime.call("repo_context.search", arguments)
+        assert (result["engine"], result["matches"]["state"]) == (engine, case.state), result
+
+    async def bare(argv: list[str]) -> None:
+        run = partial(subprocess.run, argv, cwd=tree, stdout=subprocess.PIPE)
+        assert (await trio.to_thread.run_sync(run)).returncode in (0, 1)
+
+    async def counted(name: str, step: Step) -> None:
+        before = busy_ticks()
+        await step()
+        ticks[name] += busy_ticks() - before
+
+    others = {name: partial(bare, argv) for name, argv in peers(engine, case).items()}
+    steps: dict[str, Step] = {"ours": ours, **others}
+    ticks = dict.fromkeys(steps, 0)
+    seconds = await interleave({n: partial(counted, n, step) for n, step in steps.items()}, ROUNDS)
+    print(f"{engine}, {case.name}: {statistics.median(seconds['ours']) * 1e3:.0f} ms")
+    for name in others:
+        cpu = ticks["ours"] / ticks[name]
+        what = f"time against {name} ({statistics.median(seconds[name]) * 1e3:.0f} ms)"
+        verdict(f"{cpu:.2f}x the CPU; {what}", ratio(seconds["ours"], seconds[name]), at_most=2)
+
+
+async def main(folder: Path) -> None:
+    tree, only_git = folder / "tree", folder / "bin"
+    make_tree(tree)
+    only_git.mkdir()
+    (only_git / "git").symlink_to(shutil.which("git") or "git")
+    paths = {"ripgrep": os.environ["PATH"], "git grep": str(only_git)}
+    if not shutil.which("rg"):
+        print("ripgrep is not installed, so only git grep is measured.")
+        del paths["ripgrep"]
+    os.environ["LC_ALL"] = "C.UTF-8"  # the peers get the locale that the starter uses
+    async with open_runtime(tree, folder / "state") as runtime:
+        await runtime.promote("repo_context", await runtime.stage(SOURCE))
+        for engine, path in paths.items():
+            os.environ["PATH"] = path  # the starter chooses its engine by it
+            for case in CASES:
+                await compare(runtime, tree, engine, case)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        trio.run(main, Path(scratch))
