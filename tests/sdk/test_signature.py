@@ -2,8 +2,9 @@
 
 import json
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import pytest
@@ -93,6 +94,84 @@ def test_an_integer_may_be_written_with_a_point_as_its_schema_allows(kind, text,
 @pytest.mark.parametrize("text", ["1.5", "10.05", "1.0e-1", '"1.0"', "0.0", "9007199254740992.0"])
 def test_but_nothing_else_becomes_one(text):
     refusal(taking(Positive).bind, f'{{"value": {text}}}'.encode(), [])
+
+
+class Pair(NamedTuple):
+    count: int
+    anything: Any
+
+
+class Cat(msgspec.Struct, tag=True, rename="upper"):
+    size: int
+
+
+class Dog(msgspec.Struct, tag=True, rename="upper"):
+    size: Any
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        (list[int], "[12.0, 3]", [12, 3]),
+        (list[Point] | None, '[{"x": 12.0, "unknown": 1.0}]', [Point(12)]),
+        (dict[str, set[Literal[2]]], '{"a": [2.0]}', {"a": {2}}),
+        (Pair, "[1.0, 2.0]", Pair(1, 2.0)),
+        (tuple[int, int | float, Decimal], "[1.0, 2.0, 1.10]", (1, 2.0, Decimal("1.10"))),
+        (
+            list[Cat | Dog],
+            '[{"type": "Cat", "SIZE": 1.0}, {"type": "Dog", "SIZE": 1.0}]',
+            [Cat(1), Dog(1.0)],
+        ),
+    ],
+)
+def test_a_nested_integer_may_have_a_point_and_its_neighbours_keep_theirs(kind, text, value):
+    bound = taking(kind).bind(f'{{"value": {text}}}'.encode(), [])
+    assert repr(bound["value"]) == repr(from_texts(kind, text)) == repr(value)
+
+
+@pytest.mark.parametrize(
+    "text", ["[1.0, 1.5]", "[9007199254740992.0]", "[1.0, 1e99999999999999999999]"]
+)
+def test_a_nested_fraction_is_no_integer(text):
+    refusal(taking(list[int]).bind, f'{{"value": {text}}}'.encode(), [])
+
+
+def leniently(kind, value):
+    return taking(kind).bind(json.dumps({"value": value}).encode(), [], lenient=True)["value"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        (int | None, "2", 2),
+        (int | None, "null", None),
+        (bool, "true", True),
+        (float, "1.5", 1.5),
+        (Literal[1, 2], "2", 2),
+        (list[str], '["a", "b"]', ["a", "b"]),
+        (list[str], "a", ["a"]),
+        (Point, '{"x": 1}', Point(1)),
+        (str | int, "2", "2"),
+        (Any, "2", "2"),
+    ],
+)
+def test_a_lenient_call_may_give_text_for_a_parameter_that_takes_none(kind, text, value):
+    assert repr(leniently(kind, text)) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        (int, "two"),
+        (int, "2.5"),
+        (float, "nan"),
+        (Positive, "0"),
+        (Literal["a"] | None, "null"),
+        (Annotated[str, msgspec.Meta(max_length=2)], '"ab"'),
+    ],
+)
+def test_a_lenient_call_is_still_checked_and_text_is_never_read_twice(kind, text):
+    refusal(leniently, kind, text)
 
 
 def test_the_complaint_is_of_the_number_as_it_was_written():

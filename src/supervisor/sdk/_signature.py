@@ -3,58 +3,61 @@
 import contextlib
 import inspect
 import json
-import re
+import sys
 import typing
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import msgspec
 
 from supervisor._checks import invalid, suggest
 from supervisor._limits import nests_too_deeply, too_deep
 from supervisor.errors import SupervisorError
+from supervisor.sdk import _arguments, _constraints
+from supervisor.sdk._annotations import Annotations, schemas_of
 from supervisor.sdk._canonical import encode_canonical
 from supervisor.sdk._context import Context
+from supervisor.sdk._schemas import not_enforced
 from supervisor.sdk._values import encode_value
 
 _split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
-# Such as 12.0. A longer one may have been rounded on its way here, as a float.
-_WHOLE_NUMBER = re.compile(rb"(-?\d{1,15})\.0+")
-
-
-def _decode_custom(kind: type, value: object) -> object:
-    if kind is object:
-        return value
-    if kind is Path and isinstance(value, str):
-        return Path(value)
-    raise TypeError("Expected a path, as a string")
-
-
-def _custom_schema(kind: type) -> dict[str, Any]:
-    if kind is object:
-        return {"description": "Any JSON value."}  # msgspec takes an empty schema for none
-    if kind is Path:
-        return {"type": "string"}
-    raise NotImplementedError
-
 
 class _Parameter:
     def __init__(self, parameter: inspect.Parameter, kind: Any) -> None:
-        self.kind = kind
         self.default = parameter.default
-        self.required = parameter.default is parameter.empty
-        self.decode = msgspec.json.Decoder(kind, dec_hook=_decode_custom).decode
+        # With `x: int = Field(3)`, Python would hand the tool the field, so we supply the default.
+        self.make_default: Callable[[], Any] | None = None
+        if _constraints.is_constraint(parameter.default):
+            kind, self.default = Annotated[kind, parameter.default], parameter.empty
+        if self.default is parameter.empty and (field := _constraints.field_with_default(kind)):
+            self.make_default = partial(field.get_default, call_default_factory=True)
+            if field.default_factory is None:
+                self.default = field.default
+        self.kind = kind
+        self.required = self.default is parameter.empty and self.make_default is None
+        self.decode = msgspec.json.Decoder(kind, dec_hook=_arguments.decode_custom).decode
+        annotations = Annotations([kind])
+        annotations.schemas()  # raises for a type that has no JSON form
+        (self._type,) = annotations.types()
+        self._is_constrained = annotations.are_constrained
+        self.takes_text = _arguments.takes_text(self._type)
 
-    def read_json(self, given: msgspec.Raw) -> Any:
+    def read_json(self, given: bytes) -> Any:
         try:
-            return self.decode(given)
+            value = self.decode(given)
         except msgspec.ValidationError as error:
-            # JSON Schema counts 12.0 as an integer, and some clients write every number so.
-            if "int" in str(error) and (whole := _WHOLE_NUMBER.fullmatch(bytes(given))):
-                return self.decode(whole[1])
-            raise
+            if "got `float`" not in str(error):
+                raise
+            given = _arguments.with_whole_numbers(given, self._type)
+            value = self.decode(given)
+        self._check_constraints(given)
+        return value
+
+    def _check_constraints(self, given: bytes) -> None:
+        if self._is_constrained:
+            _arguments.check_constraints(given, self._type)
 
     def read_texts(self, texts: list[str]) -> Any:
         """The first reading of command-line text that the parameter's type accepts."""
@@ -66,15 +69,16 @@ class _Parameter:
             return self._decode_text(texts[0])
         given = texts[0] if len(texts) == 1 else texts
         # Lax, so it also takes such spellings as True for true.
-        value = msgspec.convert(given, self.kind, strict=False, dec_hook=_decode_custom)
+        value = msgspec.convert(given, self.kind, strict=False, dec_hook=_arguments.decode_custom)
         try:
-            encode_canonical(value)
+            as_json = encode_canonical(value)
         except ValueError:  # nan or inf, which no other door lets in
             raise msgspec.ValidationError("Expected a finite number") from None
+        self._check_constraints(as_json)
         return value
 
     def _decode_text(self, reading: str) -> Any:
-        value = self.decode(reading)
+        value = self.read_json(reading.encode())
         if nests_too_deeply(f"[{reading}]".encode()):  # the arguments' object is a level too
             raise RecursionError
         return value
@@ -87,6 +91,12 @@ class _Parameter:
         # A list may be given an item at a time.
         yield json.dumps(texts)
         yield f"[{','.join(texts)}]"
+
+
+class _Bound(dict[str, Any]):
+    """Keyword arguments. Those named in `defaulted` were not given by the caller."""
+
+    defaulted: frozenset[str] = frozenset()
 
 
 class Signature:
@@ -110,12 +120,14 @@ class Signature:
             kind = hints.get(parameter.name, Any)
             with self._describable(f"`{parameter}`"):
                 self._parameters[parameter.name] = _Parameter(parameter, kind)
-                _schemas([kind])
         self.input_schema = self._input_schema()
+        if ignored := not_enforced(self.input_schema):
+            # Not an error, since a version that is stored must go on loading. This reaches its log.
+            print(f"warning: {name} does not enforce {'; '.join(ignored)}", file=sys.stderr)
         self.output_schema = None
         if "return" in hints:
             with self._describable("its return type"):
-                (schema,), definitions = _schemas([hints["return"]])
+                (schema,), definitions = schemas_of([hints["return"]])
             self.output_schema = schema | definitions
 
     @contextlib.contextmanager
@@ -123,17 +135,22 @@ class Signature:
         try:
             yield
         except TypeError as error:
+            if "type FieldInfo" in str(error):
+                raise invalid(
+                    f"In {self._name}, {what} has a class with a `Field` as a default. "
+                    "In a class, write `name: Annotated[int, Field(ge=1)] = 1`."
+                ) from None
             raise invalid(
                 f"In {self._name}, {what} has no JSON form. Use JSON types, dataclasses or "
                 f"msgspec structs. ({error})"
             ) from None
 
     def _input_schema(self) -> dict[str, Any]:
-        schemas, definitions = _schemas([p.kind for p in self._parameters.values()])
+        schemas, definitions = Annotations([p.kind for p in self._parameters.values()]).schemas()
         properties = {}
         for (name, parameter), schema in zip(self._parameters.items(), schemas, strict=True):
             properties[name] = schema
-            if not parameter.required:
+            if parameter.default is not inspect.Parameter.empty:
                 with contextlib.suppress(SupervisorError):  # a default need not be JSON
                     schema["default"] = json.loads(encode_value(self._name, parameter.default))
         return {
@@ -165,19 +182,24 @@ class Signature:
             if name not in self._parameters:
                 hint = suggest(name, self._parameters, "arguments")
                 raise invalid(f"{self._name} has no argument {name!r}. {hint}")
-        bound = {}
+        bound = _Bound()
         for name, parameter in self._parameters.items():
             if name in given:
                 bound[name] = self._read(name, parameter, given[name], lenient)
+            elif parameter.make_default:
+                bound[name] = parameter.make_default()
+                bound.defaulted |= {name}
             elif parameter.required:
                 raise invalid(f"{self._name} needs the argument {name!r}.")
         return bound
 
     def canonical(self, bound: dict[str, Any]) -> bytes:
         """One JSON text for all the ways to write the same arguments. It spells defaults out."""
-        arguments = dict(bound)
+        # A default's factory may give something else each time.
+        defaulted = bound.defaulted if isinstance(bound, _Bound) else ()
+        arguments = {name: value for name, value in bound.items() if name not in defaulted}
         for name, parameter in self._parameters.items():
-            if name not in bound and not parameter.required:
+            if name not in arguments and parameter.default is not inspect.Parameter.empty:
                 # A default need not be JSON, and must not come back from it as something else.
                 with contextlib.suppress(TypeError, ValueError, RecursionError):
                     default = parameter.decode(encode_canonical(parameter.default))
@@ -194,19 +216,11 @@ class Signature:
         try:
             if isinstance(given, list):
                 return parameter.read_texts(given)
-            try:
-                return parameter.read_json(given)
-            except msgspec.ValidationError:
-                if not (lenient and bytes(given).startswith(b'"')):
-                    raise
-                return parameter.read_texts([json.loads(bytes(given))])
+            as_json = bytes(given)
+            if lenient and not parameter.takes_text and as_json.startswith(b'"'):
+                return parameter.read_texts([json.loads(as_json)])
+            return parameter.read_json(as_json)
         except RecursionError:
             raise too_deep(f"The argument {name!r} of {self._name} is") from None
         except msgspec.DecodeError as error:
             raise invalid(f"The argument {name!r} of {self._name} is wrong: {error}.") from None
-
-
-def _schemas(kinds: list[Any]) -> tuple[tuple[dict[str, Any], ...], dict[str, Any]]:
-    """A schema for each type, and the `$defs` entry that they share, if any."""
-    schemas, definitions = msgspec.json.schema_components(kinds, schema_hook=_custom_schema)
-    return schemas, {"$defs": definitions} if definitions else {}
