@@ -1,19 +1,25 @@
 """What the Python SDK's client sees, under the 2025 handshake and the 2026 revision."""
 
+import os
 import re
 import subprocess
+import sys
 
 import pytest
 import trio
-from mcp import types
+from mcp import Client, StdioServerParameters, stdio_client, types
 
+from supervisor.store.location import Location
 from support import processes
-from support.mcp_clients import EXTRA, promote, sdk_client, supervisor, text_of
+from support.mcp_clients import EXTRA, command, promote, sdk_client, supervisor, text_of
 
 MANAGING = {"define_package", "inspect_package", "promote_package", "rollback_package"}
 
 
 async def listed(client):
+    await client.call_tool(
+        "list_tools"
+    )  # waits for slow starts, which the protocol's list does not
     return {tool.name: tool for tool in (await client.list_tools()).tools}
 
 
@@ -34,6 +40,8 @@ async def check_results(client):
     # The client itself holds each of these to the tool's output schema.
     for name, arguments, expected in [
         ("kit__point", {"x": 2}, {"x": 2, "y": 4}),
+        ("kit__point", {"x": "2"}, {"x": 2, "y": 4}),
+        ("kit__repeat", {"text": "2", "times": "2"}, {"result": "22"}),
         ("kit__points", None, {"result": [{"x": 1, "y": 2}]}),
         ("kit__maybe", {}, {"result": {"a": 1}}),
         ("kit__untyped", {"value": {"b": None}}, {"b": None}),
@@ -66,10 +74,20 @@ async def check_errors(client):
         assert result.is_error and expected in text_of(result)
 
 
+async def check_text_for_other_types(client):
+    call = {"name": "kit__point", "arguments": '{"x": "3"}', "timeout": "50", "key": "12"}
+    first = (await client.call_tool("call_tool", call)).structured_content
+    assert (first["value"], first["replayed"]) == ({"x": 3, "y": 6}, False)
+    again = await client.call_tool("call_tool", call | {"arguments": {"x": 3}})
+    assert again.structured_content == first | {"replayed": True}
+
+
 async def check_progress(client, workspace):
     reports = []
 
     async def on_progress(done, total, message):
+        if (message or "").startswith("Still running"):  # only on a loaded machine
+            return
         reports.append((done, total, message))
         if len(reports) == 3:
             (workspace / "seen").touch()
@@ -92,6 +110,7 @@ async def test_tools_are_served_and_a_promotion_is_announced(workspace, mode, ye
         await check_descriptions(client)
         await check_results(client)
         await check_errors(client)
+        await check_text_for_other_types(client)
         await check_progress(client, workspace)
 
         assert not announced.is_set()
@@ -156,6 +175,31 @@ async def test_clients_share_a_runtime_and_keep_their_own_environments(workspace
             for client, expected in ((first, "first"), (second, "second")):
                 assert text_of(await client.call_tool("kit__variable", {"name": "WHO"})) == expected
         assert text_of(await first.call_tool("kit__runtime_pid")) == pids[0]
+    await processes.until(lambda: not processes.alive())
+
+
+async def test_a_server_with_the_sdks_default_environment_names_its_state_folder(
+    workspace, tmp_path_factory, capfd
+):
+    home = tmp_path_factory.mktemp("home")
+    folder = str(home / ".local/state/supervisor")
+
+    def server(*flags):
+        program, *arguments = command(workspace, *flags)
+        env = {"HOME": str(home), processes.MARKER: os.environ[processes.MARKER]}
+        parameters = StdioServerParameters(command=program, args=arguments, env=env)
+        return Client(stdio_client(parameters, errlog=sys.stderr), mode="legacy")
+
+    async with server() as client:
+        missing = text_of(await client.call_tool("kit__points"))
+        listing = text_of(await client.call_tool("list_tools", {"package": "git_worktree"}))
+        told = [client.instructions, missing, listing]
+    assert missing.startswith("NOT_FOUND")
+    for text in (*told, capfd.readouterr().err):
+        assert folder in text and "--state" in text
+
+    async with server("--state", Location(workspace).state) as client:
+        assert not (await client.call_tool("kit__points")).is_error
     await processes.until(lambda: not processes.alive())
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from support import processes
-from support.mcp_clients import EXTRA, command
+from support import awkward_types, processes
+from support.mcp_clients import EXTRA, command, given_package
 
 FOLDER = Path(__file__).resolve().parent / "typescript"
 
@@ -20,7 +20,10 @@ def test_the_typescript_client_is_served(workspace, generation, revision):
         assert os.environ.get("CI") != "true", "CI must run `make typescript` first"
         pytest.skip("needs Node.js and `make typescript`")
     source = "from supervisor.sdk import Context, tool\n" + EXTRA.format(5)
-    argv = ["node", FOLDER / "check.mjs", generation, source, *command(workspace, "--allow-manage")]
+    given_package(workspace, "awkward", awkward_types.SOURCE)
+    server = command(workspace, "--allow-manage")
+    calls = json.dumps(awkward_types.VALUES)
+    argv = ["node", FOLDER / "check.mjs", generation, source, calls, *server]
     seen = json.loads(subprocess.run(argv, stdout=subprocess.PIPE, check=True).stdout)
 
     assert seen["revision"] == revision
@@ -30,5 +33,9 @@ def test_the_typescript_client_is_served(workspace, generation, revision):
     assert (
         seen["refusal"]["isError"] and "INVALID_ARGUMENT" in seen["refusal"]["content"][0]["text"]
     )
+    assert (seen["echoes"], seen["refused"]) == (awkward_types.ECHOES, [])
+    assert seen["large"] == round(5.1 * 2**20)
+    assert seen["tooLarge"]["isError"]
+    assert seen["tooLarge"]["content"][0]["text"].startswith("TOO_LARGE: The tool ran")
     assert seen["announced"] and seen["version"] == {"result": 5}
     processes.block_until(lambda: not processes.alive())

@@ -9,6 +9,8 @@ import sys
 import trio
 from mcp import Client, StdioServerParameters
 
+from supervisor.store.location import Location
+from supervisor.store.store import Store
 from support.packages import write_package
 
 KIT = '''
@@ -36,6 +38,10 @@ async def maybe(ctx: Context) -> dict[str, int] | None:
 @tool
 async def untyped(ctx, value):
     return value
+
+@tool
+async def repeat(ctx: Context, text: str, times: int) -> str:
+    return text * times
 
 @tool
 async def nested(ctx: Context, depth: int) -> list:
@@ -79,13 +85,20 @@ async def version(ctx: Context) -> int:
 """
 
 
-def command(workspace, *flags):
-    return [sys.executable, "-m", "supervisor", "mcp", "--workspace", str(workspace), *flags]
+def command(workspace, *flags, python=sys.executable):
+    return [python, "-m", "supervisor", "mcp", "--workspace", str(workspace), *flags]
 
 
 async def supervisor(workspace, *arguments):
     argv = [sys.executable, "-m", "supervisor", *arguments, "--workspace", workspace, "--json"]
     return json.loads((await trio.run_process(argv, capture_stdout=True)).stdout)
+
+
+def given_package(workspace, name, body):
+    """Makes it active by writing the history, since a promotion costs a second."""
+    with contextlib.closing(Store(Location(workspace))) as store:
+        digest = store.stage(name, write_package(workspace, name, body).read_bytes(), "test")
+        store.record("promoted", name, digest, actor="test")
 
 
 async def promote(workspace, name, body):
@@ -110,6 +123,7 @@ class BareClient:
         self.process = process
         self._buffer = b""
         self._last_id = 0
+        self.longest_line = 0
 
     async def send(self, method, params=None, **more):
         message = {"jsonrpc": "2.0", "method": method, "params": params or {}, **more}
@@ -130,7 +144,9 @@ class BareClient:
             self._buffer += data
         line, _, self._buffer = self._buffer.partition(b"\n")
         message = json.loads(line)
-        assert message["jsonrpc"] == "2.0"
+        self.longest_line = max(self.longest_line, len(line) + 1)
+        for each in message if isinstance(message, list) else [message]:
+            assert each["jsonrpc"] == "2.0"
         return message
 
     async def answer_to(self, request_id):
@@ -151,14 +167,17 @@ class BareClient:
 
 
 @contextlib.asynccontextmanager
-async def bare_client(workspace, *, launcher=()):
+async def bare_client(
+    workspace, *flags, launcher=(), revision="2025-06-18", python=sys.executable, stderr=None
+):
+    argv = [*launcher, *command(workspace, *flags, python=python)]
     process = await trio.lowlevel.open_process(
-        [*launcher, *command(workspace)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr
     )
     client = BareClient(process)
     try:
         about = {"name": "test", "version": "1"}
-        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": about}
+        hello = {"protocolVersion": revision, "capabilities": {}, "clientInfo": about}
         await client.answer_to(await client.ask("initialize", hello))
         await client.send("notifications/initialized")
         yield client

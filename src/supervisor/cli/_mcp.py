@@ -5,6 +5,7 @@ import gc
 import click
 
 from supervisor import _extras
+from supervisor.cli import _units
 from supervisor.cli._invocation import Invocation, command
 from supervisor.errors import SupervisorError
 
@@ -15,16 +16,31 @@ from supervisor.errors import SupervisorError
     is_flag=True,
     help="Let the client define, promote and roll back packages, and so run any code as you.",
 )
-def mcp_command(invocation: Invocation, allow_manage: bool) -> int:
+@click.option(
+    "--max-message",
+    type=_units.size,
+    metavar="SIZE",
+    help="The largest message that the client can read. Default: just under 10MiB.",
+)
+def mcp_command(invocation: Invocation, allow_manage: bool, max_message: int | None) -> int:
     """Serve the workspace's tools to an MCP client, over stdio."""
     if advice := _extras.missing("mcp"):
         raise SupervisorError("UNAVAILABLE", advice)
     gc.disable()  # as in `main`; the SDK's imports are by far the largest
     import trio
 
+    from supervisor.mcp import sizes
     from supervisor.mcp.server import FrontEnd
+    from supervisor.mcp.stderr import stderr_in_background
 
     gc.freeze()
     gc.enable()
-    ending_signal = trio.run(FrontEnd(invocation.location, allow_manage=allow_manage).run)
+    if max_message is None:
+        max_message = sizes.DEFAULT_MESSAGE_BYTES
+    elif max_message < sizes.SMALLEST_MESSAGE_BYTES:
+        why = f"It must be at least {sizes.SMALLEST_MESSAGE_BYTES} bytes."
+        raise click.BadParameter(why, param_hint="--max-message")
+    server = FrontEnd(invocation.location, allow_manage=allow_manage, max_message=max_message)
+    with stderr_in_background():
+        ending_signal = trio.run(server.run)
     return 128 + ending_signal if ending_signal else 0

@@ -10,6 +10,7 @@ import trio
 from supervisor._documents import Document
 from supervisor.control.link import Link, OnProgress
 from supervisor.errors import SupervisorError
+from supervisor.mcp import sizes
 from supervisor.mcp.translate import mcp_name, own_name
 from supervisor.sdk._signature import Signature
 from supervisor.store import lookup
@@ -26,6 +27,7 @@ class Request:
     link: Link
     location: Location
     on_progress: OnProgress
+    max_message: int
 
     async def call(self, name: str, arguments: Document | None, **options: Any) -> Any:
         return await self.link.request(
@@ -40,6 +42,15 @@ class Request:
         )
 
 
+def state_advice(location: Location) -> str:
+    """Agents pass a server few variables, so it may choose another folder than the user's shell."""
+    return (
+        f"Packages come from the state folder {location.state!r}. If the user's own are missing, "
+        "start this server with `--state DIR`, where DIR is the folder that `supervisor status` "
+        "shows in the user's shell."
+    )
+
+
 async def list_tools(request: Request, package: str | None = None) -> Document:
     """List the tools that are live now, with their schemas.
 
@@ -50,6 +61,16 @@ async def list_tools(request: Request, package: str | None = None) -> Document:
     answer: Document = await request.link.request("tools", package=package)
     for tool in answer["tools"]:
         tool["name"] = mcp_name(tool["name"])
+    tools, answer["tools"] = answer["tools"], []
+    answer["note"] = state_advice(request.location)
+    names = [tool["name"] for tool in tools]
+    room = request.max_message - sizes.ENVELOPE_BYTES - sizes.json_size([answer, names])
+    answer["tools"], left_out = sizes.tools_within(tools, room)
+    if left_out:
+        answer["note"] += (
+            f" These tools can be called, but are too large to describe: {', '.join(left_out)}."
+            f" Try with `package`. {sizes.HOW_TO_RAISE}"
+        )
     return answer
 
 

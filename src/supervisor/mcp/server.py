@@ -15,9 +15,10 @@ from supervisor._documents import Document
 from supervisor._version import VERSION
 from supervisor.control.link import Link
 from supervisor.errors import SupervisorError
-from supervisor.mcp import translate
-from supervisor.mcp.fixed_tools import Request, fixed_tools, no_such_tool
+from supervisor.mcp import sizes, translate
+from supervisor.mcp.fixed_tools import Request, fixed_tools, no_such_tool, state_advice
 from supervisor.mcp.listing import Listing
+from supervisor.mcp.progress import Progress
 from supervisor.mcp.stdio import claim_stdio, complain
 from supervisor.runtime._doors import encode_arguments
 from supervisor.store.location import Location
@@ -25,11 +26,12 @@ from supervisor.store.location import Location
 _INSTRUCTIONS = """\
 Tools that work in {workspace}. A result field with a `state` says how complete it is: only \
 `complete` means that nothing was left out, and `detail` says what was. Tools can change while you \
-work; `list_tools` and `call_tool` always reach the live ones."""
+work; `list_tools` and `call_tool` always reach the live ones. {state}"""
 
 
 class FrontEnd:
-    def __init__(self, location: Location, *, allow_manage: bool) -> None:
+    def __init__(self, location: Location, *, allow_manage: bool, max_message: int) -> None:
+        self._max_message = max_message
         self._location = location
         self._link = Link(location, "mcp", on_news=lambda: self._news.set())
         self._listing = Listing(self._link, on_news=lambda: self._news.set())
@@ -41,7 +43,9 @@ class FrontEnd:
         self._server: Server[Any] = Server(
             "supervisor",
             version=VERSION,
-            instructions=_INSTRUCTIONS.format(workspace=ascii(location.workspace)),
+            instructions=_INSTRUCTIONS.format(
+                workspace=ascii(location.workspace), state=state_advice(location)
+            ),
             on_list_tools=self._list_tools,
             on_subscriptions_listen=ListenHandler(self._subscribers),
         )
@@ -53,6 +57,7 @@ class FrontEnd:
 
     async def run(self) -> int | None:
         """Until stdin closes or a signal comes, which it returns. Our commands are gone by then."""
+        complain(state_advice(self._location))
         received = None
         announcing = NotificationOptions(tools_changed=True)
         options = self._server.create_initialization_options(announcing)
@@ -72,7 +77,7 @@ class FrontEnd:
                 nursery.start_soon(self._link.stay_connected)
                 nursery.start_soon(self._listing.follow_up)
                 nursery.start_soon(self._announce_changes)
-                async with claim_stdio(on_broken=nursery.cancel_scope.cancel) as streams:
+                async with claim_stdio(nursery.cancel_scope.cancel, self._max_message) as streams:
                     await self._server.run(*streams, options)
                 nursery.cancel_scope.cancel()
         if jobs := self._link.stopped_jobs:
@@ -92,27 +97,38 @@ class FrontEnd:
                 await self._session.send_tool_list_changed()
 
     async def _list_tools(self, _context: object, _params: object) -> types.ListToolsResult:
-        tools = [fixed.document for fixed in self._fixed.values()]
-        tools += await self._listing.tools()
-        return types.ListToolsResult(tools=[translate.describe_tool(tool) for tool in tools])
+        fixed = [translate.describe_tool(tool.document) for tool in self._fixed.values()]
+        tools = [translate.describe_tool(tool) for tool in await self._listing.tools()]
+        room = self._max_message - sizes.ENVELOPE_BYTES - sizes.json_size(fixed)
+        tools, left_out = sizes.tools_within(tools, room)
+        if left_out:
+            complain(f"the tool list has no room for {', '.join(left_out)}. {sizes.HOW_TO_RAISE}")
+        return types.ListToolsResult(tools=list(map(types.Tool.model_validate, fixed + tools)))
 
     async def _call_tool(
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> Document:
-        rising = translate.RisingProgress()
+        progress = Progress(context.session.report_progress)
+        request = Request(self._link, self._location, progress.report, self._max_message)
+        if "progress_token" not in (context.meta or {}):
+            return await self._answer(request, params)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(progress.keep_alive)
+            answer = await self._answer(request, params)
+            nursery.cancel_scope.cancel()
+        return answer
 
-        async def on_progress(report: Document) -> None:
-            done = rising.next(report["done"])
-            await context.session.report_progress(done, report["total"], report["message"])
-
-        request = Request(self._link, self._location, on_progress)
+    async def _answer(self, request: Request, params: types.CallToolRequestParams) -> Document:
         try:
+            encoded = encode_arguments(params.arguments)  # refuses too much before it is sent on
             if fixed := self._fixed.get(params.name):
-                arguments = fixed.signature.bind(encode_arguments(params.arguments), [])
+                arguments = fixed.signature.bind(encoded, [], lenient=True)
                 return translate.success(await fixed.function(request, **arguments), is_object=True)
             if "." not in translate.own_name(params.name):
                 raise no_such_tool(params.name)
             answer = await request.call(params.name, params.arguments)
         except SupervisorError as error:
+            if error.code == "NOT_FOUND" and error.message.startswith("There is no package "):
+                error.message += f"\n{state_advice(self._location)}"
             return translate.failure(error)
         return translate.success(answer["value"], is_object=answer["is_object"])

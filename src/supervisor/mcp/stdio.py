@@ -8,20 +8,27 @@ import contextlib
 import json
 import os
 import re
+import sys
+from collections import deque
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Self
 
 import anyio
+import msgspec
 import trio
 from mcp import types
-from mcp.shared.message import SessionMessage
+from mcp.shared.message import ServerMessageMetadata, SessionMessage
 from pydantic import ValidationError
 
 from supervisor._escapes import escaped
-from supervisor._limits import MESSAGE_BYTES, nests_too_deeply, too_deep
+from supervisor._limits import ARGUMENTS_BYTES, nests_too_deeply, too_deep
 from supervisor.errors import SupervisorError
+from supervisor.mcp import batches, sizes
 
 _READ_BYTES = 64 * 1024
+# A client that writes only ASCII takes up to three times the bytes for the same arguments.
+_REQUEST_BYTES = 3 * ARGUMENTS_BYTES + 1024 * 1024
 # For a client that has closed our stdin and has stopped reading.
 _FLUSH_SECONDS = 5
 
@@ -33,12 +40,12 @@ _MEMBER = rb'\s*"\w+"\s*:%s' % _PLAIN
 _ID_AT_START = re.compile(rb'\A\s*\{(?:%s,)*?\s*"id"\s*:(%s),' % (_MEMBER, _PLAIN))
 _ID_AT_END = re.compile(rb',\s*"id"\s*:(%s)(?:,%s)*\}\s*\Z' % (_PLAIN, _MEMBER))
 
+_Answer = types.JSONRPCResponse | types.JSONRPCError
+
 
 def complain(message: str) -> None:
-    """On stderr, which the client may have closed."""
-    line = f"supervisor: {escaped(message, one_line=True)}\n"
-    with contextlib.suppress(OSError):
-        os.write(2, line.encode(errors="backslashreplace"))
+    """One line on stderr, which a server first makes safe with `stderr_in_background`."""
+    sys.stderr.write(f"supervisor: {escaped(message, one_line=True)}\n")
 
 
 class _Stream:
@@ -55,22 +62,56 @@ class _Stream:
 
 
 class Outgoing(_Stream):
-    """Sends each message whole, even if its sender is cancelled."""
+    """Sends each message whole, even if its sender is cancelled, in a line of `longest` at most."""
 
-    def __init__(self, fd: int, on_broken: Callable[[], None]) -> None:
+    def __init__(
+        self, fd: int, on_broken: Callable[[], None], longest: int = sizes.DEFAULT_MESSAGE_BYTES
+    ) -> None:
         self._fd = fd
         self._on_broken = on_broken
+        self._limit = longest - len(b"\n")
+        self._batch_of: dict[types.RequestId | None, batches.Batch] = {}
         self._unsent = bytearray()
         self._backed_up = trio.Event()
         self._caught_up = trio.lowlevel.ParkingLot()
 
     async def send(self, item: SessionMessage, /) -> None:
-        self.queue(item.message)
+        message = item.message
+        if isinstance(message, _Answer) and message.id in self._batch_of:
+            self._batch_of.pop(message.id).settle(message)
+        else:
+            self.queue(message)
         await self.flush()
 
     def queue(self, message: types.JSONRPCMessage) -> None:
-        line = message.model_dump_json(by_alias=True, exclude_unset=True)
-        self._unsent += line.encode() + b"\n"
+        if line := sizes.encode_within(message, self._limit):
+            self._queue_line(line)
+
+    def open_batch(self, members: int) -> batches.Batch:
+        most = self._limit // sizes.ENVELOPE_BYTES
+        if members > most:
+            why = f"A batch may hold {most} messages, so that all their answers fit in one."
+            raise SupervisorError("TOO_LARGE", why)
+        return batches.Batch(members, self._limit, self._queue_line)
+
+    def answer_in(
+        self, batch: batches.Batch, request: types.JSONRPCRequest
+    ) -> SessionMessage | None:
+        """The request, for the SDK to handle. None if it was refused instead."""
+        if request.id in self._batch_of:
+            batch.settle(_error(request.id, types.INVALID_REQUEST, "That id is in use"))
+            return None
+        self._batch_of[request.id] = batch
+        on_cancelled = partial(self._go_without, request.id)
+        return SessionMessage(request, ServerMessageMetadata(on_request_unanswered=on_cancelled))
+
+    async def _go_without(self, request_id: types.RequestId) -> None:
+        if batch := self._batch_of.pop(request_id, None):
+            batch.settle(None)
+
+    def _queue_line(self, line: bytes) -> None:
+        self._unsent += line
+        self._unsent += b"\n"
         if not self._send_some():
             self._backed_up.set()
 
@@ -99,12 +140,14 @@ class Outgoing(_Stream):
 
 
 class Incoming(_Stream):
-    def __init__(self, fd: int, outgoing: Outgoing, longest: int = MESSAGE_BYTES) -> None:
+    def __init__(self, fd: int, outgoing: Outgoing, longest: int = _REQUEST_BYTES) -> None:
         self._fd = fd
         self._longest = longest
         self._outgoing = outgoing
-        self._lines: list[bytearray] = []  # in reverse
+        self._messages: deque[SessionMessage] = deque()
         self._unended = bytearray()
+        self._is_too_long = False
+        self._takes_batches = False
 
     def __aiter__(self) -> Self:
         return self
@@ -116,30 +159,63 @@ class Incoming(_Stream):
             raise StopAsyncIteration from None
 
     async def receive(self) -> SessionMessage:
-        while True:
-            line = await self._next_line()
-            if len(line) > self._longest:
-                why = f"A message may hold {self._longest} bytes. Pass large data in a file."
-                refusal = _too_large(line, SupervisorError("TOO_LARGE", why))
-            else:
-                try:
-                    return SessionMessage(_parse(line))
-                except ValidationError:
-                    refusal = _refusal(line)
-            # To wait for a client that does not read would be to miss the end of stdin.
-            self._outgoing.queue(refusal)
-
-    async def _next_line(self) -> bytearray:
-        while not self._lines:
+        while not self._messages:
             data = await self._read()
-            del self._unended[self._longest + 1 : -_END_BYTES]  # it will be refused all the same
             if not data and not self._unended:
                 raise anyio.EndOfStream
-            self._unended += data or b"\n"
-            if not data or b"\n" in data:
-                *lines, self._unended = self._unended.split(b"\n")
-                self._lines = [line for line in reversed(lines) if line.strip()]
-        return self._lines.pop()
+            *line_ends, rest = (data or b"\n").split(b"\n")
+            for piece in line_ends:
+                self._extend_line(piece)
+                self._end_line()
+            self._extend_line(rest)
+        return self._messages.popleft()
+
+    def _extend_line(self, piece: bytes) -> None:
+        self._unended += piece
+        if self._is_too_long or len(self._unended) > self._longest:
+            self._is_too_long = True
+            del self._unended[_END_BYTES:-_END_BYTES]  # only its id is still of use
+
+    def _end_line(self) -> None:
+        """A refusal is only queued: to wait for a client that does not read would be to miss the
+        end of stdin.
+        """
+        line, self._unended = self._unended, bytearray()
+        if self._is_too_long:
+            self._is_too_long = False
+            why = f"A message may hold {self._longest} bytes. Pass large data in a file."
+            self._outgoing.queue(_too_large(line, SupervisorError("TOO_LARGE", why)))
+        elif self._takes_batches and (members := _batch_members(line)):
+            self._accept_batch(members)
+        elif line and not line.isspace():
+            try:
+                message = _parse(line)
+            except ValidationError:
+                self._outgoing.queue(_refusal(line))
+                return
+            # The SDK agrees to any revision that it knows, so the request settles which is spoken.
+            if isinstance(message, types.JSONRPCRequest) and message.method == "initialize":
+                revision = (message.params or {}).get("protocolVersion")
+                self._takes_batches = revision == batches.REVISION
+            self._messages.append(SessionMessage(message))
+
+    def _accept_batch(self, members: list[msgspec.Raw]) -> None:
+        try:
+            batch = self._outgoing.open_batch(len(members))
+        except SupervisorError as error:
+            self._outgoing.queue(_error(None, types.INVALID_REQUEST, str(error)))
+            return
+        for member in map(bytearray, members):
+            try:
+                message = _parse(member)
+            except ValidationError:
+                batch.settle(_refusal(member))
+                continue
+            if not isinstance(message, types.JSONRPCRequest):
+                self._messages.append(SessionMessage(message))
+                batch.settle(None)
+            elif request := self._outgoing.answer_in(batch, message):
+                self._messages.append(request)
 
     async def _read(self) -> bytes:
         while True:
@@ -153,6 +229,14 @@ class Incoming(_Stream):
                 continue
             except OSError:
                 return b""
+
+
+def _batch_members(line: bytearray) -> list[msgspec.Raw]:
+    """Empty for a line that is no batch."""
+    try:
+        return msgspec.json.decode(line, type=list[msgspec.Raw])
+    except (msgspec.DecodeError, RecursionError):
+        return []
 
 
 def _parse(line: bytearray) -> types.JSONRPCMessage:
@@ -186,15 +270,16 @@ def _error(found_id: object, code: int, message: str) -> types.JSONRPCError:
     request_id = None
     if type(found_id) is int or (isinstance(found_id, str) and found_id.isprintable()):
         request_id = found_id
-    error = types.ErrorData(code=code, message=message)
-    return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
+    return sizes.error_response(request_id, code, message)
 
 
 @contextlib.asynccontextmanager
-async def claim_stdio(on_broken: Callable[[], None]) -> AsyncIterator[tuple[Incoming, Outgoing]]:
+async def claim_stdio(
+    on_broken: Callable[[], None], longest: int
+) -> AsyncIterator[tuple[Incoming, Outgoing]]:
     """Move the protocol to private descriptors for good, so that a stray print cannot reach it.
 
-    `on_broken` is called when the client no longer reads.
+    `on_broken` is called when the client no longer reads. No line that is sent is over `longest`.
     """
     with contextlib.ExitStack() as restore:
         reader, writer = os.dup(0), os.dup(1)
@@ -205,7 +290,7 @@ async def claim_stdio(on_broken: Callable[[], None]) -> AsyncIterator[tuple[Inco
         with open(os.devnull, "rb") as null:
             os.dup2(null.fileno(), 0)
         os.dup2(2, 1)
-        outgoing = Outgoing(writer, on_broken)
+        outgoing = Outgoing(writer, on_broken, longest)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(outgoing.keep_sending)
             yield Incoming(reader, outgoing), outgoing
