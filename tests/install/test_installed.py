@@ -4,6 +4,11 @@ import shutil
 import tomllib
 
 import pytest
+import trio
+
+from support import processes
+from support.mcp_clients import KIT, bare_client
+from support.packages import write_package
 
 pytestmark = pytest.mark.install
 
@@ -63,15 +68,32 @@ def test_from_a_git_url(venv, checkout):
     assert_stands_alone(venv)
 
 
-def test_with_the_lowest_versions_that_it_asks_for(venv, wheel, checkout):
+async def cancel_a_call_over_mcp(venv):
+    venv.run("supervisor", "promote", write_package(venv.path, "kit", KIT))
+    async with bare_client(venv.workspace, python=venv.bin / "python") as client:
+        assert (await client.answer_to(await client.ask("tools/list", {})))["tools"]
+        lingering = await client.begin_call("kit__linger")
+        await processes.until(lambda: processes.named("sleep"))
+        await client.send("notifications/cancelled", {"requestId": lingering})
+        await processes.until(lambda: not processes.named("sleep"))
+        assert (await client.call("kit__point", x="1"))["structuredContent"] == {"x": 1, "y": 2}
+        await client.process.stdin.aclose()
+        assert await client.finish() == 0
+
+
+# The newest anyio asks the most of trio, so the lowest of both is not the hardest case.
+@pytest.mark.parametrize("newest", ["nothing", "anyio"])
+def test_with_the_lowest_versions_that_it_asks_for(venv, wheel, checkout, newest):
     project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
-    requirements = project["dependencies"] + project["optional-dependencies"]["gate"]
-    lowest = [requirement.replace(">=", "==") for requirement in requirements]
-    venv.pip("install", wheel, *lowest)
+    extras = project["optional-dependencies"]
+    requirements = project["dependencies"] + [each for extra in extras.values() for each in extra]
+    lowest = [each.replace(">=", "==") for each in requirements if not each.startswith(newest)]
+    venv.pip("install", f"{wheel}[{','.join(extras)}]", *lowest)
     venv.assert_main_job_runs()
     set_contract(venv)
     assert_gate_works(venv)
     assert "greeter" in venv.run("supervisor", "status")
+    trio.run(cancel_a_call_over_mcp, venv)
 
 
 def test_a_contract_admits_nothing_until_the_extra_is_installed(venv, wheel):
