@@ -109,3 +109,12 @@ def test_output_that_cannot_be_passed_on_is_a_failure_with_its_cause():
     with Path("/dev/full").open("w") as full:
         done = cli.run("exec", "--max-bytes", "1k", "--", "echo", "lost", stdout=full, status=125)
     assert "No space left" in done.stderr
+
+
+@pytest.mark.parametrize("locale", [{}, {"LC_CTYPE": "C"}, {"LC_CTYPE": "C.UTF-8"}])
+def test_the_environment_is_the_callers_with_a_true_pwd_and_nothing_added(tmp_path, locale):
+    given = {"PWD": "/", processes.MARKER: os.environ[processes.MARKER], **locale}
+    under = ["env", "-i", *(f"{name}={value}" for name, value in given.items())]
+    done = cli.run("exec", "--cwd", tmp_path, "--", "/usr/bin/env", under=under)
+    seen = dict(line.split("=", 1) for line in done.stdout.splitlines())
+    assert seen == given | {"PWD": str(tmp_path)}

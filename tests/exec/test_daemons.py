@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from supervisor.exec import Daemon, open_supervisor
-from support import processes
+from support import hosts, processes
 from support.running import SLEEP, UNTIL_ASLEEP, appears, has_ended, pid_in, sh, state_of
 
 SERVER = f"setsid {SLEEP} >/dev/null 2>&1 & {UNTIL_ASLEEP}; echo $! >daemon"
@@ -102,3 +102,26 @@ async def test_a_daemon_that_never_reaps_a_member_of_the_group_is_kept(runner):
     argv = sh(f"({SLEEP} & exec setsid {SLEEP}) & {UNTIL_ASLEEP}; echo $! >daemon")
     result = await runner.exec(argv, grace=0.5, **KEEP)
     assert alive() == [daemon.pid for daemon in result.daemons] == [await pid_in("daemon")]
+
+
+@pytest.mark.parametrize("its_leader_stays", [True, False])
+def test_a_daemon_is_kept_although_a_strangers_group_has_the_commands_pid(its_leader_stays):
+    body = f"""
+        import subprocess
+
+        argv = sh({SERVER!r})
+        async with runner.start(argv, daemons="keep", linger=LONG, grace=0.05) as job:
+            await processes.until(lambda: state_of(job.pid) is None)
+            Path("/proc/sys/kernel/ns_last_pid").write_text(str(job.pid - 1))
+            script = f"{{SLEEP}} & {"wait" if its_leader_stays else "exit"}"
+            stranger = subprocess.Popen(sh(script), start_new_session=True)
+            await processes.until(lambda: len(processes.named("sleep")) == 2)
+            if not {its_leader_stays}:
+                stranger.wait()
+            result = await job.stop()  # which ends the linger
+        print(stranger.pid == job.pid, len(result.daemons), len(processes.named("sleep")))
+        os.killpg(stranger.pid, signal.SIGKILL)
+        stranger.wait()
+    """
+    under = hosts.unshared("--pid", "--kill-child", "--mount-proc")
+    assert hosts.run(hosts.program(body), under) == "True 1 2\n"

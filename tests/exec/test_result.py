@@ -36,6 +36,7 @@ async def test_every_field_of_a_plain_success(runner):
         "output_limit_exceeded": False,
         "invalid_utf8": False,
         "output_held": False,
+        "memory_unknown": False,
         "leftovers": (),
         "max_rss": None,
     }
@@ -159,3 +160,12 @@ async def test_max_rss_is_the_largest_process_and_never_the_spawners(runner):
     assert size <= (await runner.exec(python(source), linger=LONG)).max_rss < 2 * size
     assert (await runner.exec(["true"])).max_rss is None
     del ballast
+
+
+async def test_a_timeout_says_that_it_was_the_commands_own(runner, monkeypatch):
+    error = await failure("EXEC_TIMEOUT", runner.exec(sh(SLEEP), timeout=0.01))
+    assert "its own timeout of 0.01 s" in error.message
+    assert "`timeout` option" in error.message and "default" not in error.message
+    monkeypatch.setattr("supervisor.exec._verdict.DEFAULT_TIMEOUT", 0.01)
+    error = await failure("EXEC_TIMEOUT", runner.exec(sh(SLEEP), timeout=0.01))
+    assert "0.01 s by default" in error.message

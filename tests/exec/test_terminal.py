@@ -1,9 +1,10 @@
 """`pty=True`."""
 
 import sys
+from pathlib import Path
 
 from support import processes
-from support.running import SLEEP, UNTIL_ASLEEP, sh, timed_out
+from support.running import SLEEP, UNTIL_ASLEEP, python, sh, timed_out
 
 
 async def read_until(job, ending):
@@ -97,3 +98,41 @@ async def test_nothing_outlives_it(runner):
     assert processes.survivors() == []
     assert ([process.name for process in result.leftovers], result.output_held) == (["sleep"], True)
     assert (await timed_out(runner, sh(f"{escape}; wait"), pty=True)).stdout == "ready\r\n"
+
+
+async def test_a_line_of_any_length_arrives_whole(runner):
+    lengths = (4093, 4094, 4095, 4096, 0, 6000, 8190, 100_000)
+    text = "".join(f"{'é' * (length // 2)}{'x' * (length % 2)}\n" for length in lengths)
+    text += "y" * 5000
+    result = await runner.exec(sh("cat >got"), pty=True, input=text, errors="replace")
+    assert (result.code, Path("got").read_text()) == (0, text)
+
+
+async def test_a_long_line_from_several_writes_arrives_whole(runner):
+    async with runner.start(sh('read line; echo "$line" >got; read rest'), pty=True) as job:
+        await job.write("x" * 4094 + "\x15")  # Ctrl-U takes it back, which is no end of the input
+        for length in (4000, 94, 1, 1, 1904):
+            await job.write("y" * length)
+        await job.write("\n\n")
+        assert (await job.wait()).code == 0
+    assert Path("got").read_text() == "y" * 6000 + "\n"
+
+
+async def test_a_long_line_reaches_a_program_that_polls(runner):
+    source = """
+import os, select
+data = b""
+while not data.endswith(b"\\n") and select.select([0], [], []):
+    data += os.read(0, 10_000)
+open("got", "wb").write(data)
+"""
+    await runner.exec(python(source), pty=True, input="x" * 6000 + "\n")
+    assert Path("got").read_text() == "x" * 6000 + "\n"
+
+
+async def test_a_long_line_reaches_a_program_in_raw_mode_unchanged(runner):
+    async with runner.start(sh("stty raw -echo; echo; head -c 9001 >got"), pty=True) as job:
+        await job.readline()
+        await job.write("x" * 9000 + "\n")
+        await job.wait()
+    assert Path("got").read_text() == "x" * 9000 + "\n"

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,24 +10,11 @@ import pytest
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import aio, blocking
 from support import hosts, processes
+from support.hosts import plain_program as program
 from support.running import SLEEP, UNTIL_ASLEEP, sh
 
 TREE = sh(f"setsid {SLEEP} & {UNTIL_ASLEEP}; echo ready; : >ready; wait")
 UNMOVED = sh(f"trap '' TERM; {SLEEP} & trap ': >asked' TERM; : >ready; wait; wait; : >outlived")
-
-PRELUDE = """
-import asyncio, os, resource, signal, sys, threading, warnings
-from supervisor.errors import SupervisorError
-from supervisor.exec import aio, blocking
-from support import processes
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-signal.alarm(55)
-"""
-
-
-def program(body):
-    return PRELUDE + textwrap.dedent(body)
 
 
 def wait_for(name):
@@ -233,7 +219,7 @@ def test_a_crash_of_the_thread_is_an_error_and_not_a_hang():
         from supervisor.exec._errands import TaskErrand
         from supervisor.exec._options import make_spec
 
-        threading.excepthook = lambda _: None
+        sys.unraisablehook = lambda _: None
         spec = make_spec({TREE}, {{}})
         try:
             Bridge().wait_for(TaskErrand(lambda driver: driver.run(spec, sink=lambda *_: 1 / 0)))

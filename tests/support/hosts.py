@@ -33,6 +33,21 @@ async def main():
 trio.run(main)
 """
 
+_PLAIN_PRELUDE = """
+import asyncio, gc, os, resource, signal, sys, threading, warnings
+from supervisor.errors import SupervisorError
+from supervisor.exec import aio, blocking
+from support import processes
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.alarm(55)
+"""
+
+
+def plain_program(body, before=""):
+    """The source of a host that uses `blocking` or `aio`, and so runs no trio of its own."""
+    return textwrap.dedent(before) + _PLAIN_PRELUDE + textwrap.dedent(body)
+
 
 def program(body, before=""):
     """A host's source: `body` runs with a `runner`, and with all of `support.running`."""
@@ -95,3 +110,10 @@ def unshared(*options):
         if works(*prefix, sys.executable, "-c", "import supervisor"):
             return prefix
     return pytest.skip("needs unshare, and root or user namespaces")
+
+
+def with_hidepid():
+    """A prefix for argv: an ordinary user, whose /proc hides what that user cannot inspect."""
+    mount = 'mount -t proc -o hidepid=2 proc /proc && exec "$@"'
+    user = as_nobody()
+    return (*unshared("--mount"), "sh", "-c", mount, "sh", *user)

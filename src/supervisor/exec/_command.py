@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from supervisor.errors import ExecError
 from supervisor.exec._backlog import Backlog
 from supervisor.exec._options import Spec
 from supervisor.exec._result import ExecResult
 from supervisor.exec._verdict import Outcome, conclude
+
+if TYPE_CHECKING:
+    from supervisor.exec._launcher import Launcher
+    from supervisor.exec._spill import Spill
 
 
 @dataclass(eq=False, slots=True)
@@ -22,12 +26,20 @@ class Command:
     stdio: Mapping[int, int] = field(default_factory=dict)  # the caller's own, for 0, 1 or 2
     sink: Callable[[int, bytes], None] | None = None  # takes the output in place of the result
     live: "Live | None" = None  # makes it a job
+    launcher: "Launcher | None" = None  # has its caller's rights, if the engine's thread may not
 
+    spill: "Spill | None" = field(default=None, init=False)
     keeper_pid: int | None = field(default=None, init=False)
+    stop_asked: bool = field(default=False, init=False)
     failed_starts: int = field(default=0, init=False)
     end: Outcome | ExecError | None = field(default=None, init=False)  # an error if it never ran
     # Stands for its kept daemons, which can be stopped and awaited like any running command.
     daemons: "Command | None" = field(default=None, init=False)
+
+    @property
+    def stops_when_full(self) -> bool:
+        """Whether it may not run on past its limit on output."""
+        return self.spec.tail_bytes is None and not self.live
 
     def result(self) -> ExecResult[Any]:
         """Once it has settled. Raises the `ExecError` that it deserves, if any."""

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from supervisor import _checks
-from supervisor.errors import SupervisorError
 from supervisor.exec._command import Command
 from supervisor.exec._options import Spec
 from supervisor.exec._result import ExecResult
-from supervisor.exec._verdict import Outcome, cleanup_error
+from supervisor.exec._verdict import Outcome, cannot_supervise, cleanup_error
 
 # Elsewhere the import must succeed, so that opening can say what is wrong.
 if TYPE_CHECKING or sys.platform == "linux":
@@ -29,7 +28,7 @@ class Driver:
         try:
             self.engine = Engine(max_running, max_waiting)
         except OSError as error:
-            raise SupervisorError("EXEC_SPAWN", f"Cannot supervise commands: {error}.") from None
+            raise cannot_supervise(error) from None
         self.max_jobs = max_jobs
         self.jobs: Counter[Hashable] = Counter()  # by lane
         self._closed = trio.Event()

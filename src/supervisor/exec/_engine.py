@@ -5,21 +5,27 @@ readable. So no checkpoint can fall between "is it still open?" and the record o
 """
 
 import contextlib
-import errno
+import math
 import os
+import time
 from collections import Counter, deque
 from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import partial
 
 from supervisor.errors import ExecError
 from supervisor.exec._command import Command
 from supervisor.exec._guard import linux
 from supervisor.exec._host import Identity, check_machine
 from supervisor.exec._keeper_link import KeeperLink
+from supervisor.exec._launcher import Launcher
 from supervisor.exec._poller import Poller
 from supervisor.exec._queue import Queue
 from supervisor.exec._run import Run
-from supervisor.exec._verdict import CHECK_LIMITS, Outcome
-from supervisor.exec._warden_link import WardenLink
+from supervisor.exec._spill import Spill
+from supervisor.exec._threads import start_thread
+from supervisor.exec._verdict import Outcome, cannot_start, owner_is_closing
+from supervisor.exec._warden_link import MAX_WARDENS, WardenLink
 
 # A warden or keeper that is killed as it starts is replaced; one that cannot start is an error.
 _MAX_FAILED_STARTS = 3
@@ -27,6 +33,17 @@ _MAX_FAILED_STARTS = 3
 # Between batches the host's event loop gets its turn, and keepers that have finished come back
 # while their caches are warm.
 _STARTS_PER_POLL = 8
+
+# A spill file gets so long to close, even if its command has been stopped or is out of time.
+_SPILL_PATIENCE_SECONDS = 3
+
+
+@dataclass(slots=True)
+class _SpillWait:
+    """A command that waits for its spill file: to open or, once it has an `end`, to close."""
+
+    end: Outcome | ExecError | None
+    deadline: float
 
 
 class Engine:
@@ -38,16 +55,19 @@ class Engine:
             self._poller = stack.enter_context(contextlib.closing(Poller()))
             self._identity = stack.enter_context(contextlib.closing(Identity()))
             self._timer = linux.timer_fd()
-            stack.callback(os.close, self._timer)
+            stack.callback(linux.close, self._timer)
             self._poller.add(self._timer, self._on_timer)
             self._bell = linux.event_fd()
-            stack.callback(os.close, self._bell)
+            stack.callback(linux.close, self._bell)
             self._poller.add(self._bell, self._on_bell)
             self._descriptors = stack.pop_all()
         self._ticking = self._tick_due = False
         self._bell_rung = self._submitted_since_poll = False
         self._inherited: object = None
-        self._wardens: list[WardenLink] = []  # the last one serves, unless it is retired
+        self._wardens: list[WardenLink] = []
+        # The one that takes each launcher's commands. The last was used last.
+        self._serving: dict[Launcher | None, WardenLink] = {}
+        self._spill_waits: dict[Command, _SpillWait] = {}
         self._waiting = Queue()
         self._waiting_slotless = Queue()
         self._running: dict[Command, KeeperLink] = {}
@@ -65,7 +85,7 @@ class Engine:
     @property
     def closed(self) -> bool:
         """Closing has begun, every command has settled and no warden or keeper remains."""
-        return self.closing and not self._wardens
+        return self.closing and not self._wardens and not self._spill_waits
 
     def submit(self, command: Command) -> None:
         """Admit a command, or raise `EXEC_DISPOSED` or `BUSY`. It may settle at once.
@@ -73,7 +93,7 @@ class Engine:
         The first since the last `poll` may start now. The rest start there, in cheaper batches.
         """
         if self.closing:
-            raise _disposed()
+            raise owner_is_closing()
         if command.takes_slot and self._max_waiting is not None:
             free = max(self._max_running - self._slots_taken, 0)
             if self._waiting.length_of(command.lane) >= free + self._max_waiting:
@@ -103,15 +123,23 @@ class Engine:
         for command in commands:
             if keeper := self._running.get(command):
                 keeper.stop(reason, longest_grace)
+                command.stop_asked = True
+            elif wait := self._spill_waits.get(command):
+                command.stop_asked = True
+                if wait.end is None:
+                    self._end_spill_wait(command)
+                    self._settle(command, owner_is_closing())
+                wait.deadline = min(wait.deadline, time.monotonic() + _SPILL_PATIENCE_SECONDS)
             elif command.end is None:
-                self._refuse(command, _disposed())
+                self._refuse(command, owner_is_closing())
         self._follow_up()
 
     def close(self) -> list[Command]:
         """Refuse all new work and stop the rest. Returns the commands that were running."""
         self.closing = True
-        self.stopped_by_close += self._running
-        self.stop([*self._waiting, *self._waiting_slotless, *self._running], "disposed")
+        begun = [*self._running, *self._spill_waits]
+        self.stopped_by_close += begun
+        self.stop([*self._waiting, *self._waiting_slotless, *begun], "disposed")
         return self.stopped_by_close
 
     def runs(self) -> list[Run]:
@@ -130,6 +158,8 @@ class Engine:
             self._tick_due = False
             for warden in self._wardens:
                 warden.tick()
+            for command in list(self._spill_waits):
+                self._follow_spill(command)
         if self._waiting.length or self._waiting_slotless.length:
             self._dispatch()
         self._follow_up()
@@ -148,7 +178,7 @@ class Engine:
         self._leave_keeper(command)
         self._queue_of(command).add(command, in_front=True)
         if stopped:
-            self._refuse(command, _disposed())
+            self._refuse(command, owner_is_closing())
 
     def kept(self, command: Command, keeper: KeeperLink) -> None:
         self._running[command] = keeper
@@ -156,25 +186,76 @@ class Engine:
             self.stopped_by_close.append(command)
             keeper.stop("disposed")
 
-    def start_failed(self, why: str) -> None:
-        if command := self._next():
+    def start_failed(self, warden: WardenLink, error: ExecError) -> None:
+        command = self._next()
+        if command and self._serving.get(command.launcher) is warden:
             command.failed_starts += 1
             if command.failed_starts >= _MAX_FAILED_STARTS:
-                self._refuse(command, _cannot_start(why))
+                self._refuse(command, error)
 
     def _leave_keeper(self, command: Command) -> None:
         del self._running[command]
-        self._slots_taken -= command.takes_slot
-        self._slots_of[command.lane] -= command.takes_slot
+        self._count_slot(command, -1)
         command.keeper_pid = None
+
+    def _count_slot(self, command: Command, change: int) -> None:
+        self._slots_taken += change * command.takes_slot
+        self._slots_of[command.lane] += change * command.takes_slot
 
     def _refuse(self, command: Command, error: ExecError) -> None:
         self._queue_of(command).remove(command)
         self._settle(command, error)
 
     def _settle(self, command: Command, end: Outcome | ExecError) -> None:
-        command.end = end
-        self._settled.append(command)
+        if command.spill:
+            command.spill.close()
+            self._wait_for_spill(command, end)
+        else:
+            command.end, command.launcher = end, None
+            self._settled.append(command)
+
+    # A command with a spill file waits twice: before it starts, and before it settles. It holds
+    # a slot meanwhile, which bounds the threads and the memory that a stalled disk can tie up.
+
+    def _open_spill(self, command: Command, path: bytes) -> None:
+        launcher = command.launcher
+        command.spill = Spill(
+            self._poller,
+            path,
+            command.spec.max_spill_bytes,
+            (lambda run: launcher.call(partial(start_thread, run))) if launcher else start_thread,
+        )
+        command.spill.on_change = partial(self._follow_spill, command)
+        self._wait_for_spill(command, None)
+
+    def _wait_for_spill(self, command: Command, end: Outcome | ExecError | None) -> None:
+        time_left = command.spec.timeout or math.inf
+        if command.stop_asked or isinstance(end, ExecError):
+            time_left = 0
+        elif end:
+            time_left = 0 if end.report.reason else time_left - end.report.duration
+        deadline = time.monotonic() + max(time_left, _SPILL_PATIENCE_SECONDS)
+        self._spill_waits[command] = _SpillWait(end, deadline)
+        self._count_slot(command, 1)
+
+    def _end_spill_wait(self, command: Command) -> None:
+        del self._spill_waits[command]
+        self._count_slot(command, -1)
+
+    def _follow_spill(self, command: Command) -> None:
+        spill, wait = command.spill, self._spill_waits.get(command)
+        assert spill
+        if wait is None:
+            if (keeper := self._running.get(command)) and keeper.current:
+                keeper.current.follow_spill()
+            return
+        if wait.end is None and spill.opened:
+            self._end_spill_wait(command)
+            self._queue_of(command).add(command, in_front=True)
+        elif spill.closed or time.monotonic() >= wait.deadline:
+            self._end_spill_wait(command)
+            command.spill = None
+            self._settle(command, spill.conclude(command, wait.end))
 
     def _queue_of(self, command: Command) -> Queue:
         return self._waiting if command.takes_slot else self._waiting_slotless
@@ -196,6 +277,7 @@ class Engine:
                 warden.wind_down()
                 if warden.gone:
                     self._wardens.remove(warden)
+                    self._serving = {k: w for k, w in self._serving.items() if w is not warden}
         if not self._ticking and self._has_work_to_watch():
             self._ticking = True
             linux.set_timer(self._timer, 1)
@@ -211,7 +293,7 @@ class Engine:
             if not self._start(command):
                 free = max(self._max_running - self._slots_taken, command.takes_slot)
                 wanted = self._waiting_slotless.length + min(self._waiting.length, free)
-                self._wardens[-1].grow(wanted)
+                self._serving[command.launcher].grow(wanted)
                 return
             self._queue_of(command).remove(command, served=True)
         self._ask_for_poll()
@@ -219,7 +301,10 @@ class Engine:
     def _start(self, command: Command) -> bool:
         """Hand it to a keeper, or settle it with an error. False if no keeper is idle."""
         try:
-            warden = self._current_warden()
+            if command.spec.spill and not command.spill:
+                self._open_spill(command, command.spec.spill)
+                return True
+            warden = self._current_warden(command.launcher)
             while keeper := warden.idle_keeper():
                 try:
                     keeper.run(command)
@@ -227,30 +312,45 @@ class Engine:
                     keeper.dismiss()  # it died while idle
                     continue
                 self._running[command] = keeper
-                self._slots_taken += command.takes_slot
-                self._slots_of[command.lane] += command.takes_slot
+                self._count_slot(command, 1)
                 return True
             return False
         except ExecError as error:
             self._settle(command, error)
-        except OSError as error:
-            self._settle(command, _cannot_start(str(error), error.errno))
+        except (OSError, RuntimeError) as error:
+            self._settle(command, cannot_start(error))
         return True
 
-    def _current_warden(self) -> WardenLink:
-        """A warden whose commands inherit what a child of the host would inherit right now."""
+    def _current_warden(self, launcher: Launcher | None) -> WardenLink:
+        """A warden whose commands inherit what a child of their caller would inherit right now."""
         # One look serves a whole batch, within which no code of the host's thread runs.
-        identity = self._inherited = self._inherited or self._identity.read()
-        if self._wardens and not (warden := self._wardens[-1]).retired:
-            if warden.identity == identity:
-                return warden
-            warden.retired = True
-        self._wardens.append(WardenLink(self._poller, self, identity, self.kept_open))
-        return self._wardens[-1]
+        if self._inherited is None:
+            self._inherited = self._identity.read()
+            for each in self._serving.values():
+                each.retired = each.retired or each.identity != self._inherited
+            # Only the warden of this thread's own commands: other callers check for themselves.
+            own = self._serving.get(None)
+            if own and not own.has_no_more_access() and own.is_running():
+                own.retired = True
+        warden = self._serving.pop(launcher, None)
+        if warden is None or warden.retired:
+            warden = WardenLink(self._poller, self, self._inherited, self.kept_open, launcher)
+            self._wardens.append(warden)
+            if launcher:
+                launcher.warden = warden
+            if len(self._serving) >= MAX_WARDENS:
+                self._serving.pop(next(iter(self._serving))).retired = True
+        self._serving[launcher] = warden
+        return warden
 
     def _has_work_to_watch(self) -> bool:
         waiting = self._waiting.length or self._waiting_slotless.length
-        return bool(self._running or waiting or any(w.needs_ticks for w in self._wardens))
+        return bool(
+            self._running
+            or waiting
+            or self._spill_waits
+            or any(w.needs_ticks for w in self._wardens)
+        )
 
     def _ask_for_poll(self) -> None:
         if not self._bell_rung:
@@ -267,12 +367,3 @@ class Engine:
         if not self._has_work_to_watch():
             self._ticking = False
             linux.set_timer(self._timer, 0)
-
-
-def _disposed() -> ExecError:
-    return ExecError("EXEC_DISPOSED", "The command did not start, because its owner is closing.")
-
-
-def _cannot_start(why: str, number: int | None = None) -> ExecError:
-    message = f"The command did not start: {why}. {CHECK_LIMITS}"
-    return ExecError("EXEC_SPAWN", message, errno=errno.errorcode.get(number or 0))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -11,15 +11,29 @@ from supervisor.exec._command import Command
 from supervisor.exec._driver import Driver
 from supervisor.exec._options import Spec
 
+if TYPE_CHECKING:
+    from supervisor.exec._launcher import Launcher
+
 Work = Callable[[Driver], Awaitable[Any]]
 
 
 class Errand(ABC):
+    is_clean_up = False  # so it is worth doing even for a caller who cannot wait for it
+    has_result = True
+
     def __init__(self) -> None:
         self.on_done: Callable[[], None] = lambda: None  # called once
         self.begun = self.done = self.cancelled = False
         self.value: Any = None
         self.error: BaseException | None = None
+        self._under_way: set[Errand] = set()
+
+    def keep_in(self, under_way: "set[Errand]") -> None:
+        """Be a member of that set until done. Any thread may call this."""
+        self._under_way = under_way
+        under_way.add(self)
+        if self.done:
+            under_way.discard(self)
 
     @abstractmethod
     def begin(self, driver: Driver) -> None: ...
@@ -31,7 +45,7 @@ class Errand(ABC):
     def finish(self, error: BaseException | None = None) -> None:
         if not self.done:
             self.error, self.done = error, True
-            under_way.discard(self)
+            self._under_way.discard(self)
             self.on_done()
 
     def result(self) -> Any:
@@ -45,13 +59,10 @@ class Errand(ABC):
             raise self.error
 
 
-# Should the thread crash, nobody else would wake their callers.
-under_way: set[Errand] = set()
-
-
 class TaskErrand(Errand):
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: Work, *, is_clean_up: bool = False, has_result: bool = False) -> None:
         super().__init__()
+        self.is_clean_up, self.has_result = is_clean_up, has_result
         self._work = work
         self._task: trio.lowlevel.Task | None = None
         self._scope: trio.CancelScope | None = None
@@ -80,9 +91,9 @@ class TaskErrand(Errand):
 class CommandErrand(Errand):
     """As `Driver.run`, but with no task, which would cost each command two turns of the loop."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, launcher: "Launcher") -> None:
         super().__init__()
-        self._command = Command(spec, self._on_settled)
+        self._command = Command(spec, self._on_settled, launcher=launcher)
 
     def begin(self, driver: Driver) -> None:
         if self.cancelled:

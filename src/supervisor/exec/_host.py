@@ -6,8 +6,10 @@ import re
 
 from supervisor.errors import SupervisorError
 from supervisor.exec._guard import linux
+from supervisor.exec._threads import this_thread
 
 _PAGE_BYTES = 4096
+_THREAD_STATUS = "/proc/thread-self/status"
 _INHERITED = (
     (b"\nUmask:", b"\nState:"),
     (b"\nUid:", b"\nFDSize:"),
@@ -28,13 +30,61 @@ def check_machine() -> None:
             "wrong processes. Mount a fresh one, as `unshare --mount-proc` does.",
         )
     try:
-        os.close(linux.pidfd_open(os.getpid()))
+        linux.close(linux.pidfd_open(os.getpid()))
     except OSError as error:
         raise SupervisorError(
             "UNSUPPORTED_PLATFORM",
-            f"This system refuses pidfd_open ({error.strerror}). It takes Linux 5.4 or later, "
-            "and a container profile that allows the call.",
+            f"This system refuses pidfd_open ({os.strerror(error.errno or 0)}). It takes Linux "
+            "5.4 or later, and a container profile that allows the call.",
         ) from None
+
+
+def _read_status(fd: int) -> bytes:
+    size = _PAGE_BYTES
+    while len(status := os.pread(fd, size, 0)) == size:
+        size *= 4  # hundreds of groups
+    return status
+
+
+def _thread_status() -> bytes:
+    fd = os.open(_THREAD_STATUS, os.O_RDONLY)
+    try:
+        return _read_status(fd)
+    finally:
+        linux.close(fd)
+
+
+def _inherited(status: bytes) -> tuple[object, ...]:
+    # The lines between these change by themselves.
+    lines = [status[status.find(first) : status.find(end)] for first, end in _INHERITED]
+    return *lines, *os.getgroups(), os.getpriority(os.PRIO_PROCESS, 0), linux.secure_bits()
+
+
+def _seccomp_lines(status: bytes) -> bytes:
+    return status[status.find(b"\nSeccomp") : status.find(b"\nSpeculation")]
+
+
+# Filters that are there this early, such as a container's, are taken to be every thread's.
+_common_seccomp = b""
+with contextlib.suppress(OSError):
+    _common_seccomp = _seccomp_lines(_thread_status())
+
+
+def thread_rights() -> object:
+    """Equal for two threads if their children would have the same rights, Landlock apart."""
+    status = _thread_status()
+    # /proc only counts seccomp filters, so two threads with one more each may well differ.
+    has_own_filter = _seccomp_lines(status) != _common_seccomp
+    return _inherited(status), has_own_filter and this_thread.token
+
+
+def can_inspect(pid: int) -> bool:
+    """False, among other cases, if this thread has a Landlock rule that the process has not."""
+    try:
+        os.readlink(f"/proc/{pid}/ns/pid")  # unlike the other links, it lasts until the reaping
+    except OSError:
+        return False
+    return True
 
 
 class Identity:
@@ -42,22 +92,16 @@ class Identity:
 
     def __init__(self) -> None:
         # `os.umask` cannot read without writing, which other threads would notice.
-        self._status = os.open("/proc/thread-self/status", os.O_RDONLY)
+        self._status = os.open(_THREAD_STATUS, os.O_RDONLY)
         try:
             self._limits = os.open("/proc/thread-self/limits", os.O_RDONLY)
         except OSError:
-            os.close(self._status)
+            linux.close(self._status)
             raise
 
     def read(self) -> object:
-        size = _PAGE_BYTES
-        while len(status := os.pread(self._status, size, 0)) == size:
-            size *= 4  # hundreds of groups
-        # The lines between these change by themselves.
-        inherited = [status[status.find(first) : status.find(end)] for first, end in _INHERITED]
-        limits = os.pread(self._limits, _PAGE_BYTES, 0)
-        return inherited, os.getgroups(), limits, os.getpriority(os.PRIO_PROCESS, 0)
+        return _inherited(_read_status(self._status)), os.pread(self._limits, _PAGE_BYTES, 0)
 
     def close(self) -> None:
-        os.close(self._status)
-        os.close(self._limits)
+        linux.close(self._status)
+        linux.close(self._limits)

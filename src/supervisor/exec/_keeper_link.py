@@ -1,11 +1,11 @@
 """The host's side of one keeper, and of the command that it runs."""
 
 import contextlib
+import errno
 import os
-import select
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from signal import SIGCONT, SIGKILL
 from typing import Protocol
 
@@ -16,7 +16,8 @@ from supervisor.exec._guard.messages import SWEEP_SECONDS, Order, Report
 from supervisor.exec._options import Spec
 from supervisor.exec._poller import Poller
 from supervisor.exec._run import Run
-from supervisor.exec._verdict import Outcome
+from supervisor.exec._threads import original
+from supervisor.exec._verdict import Outcome, died_starting, start_error
 
 # Counted in ticks that the host itself has seen, so that a paused machine raises no false alarm.
 _TICKS_BEFORE_KILL = SWEEP_SECONDS + 5
@@ -30,7 +31,9 @@ class KeeperEvents(Protocol):
 
     def kept(self, command: Command, keeper: "KeeperLink") -> None: ...
 
-    def start_failed(self, why: str) -> None: ...
+
+def no_descriptors_left() -> ExecError:
+    return start_error("this process has no file descriptors left", errno.EMFILE)
 
 
 class KeeperLink:
@@ -38,6 +41,7 @@ class KeeperLink:
         self,
         poller: Poller,
         events: KeeperEvents,
+        start_failed: Callable[[ExecError], None],
         idle: dict["KeeperLink", None],
         pid: int,
         socket_fd: int,
@@ -49,9 +53,11 @@ class KeeperLink:
         self.idle_ticks = 0
         self._poller = poller
         self._events = events
+        self._start_failed = start_failed
         self._idle = idle
-        self._socket: socket.socket | None = socket.socket(fileno=socket_fd)
-        self._socket.setblocking(False)
+        connection = original("socket", "socket")(fileno=socket_fd)
+        connection.setblocking(False)
+        self._socket: socket.socket | None = connection
         self._next_pipes: list[int] = []
         self._last_env: dict[bytes, bytes] | None = None
         self._run: Run | None = None
@@ -87,11 +93,9 @@ class KeeperLink:
 
     def signal(self, number: int) -> bool:
         """False while the keeper is far behind: room must remain for a STOP."""
-        if self._socket:
-            poller = select.poll()
-            poller.register(self._socket, select.POLLOUT)  # not once it is a quarter full
-            if not poller.poll(0):
-                return False
+        # It counts as not writable once it is a quarter full.
+        if self._socket and not linux.is_writable(self._socket.fileno()):
+            return False
         self._send((messages.SIGNAL, number))
         return True
 
@@ -129,7 +133,13 @@ class KeeperLink:
                 self._give_back()
             return True
         if not message:
-            self._hang_up("a keeper died as it started")
+            # If it died as it started, the warden will say how.
+            starting = self.starting
+            self._hang_up()
+            self.starting = starting
+            return False
+        if message[0] == messages.CANNOT_START:
+            self._hang_up(start_error(f"a keeper cannot start: {message[2]}", message[1]))
             return False
         if message[0] == messages.LEAVING:
             self._give_back()
@@ -148,7 +158,7 @@ class KeeperLink:
             self._idle[self] = None
         elif fds or message[0] == messages.READY or not Report(*message[1:]).survivors:
             wire.close_all(fds)
-            self._hang_up("this process has no file descriptors left")
+            self._hang_up(no_descriptors_left())
         return True
 
     def _keep(self, command: Command, report: Report) -> None:
@@ -170,9 +180,9 @@ class KeeperLink:
             run.close()
             self._events.undelivered(run.command, stopped=run.stop_sent)
 
-    def _hang_up(self, why: str) -> None:
-        if self.starting:
-            self._events.start_failed(why)
+    def _hang_up(self, error: ExecError | None = None) -> None:
+        if self.starting and error:
+            self._start_failed(error)
         if self._run:
             self._run.due = 0.0  # the warden's word on what the keeper left is due now
         self.dismiss()
@@ -199,14 +209,18 @@ class KeeperLink:
         reason: str,
         stopped: Sequence[tuple[int, str, bool]] = (),
         survivors: Sequence[int] = (),
+        status: int | None = None,
     ) -> None:
         """The keeper is no more. A command that it did not report on ends for `reason`."""
         while self._read_message():
             pass
-        self._hang_up("a keeper died as it started")
+        if status is None:
+            self._hang_up(start_error("a keeper and the warden died as it started"))
+        else:
+            self._hang_up(died_starting("a keeper", os.waitstatus_to_exitcode(status)))
         self._lose(reason, stopped, survivors)
         self._poller.remove(self.pidfd)
-        os.close(self.pidfd)
+        linux.close(self.pidfd)
 
     def tick(self) -> None:
         """Bound the wait for a keeper that does not answer."""

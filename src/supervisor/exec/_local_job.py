@@ -4,7 +4,7 @@ import errno
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -15,11 +15,18 @@ from supervisor.exec._backlog import Backlog
 from supervisor.exec._command import Command, Live
 from supervisor.exec._driver import Driver
 from supervisor.exec._options import Spec
+from supervisor.exec._threads import is_patched
 from supervisor.exec._verdict import CHECK_LIMITS, Outcome, conclude, ended_early, shown
+
+if TYPE_CHECKING:
+    from supervisor.exec._inspect import Ports
+    from supervisor.exec._launcher import Launcher
 
 _SIGNAL_RETRY_SECONDS = 0.01
 _PORT_POLL_SECONDS = 0.02
 _LONGEST_PORT_POLL_SECONDS = 0.25
+# How long a wait for any port goes on while a hidden process may be listening already.
+_LONGEST_DOUBT_SECONDS = 30
 
 
 class LocalJob:
@@ -38,10 +45,13 @@ class LocalJob:
 
     @classmethod
     @trio.lowlevel.enable_ki_protection
-    async def start(cls, driver: Driver, spec: Spec) -> "LocalJob":
+    async def start(
+        cls, driver: Driver, spec: Spec, launcher: "Launcher | None" = None
+    ) -> "LocalJob":
         """A job that has begun to run. The caller must `close` it."""
         await trio.lowlevel.checkpoint_if_cancelled()
         job = cls(driver, spec)
+        job.command.launcher = launcher
         job.submit()
         try:
             await job.started()
@@ -140,7 +150,7 @@ class LocalJob:
             await self._until(lambda: feeder.drained)
             if feeder.drained:
                 return
-        raise ended_early(self._spec, self._outcome(), "had taken this input.")
+        raise ended_early(self._spec, await self.wait(), "had taken this input.")
 
     async def close_stdin(self) -> None:
         if feeder := self._feeder():
@@ -163,27 +173,61 @@ class LocalJob:
         return self._outcome() if self.over else None
 
     async def ports(self) -> list[int]:
-        from supervisor.exec._inspect import listening_ports
+        found = await self._look_for_ports()
+        if found.in_doubt():
+            raise self._ports_unknown(found)
+        return found.certain
+
+    async def _look_for_ports(self) -> "Ports":
+        from supervisor.exec._inspect import Ports, listening_ports
 
         if (keeper_pid := self.command.keeper_pid) is None:
-            return []
+            return Ports([], [], [])
         look = partial(listening_ports, keeper_pid, own_network=self._spec.network == "loopback")
         try:
-            ports = await trio.to_thread.run_sync(look, abandon_on_cancel=True)
+            if is_patched():  # trio's worker thread would be a greenlet that never runs
+                found = look()
+            else:
+                found = await trio.to_thread.run_sync(look, abandon_on_cancel=True)
         except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
             message = f"Cannot look for the ports of {shown(self._spec)}: {error}. {CHECK_LIMITS}"
             name = errno.errorcode.get(getattr(error, "errno", errno.EAGAIN))
             raise SupervisorError("UNAVAILABLE", message, errno=name) from None
-        return [] if self.over else ports  # by then its keeper may be running another command
+        # By then its keeper may be running another command.
+        return Ports([], [], []) if self.command.keeper_pid is None else found
+
+    def _ports_unknown(self, found: "Ports", port: int | None = None) -> SupervisorError:
+        question = "The ports of"
+        if port and found.possible:
+            question = f"Something listens on port {port}, but whether it is"
+        return SupervisorError(
+            "UNAVAILABLE",
+            f"{question} {shown(self._spec)} cannot be told: /proc hides the sockets of its "
+            f"processes {found.hidden_pids}, which are not dumpable or are another user's. It is "
+            "still running; wait for a line of its output, or connect to it.",
+            pids=found.hidden_pids,
+            ports=found.certain,
+        )
 
     async def wait_for_port(self, port: int | None, limit: float | None) -> int | None:
         deadline = trio.current_time() + (limit or math.inf)
         pause = _PORT_POLL_SECONDS
+        doubt_ends = math.inf
         while True:
-            last_look = self.over or trio.current_time() >= deadline
-            for found in await self.ports():
-                if port in (None, found):
-                    return found
+            now = trio.current_time()
+            last_look = self.over or now >= deadline
+            found = await self._look_for_ports()
+            for listening in found.certain:
+                if port in (None, listening):
+                    return listening
+            if not found.in_doubt(port):
+                doubt_ends = math.inf
+            elif last_look or now >= doubt_ends:
+                raise self._ports_unknown(found, port)
+            else:
+                # One more look at least, since a visible process may have opened it just now.
+                patience = 0 if port and found.possible else limit or _LONGEST_DOUBT_SECONDS
+                doubt_ends = min(doubt_ends, now + patience)
             if last_look:
                 return None
             with trio.move_on_at(min(deadline, trio.current_time() + pause)):

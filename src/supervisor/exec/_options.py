@@ -11,6 +11,11 @@ from supervisor.errors import ExecError
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
+DEFAULT_TIMEOUT = 60.0
+_PTY_SIZE = (24, 80)
+
+_Changes: TypeAlias = list[tuple[bytes, bytes | None]]
+
 
 class ExecOptions(TypedDict, total=False):
     """Every option but `text`, which picks the result's type."""
@@ -46,7 +51,7 @@ class Spec:
     cwd: bytes
     env: dict[bytes, bytes] = field(repr=False)  # shared, so never changed; may hold secrets
     input: bytes | None = None
-    timeout: float | None = 60.0
+    timeout: float | None = DEFAULT_TIMEOUT
     linger: float = 0.25
     grace: float = 2.0
     max_bytes: int = 1024 * 1024
@@ -59,7 +64,7 @@ class Spec:
     merge_stderr: bool = False
     errors: str = "strict"
     pty: bool = False
-    pty_size: tuple[int, int] = (24, 80)
+    pty_size: tuple[int, int] = _PTY_SIZE
     idle_timeout: float | None = None
     max_memory: int | None = None
     network: str = "host"
@@ -80,18 +85,49 @@ def make_spec(
             hint = _checks.suggest(name, _CHECKS, "options")
             raise invalid(f"exec() has no option {name!r}. {hint}")
         checked[name] = _CHECKS[name](name, value)
+    encoded_argv, given_cwd = _argv(argv), checked.pop("cwd", b"")
+    cwd = _absolute(given_cwd, base_cwd)
     env = {}
-    changes = checked.pop("env", ())
+    changes = checked.pop("env", [])
     if checked.pop("inherit_env", True):
         env = host_environment() if base_env is None else base_env
-        if checked.get("pty") and b"TERM" not in env:
-            # A service has none, and without it programs print no colour.
-            changes = [(b"TERM", b"xterm-256color"), *changes]
+        if checked.get("pty"):
+            changes = _terminal_variables(env, checked.get("pty_size", _PTY_SIZE)) + changes
+        pwd = env.get(b"PWD", cwd)
+        if pwd != cwd and (given_cwd or not _is_other_name_for(cwd, pwd)):
+            changes = [(b"PWD", _as_pwd(cwd)), *changes]
     if changes:
         env = _changed(env, changes)
     if spill := checked.get("spill"):
         checked["spill"] = _absolute(spill, base_cwd)
-    return Spec(_argv(argv), _absolute(checked.pop("cwd", b""), base_cwd), env, **checked)
+    return Spec(encoded_argv, cwd, env, **checked)
+
+
+def _terminal_variables(env: dict[bytes, bytes], size: tuple[int, int]) -> _Changes:
+    # Programs believe these two rather than their terminal.
+    sizes = {b"LINES": b"%d" % size[0], b"COLUMNS": b"%d" % size[1]}
+    changes: _Changes = [(name, value) for name, value in sizes.items() if name in env]
+    if b"TERM" not in env:  # a service has none, and without it programs print no colour
+        changes.append((b"TERM", b"xterm-256color"))
+    return changes
+
+
+def _is_other_name_for(folder: bytes, pwd: bytes) -> bool:
+    """A shell keeps in PWD the symbolic links through which it came."""
+    try:
+        return pwd.startswith(b"/") and os.path.samefile(pwd, folder)
+    except (OSError, ValueError):
+        return False
+
+
+def _as_pwd(folder: bytes) -> bytes:
+    """PWD may not hold `..`, and after a symbolic link only the file system knows its meaning."""
+    if b".." not in folder.split(b"/"):
+        return os.path.normpath(folder)
+    try:
+        return os.path.realpath(folder)
+    except OSError:  # a link went away meanwhile; the spawn will say what is wrong
+        return folder
 
 
 def job_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,9 +150,7 @@ def host_environment() -> dict[bytes, bytes]:
     return env
 
 
-def _changed(
-    base: dict[bytes, bytes], changes: list[tuple[bytes, bytes | None]]
-) -> dict[bytes, bytes]:
+def _changed(base: dict[bytes, bytes], changes: _Changes) -> dict[bytes, bytes]:
     env = base.copy()
     for name, value in changes:
         if value is None:
@@ -169,7 +203,7 @@ def _absolute(path: bytes, base: bytes | None) -> bytes:
     return os.path.join(base, path) if path else base
 
 
-def _env(_: str, changes: object) -> list[tuple[bytes, bytes | None]]:
+def _env(_: str, changes: object) -> _Changes:
     if changes is None:
         return []
     if not isinstance(changes, Mapping):

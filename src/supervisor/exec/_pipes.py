@@ -9,6 +9,7 @@ import termios
 from collections import deque
 from collections.abc import Callable
 
+from supervisor.exec._guard import linux
 from supervisor.exec._poller import Poller
 
 _USUAL_PIPE_BYTES = 64 * 1024
@@ -24,7 +25,7 @@ def _let_go_of_stdin() -> None:
             fd = _stdin_writers.pop()
             null = os.open(os.devnull, os.O_WRONLY)
             os.dup2(null, fd, inheritable=False)  # not closed: a copied feeder still names it
-            os.close(null)
+            linux.close(null)
 
 
 os.register_at_fork(after_in_child=_let_go_of_stdin)
@@ -79,7 +80,7 @@ class OutputPipe:
         if not self._at_end and self._read(self._chunk_bytes):
             self._read_queued()
         self._poller.remove(self._fd)
-        os.close(self._fd)
+        linux.close(self._fd)
         return not self._at_end
 
     def _read_queued(self) -> None:
@@ -117,11 +118,11 @@ class Feeder:
 
     def write(self, data: bytes) -> None:
         if data and self._fd is not None:
-            if not self._unwritten:
-                self._poller.add(self._fd, self._on_writable, select.EPOLLOUT)
             self._unwritten.append(memoryview(data))
             self.queued_bytes += len(data)
-            self._on_writable()
+            if len(self._unwritten) == 1:
+                self._watch()
+                self._on_writable()
 
     def end(self) -> None:
         """End of file follows what was written."""
@@ -135,11 +136,18 @@ class Feeder:
     def _end_now(self) -> None:
         self.close()
 
+    def _watch(self) -> None:
+        assert self._fd is not None
+        self._poller.add(self._fd, self._on_writable, select.EPOLLOUT)
+
+    def _write_some(self, fd: int, data: memoryview) -> int:
+        return os.write(fd, data)
+
     def _on_writable(self) -> None:
         assert self._fd is not None
         try:
             while self._unwritten:
-                written = os.write(self._fd, self._unwritten[0])
+                written = self._write_some(self._fd, self._unwritten[0])
                 self._unwritten[0] = self._unwritten[0][written:]
                 self.queued_bytes -= written
                 if self._unwritten[0]:
@@ -159,19 +167,5 @@ class Feeder:
         if self._fd is not None:
             self._poller.remove(self._fd)
             _stdin_writers.discard(self._fd)
-            os.close(self._fd)
+            linux.close(self._fd)
             self._fd = None
-
-
-class TerminalFeeder(Feeder):
-    """A terminal has no end of file, only Ctrl-D, which ends one read, or a line that has begun."""
-
-    def _end_now(self) -> None:
-        if self._fd is not None:
-            with contextlib.suppress(OSError):
-                os.write(self._fd, b"\x04\x04")
-
-    def tick(self) -> None:
-        # Again and again: a program that changes the terminal's mode loses those already typed.
-        if self.ending and self.drained:
-            self._end_now()

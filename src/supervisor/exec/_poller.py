@@ -3,10 +3,12 @@
 import select
 from collections.abc import Callable
 
+from supervisor.exec._threads import original
+
 
 class Poller:
     def __init__(self) -> None:
-        self._epoll = select.epoll()
+        self._epoll: select.epoll = original("select", "epoll")()
         self._handlers: dict[int, Callable[[], object]] = {}
 
     def fileno(self) -> int:

@@ -44,12 +44,13 @@ class ExecResult(Generic[Output]):
         stdout, stderr: always a true prefix of the stream.
         stdout_tail, stderr_tail: with `tail_bytes`, the end of what came after that prefix.
         spill_truncated: the spill file holds only a prefix of the output.
-        ok: exited by itself with 0, and neither `truncated` nor `output_held`.
+        ok: exited by itself with 0, and not `truncated`, `output_held` or `memory_unknown`.
         truncated: something was left out, for `output_limit_exceeded` or `invalid_utf8`.
         output_held: another process still held an output pipe, so more might have come.
         stdout_bytes, stderr_bytes: bytes read, kept or not.
         cpu_time: seconds; a lower bound for the whole tree.
         max_rss: bytes, of the largest one process; `None` where it cannot be told.
+        memory_unknown: /proc hid one of its processes, so `max_memory` could not be enforced.
     """
 
     argv: tuple[str, ...]
@@ -73,3 +74,4 @@ class ExecResult(Generic[Output]):
     duration: float
     cpu_time: float
     max_rss: int | None
+    memory_unknown: bool = False

@@ -13,10 +13,10 @@ from functools import partial
 from supervisor.exec._capture import STDOUT, Capture
 from supervisor.exec._command import Command
 from supervisor.exec._guard import linux, messages, wire
-from supervisor.exec._inspect import uses_more_memory
-from supervisor.exec._pipes import Feeder, OutputPipe, TerminalFeeder, TerminalOutput
+from supervisor.exec._inspect import check_memory
+from supervisor.exec._pipes import Feeder, OutputPipe, TerminalOutput
 from supervisor.exec._poller import Poller
-from supervisor.exec._spill import Spill
+from supervisor.exec._terminal_input import TerminalFeeder
 from supervisor.exec._verdict import Outcome
 
 _SAMPLE_SECONDS = 0.1
@@ -29,9 +29,10 @@ class Run:
     stop_sent = False
     surely_began = False
     ticks_overdue = 0
-    _spill: Spill | None = None
     _timer: int | None = None
     _paused = False
+    _reader_is_behind = False
+    _memory_unknown = False
     _limit_reached = False
     _next_sample = 0.0
 
@@ -46,6 +47,7 @@ class Run:
         self._poller = poller
         self._keeper_pid = keeper_pid
         self._stop = stop
+        self._spill = command.spill
         self._capture = Capture(spec.max_bytes, command.sink, spec.tail_bytes or 0)
         self._outputs: list[OutputPipe] = []
         self._lent: list[int] = []  # closed once the keeper has its copies
@@ -80,8 +82,6 @@ class Run:
             self._timer = linux.timer_fd()
             self._poller.add(self._timer, self._check_limits)
             linux.set_timer(self._timer, _SAMPLE_SECONDS)
-        if spec.spill:
-            self._spill = Spill(spec.spill, spec.max_spill_bytes)
         return given
 
     def _feed_input(self) -> None:
@@ -135,23 +135,42 @@ class Run:
             self._capture.add(stream, chunk)
         if self._spill:
             self._spill.write(chunk)
-        full = self._spill.truncated if self._spill else self._capture.overflowed
-        if full and spec.tail_bytes is None and not live:
+            self.follow_spill()
+        elif self._capture.overflowed:
+            self._on_full()
+
+    def follow_spill(self) -> None:
+        """Hold the command back while its spill file is behind, and stop it if that is full."""
+        assert self._spill
+        self._pause_or_resume()
+        if self._spill.truncated:
+            self._on_full()
+
+    def _on_full(self) -> None:
+        if self.command.stops_when_full:
             self._limit_reached = True
             self._stop("output_limit")
 
     def pause(self) -> None:
         """Stop reading, which holds the command back once its pipes are full."""
-        self._paused = True
-        for output in self._outputs:
-            output.pause()
+        self._reader_is_behind = True
+        self._pause_or_resume()
 
     def resume_if_room(self) -> None:
         live = self.command.live
-        if self._paused and not (live and live.backlog.holds_back):
-            self._paused, self._last_output = False, time.monotonic()
+        if self._reader_is_behind and not (live and live.backlog.holds_back):
+            self._reader_is_behind = False
+            self._pause_or_resume()
+
+    def _pause_or_resume(self) -> None:
+        paused = self._reader_is_behind or bool(self._spill and self._spill.holds_back)
+        if paused != self._paused:
+            self._paused, self._last_output = paused, time.monotonic()
             for output in self._outputs:
-                output.resume()
+                if paused:
+                    output.pause()
+                else:
+                    output.resume()
 
     def make_room_for_last_words(self) -> None:
         """A trap that prints must get to its clean-up, even if the job's reader has left."""
@@ -169,7 +188,9 @@ class Run:
             self._stop("idle_timeout")
         if spec.max_memory and (began := time.monotonic()) >= self._next_sample:
             with contextlib.suppress(OSError):  # no descriptor is free; the next sample may work
-                if uses_more_memory(self._keeper_pid, spec.max_memory):
+                memory = check_memory(self._keeper_pid, spec.max_memory)
+                self._memory_unknown = self._memory_unknown or memory.partly_hidden
+                if memory.exceeded:
                     self._stop("memory_limit")
             # A large tree is slow to measure, and gets a fifth of the host's time at most.
             self._next_sample = began + 5 * (time.monotonic() - began)
@@ -190,15 +211,13 @@ class Run:
         """True if some process still holds the output."""
         if self.feeder:
             self.feeder.close()
-        held = [output.finish() for output in self._outputs]
         # They refer back to us, and would keep all the output until the cyclic collector runs.
-        self._outputs, self.feeder = [], None
+        outputs, self._outputs, self.feeder = self._outputs, [], None
+        held = [output.finish() for output in outputs]
         if self._timer is not None:
             self._poller.remove(self._timer)
             self._held.append(self._timer)
         wire.close_all(self._lent + self._held)
-        if self._spill:
-            self._spill.close()
         return any(held)
 
     def finish(self, report: messages.Report) -> Outcome:
@@ -216,6 +235,7 @@ class Run:
             self._spill is not None and self._spill.truncated,
             held,
             self.command.live is not None,
+            self._memory_unknown,
         )
 
 

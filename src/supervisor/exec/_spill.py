@@ -1,73 +1,177 @@
-"""The file that keeps a command's whole output."""
+"""The file that keeps a command's whole output.
+
+Any call on a file can stall, for as long as its disk or server does. So each spill file has a
+thread that opens, writes and closes it, and the engine only hands it chunks and hears from it.
+"""
 
 import contextlib
 import errno
 import os
 import stat
+from _queue import Empty, SimpleQueue
+from collections.abc import Callable
 
 from supervisor.errors import ExecError
+from supervisor.exec._command import Command
+from supervisor.exec._guard import linux
+from supervisor.exec._poller import Poller
+from supervisor.exec._verdict import Outcome
+
+# Past this much unwritten output, the command is held back.
+_BUFFER_BYTES = 1024 * 1024
+# What Python needs for a chunk beside its bytes, or a trickle of tiny ones could fill memory.
+_CHUNK_OVERHEAD_BYTES = 64
 
 
 class Spill:
     """Always a true prefix of the output: after one byte is left out, so is the rest.
 
-    A command that never starts leaves the path as it was.
+    A command that never starts leaves the path as it was. `on_change` is called from the poller
+    when the file has opened, caught up, failed or closed.
     """
 
-    def __init__(self, path: bytes, limit: int) -> None:
-        self.truncated = False
-        self._room = limit
+    def __init__(
+        self,
+        poller: Poller,
+        path: bytes,
+        limit: int,
+        start_thread: Callable[[Callable[[], None]], None],
+    ) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        self.opened = self.closed = self.truncated = False
+        self._refusal: ExecError | None = None
+        self._poller = poller
         self._path = path
-        self._begun = False
-        self._is_new = not os.path.lexists(path)
-        try:
-            # Non-blocking, or a FIFO would hang the open.
-            flags = os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
-            self._fd = os.open(path, flags, 0o666)
-        except OSError as error:
-            raise _refusal(path, error.errno or 0) from None
-        if not stat.S_ISREG(os.fstat(self._fd).st_mode):
-            os.close(self._fd)
-            raise _refusal(path, errno.EINVAL)
+        self._room = limit
+        self._chunks: SimpleQueue[bytes | None] = SimpleQueue()
+        self._queued_bytes = self._written_bytes = 0  # each is changed by one thread only
+        self._abandoned = False
+        with contextlib.ExitStack() as undo:
+            self._bell = linux.event_fd()
+            undo.callback(linux.close, self._bell)
+            # The thread has its own copy, since it may outlive the engine.
+            self._threads_bell = os.dup(self._bell)
+            undo.callback(linux.close, self._threads_bell)
+            poller.add(self._bell, self._on_bell)
+            undo.callback(poller.remove, self._bell)
+            start_thread(self._run)
+            undo.pop_all()
+
+    @property
+    def holds_back(self) -> bool:
+        return self._queued_bytes - self._written_bytes >= _BUFFER_BYTES
 
     def begin(self) -> None:
         """The command has started, so the file's old content goes."""
-        if not self._begun:
-            self._begun = True
-            try:
-                os.ftruncate(self._fd, 0)
-            except OSError:
-                self.truncated = True
+        self.write(b"")
 
     def write(self, chunk: bytes) -> None:
-        self.begin()
-        if self.truncated:
-            return
-        rest = memoryview(chunk)[: self._room]
-        self.truncated = len(rest) < len(chunk)
-        self._room -= len(rest)
-        try:
-            while rest:
-                rest = rest[os.write(self._fd, rest) :]
-        except OSError:
-            self.truncated = True
+        if not self.truncated:
+            kept = chunk[: self._room]
+            self._room -= len(kept)
+            self._queued_bytes += len(kept) + _CHUNK_OVERHEAD_BYTES
+            self._chunks.put(kept)
+            if len(kept) < len(chunk):
+                self.truncated = True
 
     def close(self) -> None:
-        if self._is_new and not self._begun:
-            with contextlib.suppress(OSError):
-                os.unlink(self._path)
+        """Begin to close, after all that was written."""
+        self._chunks.put(None)
+
+    def conclude(self, command: Command, end: Outcome | ExecError | None) -> Outcome | ExecError:
+        """Let go of the file, and give the command's end in the light of what became of it."""
+        stalled = not self.closed
+        if stalled:
+            self._abandon()
+        self.on_change = lambda: None
+        self._poller.remove(self._bell)
+        linux.close(self._bell)
+        if not isinstance(end, Outcome):
+            return end or self._refusal or _refusal(self._path, errno.ETIMEDOUT)
+        end.spill_truncated, end.spill_stalled = self.truncated, stalled
+        if stalled and not (end.report.reason or command.stop_asked):
+            end.report = end.report._replace(reason="timeout")
+        elif self.truncated and not stalled and command.stops_when_full:
+            end.limit_reached = True
+        return end
+
+    def _abandon(self) -> None:
+        self._abandoned = self.truncated = True
+        with contextlib.suppress(Empty):
+            while True:
+                self._chunks.get_nowait()
+        self.close()
+
+    def _on_bell(self) -> None:
+        linux.discard_pending(self._bell)
+        self.on_change()
+
+    # The rest runs on the file's thread.
+
+    def _run(self) -> None:
         try:
-            os.close(self._fd)
-        except OSError:  # some file systems tell of a failed write only now
-            self.truncated = True
+            is_new = not os.path.lexists(self._path)
+            fd = _open_regular_file(self._path)
+        except OSError as error:
+            self._refusal = _refusal(self._path, error.errno or 0)
+        else:
+            self.opened = True
+            linux.ring(self._threads_bell)
+            begun = self._write_chunks(fd)
+            try:
+                linux.close(fd)
+            except OSError:  # some file systems tell of a failed write only now
+                self.truncated = True
+            # Once the caller has had its answer, the path may be another command's.
+            if is_new and not begun and not self._abandoned:
+                with contextlib.suppress(OSError):
+                    os.unlink(self._path)
+        finally:
+            self.closed = True
+            linux.ring(self._threads_bell)
+            linux.close(self._threads_bell)
+
+    def _write_chunks(self, fd: int) -> bool:
+        """Write until told to close. False if the command never began."""
+        begun = failed = False
+        while (chunk := self._chunks.get()) is not None and not self._abandoned:
+            try:
+                if not begun:
+                    begun = True
+                    os.ftruncate(fd, 0)
+                rest = memoryview(chunk)
+                while rest and not failed:
+                    rest = rest[os.write(fd, rest) :]
+            except OSError:
+                failed = self.truncated = True
+            self._written_bytes += len(chunk) + _CHUNK_OVERHEAD_BYTES
+            if self._chunks.empty():
+                linux.ring(self._threads_bell)
+        return begun
+
+
+def _open_regular_file(path: bytes) -> int:
+    # Non-blocking, or a FIFO would hang the open.
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    try:
+        if not stat.S_ISREG(os.fstat(fd).st_mode):
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+    except OSError:
+        linux.close(fd)
+        raise
+    return fd
 
 
 def _refusal(path: bytes, number: int) -> ExecError:
     name = path.decode(errors="replace")
+    advice = "Name a regular file in a folder that you can write."
+    if number == errno.ETIMEDOUT:
+        why, advice = "it did not open in time", "Check its disk or file server."
+    else:
+        why = os.strerror(number)
     return ExecError(
         "EXEC_SPAWN",
-        f"The command did not start: cannot spill to {name!r} ({os.strerror(number)}). Name a "
-        "regular file in a folder that you can write.",
+        f"The command did not start: cannot spill to {name!r} ({why}). {advice}",
         errno=errno.errorcode.get(number),
         spill=name,
     )

@@ -11,10 +11,14 @@ from typing import Any, cast
 from supervisor.errors import ExecError
 from supervisor.exec._capture import decode_ends
 from supervisor.exec._guard.messages import KEEPER_LOST, UNPROVEN, WARDEN_LOST, Report
-from supervisor.exec._options import Spec
+from supervisor.exec._options import DEFAULT_TIMEOUT, Spec
 from supervisor.exec._result import Daemon, Ended, ExecResult, Leftover
 
 CHECK_LIMITS = "Check this user's limits (ulimit -n and -u)."
+
+_SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS)
+# How a kernel, an emulator or a seccomp filter refuses a system call.
+_REFUSALS = (errno.ENOSYS, errno.EINVAL, errno.EPERM, errno.EOPNOTSUPP)
 
 _SHOWN_CHARACTERS = 120
 _STDERR_SHOWN_CHARACTERS = 500
@@ -33,6 +37,8 @@ class Outcome:
     spill_truncated: bool
     pipe_held: bool
     streamed: bool  # stdout went to a job's reader
+    memory_unknown: bool = False  # /proc hid a process from the check of max_memory
+    spill_stalled: bool = False
 
     @property
     def held(self) -> bool:
@@ -92,6 +98,44 @@ def ended_early(spec: Spec, outcome: Outcome, before: str) -> ExecError:
     return ExecError("EXEC_FAILED", f"{shown(spec)} ended ({how}) before it {before}", result)
 
 
+def owner_is_closing() -> ExecError:
+    return ExecError("EXEC_DISPOSED", "The command did not start, because its owner is closing.")
+
+
+def start_error(why: str, number: int | None = None, *, refused: bool = False) -> ExecError:
+    """For a command whose supervision could not start, with the advice that fits the errno."""
+    code, advice = "EXEC_SPAWN", ""
+    if refused or number in _REFUSALS:
+        code = "UNSUPPORTED_PLATFORM"
+        advice = (
+            " Commands cannot be supervised here. It takes Linux 5.4 and glibc 2.27 or later, and "
+            "no emulator or seccomp profile that refuses the call, as qemu-user does."
+        )
+    elif number in _SHORTAGES:
+        advice = f" {CHECK_LIMITS}"
+    message = f"The command did not start: {why.rstrip('.')}.{advice}"
+    return ExecError(code, message, errno=errno.errorcode.get(number or 0))
+
+
+def cannot_start(error: OSError | RuntimeError) -> ExecError:
+    """As `start_error`. Python raises `RuntimeError` when it can start no thread."""
+    return start_error(str(error), error.errno if isinstance(error, OSError) else errno.EAGAIN)
+
+
+def died_starting(who: str, code: int, last_words: str = "") -> ExecError:
+    """For a warden or keeper that gave no reason. A negative `code` is a signal."""
+    how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with {code}"
+    why = f"{who} {how} as it started" + (f": {last_words}" if last_words else "")
+    return start_error(why, refused=code == -signal.SIGSYS)
+
+
+def cannot_supervise(error: BaseException) -> ExecError:
+    """For a supervisor that could not open."""
+    refused = isinstance(error, OSError) and error.errno in _REFUSALS
+    code = "UNSUPPORTED_PLATFORM" if refused else "EXEC_SPAWN"
+    return ExecError(code, f"Cannot supervise commands: {error}.")
+
+
 def signal_name(number: int) -> str:
     try:
         return signal.Signals(number).name
@@ -110,6 +154,8 @@ def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
         ended = cast(Ended, report.reason)
     elif outcome.limit_reached:
         ended = "output_limit"
+    elif outcome.memory_unknown and (report.max_rss or 0) > (spec.max_memory or 0):
+        ended = "memory_limit"  # the kernel tells the peak of even a hidden process, at its end
     else:
         ended = "signaled" if killed_by else "exited"
 
@@ -119,9 +165,10 @@ def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
     invalid = bad_stdout or bad_stderr
     exceeded = outcome.overflowed or outcome.spill_truncated
     truncated = exceeded or (invalid and spec.errors == "strict")
+    in_doubt = truncated or held or report.survivors or outcome.memory_unknown
     return ExecResult(
         argv=tuple(os.fsdecode(b"\0".join(spec.argv)).split("\0")),
-        ok=ended == "exited" and status == 0 and not (truncated or held or report.survivors),
+        ok=ended == "exited" and status == 0 and not in_doubt,
         ended=ended,
         code=None if killed_by else status,
         signal=killed_by,
@@ -141,6 +188,7 @@ def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
         duration=report.duration,
         cpu_time=report.cpu_time,
         max_rss=report.max_rss,
+        memory_unknown=outcome.memory_unknown,
     )
 
 
@@ -164,13 +212,14 @@ def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError
         what = f"was stopped because {lost} was killed. Check how far it got before you repeat it."
     elif result.ended == "timeout":
         code = "EXEC_TIMEOUT"
-        what = f"was stopped after its timeout of {spec.timeout:g} s. Give it a longer one."
+        what = _ran_out_of_time(spec, outcome)
     elif result.ended == "idle_timeout":
         code = "EXEC_IDLE_TIMEOUT"
         what = f"was stopped after {spec.idle_timeout:g} s without output. Raise idle_timeout."
     elif result.ended == "memory_limit":
         code = "EXEC_MEMORY_LIMIT"
-        what = f"was stopped for using more than {spec.max_memory} bytes. Raise max_memory."
+        how = "was stopped for using" if report.reason else "has ended, and turns out to have used"
+        what = f"{how} more than {spec.max_memory} bytes. Raise max_memory."
     elif result.ended == "disposed" or (result.ended == "stopped" and not outcome.streamed):
         code, what = "EXEC_DISPOSED", "was stopped because its owner is closing."
     elif outcome.limit_reached and spec.spill and not spec.allow_truncated:
@@ -201,6 +250,17 @@ def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError
     else:
         return None
     return ExecError(code, f"{shown(spec)} {what}", result)
+
+
+def _ran_out_of_time(spec: Spec, outcome: Outcome) -> str:
+    what = f"ran past its own timeout of {spec.timeout:g} s"
+    if outcome.spill_stalled:
+        return f"{what}, and its spill file had stalled. Check that file's disk or server."
+    default = f", which is {DEFAULT_TIMEOUT:g} s by default" * (spec.timeout == DEFAULT_TIMEOUT)
+    return (
+        f"{what} and was stopped. Raise the command's `timeout` option{default}; a timeout of a "
+        "tool or call around it is separate."
+    )
 
 
 def _last_words(stderr: str | bytes) -> str:

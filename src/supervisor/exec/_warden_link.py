@@ -1,5 +1,6 @@
 """The host's side of one warden, and its pool of keepers."""
 
+import _socket
 import contextlib
 import os
 import shutil
@@ -8,10 +9,21 @@ import socket
 import subprocess
 import sys
 from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
+from supervisor.errors import ExecError
 from supervisor.exec._guard import linux, messages, wire
-from supervisor.exec._keeper_link import KeeperEvents, KeeperLink
+from supervisor.exec._host import can_inspect
+from supervisor.exec._keeper_link import KeeperEvents, KeeperLink, no_descriptors_left
 from supervisor.exec._poller import Poller
+from supervisor.exec._threads import original, popen
+from supervisor.exec._verdict import died_starting, start_error
+
+if TYPE_CHECKING:
+    from supervisor.exec._launcher import Launcher
+
+# Threads with different rights cannot share a warden. A supervisor keeps at most so many in use.
+MAX_WARDENS = 16
 
 _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from _guard.warden import main; main()"
 _GUARD_PARENT = os.path.dirname(os.path.abspath(__file__))
@@ -22,6 +34,10 @@ _TICKS_BEFORE_KILL = 20
 _TICKS_BEFORE_GIVING_UP = 25
 
 
+class WardenEvents(KeeperEvents, Protocol):
+    def start_failed(self, warden: "WardenLink", error: ExecError) -> None: ...
+
+
 class WardenLink:
     """Starts a warden without waiting for it. `identity` is what its commands will inherit.
 
@@ -29,7 +45,12 @@ class WardenLink:
     """
 
     def __init__(
-        self, poller: Poller, events: KeeperEvents, identity: object, kept_open: list[int]
+        self,
+        poller: Poller,
+        events: WardenEvents,
+        identity: object,
+        kept_open: list[int],
+        launcher: "Launcher | None",
     ) -> None:
         self.identity = identity
         self.retired = False
@@ -39,20 +60,30 @@ class WardenLink:
         self._idle: dict[KeeperLink, None] = {}  # keepers enter and leave it themselves
         self._forks_asked = 0
         self._silent_ticks = 0
-        self._alive = True
+        self.alive = True
         self._dismissed = False
-        self._process, self._socket, self._pidfd = _launch(kept_open)
+        self._own_error: ExecError | None = None
+        launch = partial(_launch, kept_open)
+        launched = launcher.call(launch) if launcher else launch()
+        self._process, self._socket, self._pidfd, self._was_inspectable = launched
         poller.add(self._socket.fileno(), self._read_message)
         poller.add(self._pidfd, self._on_death)
 
     @property
     def gone(self) -> bool:
         """No process of this warden's remains."""
-        return not self._alive and not self._keepers
+        return not self.alive and not self._keepers
 
     @property
     def needs_ticks(self) -> bool:
         return self.retired or self._forks_asked > 0 or len(self._keepers) > 1
+
+    def has_no_more_access(self) -> bool:
+        """False if this thread has a Landlock rule that the warden lacks. Any thread may ask."""
+        return can_inspect(self._process.pid) or not self._was_inspectable
+
+    def is_running(self) -> bool:
+        return self.alive and not linux.is_readable(self._pidfd)
 
     def idle_keeper(self) -> KeeperLink | None:
         """The last to finish: its caches are warm, and the others grow old and are dismissed."""
@@ -72,7 +103,7 @@ class WardenLink:
         for keeper in self._keepers.values():
             if not keeper.busy:
                 keeper.dismiss()
-        if self._alive and not self._dismissed and not any(k.busy for k in self._keepers.values()):
+        if self.alive and not self._dismissed and not any(k.busy for k in self._keepers.values()):
             self._dismissed = True
             self._socket.shutdown(socket.SHUT_WR)
 
@@ -82,7 +113,7 @@ class WardenLink:
         for keeper in list(self._idle)[:-1]:
             if keeper.idle_ticks > _IDLE_TICKS:
                 keeper.dismiss()
-        if self._alive:
+        if self.alive:
             linux.pidfd_signal(self._pidfd, signal.SIGCONT)  # nobody else would continue it
         else:
             for keeper in self._keepers.values():  # nor them, now
@@ -96,7 +127,7 @@ class WardenLink:
             for keeper in self._keepers.values():
                 if not keeper.busy:
                     linux.pidfd_signal(keeper.pidfd, signal.SIGKILL)
-            if self._alive:
+            if self.alive:
                 linux.pidfd_signal(self._pidfd, signal.SIGKILL)
 
     def _read_message(self) -> bool:
@@ -112,35 +143,44 @@ class WardenLink:
             return False
         self._silent_ticks = 0
         if message[0] == messages.EXITED:
-            _, pid, stopped, survivors = message
+            _, pid, status, stopped, survivors = message
             if keeper := self._keepers.pop(pid, None):
-                keeper.exited(messages.KEEPER_LOST, stopped, survivors)
+                keeper.exited(messages.KEEPER_LOST, stopped, survivors, status)
             # A later sweep of this warden's would blame them on another command.
             self.retired = self.retired or bool(survivors)
             return True
+        if message[0] == messages.CANNOT_START:
+            self._own_error = start_error(f"the warden cannot start: {message[2]}", message[1])
+            return True
         self._forks_asked -= 1
         if message[0] == messages.FORK_FAILED:
-            self._events.start_failed(f"cannot start a keeper: {message[1]}")
+            self._start_failed(start_error(f"cannot start a keeper: {message[2]}", message[1]))
         elif len(fds) == 2:
             self._keepers[message[1]] = KeeperLink(
-                self._poller, self._events, self._idle, message[1], *fds
+                self._poller, self._events, self._start_failed, self._idle, message[1], *fds
             )
         else:
             wire.close_all(fds)
-            self._events.start_failed("this process has no file descriptors left")
+            self._start_failed(no_descriptors_left())
         return True
+
+    def _start_failed(self, error: ExecError) -> None:
+        self._events.start_failed(self, error)
 
     def _on_death(self) -> None:
         while self._read_message():
             pass
         if self._forks_asked and not self.retired:
-            self._events.start_failed(f"the warden died: {self._last_words()}")
+            code = self._process.poll() or 0
+            self._start_failed(
+                self._own_error or died_starting("the warden", code, self._last_words())
+            )
         self._forks_asked = self._silent_ticks = 0
-        self._alive, self.retired = False, True
+        self.alive, self.retired = False, True
         for fd in (self._socket.fileno(), self._pidfd):
             self._poller.remove(fd)
         self._socket.close()
-        os.close(self._pidfd)
+        linux.close(self._pidfd)
         assert self._process.stderr
         self._process.stderr.close()
         self._process.poll()
@@ -152,7 +192,7 @@ class WardenLink:
         assert self._process.stderr
         os.set_blocking(self._process.stderr.fileno(), False)
         lines = (self._process.stderr.read() or b"").decode(errors="replace").strip().splitlines()
-        return lines[-1] if lines else f"status {self._process.poll()}"
+        return lines[-1] if lines else ""
 
     def _on_orphan_exit(self, keeper: KeeperLink) -> None:
         # A host that is pid 1, or a subreaper, has inherited it.
@@ -163,24 +203,28 @@ class WardenLink:
 
     def _abandon(self) -> None:
         """Stop waiting for processes that not even SIGKILL has moved."""
-        if self._alive:
+        if self.alive:
             self._on_death()
         for keeper in list(self._keepers.values()):
             self._on_orphan_exit(keeper)
 
 
-def _launch(kept_open: list[int]) -> tuple[subprocess.Popen[bytes], socket.socket, int]:
+def _launch(kept_open: list[int]) -> "tuple[subprocess.Popen[bytes], socket.socket, int, bool]":
+    """The process, its socket and pidfd, and whether this thread can inspect it."""
     with contextlib.ExitStack() as undo:
-        ours, theirs = wire.pair()
+        pair = _socket.socketpair(
+            socket.AF_UNIX, socket.SOCK_SEQPACKET
+        )  # `socket`'s may be gevent's
+        ours, theirs = (original("socket", "socket")(fileno=end.detach()) for end in pair)
         undo.enter_context(ours)
         with theirs:
             host_pidfd = linux.pidfd_open(os.getpid())
             try:
                 wire.send(ours, (messages.HELLO,), [host_pidfd, *kept_open])
             finally:
-                os.close(host_pidfd)
-            process = subprocess.Popen(
-                [_interpreter(), "-I", "-S", "-c", _LAUNCH, _GUARD_PARENT],
+                linux.close(host_pidfd)
+            process = popen(
+                [interpreter(), "-I", "-S", "-c", _LAUNCH, _GUARD_PARENT],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
@@ -192,10 +236,10 @@ def _launch(kept_open: list[int]) -> tuple[subprocess.Popen[bytes], socket.socke
         pidfd = linux.pidfd_open(process.pid)
         ours.setblocking(False)
         undo.pop_all()
-    return process, ours, pidfd
+    return process, ours, pidfd, can_inspect(process.pid)
 
 
-def _interpreter() -> str:
+def interpreter() -> str:
     """Ours, unless the host has given up the right to it. Any Python 3.11+ can be a warden."""
     if sys.executable and os.access(sys.executable, os.X_OK, effective_ids=True):
         return sys.executable

@@ -9,7 +9,7 @@ import functools
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, Unpack, overload
 
-from supervisor.exec._bridge import Bridge, BridgedJob, Undo, closing, opening, shared
+from supervisor.exec._bridge import Bridge, BridgedJob, Undo, shared
 from supervisor.exec._driver import MAX_JOBS, MAX_RUNNING
 from supervisor.exec._errands import CommandErrand, Errand
 from supervisor.exec._executor import Executor
@@ -23,7 +23,11 @@ __all__ = ["Supervisor", "open_supervisor", "run"]
 
 async def _wait_for(bridge: Bridge, errand: Errand, undo: Undo | None = None) -> Any:
     """As `Bridge.wait_for`."""
-    loop = asyncio.get_running_loop()
+    loop = asyncio._get_running_loop()
+    if loop is None and not errand.is_clean_up:
+        raise RuntimeError("no running event loop")
+    if loop is None or not bridge.can_wait():  # the collector is closing an abandoned coroutine
+        return bridge.send_without_waiting(errand)
     finished = asyncio.Event()
 
     def on_done() -> None:
@@ -34,6 +38,9 @@ async def _wait_for(bridge: Bridge, errand: Errand, undo: Undo | None = None) ->
     bridge.send(errand)
     try:
         await finished.wait()
+    except GeneratorExit:  # its task was abandoned, and can wait for nothing any more
+        bridge.abandon(errand, undo)
+        raise
     except asyncio.CancelledError:
         bridge.cancel(errand)
         while not errand.done:
@@ -53,22 +60,34 @@ class Supervisor(Executor):
         self._bridge = bridge
 
     async def _exec(self, argv: object, options: Mapping[str, Any]) -> ExecResult[Any]:
-        errand = CommandErrand(make_spec(argv, options))
+        if not self._bridge.can_wait():
+            async with self._stand_in() as runner:
+                return await runner._exec(argv, options)
+        errand = CommandErrand(make_spec(argv, options), self._bridge.launcher())
         result: ExecResult[Any] = await _wait_for(self._bridge, errand)
         return result
 
     @contextlib.asynccontextmanager
     async def _start(self, argv: object, options: Mapping[str, Any]) -> AsyncIterator[Job[Any]]:
+        if not self._bridge.can_wait():
+            async with self._stand_in() as runner, runner._start(argv, options) as other:
+                yield other
+            return
         bridged = BridgedJob(functools.partial(_wait_for, self._bridge))
-        job = await bridged.start(make_spec(argv, options))
+        job = await bridged.start(make_spec(argv, options), self._bridge.launcher())
         try:
             yield job
         finally:
             await bridged.close()
 
+    def _stand_in(self) -> contextlib.AbstractAsyncContextManager["Supervisor"]:
+        """Another supervisor, for a finalizer that has interrupted a thread of this one's."""
+        self._bridge.check_open()
+        return open_supervisor()
+
     async def aclose(self) -> None:
         """Refuse new commands, stop the others, and wait until no process of ours remains."""
-        await _wait_for(self._bridge, closing())
+        await _wait_for(self._bridge, self._bridge.closing())
 
 
 @contextlib.asynccontextmanager
@@ -78,11 +97,12 @@ async def open_supervisor(
     """As `supervisor.exec.open_supervisor`."""
     bridge = Bridge(check_limits(max_running, max_waiting, max_jobs))
     runner = Supervisor(bridge)
-    try:
-        await _wait_for(bridge, opening())
-        yield runner
-    finally:
-        await runner.aclose()
+    with bridge.opening() as opening:
+        try:
+            await _wait_for(bridge, opening)
+            yield runner
+        finally:
+            await runner.aclose()
 
 
 @overload

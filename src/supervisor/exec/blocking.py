@@ -10,7 +10,7 @@ from re import Pattern
 from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 
 from supervisor.exec import _job
-from supervisor.exec._bridge import Bridge, BridgedJob, Undo, closing, opening, shared
+from supervisor.exec._bridge import Bridge, BridgedJob, Undo, shared
 from supervisor.exec._driver import MAX_JOBS, MAX_RUNNING
 from supervisor.exec._errands import CommandErrand, Errand
 from supervisor.exec._job import JobOutput
@@ -106,7 +106,10 @@ class Supervisor:
     ) -> ExecResult[bytes]: ...
 
     def exec(self, argv: Sequence[StrPath], **options: Any) -> ExecResult[Any]:
-        errand = CommandErrand(make_spec(argv, options))
+        if not self._bridge.can_wait():
+            with self._stand_in() as runner:
+                return runner.exec(argv, **options)
+        errand = CommandErrand(make_spec(argv, options), self._bridge.launcher())
         return cast(ExecResult[Any], self._bridge.wait_for(errand))
 
     @overload
@@ -127,16 +130,25 @@ class Supervisor:
         async def wait_for(errand: Errand, undo: Undo | None) -> Any:
             return self._bridge.wait_for(errand, undo)
 
+        if not self._bridge.can_wait():
+            with self._stand_in() as runner, runner._start(argv, options) as other:
+                yield other
+            return
         bridged = BridgedJob(wait_for)
-        job = _finish(bridged.start(make_spec(argv, options)))
+        job = _finish(bridged.start(make_spec(argv, options), self._bridge.launcher()))
         try:
             yield Job(job)
         finally:
             _finish(bridged.close())
 
+    def _stand_in(self) -> AbstractContextManager["Supervisor"]:
+        """Another supervisor, for a finalizer that has interrupted a thread of this one's."""
+        self._bridge.check_open()
+        return open_supervisor()
+
     def close(self) -> None:
         """Refuse new commands, stop the others, and wait until no process of ours remains."""
-        self._bridge.wait_for(closing())
+        self._bridge.wait_for(self._bridge.closing())
 
 
 @contextlib.contextmanager
@@ -146,11 +158,12 @@ def open_supervisor(
     """As `supervisor.exec.open_supervisor`."""
     bridge = Bridge(check_limits(max_running, max_waiting, max_jobs))
     runner = Supervisor(bridge)
-    try:
-        bridge.wait_for(opening())
-        yield runner
-    finally:
-        runner.close()
+    with bridge.opening() as opening:
+        try:
+            bridge.wait_for(opening)
+            yield runner
+        finally:
+            runner.close()
 
 
 @overload

@@ -146,10 +146,14 @@ class Keeper:
             # The memory limit is on the whole tree, and a daemon may be what broke it.
             return self._dismissed or self._stop_reason in ("disposed", "memory_limit")
 
+        def group_remains() -> bool:
+            return children.status is None or not tree.group_is_gone(children.leader)
+
         if all_must_end():
             return False
-        tree.terminate(only_group=children.leader)
-        while children.status is None or not tree.group_is_gone(children.leader):
+        if group_remains():
+            tree.terminate(only_group=children.leader)
+        while group_remains():
             overdue = time.monotonic() - self._grace_ends
             if all_must_end() or overdue > messages.SWEEP_SECONDS:
                 return False

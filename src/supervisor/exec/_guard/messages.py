@@ -2,8 +2,8 @@
 
 host -> warden   (HELLO,) with the host's pidfd, once; then (FORK,)
 warden -> host   (FORKED, pid) with the keeper's socket and pidfd
-                 (FORK_FAILED, why)
-                 (EXITED, pid, stopped, survivors), once all that the keeper left was swept
+                 (FORK_FAILED, errno, why)
+                 (EXITED, pid, status, stopped, survivors), once all that the keeper left was swept
 host -> keeper   (RUN, *Order) with the descriptors that the order names
                  (STOP, reason, longest grace or None)
                  (SIGNAL, number) for a job's process group
@@ -12,12 +12,13 @@ keeper -> host   (READY,) or (REPORT, *Report), with the output pipes for its ne
                  (STARTED, pid), if the order asks for it
                  (KEPT, *Report): the command is over, and a later REPORT is of its daemons
                  (LEAVING,) while idle: an order that is on its way will not run
+either -> host   (CANNOT_START, errno, why), just before it exits
 """
 
 from typing import NamedTuple
 
 HELLO, FORK, FORKED, FORK_FAILED, EXITED, RUN, STOP, READY, REPORT, LEAVING = range(10)
-SIGNAL, DRAIN, STARTED, KEPT = range(10, 14)
+SIGNAL, DRAIN, STARTED, KEPT, CANNOT_START = range(10, 15)
 
 # The flags of an order.
 MERGE_STDERR, LOOPBACK_ONLY, KEEP_DAEMONS, TELL_START = 1, 2, 4, 8

@@ -34,15 +34,13 @@ def _clean_slate() -> "ctypes.Array[ctypes.c_char]":
     libc.posix_spawnattr_setsigdefault(attributes, b"\xff" * SIGSET_BYTES)
     libc.posix_spawnattr_setsigmask(attributes, bytes(SIGSET_BYTES))
     if libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID):
-        raise OSError("the C library cannot spawn into a new session; glibc 2.27 or later can")
+        raise OSError(errno.ENOSYS, "the C library cannot spawn into a new session")
     return attributes
-
-
-_ATTRIBUTES = _clean_slate()
 
 
 class Spawner:
     def __init__(self) -> None:
+        self._attributes = _clean_slate()
         self._search_path = b""
         self._env = _string_array([])
 
@@ -104,7 +102,8 @@ class Spawner:
         self, path: bytes, argv: Sequence[bytes], stdio: tuple[int, ...], terminal: int | None
     ) -> int:
         pid = ctypes.c_int()
-        call = (path, _redirections(stdio, terminal), _ATTRIBUTES, _string_array(argv), self._env)
+        actions = _redirections(stdio, terminal)
+        call = (path, actions, self._attributes, _string_array(argv), self._env)
         delays = iter(_BUSY_RETRY_DELAYS)
         while number := libc.posix_spawn(ctypes.byref(pid), *call):
             if number != errno.ETXTBSY or (delay := next(delays, None)) is None:

@@ -23,13 +23,16 @@ REAP_BATCH = 256
 # A tree may grow as fast as we walk it.
 _WALK_SECONDS = 1.0
 
+# Stands for the name of a process that /proc hides, as it does when mounted with `hidepid`.
+UNKNOWN_NAME = "?"
+
 
 class Process(NamedTuple):
     pid: int
     name: str
     parent: int
     group: int
-    born: int  # clock ticks since boot: tells a reused pid from the original
+    born: int | None  # clock ticks since boot, which tell a reused pid; None if /proc hides it
     status: int | None  # of `waitpid`, once no thread of it runs
 
 
@@ -51,6 +54,29 @@ def describe(pid: int) -> Process | None:
     name = head.partition(b"(")[2].decode(errors="replace")
     status = int(fields[49]) if finished else None
     return Process(pid, name, int(fields[1]), int(fields[2]), int(fields[19]), status)
+
+
+def is_running(pid: int) -> bool:
+    """Whether any thread of it runs. This needs no /proc, so it works for a hidden process."""
+    try:
+        pidfd = linux.pidfd_open(pid)
+    except OSError:
+        return False
+    try:
+        return not linux.is_readable(pidfd)
+    finally:
+        linux.close(pidfd)
+
+
+def _describe_child(pid: int, parent: int) -> Process | None:
+    """As `describe`, for a pid in the kernel's list of `parent`'s children, which hides none."""
+    if process := describe(pid):
+        return process
+    try:
+        group = os.getpgid(pid)
+    except OSError:
+        return None
+    return Process(pid, UNKNOWN_NAME, parent, group, None, None if is_running(pid) else 0)
 
 
 def listed_children(pid: int) -> list[int]:
@@ -84,6 +110,7 @@ class Tree:
     ) -> None:
         self._spared = spared
         self._lister = lister
+        self._saw_all = True  # in the last walk
         self._stopped: dict[int, tuple[int, str, bool]] = {}
 
     def stopped(self, but: Container[int | None]) -> tuple[tuple[int, str, bool], ...]:
@@ -97,16 +124,16 @@ class Tree:
         return tuple((p.pid, p.name) for p in self._walk() if p.status is None)
 
     def group_is_gone(self, group: int) -> bool:
-        try:
-            os.killpg(group, 0)
-        except ProcessLookupError:
+        """Whether our descendants have left the group, whose leader we have reaped."""
+        # A pid is used again only once no process has it as its group.
+        if _exists(group) or not _exists(-group):
             return True
-        except PermissionError:
-            return False
-        # That counts zombies too, which a daemon may never reap.
+        # The group may be a stranger's by now, or hold only zombies that a daemon never reaps.
         members = [process for process in self._walk() if process.group == group]
         me = os.getpid()
-        return bool(members) and all(p.status is not None and p.parent != me for p in members)
+        if any(process.status is None or process.parent == me for process in members):
+            return False
+        return bool(members) or self._saw_all
 
     def terminate(self, only_group: int | None = None) -> None:
         """Ask them to end. A stopped process must be continued to hear it."""
@@ -139,7 +166,8 @@ class Tree:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         for pid in children:
-            if (process := describe(pid)) and process.status in (None, signal.SIGKILL):
+            process = _describe_child(pid, os.getpid())
+            if process and (process.status in (None, signal.SIGKILL) or _was_killed(process)):
                 self._note(process, forced=True)
 
     def _walk(self) -> list[Process]:
@@ -148,16 +176,20 @@ class Tree:
         me = os.getpid()
         children_of = self._lister()
         found: dict[int, Process] = {}
+        self._saw_all = True
         # Our own children again at the end: a parent that ends mid-walk hands us its own.
         for _ in range(2):
-            pending = [pid for pid in children_of(me) if pid not in self._spared]
-            for pid in pending:
-                if pid in found or time.monotonic() > deadline:
-                    continue
-                process = describe(pid)
+            pending = [(pid, me) for pid in children_of(me) if pid not in self._spared]
+            for pid, parent in pending:
+                if time.monotonic() > deadline:
+                    self._saw_all = False
+                    break
+                process = None if pid in found else _describe_child(pid, parent)
                 if process and (process.parent == me or process.parent in found):
                     found[pid] = process
-                    pending += children_of(pid)
+                    pending += [(child, pid) for child in children_of(pid)]
+                    if process.born is None and process.status is None:
+                        self._saw_all = False  # its children are hidden with it
         return list(found.values())
 
     def _signal_all(self, numbers: tuple[int, ...], only_group: int | None) -> None:
@@ -180,14 +212,34 @@ class Tree:
             self._stopped[process.pid] = (process.pid, process.name, forced)
 
 
+def _exists(pid_or_minus_group: int) -> bool:
+    try:
+        os.kill(pid_or_minus_group, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+def _was_killed(child: Process) -> bool:
+    """For a hidden child of ours, whose status only `waitid` can tell. It stays unreaped."""
+    if child.born is not None:
+        return False
+    end = os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    return end is None or (end.si_code, end.si_status) == (os.CLD_KILLED, signal.SIGKILL)
+
+
 def _signal_unless_in(groups: set[int], process: Process, numbers: tuple[int, ...]) -> None:
     """Many programs take a second SIGTERM as an order to skip their clean-up."""
     try:
         pidfd = linux.pidfd_open(process.pid)
     except OSError:
         return
-    now = describe(process.pid)
-    if now and now.born == process.born and now.group not in groups:
+    now = _describe_child(process.pid, process.parent)
+    if now and now.born is not None and process.born is not None:
+        is_same = now.born == process.born
+    else:  # a hidden process shows no time of birth, so a list of children must vouch for it
+        is_same = process.pid in listed_children(process.parent) + listed_children(os.getpid())
+    if now and is_same and now.group not in groups:
         for number in numbers:
             linux.pidfd_signal(pidfd, number)
     os.close(pidfd)

@@ -11,6 +11,7 @@ import select
 import signal
 import socket
 import sys
+from collections.abc import Iterator
 
 from . import linux, messages, wire
 from .keeper import Keeper
@@ -61,7 +62,7 @@ class Warden:
         try:
             self._outbox.append(self._fork_keeper())
         except OSError as error:
-            self._outbox.append(((messages.FORK_FAILED, str(error)), []))
+            self._outbox.append(((messages.FORK_FAILED, *_cause(error)), []))
 
     def _fork_keeper(self) -> tuple[wire.Message, list[int]]:
         host_end, keeper_end = wire.pair()
@@ -81,9 +82,11 @@ class Warden:
             os.close(self._child_signals)
             for _, fds in self._outbox:
                 wire.close_all(fds)
-            os.setsid()
-            linux.become_subreaper(b"exec-keeper")
-            Keeper(host, self._host_pidfd, self._own_pidfd).serve()
+            with _starting(host):
+                os.setsid()
+                linux.become_subreaper(b"exec-keeper")
+                keeper = Keeper(host, self._host_pidfd, self._own_pidfd)
+            keeper.serve()
             status = 0
         except BaseException as error:
             print(repr(error), file=sys.stderr, flush=True)
@@ -101,8 +104,8 @@ class Warden:
         alone = sum(status != 0 for _, status in self._exited) == 1
         stopped = strays.stopped(but=survivors) if alone else ()
         # Only now may the host hear of the loss.
-        for pid, _ in self._exited:
-            self._outbox.append(((messages.EXITED, pid, stopped, survivors), []))
+        for pid, status in self._exited:
+            self._outbox.append(((messages.EXITED, pid, status, stopped, survivors), []))
         self._exited.clear()
 
     def _reap_strays(self, strays: Tree) -> bool:
@@ -138,9 +141,23 @@ class Warden:
                     return
             except OSError as error:
                 if fds and not isinstance(error, ConnectionError):
-                    self._outbox.append(((messages.FORK_FAILED, str(error)), []))
+                    self._outbox.append(((messages.FORK_FAILED, *_cause(error)), []))
             wire.close_all(fds)
             self._outbox.popleft()
+
+
+def _cause(error: OSError) -> tuple[int | None, str]:
+    return error.errno, str(error).removeprefix(f"[Errno {error.errno}] ")
+
+
+@contextlib.contextmanager
+def _starting(host: socket.socket) -> Iterator[None]:
+    """Tell the host why this process cannot start, before it dies of that."""
+    try:
+        yield
+    except OSError as error:
+        wire.send(host, (messages.CANNOT_START, *_cause(error)))
+        raise
 
 
 def _deafen() -> None:
@@ -156,12 +173,14 @@ def _deafen() -> None:
 def main() -> None:
     """Entry point: stdin is the host's socket, and its first message carries the host's pidfd."""
     _deafen()
-    linux.become_subreaper(b"exec-warden")
-    os.chdir("/")
     host = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # /dev/null
-    _, (host_pidfd, *_kept_open) = wire.receive(host)
+    with _starting(host):
+        linux.become_subreaper(b"exec-warden")
+        os.chdir("/")
+        _, (host_pidfd, *_kept_open) = wire.receive(host)
+        warden = Warden(host, host_pidfd)
     host.setblocking(False)
     gc.freeze()  # or each keeper's collector would copy the pages that they share
-    Warden(host, host_pidfd).serve()
+    warden.serve()
     os._exit(0)

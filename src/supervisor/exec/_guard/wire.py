@@ -60,4 +60,4 @@ def receive(peer: socket.socket) -> tuple[Message, list[int]]:
 
 def close_all(fds: Iterable[int]) -> None:
     for fd in fds:
-        os.close(fd)
+        linux.close(fd)
