@@ -44,6 +44,9 @@ def _run() -> None:
     main = importlib.import_module(module).main
     gc.freeze()
     gc.enable()
+    from supervisor._locale import undo_locale_coercion
+
+    undo_locale_coercion()
     main()
 
 

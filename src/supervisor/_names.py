@@ -5,8 +5,6 @@ import re
 from supervisor.errors import SupervisorError
 
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,30}")
-# MCP clients allow a name 60 or 64 characters, with a prefix such as `mcp__supervisor__`.
-_LONGEST_MCP_NAME = 60 - len("mcp__supervisor__")
 
 
 def check_name(what: str, name: object, advice: str = "") -> str:
@@ -17,16 +15,6 @@ def check_name(what: str, name: object, advice: str = "") -> str:
         f"{name!r} cannot name a {what}: use up to 31 of a-z, 0-9 and _, starting with a letter, "
         f"with no __ and no final _. {advice}".rstrip(),
     )
-
-
-def warnings_about(tools: list[str]) -> list[str]:
-    """For each `package.tool` that is a valid name, and yet too long for some MCP clients."""
-    return [
-        f"Over MCP, {tool} has a name of {length} characters. Clients add a prefix, and some then "
-        f"shorten or refuse a name of over {_LONGEST_MCP_NAME}. Give it a shorter one."
-        for tool in tools
-        if (length := len(tool.replace(".", "__"))) > _LONGEST_MCP_NAME
-    ]
 
 
 def check_label(what: str, label: object) -> str:

@@ -77,3 +77,23 @@ def test_a_promotion_warns_of_a_name_that_is_too_long_for_mcp_clients(serve):
     assert too_long in warning
     assert warning in cli.run("promote", write_package(".", "p" * 20, body + "#")).stderr
     assert "warnings" not in cli.document("promote", write_package(".", "p", body))
+
+
+def test_a_promotion_warns_of_a_constraint_that_has_no_effect(serve):
+    body = """
+        from typing import Annotated
+        from pydantic import StringConstraints
+
+        @tool
+        async def lower(ctx, text: Annotated[str, StringConstraints(to_lower=True)]): ...
+    """
+    [warning] = cli.document("promote", write_package(".", "p", body))["warnings"]
+    assert "p.lower" in warning
+    assert "to_lower" in warning
+
+
+def test_a_tools_command_does_not_get_the_locale_that_python_chose_for_itself():
+    cli.given_probe()
+    in_c_locale = ["env", "-u", "LANG", "-u", "LC_ALL", "-u", "LC_CTYPE"]
+    done = cli.run("call", "probe.sh", "script=echo ${LC_CTYPE-unset}", under=in_c_locale)
+    assert done.stdout == "unset\n"

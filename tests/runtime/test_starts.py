@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -105,9 +106,32 @@ async def test_a_new_candidate_that_raises_is_rejected_without_waiting_for_other
         gate.open()
 
 
-async def test_time_that_a_worker_waits_for_a_cpu_does_not_count_against_its_start(one_core):
+async def test_a_second_try_holds_up_no_other_start_and_a_third_is_the_last(begin, gate):
+    given("v1", "v2")
+    given("v3", staged=["v4", "v5", "v6"], package="other")
+    Path("v2.held").write_text(f"echo >>tries; {gate.wait}")
+    spoil("v2")
+    Path("tries").touch()
+    async with opened() as runtime:
+        call = await begin(runtime.call("demo.which"))
+        for tries, label in enumerate(["v4", "v5", "v6"], start=1):
+            await processes.until(lambda tries=tries: Path("tries").stat().st_size == tries)
+            await runtime.promote("other", digest(label))
+            gate.open()
+        assert await call.result() == "v1"
+    assert kinds()[2:] == ["crashed", "rolled_back"]
+
+
+BUSY_FOR_2_SECONDS = "import time\nend = time.monotonic() + 2\nwhile time.monotonic() < end: pass"
+
+
+@pytest.mark.parametrize("busy", ["the worker", "its command"])
+async def test_time_that_a_worker_waits_for_a_cpu_does_not_count_against_its_start(one_core, busy):
     given(staged=["v1"])
-    spoil("v1", "end = time.monotonic() + 2\nwhile time.monotonic() < end: pass")
+    if busy == "the worker":
+        spoil("v1", BUSY_FOR_2_SECONDS)
+    else:
+        Path("v1.held").write_text(shlex.join(python(BUSY_FOR_2_SECONDS)))
     hog = python(f"import signal; signal.alarm({LONG})\nwhile True: pass")
     with contextlib.ExitStack() as stack:
         for _ in range(3):

@@ -11,6 +11,7 @@ from typing import NoReturn
 import click
 
 from supervisor import _checks
+from supervisor._locale import undo_locale_coercion
 from supervisor._version import VERSION
 from supervisor.cli._invocation import Interrupted, location_options, report_error
 from supervisor.errors import SupervisorError
@@ -89,6 +90,7 @@ def _interrupt(number: int, _frame: FrameType | None) -> NoReturn:
 
 def main() -> NoReturn:
     _fill_closed_streams()
+    undo_locale_coercion()
     arguments = sys.argv[1:]
     # Looked for here too, since a usage error comes before the options are parsed.
     as_json = "--json" in arguments[: [*arguments, "--"].index("--")]

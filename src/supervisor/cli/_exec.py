@@ -148,6 +148,9 @@ def _tell_of_losses(spec: Spec, result: ExecResult[Any]) -> None:
         print("supervisor: the output was cut at --max-bytes", file=sys.stderr)
     if result.spill_truncated:
         print("supervisor: the spill file holds only the start of the output", file=sys.stderr)
+    if result.memory_unknown:
+        note = "supervisor: /proc hid some of its processes, so --max-memory could not be enforced"
+        print(note, file=sys.stderr)
     if result.leftovers and result.ended in ("exited", "signaled"):
         names = ", ".join(f"{each.name} ({each.pid})" for each in result.leftovers[:10])
         more = " and more" if len(result.leftovers) > 10 else ""

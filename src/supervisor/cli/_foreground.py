@@ -32,7 +32,6 @@ class Foreground:
     """
 
     def __init__(self, stdio: dict[int, int], keyboard: int | None, *, relays: bool) -> None:
-        _undo_locale_coercion()
         self.interruption: int | None = None
         self._stdio = stdio
         self._keyboard = keyboard
@@ -131,18 +130,6 @@ class Foreground:
             self._stop(None, driver)
             return False
         return True
-
-
-def _undo_locale_coercion() -> None:
-    """In the C locale Python sets LC_CTYPE as it starts (PEP 538), which no command should see."""
-    if os.environ.get("LC_CTYPE") not in ("C.UTF-8", "C.utf8", "UTF-8"):
-        return
-    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as at_start:
-        entries = at_start.read().split(b"\0")
-        del os.environb[b"LC_CTYPE"]
-        for name, _, value in (entry.partition(b"=") for entry in entries):
-            if name == b"LC_CTYPE":
-                os.environb[name] = value
 
 
 @contextlib.contextmanager

@@ -96,6 +96,8 @@ def _watch(invocation: Invocation, file: str, package: str, terms: Document) -> 
         try:
             # Staying connected keeps one runtime up between saves.
             with invocation.connect() as client:
+                if outage:
+                    invocation.remark(f"Connected to another runtime (pid {client.pid}).")
                 outage = None
                 while True:
                     _promote_save(invocation, client, saves, package, terms)

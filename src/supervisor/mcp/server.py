@@ -11,6 +11,7 @@ from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from supervisor._arguments import encode_arguments
 from supervisor._documents import Document
 from supervisor._version import VERSION
 from supervisor.control.link import Link
@@ -20,7 +21,6 @@ from supervisor.mcp.fixed_tools import Request, fixed_tools, no_such_tool, state
 from supervisor.mcp.listing import Listing
 from supervisor.mcp.progress import Progress
 from supervisor.mcp.stdio import claim_stdio, complain
-from supervisor.runtime._doors import encode_arguments
 from supervisor.store.location import Location
 
 _INSTRUCTIONS = """\

@@ -5,7 +5,6 @@ import pwd
 from typing import Any
 
 from supervisor import _checks
-from supervisor._arguments import encode_arguments as encode_arguments
 from supervisor._names import check_label
 from supervisor.errors import SupervisorError
 from supervisor.runtime._core import Core

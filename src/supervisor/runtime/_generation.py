@@ -18,7 +18,7 @@ from supervisor.runtime._forerunners import Forerunners
 from supervisor.runtime._jobs import Jobs
 from supervisor.runtime._services import Changes, Services, see_through
 from supervisor.runtime._start_queue import StartPriority
-from supervisor.runtime._worker_clock import wait_for_worker
+from supervisor.runtime._worker_clock import Starved, within_own_time
 from supervisor.runtime._worker_process import Failure, WorkerProcess
 from supervisor.sdk import _protocol as protocol
 
@@ -48,6 +48,7 @@ class Generation:
     ) -> None:
         self.package = package
         self.digest = digest
+        self.priority = priority
         self._forerunners = forerunners
         self._born = time.monotonic()
         self.state: _lifecycle.State = "starting"
@@ -66,7 +67,7 @@ class Generation:
         self._blocker: str | None = None  # the tool that was seen to block the worker's event loop
         self._reservations = 0
         self._queued = trio.CancelScope()
-        trio.lowlevel.spawn_system_task(self._live, priority, name=f"generation of {package}")
+        trio.lowlevel.spawn_system_task(self._live, name=f"generation of {package}")
 
     @property
     def age(self) -> float:
@@ -108,10 +109,21 @@ class Generation:
     async def _expect(self, condition: Callable[[], bool], limit: float, complaint: str) -> None:
         """Fail the start, unless `condition` comes to hold in time."""
         assert self.worker
-        wait = partial(self._changes.until, condition)
-        failure = await wait_for_worker(self.worker, wait, limit, complaint)
+        failure = Failure("start", complaint, timed_out=True)
+        try:
+            await within_own_time(partial(self._changes.until, condition), limit, self._keeper_pids)
+        except Starved:
+            failure = Failure("host", "the machine left it almost no CPU")
+        if self.worker.pid is None:
+            failure = Failure("host", f"no worker had started after {limit:g} s")
         if not condition():
             self.dispose(failure)
+
+    def _keeper_pids(self) -> list[int]:
+        """Of the worker, and of the commands and jobs that it may be waiting for."""
+        assert self.worker
+        commands = [each for owner in self._owners() for each in owner.commands.values()]
+        return [pid for each in (self.worker.command, *commands) if (pid := each.keeper_pid)]
 
     def swap_in(self) -> None:
         self._move("swap_in")
@@ -226,14 +238,14 @@ class Generation:
 
     # Its own life.
 
-    async def _live(self, priority: StartPriority) -> None:
+    async def _live(self) -> None:
         services, was_shared = self._services, False
         async with trio.open_nursery() as listener:
             with self._queued:
-                async with services.starts.slot(priority) as slot:
+                async with services.starts.slot(self.priority) as slot:
                     with trio.CancelScope(shield=True):
                         await self._start_worker(listener)
-                    was_shared = slot.was_shared
+                    was_shared = slot.was_shared and self.priority != StartPriority.THIRD_TRY
             await self._changes.until(lambda: self.state == "disposing")
             if self.worker:
                 await self._end_worker(self.worker)

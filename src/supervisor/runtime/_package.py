@@ -13,6 +13,7 @@ from supervisor.runtime._request import Request
 from supervisor.runtime._services import Changes, Services
 from supervisor.runtime._start_queue import StartPriority
 from supervisor.runtime._worker_process import Failure
+from supervisor.sdk._protocol import ToolInfo
 from supervisor.store.clock import seconds_since
 from supervisor.store.history import AUTOMATIC, Standing
 
@@ -76,9 +77,13 @@ class Package:
 
     def _end_of_rest(self, standing: Standing) -> float:
         """When an unavailable version may be tried again, on trio's clock, which nobody sets."""
-        age = seconds_since(standing.unavailable.at) if standing.unavailable else -1
-        rest = 0 if age < 0 else self._services.timings.crash_window - age
-        return trio.current_time() + rest
+        now = trio.current_time()
+        if standing.unavailable is None:
+            return now
+        age = seconds_since(standing.unavailable.at)
+        if age < 0:  # the clock was set back, by an amount that is not known
+            return now
+        return now + self._services.timings.crash_window - age
 
     def _start(self, digest: str) -> None:
         priority, self._start_priority = self._start_priority, StartPriority.USE
@@ -114,16 +119,18 @@ class Package:
 
     # Changes. The caller has the turn.
 
-    async def switch(self, kind: str, digest: str, request: Request) -> tuple[list[str], list[str]]:
+    async def switch(
+        self, kind: str, digest: str, request: Request
+    ) -> tuple[list[ToolInfo], list[str]]:
         """Make a version active, or raise with the incumbent untouched.
 
-        Returns the names of its tools, and of the jobs that end with the change.
+        Returns its tools, and the names of the jobs that end with the change.
         """
         candidate = await self._start_candidate(digest)
         jobs = await self._commit(kind, candidate, request)
         if jobs is None:
             raise await self._rejection(candidate, request.actor)
-        return list(candidate.tools), jobs
+        return list(candidate.tools.values()), jobs
 
     async def _start_candidate(self, digest: str) -> Generation:
         """It is ready, or disposed."""
@@ -137,7 +144,7 @@ class Package:
             await _discard(candidate)
             if not await candidate.wait_for_another_try():
                 return candidate
-            priority = StartPriority.ALONE
+            priority = priority.of_next_try()
 
     async def _commit(self, kind: str, candidate: Generation, request: Request) -> list[str] | None:
         """Returns the jobs that end with the swap; or None, if the candidate has failed."""
@@ -354,7 +361,7 @@ class Package:
         if tenure != self._tenure:
             return
         if failure.kind == "crowded":
-            self._start_priority = StartPriority.ALONE
+            self._start_priority = lost.priority.of_next_try()
         if not restart:
             message = f"{self.name} cannot start: {failure.cause}"
             self._start_error = SupervisorError(failure.code, message)

@@ -163,9 +163,13 @@ class Services:
         return self._package_logs[package]
 
     async def close_package_logs(self) -> None:
-        for log in self._package_logs.values():
+        async def close(log: LogWriter) -> None:
             with contextlib.suppress(RuntimeError):  # no thread could be started
                 await trio.to_thread.run_sync(log.close)
+
+        async with trio.open_nursery() as nursery:
+            for log in self._package_logs.values():
+                nursery.start_soon(close, log)
 
     @contextlib.asynccontextmanager
     async def store_to_itself(self) -> AsyncIterator[None]:

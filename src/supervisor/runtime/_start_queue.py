@@ -3,6 +3,10 @@
 A start is mostly CPU time, and it has a deadline. If every package started at once, as listing the
 tools after a restart asks for, healthy versions would miss that deadline together. So only a few
 start at a time, and a start's clock begins when it gets its slot.
+
+A start that failed beside others is tried again once no other is running. It does not hold up those
+that come after it, since it may hang for the whole of its deadline. If one of them spoils it, it
+gets a third try on the same terms, and that one counts whatever happens.
 """
 
 import contextlib
@@ -23,7 +27,12 @@ class StartPriority(enum.IntEnum):
 
     CHANGE = 0  # a promotion or a rollback, which shutdown and later changes wait for
     USE = 1  # a call, a listing or a restart
-    ALONE = 2  # a second try, with no other start beside it
+    SECOND_TRY = 2
+    THIRD_TRY = 3
+
+    def of_next_try(self) -> "StartPriority":
+        is_first = self < StartPriority.SECOND_TRY
+        return StartPriority.SECOND_TRY if is_first else StartPriority.THIRD_TRY
 
 
 class StartSlot:
@@ -60,6 +69,6 @@ class StartQueue:
                 slot.was_shared |= len(self._running) > 1
 
     def _has_room_for(self, slot: StartSlot) -> bool:
-        if any(each.priority == StartPriority.ALONE for each in (slot, *self._running)):
+        if slot.priority >= StartPriority.SECOND_TRY:
             return not self._running
         return len(self._running) < self._capacity

@@ -5,10 +5,10 @@ import dataclasses
 from collections.abc import Awaitable, Callable
 
 from supervisor._documents import Document
-from supervisor._names import warnings_about
 from supervisor.runtime._gating import Gating
 from supervisor.runtime._package import Package
 from supervisor.runtime._request import Request
+from supervisor.runtime._warnings import warnings_about
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,31 +1,57 @@
-"""Time limits on a worker that a busy machine cannot make it miss."""
+"""Time limits on a worker that a busy machine cannot make it miss.
 
+The kernel counts, for each thread, how long it has waited for a CPU. A limit is stretched by the
+waits of the worker and of the commands that it runs, since those are the machine's doing.
+"""
+
+import contextlib
+import os
 from collections.abc import Awaitable, Callable
 
 import trio
 
-from supervisor.runtime._worker_process import Failure, WorkerProcess
+from supervisor.exec._inspect import _live_threads
 
-# A limit stretches, up to this multiple, by the time that the worker spends waiting for a CPU.
-_LONGEST_STRETCH = 10
-# A stretch of less than this share of the limit is not worth another wait.
-_LEAST_STRETCH = 0.1
+_LONGEST_STRETCH = 10  # times the limit
+# A command that ends between two looks takes its count with it, so there are many looks.
+_LOOKS_PER_LIMIT = 30
 
 
-async def wait_for_worker(
-    worker: WorkerProcess, wait: Callable[[], Awaitable[None]], limit: float, complaint: str
-) -> Failure | None:
-    """Give the repeatable `wait` so many seconds of the worker's own time, or say why it failed."""
-    began, waited_before, allowed = trio.current_time(), worker.cpu_wait(), limit
-    while True:
-        with trio.move_on_at(began + allowed):
+class Starved(Exception):
+    """The limit has stretched as far as it may, and the worker has still had little CPU."""
+
+
+async def within_own_time(
+    wait: Callable[[], Awaitable[None]], limit: float, keeper_pids: Callable[[], list[int]]
+) -> None:
+    """Run the repeatable `wait`, until what runs under these keepers has had `limit` seconds."""
+    began, stretch, before = trio.current_time(), 0.0, _cpu_waits(keeper_pids())
+    while trio.current_time() - began < limit + stretch:
+        if trio.current_time() - began >= _LONGEST_STRETCH * limit:
+            raise Starved
+        with trio.move_on_after(limit / _LOOKS_PER_LIMIT):
             await wait()
-            return None
-        deserved = limit + worker.cpu_wait() - waited_before
-        if worker.pid is None:
-            return Failure("host", f"no worker had started after {limit:g} s")
-        if deserved < allowed + _LEAST_STRETCH * limit:
-            return Failure("start", complaint, timed_out=True)
-        if allowed >= _LONGEST_STRETCH * limit:
-            return Failure("host", f"the machine left it almost no CPU for {allowed:g} s")
-        allowed = min(deserved, _LONGEST_STRETCH * limit)
+            return
+        now = _cpu_waits(keeper_pids())
+        # Threads wait side by side, so the longest wait is the delay, and not the sum.
+        stretch += max([0, *(waited - before.get(thread, 0) for thread, waited in now.items())])
+        before |= now
+
+
+def _cpu_waits(keeper_pids: list[int]) -> dict[str, float]:
+    """Seconds by thread. It lacks those that have just ended, or that the kernel does not count."""
+    waits: dict[str, float] = {}
+    for keeper_pid in keeper_pids:
+        with contextlib.suppress(OSError):
+            for pid in _live_threads(keeper_pid)[0]:
+                waits |= _cpu_waits_of(pid)
+    return waits
+
+
+def _cpu_waits_of(pid: int) -> dict[str, float]:
+    waits = {}
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with open(f"/proc/{pid}/task/{thread}/schedstat") as counters:
+                waits[thread] = int(counters.read().split()[1]) / 1e9
+    return waits

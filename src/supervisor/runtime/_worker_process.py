@@ -80,14 +80,6 @@ class WorkerProcess:
         self.pid = pid
         self._its_end.close()  # from now on, its death reads as end of file
 
-    def cpu_wait(self) -> float:
-        """The seconds that it has spent waiting for a CPU; zero where the kernel does not say."""
-        try:
-            with open(f"/proc/{self.pid}/schedstat") as counters:
-                return int(counters.read().split()[1]) / 1e9
-        except OSError:
-            return 0
-
     def ask_what_blocks(self) -> None:
         """By a signal, since it reads no message while its event loop is blocked."""
         if keeper := self._services.driver.engine.keeper_of(self.command):

@@ -26,6 +26,11 @@ def back_up(location: Location, folder: str) -> dict[str, Any]:
         message = f"{copy.state} is not an empty folder, and was left as it is. Name a new one."
         raise SupervisorError("CONFLICT", message)
     try:
+        files.make_folder(copy.state)
+    except OSError as error:
+        message = f"Cannot make the folder {copy.state}: {error.strerror} ({error.filename})."
+        raise SupervisorError("STATE_WRITE_FAILED", message) from None
+    try:
         _copy(location, copy)
     except (OSError, sqlite3.Error) as error:
         why = getattr(error, "strerror", None) or error
