@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import os
 import re
+import shlex
 import shutil
 import weakref
 from collections.abc import Callable, Mapping
@@ -26,6 +27,7 @@ _PROGRESS_SECONDS = 1
 _POLL_SECONDS = 0.25
 _QUIET_SECONDS = 0.75  # a leftover that does nothing for so long is stopped
 _LINGER_SECONDS = 10  # and so is one that is still busy so long after the shell's exit
+_READ_BYTES = 256 * 1024  # a flood costs about 40% less CPU time than with reads of 1 MiB
 _READS_PER_CALL = 64
 _LONGEST_CHARACTER = 4
 
@@ -138,10 +140,11 @@ def _exec_single_program(script: str) -> str:
     cd, assignments, call, program = match.group("cd", "assignments", "call", "program")
     if "PATH=" in assignments:  # the lookup below would not find the same program
         return script
-    # For a builtin, a keyword or a function, `command -v` prints a name and not a path.
+    # For a builtin, a keyword or a function, `command -v` prints a name and not a path. A keyword
+    # may be a syntax error, and the inner `eval` keeps that from quoting what is added here.
     return (
         f"{cd}case $(command -v {program}) in "
-        f"*/*) {assignments}exec {call};; *) {assignments}{call};; esac"
+        f"*/*) {assignments}exec {call};; *) eval {shlex.quote(assignments + call)};; esac"
     )
 
 
@@ -149,158 +152,146 @@ def _exec_single_program(script: str) -> str:
 
 # An editor that succeeded would make `git rebase -i` or `crontab -e` seem to have done its work.
 _NO_EDITOR = (
-    "sh -c 'echo No editor can open here. To accept the text as it is, "
-    "run the command with EDITOR=true. >&2; exit 1'"
+    "sh -c 'echo No editor can open here. To accept the text as it is, put EDITOR=true before "
+    "the command. Git ignores core.editor here, but also takes GIT_EDITOR=true. >&2; exit 1'"
 )
-_EDITORS = (
-    "VISUAL",
-    "GIT_EDITOR",
-    "GIT_SEQUENCE_EDITOR",
-    "GH_EDITOR",
-    "HGEDITOR",
-    "KUBE_EDITOR",
-    "SUDO_EDITOR",
-    "SVN_EDITOR",
-    "SYSTEMD_EDITOR",
-)
+# Git's variables override its configuration files without changing what `git config` reports.
+# Each passes the work on to the next more general variable, so a script can set any of them.
+_EDITORS = {
+    "EDITOR": _NO_EDITOR,
+    "GIT_EDITOR": r"""sh -c 'eval "${VISUAL:-${EDITOR:-false}}" \"\$@\"' editor""",
+    "GIT_SEQUENCE_EDITOR": r"""sh -c 'eval "$(git var GIT_EDITOR)" \"\$@\"' editor""",
+    "VISUAL": None,
+    "GH_EDITOR": None,
+    "HGEDITOR": None,
+    "KUBE_EDITOR": None,
+    "SUDO_EDITOR": None,
+    "SVN_EDITOR": None,
+    "SYSTEMD_EDITOR": None,
+}
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
-    "GIT_ASKPASS": None,
+    "GIT_ASKPASS": "",  # unset, git would run core.askPass
     "GCM_INTERACTIVE": "never",
     "SSH_ASKPASS": "false",  # unset, ssh would open its default dialog
     "GPG_TTY": None,  # it names the terminal of whoever started the runtime
     "DEBIAN_FRONTEND": "noninteractive",
 }
-_GIT_ALWAYS = {
-    # In the background, these would be stopped as leftovers after every commit.
-    "gc.autoDetach": "false",
-    "maintenance.autoDetach": "false",
-    "core.pager": "${PAGER:-cat}",
-}
-# These override git's configuration files, and then follow the variables, which a script can set.
-# GIT_EDITOR would not do: it also overrides a script's own `git -c core.editor=...`.
-_GIT_WITHOUT_TERMINAL = {
-    "core.editor": r'sh -c "${VISUAL:-${EDITOR:-false}} \"\$@\"" editor',
-    "sequence.editor": r'sh -c "$(git var GIT_EDITOR) \"\$@\"" editor',
-    "core.askPass": "",
-}
+# In the background, these would be stopped as leftovers after every commit. Neither has a variable
+# of its own, so they go in the one by which `git -c` passes settings to its children.
+_GIT_IN_FOREGROUND = "'gc.autoDetach=false' 'maintenance.autoDetach=false'"
 
 
 def _unattended(inherited: Mapping[str, str], *, pty: bool) -> dict[str, str | None]:
     """Changes to the environment. With a terminal, the caller can answer prompts and editors."""
     env: dict[str, str | None] = {name: None for name in inherited if name.endswith("PAGER")}
-    env["PAGER"] = "cat"
+    env["PAGER"] = env["GIT_PAGER"] = "cat"
+    git_settings = inherited.get("GIT_CONFIG_PARAMETERS", "")
+    env["GIT_CONFIG_PARAMETERS"] = f"{git_settings} {_GIT_IN_FOREGROUND}".lstrip()
     if pty:
-        return env | _git_settings(inherited, _GIT_ALWAYS)
-    editors = dict.fromkeys(_EDITORS) | {"EDITOR": _NO_EDITOR}
-    for name, value in editors.items():
+        return env
+    for name, value in _EDITORS.items():
         if inherited.get(name) not in ("true", ":"):  # the caller has already chosen not to wait
             env[name] = value
-    return env | _NO_PROMPTS | _git_settings(inherited, _GIT_ALWAYS | _GIT_WITHOUT_TERMINAL)
-
-
-def _git_settings(inherited: Mapping[str, str], settings: dict[str, str]) -> dict[str, str]:
-    """Variables that add these settings after any that the caller's environment gives git."""
-    try:
-        first = int(inherited.get("GIT_CONFIG_COUNT") or 0)
-    except ValueError:
-        return {}  # git refuses to run, and says why
-    env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
-    for index, (key, value) in enumerate(settings.items(), first):
-        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    if theirs := inherited.get("GIT_CONFIG_PARAMETERS"):  # git reads this one last
-        quoted = (f"{key}={value}".replace("'", r"'\''") for key, value in settings.items())
-        env["GIT_CONFIG_PARAMETERS"] = theirs + "".join(f" '{each}'" for each in quoted)
-    return env
+    return env | _NO_PROMPTS
 
 
 # Keeping output
 
-# A line, up to its last carriage return that more of the same line follows. So CRLF is no redraw.
-_OVERDRAWN = re.compile(rb"^.*\r(?=[^\r\n])", re.MULTILINE)
+# Showing one drawing too many is better than losing text, and text from a CRLF file often has a
+# carriage return inside a line. So one carriage return is not enough to call a line redrawn.
+
+# An escape code: a control sequence, a title or link, or a short one. Its end may be yet to come.
+_ESCAPE = rb"(?:\x1b(?:\[[0-?]*+[ -/]*+[@-~]?|\][^\a\x1b\r\n]*+\a?|[ -/]*+[0-~]?))"
+_REDRAW = rb"\r(?=%b*+[^\r\n])" % _ESCAPE
+_ERASING_REDRAW = rb"(?:%b\x1b\[[02]?K|\x1b\[2K%b)" % (_REDRAW, _REDRAW)
+# Values from CRLF files with separators between them, as from `paste` or `echo $(cat file)`. A
+# bar that pads its number has the same padding in its first drawing, or else has a percent sign.
+_JOINED_VALUES = _ESCAPE + rb"""*+\S[^\r\n]*+\r(?:[ \t]++\S|[,;:)\]}"'])(?![^\r\n]*%)"""
+# A line that is redrawn twice, or erased and redrawn, up to the start of its last drawing.
+_OVERDRAWN = re.compile(
+    rb"^(?!%b)(?=(?:.*?%b){2}|.*?%b).*%b" % (_JOINED_VALUES, _REDRAW, _ERASING_REDRAW, _REDRAW),
+    re.MULTILINE,
+)
+_EARLIER_DRAWINGS = b"\r.\r"  # before a drawing, this makes _OVERDRAWN match and is itself left out
+_LONGEST_DRAWING = 64 * 1024
 
 
-class _Ends:
-    """The start and the end of a stream, and the number of bytes missing between them."""
+def _last_drawings(data: bytes | bytearray) -> bytes:
+    # The search is much slower than these checks, and most output has no redraws.
+    if b"\r" not in data or data.count(b"\r") == data.count(b"\r\n"):
+        return bytes(data)
+    return _OVERDRAWN.sub(b"", data)
 
-    def __init__(self, head_bytes: int, tail_bytes: int) -> None:
-        self._head_bytes, self._tail_bytes = head_bytes, tail_bytes
-        self.head, self.tail = bytearray(), bytearray()
-        self.missing = 0
 
-    def __len__(self) -> int:
-        return len(self.head) + self.missing + len(self.tail)
+class _RedrawFilter:
+    """Leaves only the last drawing of each line, however the stream is cut into pieces."""
 
-    def add(self, data: bytes | bytearray) -> None:
-        room = 0 if self.missing else self._head_bytes - len(self.head)
-        self.head += data[:room]
-        self.tail += data[room:]
-        if (excess := len(self.tail) - self._tail_bytes) > 0:
-            del self.tail[:excess]
-            self.missing += excess
+    def __init__(self) -> None:
+        self._line = bytearray()  # unfinished, so a redraw may yet replace it
+        self._line_is_plain = False  # too long to be a drawing, so it is not held back
 
-    def skip(self, count: int) -> None:
-        if count:
-            self.missing += len(self.tail) + count
-            self.tail.clear()
+    def feed(self, data: bytes) -> bytes:
+        """Take the next piece, and return the output that can no longer change."""
+        settled = b""
+        if end := data.rfind(b"\n") + 1:
+            start = data.find(b"\n") if self._line_is_plain else 0
+            lines = b"".join([self._line, memoryview(data)[start:end]])
+            settled = data[:start] + _last_drawings(lines)
+            self._line, self._line_is_plain = bytearray(), False
+        if self._line_is_plain:
+            return data
+        self._line += data[end:]
+        if len(self._line) > 2 * _LONGEST_DRAWING:
+            drawing = self.unsettled()
+            if len(drawing) > _LONGEST_DRAWING:
+                self._line, self._line_is_plain = bytearray(), True
+                return settled + drawing
+            self._line = bytearray(_EARLIER_DRAWINGS + drawing)
+        return settled
 
-    def extend(self, other: "_Ends") -> None:
-        self.add(other.head)
-        self.skip(other.missing)
-        self.add(other.tail)
-
-    def clear(self) -> None:
-        self.head, self.tail, self.missing = bytearray(), bytearray(), 0
+    def unsettled(self) -> bytes:
+        """The unfinished last line, as it is drawn now."""
+        return _last_drawings(self._line)
 
 
 class _Output:
-    """A command's output as it arrives, with only the last drawing of each line.
-
-    The unfinished last line is kept apart, since a redraw may yet replace it. That line can be of
-    any length, so only its ends are kept too.
-    """
+    """The start and the end of a command's output, without redraws, and what is missing between."""
 
     def __init__(self, head_bytes: int, tail_bytes: int) -> None:
+        self._head_bytes, self._tail_bytes = head_bytes, tail_bytes
+        self._redraws = _RedrawFilter()
+        self.head, self.tail = bytearray(), bytearray()
+        self.missing = 0
         self.total = 0
         self.latest = b""
-        self._lines = _Ends(head_bytes, tail_bytes)
-        self._last_line = _Ends(head_bytes, tail_bytes)
 
     def add(self, data: bytes) -> None:
-        if not data:
-            return
-        follows_return = self.latest.endswith(b"\r")
         self.total += len(data)
         self.latest = (self.latest + data[-200:])[-200:]
-        if _OVERDRAWN.match(b"\r" + data if follows_return else data):
-            self._last_line.clear()
-        lines, newline, rest = _last_drawings(data).rpartition(b"\n")
-        if newline:
-            self._end_line()
-            self._lines.add(lines + newline)
-        self._last_line.add(rest)
+        self._keep(self._redraws.feed(data))
 
     def skip(self, count: int) -> None:
         """Account for bytes that were written and never seen here."""
         if count:
+            self.flush()
             self.total += count
-            self._end_line()
-            self._lines.skip(count)
+            self.missing += len(self.tail) + count
+            self.tail.clear()
 
-    def finish(self) -> _Ends:
-        self._end_line()
-        return self._lines
+    def flush(self) -> None:
+        """Keep the unfinished last line as it is."""
+        self._keep(self._redraws.unsettled())
+        self._redraws = _RedrawFilter()
 
-    def _end_line(self) -> None:
-        self._lines.extend(self._last_line)
-        self._last_line.clear()
-
-
-def _last_drawings(data: bytes) -> bytes:
-    # The search is much slower than these checks, and most output has no redraws.
-    if b"\r" not in data or data.count(b"\r") == data.count(b"\r\n"):
-        return data
-    return _OVERDRAWN.sub(b"", data)
+    def _keep(self, data: bytes) -> None:
+        room = 0 if self.missing else self._head_bytes - len(self.head)
+        self.head += data[:room]
+        rest = memoryview(data)[room:]
+        self.missing += max(len(self.tail) + len(rest) - self._tail_bytes, 0)
+        if self._tail_bytes:
+            self.tail += rest[-self._tail_bytes :]
+            del self.tail[: -self._tail_bytes]
 
 
 def _note_on_redraws(count: int) -> str:
@@ -434,7 +425,7 @@ async def _follow(job: Job[bytes], deadline: float, output: _Output) -> None:
         nursery.start_soon(_stop_leftovers_when_quiet, job, deadline, lambda: output.total)
         ended = False
         while not ended:
-            piece = await job.read_from(output.total, max_bytes=_MOST_BYTES, wait=None)
+            piece = await job.read_from(output.total, max_bytes=_READ_BYTES, wait=None)
             output.skip(piece.dropped)
             output.add(piece.data)
             ended = piece.ended
@@ -476,10 +467,11 @@ def _result_of_timeout(error: ExecError) -> ExecResult[bytes]:
 
 
 def _describe(result: ExecResult[bytes], seen: _Output, timeout: float | None) -> Ran:
-    kept = seen.finish()
-    head, tail = bytes(kept.head), bytes(kept.tail)
-    head, tail = _whole_characters(head, tail) if kept.missing else (head + tail, b"")
-    omitted = len(kept) - len(head) - len(tail)
+    seen.flush()
+    head, tail = bytes(seen.head), bytes(seen.tail)
+    without_redraws = len(head) + seen.missing + len(tail)
+    head, tail = _whole_characters(head, tail) if seen.missing else (head + tail, b"")
+    omitted = without_redraws - len(head) - len(tail)
     output, tail_text = head.decode(errors="replace"), tail.decode(errors="replace")
     lossy = (output.encode(), tail_text.encode()) != (head, tail)
 
@@ -493,7 +485,7 @@ def _describe(result: ExecResult[bytes], seen: _Output, timeout: float | None) -
             f"{omitted} bytes between `output` and `tail` were left out. To see them, raise "
             "head_bytes or tail_bytes, or redirect the output to a file."
         )
-    if overdrawn := seen.total - len(kept):
+    if overdrawn := seen.total - without_redraws:
         notes.append(_note_on_redraws(overdrawn))
     if lossy:
         notes.append("Bytes that are not UTF-8 text were replaced with U+FFFD.")
@@ -620,7 +612,9 @@ async def read_job(
     piece = await job.read_from(cursor, max_bytes=max_bytes, wait=wait)
     dropped, cursor, lossy = piece.dropped, piece.cursor, piece.invalid_utf8
     total = len(piece.data.encode())
-    shown = _last_drawings(piece.data.encode())
+    redraws = _RedrawFilter()
+    settled = redraws.feed(piece.data.encode())
+    shown = settled + redraws.unsettled()
     # Redraws have made room, so fill it. A read may give one whole character, whatever its limit.
     for _ in range(_READS_PER_CALL):
         room = max_bytes - len(shown)
@@ -631,7 +625,8 @@ async def read_job(
             break
         cursor, lossy = piece.cursor, lossy or piece.invalid_utf8
         total += len(piece.data.encode())
-        shown = _last_drawings(shown + piece.data.encode())
+        settled += redraws.feed(piece.data.encode())
+        shown = settled + redraws.unsettled()
     # The state first: once it says that the job is over, `more` is final.
     state = await _state(name, job)
     if overdrawn := total - len(shown):

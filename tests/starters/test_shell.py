@@ -1,6 +1,7 @@
 """The `shell` starter."""
 
 import contextlib
+import runpy
 import shlex
 import uuid
 
@@ -41,6 +42,12 @@ async def shell(tmp_path):
     async with open_runtime(tmp_path) as runtime:
         await runtime.promote("shell", await runtime.stage(SOURCES / "shell.py"))
         yield call
+
+
+@pytest.fixture(scope="module")
+def output_class():
+    """No real command can choose how its output is cut into reads."""
+    return runpy.run_path(str(SOURCES / "shell.py"))["_Output"]
 
 
 def fields(document, *names):
@@ -186,7 +193,8 @@ async def test_nothing_waits_for_a_person_and_a_script_can_still_choose(
     for subject, command in [
         ("one", "EDITOR='sed -i 1cone' git commit --amend"),
         ("two", "GIT_EDITOR='sed -i 1ctwo' git commit --amend"),
-        ("three", "git -c core.editor='sed -i 1cthree' commit --amend"),
+        ("three", "VISUAL='sed -i 1cthree' git commit --amend"),
+        ("three", "GIT_EDITOR=true git rebase -i HEAD~"),
         ("three", "EDITOR=true git rebase -i HEAD~"),
         ("first", "GIT_SEQUENCE_EDITOR='sed -i s/^pick/drop/' git rebase -i HEAD~"),
     ]:
@@ -194,6 +202,13 @@ async def test_nothing_waits_for_a_person_and_a_script_can_still_choose(
         assert repo.git("log", "-1", "--format=%s") == subject
     await job_output(shell, "git commit --amend", cwd="repo", pty=True)
     assert (tmp_path / "asked").exists()
+
+
+async def test_git_config_reports_the_users_own_values(shell, tmp_path):
+    Repo.create(tmp_path / "repo")
+    for key in ("core.editor", "sequence.editor", "core.pager", "core.askPass"):
+        command = f"git config {key}; echo $?; git config {key} nano; git config {key}"
+        assert (await shell("run", command=command, cwd="repo"))["output"] == "1\nnano\n"
 
 
 async def test_an_automatic_gc_finishes_and_the_callers_git_settings_stay(
@@ -248,6 +263,20 @@ async def test_a_script_is_on_no_command_line_and_runs_as_with_dash_c(
     await failure("INVALID_ARGUMENT", shell("run", command="echo \0"))
 
 
+async def test_a_syntax_error_quotes_only_what_the_user_wrote(shell):
+    for command, complaint in [
+        ("if true", "unexpected end of file"),
+        ("cd . && while true", "unexpected end of file"),
+        ("for x in 'a b'", "unexpected end of file"),
+        ("done", "`done'"),
+        ("esac", "`esac'"),
+    ]:
+        ran = await shell("run", command=command)
+        assert ran["code"] == 2
+        assert complaint in ran["output"]
+        assert "command -v" not in ran["output"]
+
+
 async def test_a_redrawn_line_counts_once_and_crlf_is_no_redraw(shell):
     shown = "9000%\nwarning\r\n9000%\r"
     ran = await shell("run", command=TWO_BARS, head_bytes=16, tail_bytes=16)
@@ -262,9 +291,55 @@ async def test_a_redrawn_line_counts_once_and_crlf_is_no_redraw(shell):
     ran = await shell("run", command=r"printf 'a\r\nb\r\r\nc\r'")
     assert fields(ran, "output", "notes") == ("a\r\nb\r\r\nc\r", [])
     # Each of these lines is longer than a read, and than both limits.
-    command = r"printf '%3000000s\rdone\n%3000000s\n' old new"
+    command = r"printf '\r%9s' $(seq 300000); printf '\rdone\n%3000000s\n' new"
     ran = await shell("run", command=command, head_bytes=5, tail_bytes=4)
     assert fields(ran, "output", "omitted_bytes", "tail") == ("done\n", 2999997, "new\n")
+
+
+async def test_text_from_a_crlf_file_is_not_taken_for_a_redraw(shell, tmp_path):
+    (tmp_path / "crlf").write_bytes(b"a,b\r\nc,d\r\ne,f\r\n")
+    script = """
+        git diff --color --no-index /dev/null crlf
+        grep --color=always 'b.' crlf
+        echo "got [$(head -1 crlf)]"
+        awk -F, '{print $2, $1}' crlf
+        paste crlf crlf crlf
+        echo $(cat crlf)
+        printf '[%s] ' $(cat crlf)
+    """
+    ran = await shell("run", command=f"({script}) | tee written")
+    written = (tmp_path / "written").read_bytes().decode()
+    assert fields(ran, "output", "notes") == (written, [])
+    assert await job_output(shell, "cat written") == written
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        (b"\r  0%|  |\r100%|##|\n", b"100%|##|\n"),
+        (b"\r  0     0\r 50   512\r100  1024\r\n", b"100  1024\r\n"),
+        (b"Objects: 1\rObjects: 2\rObjects: 2, done.\n", b"Objects: 2, done.\n"),
+        (b"Starting\r  1%\r  2%\r", b"  2%\r"),
+        (b"\x1b[?25l  1\r  2\r  3\r\x1b[?25h\n", b"  3\r\x1b[?25h\n"),
+        (b"working\r\x1b[Kdone\n", b"\x1b[Kdone\n"),
+        (b"\x1b[2K\ra\x1b[2K\rb\n", b"b\n"),
+        (b"old\rnew\n", None),
+        (b"a\r\x1b[m\x1b[K\r\x1b(B\r\x1b]8;;\x1b\\\n", None),
+        (b"a\r b\r c\r d\r e\r f\r g\r h\r i\r j\r k\r l\r m\r n\r o\n", None),
+    ],
+)
+def test_what_is_shown_does_not_depend_on_how_the_output_is_cut(output_class, written, shown):
+    for size in range(1, len(written) + 1):
+        output = output_class(100, 0)
+        for start in range(0, len(written), size):
+            output.add(written[start : start + size])
+        output.flush()
+        assert output.head == (shown or written)
+
+
+async def test_a_very_long_line_of_joined_crlf_values_is_all_counted(shell):
+    ran = await shell("run", command=r"printf '%s\r ' $(seq 400000)", head_bytes=6, tail_bytes=0)
+    assert fields(ran, "output", "omitted_bytes") == ("1\r 2\r ", ran["total_bytes"] - 6)
 
 
 async def test_a_writer_that_is_behind_the_shell_may_finish(shell, tmp_path):
