@@ -1,13 +1,26 @@
 """Constraints that are written for pydantic or annotated_types."""
 
+import enum
 import itertools
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Generic, Literal, NamedTuple, NewType, NotRequired, TypedDict, TypeVar
+from pathlib import Path
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    NewType,
+    NotRequired,
+    TypedDict,
+    TypeVar,
+)
 
 import annotated_types as at
 import msgspec
@@ -29,6 +42,15 @@ class Tree:
 
 
 @dataclass
+class Basket:
+    items: Annotated[list[int], Field(min_length=2)] = field(default_factory=list)
+
+
+class Model(pydantic.BaseModel):
+    size: int = 1
+
+
+@dataclass
 class Box(Generic[T]):
     items: list[T]
 
@@ -38,9 +60,18 @@ class Counts(Box[Count]):
     pass
 
 
+class Colour(enum.Enum):
+    RED = "red"
+    GREEN = "green"
+
+
 class Span(NamedTuple):
     label: str
     length: Count
+
+
+class Window(NamedTuple):
+    size: Count = 0
 
 
 class Options(TypedDict):
@@ -102,13 +133,21 @@ def bind(signature, value):
             "2024-01-01T00:00:00Z",
             "zone",
         ),
+        (Annotated[Decimal, Field(ge=0.01)], "0.01", "0.009", "a value >= 0.01"),
+        (Annotated[float, Field(ge=Decimal("0.3"))], 0.3, 0.29, '"minimum": 0.3'),
+        (Annotated[timedelta, Field(gt=0)], "PT1S", "PT0S", "a value > 0"),
+        (Annotated[date, Field(ge="2024-01-01")], "2024-01-01", "2023-12-31", "2024-01-01"),
+        (Annotated[Path, Field(pattern="py$")], "a.py", "a.c", '"pattern"'),
+        (Annotated[Colour, Field(max_length=3)], "red", "green", "a length <= 3"),
+        (Annotated[Literal["a", "bc", None], Field(max_length=1)], None, "bc", "a length <= 1"),
+        (Annotated[Any, Field(ge=1)], None, 0, "a value >= 1"),
         (at.LowerCase[str], "a", "A", "islower"),
         (list[Count] | None, [1], [1, 0], '"minimum": 1'),
         (tuple[int, Count], [0, 1], [1, 0], '"minimum": 1'),
         (tuple[Count, ...], [1, 1], [1, 0], '"minimum": 1'),
         (dict[Count, int], {"1": 0}, {"0": 1}, '"object"'),
         (Annotated[dict[str, Count], at.MinLen(1)], {"a": 1}, {}, '"minProperties": 1'),
-        (Tree, {"children": [{}]}, {"children": [{"size": 0}]}, '"minimum": 1'),
+        (Tree, {"children": [{}]}, {"children": [{"size": -1}]}, '"minimum": 1'),
         (Box[Count], {"items": [1]}, {"items": [0]}, '"minimum": 1'),
         (Counts, {"items": [1]}, {"items": [0]}, '"minimum": 1'),
         (Span, ["", 1], ["", 0], '"minimum": 1'),
@@ -168,6 +207,54 @@ def test_a_default_outside_its_bound_is_still_spelt_out_for_a_key():
 
 
 @pytest.mark.parametrize(
+    ("kind", "default", "given", "bad"),
+    [
+        (Count, 0, b"{}", -1),
+        (Annotated[list[str], Field(min_length=2)], [], b"{}", ["a"]),
+        (Tree, None, b'{"value": {"children": [{}]}}', {"size": -1}),
+        (Window, None, b'{"value": []}', [-1]),
+        (Basket, None, b'{"value": {}}', {"items": [1]}),
+    ],
+)
+def test_recorded_arguments_can_be_read_again_if_a_default_is_outside_its_bound(
+    kind, default, given, bad
+):
+    signature = taking(kind, default)
+    recorded = signature.canonical(signature.bind(given, []))
+    assert signature.canonical(signature.bind(recorded, [])) == recorded
+    with pytest.raises(SupervisorError, match="Expected"):
+        bind(signature, bad)
+
+
+@pytest.mark.parametrize("default", [pydantic.ByteSize(3), pydantic.SecretStr("a"), Model()])
+def test_a_default_that_is_a_pydantic_value_leaves_the_parameter_optional(default):
+    signature = taking(Any, default)
+    assert signature.bind(b"{}", []) == {}
+    assert signature.input_schema["required"] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "other", "bad"),
+    [
+        (Annotated[int | Literal["all"], Field(ge=1)], "all", 0),
+        (Annotated[int | str, Field(max_length=1)], 12, "ab"),
+        (Annotated[str | list[str], Field(pattern="^a")], ["b"], "b"),
+    ],
+)
+def test_a_constraint_on_a_union_spares_the_members_that_it_cannot_test(kind, other, bad):
+    signature = taking(kind)
+    assert bind(signature, other) == {"value": other}
+    assert "x-not-enforced" in json.dumps(signature.input_schema)
+    with pytest.raises(SupervisorError, match="Expected"):
+        bind(signature, bad)
+
+
+def test_a_type_with_a_schema_of_its_own_loads_although_pydantic_is_imported():
+    kind = Annotated[Callable[[int], int], msgspec.Meta(extra_json_schema={"type": "string"})]
+    assert taking(kind, abs).input_schema["properties"] == {"value": {"type": "string"}}
+
+
+@pytest.mark.parametrize(
     ("kind", "named"),
     [
         (pydantic.constr(to_lower=True), "to_lower"),
@@ -175,6 +262,7 @@ def test_a_default_outside_its_bound_is_still_spelt_out_for_a_key():
         (Annotated[str, pydantic.AfterValidator(str.strip)], "AfterValidator"),
         (Annotated[str, Field(alias="other")], "alias"),
         (Validated, "Validated.doubled"),
+        (Annotated[date, Field(ge="soon")], "a value >= soon"),
     ],
 )
 def test_what_is_not_enforced_loads_and_is_named_in_the_schema_and_the_log(kind, named, capsys):

@@ -1,7 +1,7 @@
 """Schemas and arguments, as a tool's signature decides them."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -134,6 +134,19 @@ def test_a_nested_integer_may_have_a_point_and_its_neighbours_keep_theirs(kind, 
 )
 def test_a_nested_fraction_is_no_integer(text):
     refusal(taking(list[int]).bind, f'{{"value": {text}}}'.encode(), [])
+
+
+def test_a_path_as_the_default_of_a_field_is_refused_with_the_spelling_that_works():
+    @dataclass
+    class Direct:
+        folder: Path = Path("src")
+
+    @dataclass
+    class Made:
+        folder: Path = field(default_factory=lambda: Path("src"))
+
+    assert "default_factory=lambda: Path(" in refusal(taking, Direct)
+    assert taking(Made).bind(b'{"value": {}}', []) == {"value": Made(Path("src"))}
 
 
 def leniently(kind, value):

@@ -13,7 +13,8 @@ REVISION = "2025-03-26"
 class Batch:
     """Calls `send` with the whole answer, of at most `limit` bytes, once all `members` are settled.
 
-    An answer may take whatever room is left, short of enough to refuse each of those to come.
+    An answer may use the room that is left, except what is needed for an error in the place of each
+    answer that is still to come.
     """
 
     def __init__(self, members: int, limit: int, send: Callable[[bytes], None]) -> None:

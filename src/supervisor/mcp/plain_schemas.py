@@ -3,7 +3,7 @@
 A client that cannot compile one schema may drop every tool of the server, and a model's provider
 may refuse the whole conversation. So a keyword is kept only if it is known to be safe and its value
 is well formed. The rest is told in the description. The result accepts at least what the original
-does, and the worker still checks the arguments against their real types.
+schema does, and the worker still checks the arguments against their real types.
 """
 
 import json
@@ -55,7 +55,7 @@ def input_schema(schema: Schema) -> Schema:
 
 
 def output_schema(schema: Schema) -> Schema:
-    """It keeps no bound or pattern. Nothing has held the value to them, and a client that did
+    """Keeps no bound or pattern. We do not check a result against them, and a client that did
     would throw away the result of a tool that has already run.
     """
     plain = _Rewriter(schema, _OUTPUT_KEYWORDS).rewrite(schema)

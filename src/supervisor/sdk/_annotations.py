@@ -8,7 +8,7 @@ are described separately, and then put in the places of those that msgspec found
 import types
 import typing
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, NotRequired, Required, TypeVar, Union
+from typing import Annotated, Any, Final, NotRequired, Required, TypeVar, Union
 
 import msgspec
 import msgspec.inspect
@@ -20,6 +20,7 @@ from supervisor.sdk._schemas import Schema
 CONSTRAINED = "supervisor.constrained"
 # Lists, in words, the constraints that are enforced but that JSON Schema has no keyword for.
 _EXPECTED = "x-expected"
+_CONTAINERS = (msgspec.inspect.CollectionType, msgspec.inspect.TupleType, msgspec.inspect.DictType)
 
 
 def _custom_schema(kind: type) -> Schema:
@@ -60,7 +61,7 @@ class Annotations:
         return own
 
     def schemas(self) -> tuple[list[Schema], Schema]:
-        """As `schemas_of` gives them."""
+        """A schema for each type, with its constraints, and the `$defs` entry that they share."""
         schemas, shared = schemas_of(self._everything())
         described = iter(schemas)
         own = [next(described) for _ in self._kinds]
@@ -101,7 +102,7 @@ class Annotations:
         if hasattr(described, "fields"):
             self._add_class(described)
             found += _constraints.validators_of(origin or kind)
-        elif arguments and origin is not Literal:
+        elif arguments and isinstance(described, _CONTAINERS):
             rewritten = origin[tuple(map(self._rewrite, arguments))]
         if not found:
             return rewritten

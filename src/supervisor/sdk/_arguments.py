@@ -1,5 +1,6 @@
 """Walks an argument's JSON beside its type, for what msgspec's decoder does not do."""
 
+import contextlib
 import decimal
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ import msgspec
 from msgspec import inspect as info
 
 from supervisor.sdk._annotations import CONSTRAINED
+from supervisor.sdk._canonical import encode_canonical
 
 
 def _read_fraction(text: str) -> decimal.Decimal:
@@ -70,8 +72,12 @@ def _is_whole(value: object) -> bool:
     return value.adjusted() < _EXACT_DIGITS and value == int(value)
 
 
-def check_constraints(given: bytes, kind: info.Type) -> None:
-    """For JSON that is of that type. As in pydantic, a field's default is not checked."""
+def check_constraints(given: bytes, kind: info.Type, default: object) -> None:
+    """Raises `ValidationError` if the JSON, which must be of that type, breaks a constraint.
+
+    As in pydantic, a default need not meet them. It is accepted even if it is written out, because
+    a keyed call is recorded with its defaults, and is recovered by reading that record.
+    """
 
     def visit(value: Any, member: Member) -> Any:
         _, extra = member
@@ -85,15 +91,34 @@ def check_constraints(given: bytes, kind: info.Type) -> None:
                 constraint.check(typed)
         return value
 
-    _walk(_decode(given), kind, visit)
+    _walk_unless_default(_decode(given), kind, visit, "$", default)
+
+
+def _walk_unless_default(
+    value: Any, kind: info.Type, visit: Visitor, path: str, default: object
+) -> Any:
+    try:
+        return _walk(value, kind, visit, path)
+    except msgspec.ValidationError:
+        with contextlib.suppress(TypeError, ValueError):  # a default need not be JSON
+            if value == _decode(encode_canonical(default)):
+                return value
+        raise
+
+
+def _default_of(field: info.Field) -> object:
+    """As in the schema, only a factory of empty containers is called: others may have effects."""
+    factory: Any = field.default_factory
+    return factory() if factory in (list, tuple, set, frozenset, dict) else field.default
 
 
 def _walk(value: Any, kind: info.Type, visit: Visitor, path: str = "$") -> Any:
     """Replaces the value, and each value inside it, with what `visit` returns."""
     member = _member_for(value, kind)
     if isinstance(value, list):
-        for index, item_type in zip(range(len(value)), _item_types(member[0]), strict=False):
-            value[index] = _walk(value[index], item_type, visit, f"{path}[{index}]")
+        for index, (item_type, default) in zip(range(len(value)), _items(member[0]), strict=False):
+            at = f"{path}[{index}]"
+            value[index] = _walk_unless_default(value[index], item_type, visit, at, default)
     elif isinstance(value, dict) and isinstance(member[0], info.DictType):
         for key in value:
             _walk(key, member[0].key_type, visit, f"{path}[key]")
@@ -101,7 +126,9 @@ def _walk(value: Any, kind: info.Type, visit: Visitor, path: str = "$") -> Any:
     elif isinstance(value, dict):
         for field in getattr(member[0], "fields", ()):
             if (name := field.encode_name) in value:
-                value[name] = _walk(value[name], field.type, visit, f"{path}.{name}")
+                value[name] = _walk_unless_default(
+                    value[name], field.type, visit, f"{path}.{name}", _default_of(field)
+                )
     try:
         return visit(value, member)
     except msgspec.ValidationError as error:
@@ -110,15 +137,16 @@ def _walk(value: Any, kind: info.Type, visit: Visitor, path: str = "$") -> Any:
         ) from None
 
 
-def _item_types(kind: info.Type) -> Iterator[info.Type]:
+def _items(kind: info.Type) -> Iterator[tuple[info.Type, object]]:
+    """The type and the default of each item of an array, in order."""
     while isinstance(kind, info.CollectionType):
-        yield kind.item_type
+        yield kind.item_type, msgspec.NODEFAULT
     if isinstance(kind, info.TupleType):
-        yield from kind.item_types
+        yield from ((each, msgspec.NODEFAULT) for each in kind.item_types)
     if isinstance(kind, info.StructType) and kind.tag_field:
-        yield info.AnyType()
+        yield info.AnyType(), msgspec.NODEFAULT
     for field in getattr(kind, "fields", ()):
-        yield field.type
+        yield field.type, _default_of(field)
 
 
 def _members(kind: info.Type, extra: dict[str, Any] | None = None) -> list[Member]:

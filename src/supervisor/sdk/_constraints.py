@@ -3,14 +3,18 @@
 msgspec ignores them. Neither library is imported here unless the package has imported it.
 """
 
+import contextlib
+import enum
+import numbers
 import operator
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -39,13 +43,21 @@ _PYDANTIC_OPTIONS = ("pattern", "allow_inf_nan", "max_digits", "decimal_places",
 
 @dataclass(eq=False)
 class Constraint:
-    """`expected` completes the sentence "Expected …". `holds` is None if nothing is tested."""
+    """`expected` completes the sentence "Expected …". `holds` is None if nothing is tested.
+
+    With `applies_to`, only values of those classes are tested: a number has no length, for example.
+    """
 
     expected: str
     holds: Callable[[Any], object] | None
     schema: Schema = field(default_factory=dict)
+    applies_to: tuple[type, ...] = ()
 
     def check(self, value: object) -> None:
+        if self.applies_to:
+            value = _plain(value)
+            if not isinstance(value, self.applies_to):
+                return
         why = ""
         try:
             if self.holds is None or self.holds(value):
@@ -55,11 +67,33 @@ class Constraint:
         raise msgspec.ValidationError(f"Expected {self.expected}{why}")
 
 
+def _plain(value: object) -> object:
+    """An enum is tested by its value, and a path by its text."""
+    if isinstance(value, enum.Enum):
+        return value.value
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _checked_for(kind: Any, constraint: Constraint) -> Constraint:
+    """The constraint, or a note that it is not enforced if it can test no value of this type."""
+    cls = get_origin(kind) or kind
+    if cls in (Any, object) or constraint.holds is None:
+        return constraint
+    if cls is Literal or issubclass(cls, enum.Enum):
+        choices = get_args(kind) or cls.__members__.values()
+        classes = [type(_plain(choice)) for choice in choices]
+    else:
+        classes = [str if issubclass(cls, os.PathLike) else cls]
+    if any(issubclass(each, constraint.applies_to) for each in classes):
+        return constraint
+    return _not_enforced(f"{constraint.expected} for the type {_name_of(kind)}")
+
+
 def may_be_in_use() -> bool:
     return any(library in sys.modules for library in _LIBRARIES)
 
 
-def is_constraint(item: object) -> bool:
+def _is_constraint(item: object) -> bool:
     libraries = {kind.__module__.partition(".")[0] for kind in type(item).__mro__}
     return not libraries.isdisjoint(_LIBRARIES) or _is_group(item) or _has_pydantic_hook(item)
 
@@ -69,12 +103,10 @@ def _is_group(item: object) -> bool:
 
 
 def _has_pydantic_hook(item: object) -> bool:
-    # A model has the hook too, but is a value and not an annotation.
-    kind = type(item)
-    return hasattr(kind, "__get_pydantic_core_schema__") and not hasattr(kind, "model_fields")
+    return hasattr(type(item), "__get_pydantic_core_schema__")
 
 
-def _is_field(item: object) -> bool:
+def is_field(item: object) -> bool:
     fields = sys.modules.get("pydantic.fields")
     return fields is not None and isinstance(item, fields.FieldInfo)
 
@@ -82,16 +114,18 @@ def _is_field(item: object) -> bool:
 def field_with_default(kind: Any) -> Any:
     """The last `pydantic.Field` of an `Annotated` type that has a default, or None."""
     metadata = get_args(kind)[1:] if get_origin(kind) is Annotated else ()
-    return next((m for m in reversed(metadata) if _is_field(m) and not m.is_required()), None)
+    return next((m for m in reversed(metadata) if is_field(m) and not m.is_required()), None)
 
 
 def documentation(items: Iterable[Any]) -> Schema:
-    """What the `Field`s and `doc`s among them say, which is for the reader alone."""
+    """The title and the description that these items of an `Annotated` type give."""
     told: Schema = {}
     for item in items:
-        if _is_field(item):
+        if is_field(item):
             told |= {
-                key: getattr(item, key) for key in ("title", "description") if getattr(item, key)
+                key: str(getattr(item, key))
+                for key in ("title", "description")
+                if getattr(item, key)
             }
         elif type(item).__name__ in ("Doc", "DocInfo") and hasattr(item, "documentation"):
             told["description"] = item.documentation
@@ -102,18 +136,18 @@ def constraints_of(items: Iterable[Any], kind: Any, json_type: str | None) -> It
     """For the type `kind`, which is no union, and which JSON Schema calls `json_type`."""
     for item in items:
         name = type(item).__name__
-        if _is_field(item):
+        if is_field(item):
             yield from constraints_of(item.metadata, kind, json_type)
             if item.validation_alias:
                 yield _not_enforced(f"alias={item.validation_alias!r}")
         elif _is_group(item):
             yield from constraints_of(item, kind, json_type)
-        elif not is_constraint(item) or name in _INFORMATIVE or documentation([item]):
+        elif not _is_constraint(item) or name in _INFORMATIVE or documentation([item]):
             continue
         elif name in _BOUNDS:
-            yield _bound(item, json_type)
+            yield _checked_for(kind, _bound(item, kind, json_type))
         elif name in _LENGTHS:
-            yield _length(item, kind, json_type)
+            yield _checked_for(kind, _length(item, kind, json_type))
         elif name == "Predicate":
             yield Constraint(f"a value that passes {_name_of(item.func)}", item.func)
         elif name == "Timezone" and item.tz in (None, ...):
@@ -147,13 +181,33 @@ def _not_enforced(what: str) -> Constraint:
     return Constraint(what, None, {NOT_ENFORCED: [what]})
 
 
-def _bound(item: object, json_type: str | None) -> Constraint:
+def _bound(item: object, kind: Any, json_type: str | None) -> Constraint:
     attribute, compare, keyword, words = _BOUNDS[type(item).__name__]
-    bound = getattr(item, attribute)
+    written = getattr(item, attribute)
+    bound = _converted(written, kind)
     # JSON Schema has no bound for a date or a Decimal, which are strings.
     is_numeric = json_type == "number" and type(bound) in (int, float)
     schema = {keyword: bound} if is_numeric and abs(bound) < 2**63 else {}
-    return Constraint(f"{words} {bound}", lambda value: compare(value, bound), schema)
+    applies_to = numbers.Number if isinstance(bound, numbers.Number) else type(bound)
+    return Constraint(
+        f"{words} {written}", lambda value: compare(value, bound), schema, (applies_to,)
+    )
+
+
+def _converted(bound: Any, kind: Any) -> Any:
+    """The bound in the value's own type, as pydantic reads it.
+
+    The float 0.01 is a little more than `Decimal("0.01")`, and a `timedelta` cannot be compared
+    with 0 at all.
+    """
+    if kind is float and isinstance(bound, Decimal):
+        return float(bound)
+    if kind is datetime and type(bound) is date:
+        return datetime.combine(bound, time())
+    if kind in (Decimal, date, datetime, time, timedelta):
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(bound, kind, strict=False)
+    return bound
 
 
 def _is_multiple(value: Any, step: Any) -> bool:
@@ -168,11 +222,10 @@ def _length(item: object, kind: Any, json_type: str | None) -> Constraint:
     unit = {"array": "Items", "object": "Properties"}.get(json_type or "")
     if kind is str:  # not bytes, whose base64 has another length
         unit = "Length"
-
-    def holds(value: Any) -> object:
-        return compare(len(os.fspath(value) if isinstance(value, os.PathLike) else value), bound)
-
-    return Constraint(f"{words} {bound}", holds, {end + unit: bound} if unit else {})
+    schema = {end + unit: bound} if unit else {}
+    return Constraint(
+        f"{words} {bound}", lambda value: compare(len(value), bound), schema, (Sized,)
+    )
 
 
 def _zone(*, is_required: bool) -> Constraint:
@@ -189,10 +242,11 @@ def _option(kind: Any, name: str, setting: Any) -> Constraint:
         expected = f"text that matches {source!r}"
         constraint = _by_pydantic(str, pydantic.Field(pattern=setting), expected)
         if constraint.holds is None:  # pydantic's own engine has no look-around
-            return _python_pattern(source, expected)
-        if not getattr(setting, "flags", 0) & ~re.UNICODE:
+            constraint = _python_pattern(source, expected)
+        elif not getattr(setting, "flags", 0) & ~re.UNICODE:
             constraint.schema = {"pattern": source}
-        return constraint
+        constraint.applies_to = (type(source),)
+        return _checked_for(kind, constraint)
     if name in _PYDANTIC_OPTIONS:
         make: Any = pydantic.StringConstraints if name == "ascii_only" else pydantic.Field
         return _by_pydantic(kind, make(**{name: setting}), f"{name}={setting!r}")

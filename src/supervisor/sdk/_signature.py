@@ -29,7 +29,7 @@ class _Parameter:
         self.default = parameter.default
         # With `x: int = Field(3)`, Python would hand the tool the field, so we supply the default.
         self.make_default: Callable[[], Any] | None = None
-        if _constraints.is_constraint(parameter.default):
+        if _constraints.is_field(parameter.default):
             kind, self.default = Annotated[kind, parameter.default], parameter.empty
         if self.default is parameter.empty and (field := _constraints.field_with_default(kind)):
             self.make_default = partial(field.get_default, call_default_factory=True)
@@ -57,7 +57,7 @@ class _Parameter:
 
     def _check_constraints(self, given: bytes) -> None:
         if self._is_constrained:
-            _arguments.check_constraints(given, self._type)
+            _arguments.check_constraints(given, self._type, self.default)
 
     def read_texts(self, texts: list[str]) -> Any:
         """The first reading of command-line text that the parameter's type accepts."""
@@ -139,6 +139,11 @@ class Signature:
                 raise invalid(
                     f"In {self._name}, {what} has a class with a `Field` as a default. "
                     "In a class, write `name: Annotated[int, Field(ge=1)] = 1`."
+                ) from None
+            if "Encoding objects of type PosixPath" in str(error):  # msgspec offers no hook here
+                raise invalid(
+                    f"In {self._name}, {what} has a class with a `Path` as a default. "
+                    'In a class, write `name: Path = field(default_factory=lambda: Path("src"))`.'
                 ) from None
             raise invalid(
                 f"In {self._name}, {what} has no JSON form. Use JSON types, dataclasses or "
