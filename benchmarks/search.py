@@ -16,7 +16,7 @@ from measure import Step, interleave, ratio, verdict
 from supervisor.runtime import Runtime, open_runtime
 
 SOURCE = Path(__file__).parents[1] / "src" / "packages" / "repo_context.py"
-FILES, ROUNDS = 100_000, 7
+FILES, ROUNDS = 100_000, 5
 WORDS = ["def", "return", "self", "value", "import", "class", "for", "in", "if", "else", "result"]
 WORDS += ["name", "path", "error", "index", "count", "data", "None", "True"]
 

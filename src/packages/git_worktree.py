@@ -311,7 +311,8 @@ def _in_repository(git: _Git, path: str) -> str:
 
     Only history is read, so symlinks are followed only as far as the repository.
     """
-    given = Path(os.path.normpath(path if path.split("/")[0] == "~" else git.root / path))
+    from_home = os.path.expanduser(path) != path and not os.path.lexists(git.root / path)
+    given = Path(os.path.normpath(os.path.expanduser(path) if from_home else git.root / path))
     if given.is_relative_to(git.root):
         return str(given.relative_to(git.root))
     for start in (*reversed(given.parents[:-1]), given):

@@ -15,7 +15,7 @@ import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -568,7 +568,7 @@ class _Globs:
             # Only as far as the workspace, since to leave out a symlink spares its target.
             least = max((n + 1 for n, name in enumerate(start) if name == ".."), default=1)
             tries = (self._resolve(names, start[:n]) for n in range(least, len(start) + 1))
-            elsewhere = start[:1] in ([""], ["~"]) or ".." in start
+            elsewhere = glob.startswith(("/", "~")) or ".." in start
             resolved = next(filter(None, tries), None) if elsewhere and not from_root else None
         readings = {self._parse(reading) for reading in (anchored, resolved) if reading}
         (self._keep if keep else self._drop).extend(readings)
@@ -608,23 +608,26 @@ class _Globs:
 
     def as_ignore_file(self, folder: Path) -> str:
         """Rules that ignore much of what `select` leaves out of `folder`, and nothing else."""
-
-        def widen(name: str) -> str:
-            # Wherever two dialects might disagree, such as on a class or a final dot, take "*".
-            wide = re.sub(r"(\[.*\]|\.$|[^\w.-])+", "*", name, flags=re.ASCII | re.DOTALL)
-            return name if name == "**" else wide
-
-        keep, drop = set(self._keep or [()]), set(self._drop)
-        for name in folder.relative_to(self._ctx.workspace).parts:
-            keep, drop = _descend(keep, name), _descend(drop, name)
+        keep, drop = self._below(folder, self._keep or [()]), self._below(folder, self._drop)
         rules = []
         if () not in keep:
             rules += ["*", "!*/"]
-            for path in sorted("/".join(map(widen, glob)) for glob in keep):
+            for path in sorted("/".join(map(_widen, glob)) for glob in keep):
                 rules += [f"!/{path}", f"!/{path}/**"]
-        exact = [glob for glob in drop if glob and glob == tuple(map(widen, glob))]
+        exact = [glob for glob in drop if glob and glob == tuple(map(_widen, glob))]
         rules += [f"/{'/'.join(glob)}" for glob in exact]
         return "".join(f"{rule}\n" for rule in rules)
+
+    def as_pathspecs(self, folder: Path) -> list[str]:
+        """git's patterns for at least what `select` keeps of `folder`, and its submodules."""
+        keep = self._below(folder, self._keep or [()])
+        if () in keep or len(keep) > 10:  # git would try each on every file
+            return []
+        names = sorted({_widen(glob[-1]).lstrip("*") for glob in keep})
+        return ["*/", *(f"*{name}{end}" for name in names for end in ("", "/*"))]
+
+    def _below(self, folder: Path, globs: list[_Glob]) -> set[_Glob]:
+        return reduce(_descend, folder.relative_to(self._ctx.workspace).parts, set(globs))
 
     def note_unmatched(self, part: PartBuilder) -> None:
         where = f"Globs start at {str(self._ctx.workspace)!r}"
@@ -637,6 +640,12 @@ class _Globs:
 
 def _escape_glob(path: str) -> str:
     return re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", path)
+
+
+def _widen(name: str) -> str:
+    """Puts "*" wherever two dialects of globs might disagree, such as on a class or a final dot."""
+    wide = re.sub(r"(\[.*\]|\.$|[^\w.-])+", "*", name, flags=re.ASCII | re.DOTALL)
+    return name if name == "**" else wide
 
 
 def _descend(globs: set[_Glob], name: str) -> set[_Glob]:
@@ -665,9 +674,7 @@ class _GlobMatcher:
 
     def _compile(self, folder: bytes) -> re.Pattern[str]:
         trio.from_thread.check_cancelled()
-        globs = self._globs
-        for name in filter(None, os.fsdecode(folder).split("/")):
-            globs = _descend(globs, name)
+        globs = reduce(_descend, filter(None, os.fsdecode(folder).split("/")), self._globs)
         names = {glob[-1] if glob else "*" for glob in globs if set(glob[:-1]) <= {"**"}}
         pattern = re.compile("|".join(map(fnmatch.translate, sorted(names))) or "(?!)")
         self._by_folder[folder] = pattern
@@ -802,8 +809,10 @@ class _GitGrep:
 
     async def candidates(self, folder: Path, rules: _Rules) -> list[bytes] | None:
         """`None` if the ignore files leave nothing of the folder, whatever the globs."""
-        if not (listed := await self._files(folder, rules)):
-            return None
+        listed = await self._files(folder, rules, narrow=True)
+        if not listed:
+            narrowed = self._job.globs.as_pathspecs(folder)
+            return [] if narrowed and await self._files(folder, rules, narrow=False) else None
         kept: list[bytes] = []
         starts = iter(range(0, len(listed), _FILES_IN_A_SCREEN))
 
@@ -883,13 +892,14 @@ class _GitGrep:
             return ["-e", doubtful, *self._pattern()]
         return ["-P", "-e", doubtful, "-e", self._perl_pattern()]
 
-    async def _files(self, folder: Path, rules: _Rules) -> list[bytes]:
+    async def _files(self, folder: Path, rules: _Rules, narrow: bool) -> list[bytes]:
         job = self._job
         variables = (await _probe(job, folder))[1] if rules == "all" else _lend(job, folder)
         # With no index all files are "others", and a submodule is a name that ends in a slash.
         variables["GIT_INDEX_FILE"] = str(job.scratch / "no-index")
         argv = [*_GIT, "ls-files", "-z", "--others"]
         argv += [] if rules == "none" else ["--exclude-standard"]
+        argv += ["--", *job.globs.as_pathspecs(folder)] if narrow else []
         listing = await _run(
             job.ctx, job.part, folder, *argv, limit=_LISTING_BYTES, variables=variables
         )
@@ -898,7 +908,7 @@ class _GitGrep:
             files.remove(nested)
             if nested != b"./":
                 below = folder / os.fsdecode(nested)
-                names = await self._files(below, "none" if rules == "none" else "all")
+                names = await self._files(below, "none" if rules == "none" else "all", narrow)
                 files += [nested + name for name in names]
         return files
 

@@ -21,6 +21,7 @@ ODD_NAMES = ["new\nline", "tab\there", "bell\a\x1b[m", "-dash", "-", ":(top)*", 
 GIB = 1024**3
 
 _PATH = os.environ["PATH"]
+_HOME = os.path.realpath(os.path.expanduser("~"))  # the workers start before a test changes it
 _AUTHOR = ["-c", "user.name=Ada", "-c", "user.email=ada@example.invalid"]
 
 
@@ -69,6 +70,10 @@ def write(folder, files):
         path = Path(folder, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def from_home(path):
+    return f"~/{os.path.relpath(path, _HOME)}"
 
 
 def write_huge(path, head):

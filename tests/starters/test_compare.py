@@ -2,7 +2,7 @@
 
 import pytest
 
-from starters.bench import NOT_UTF8, ODD_NAMES, column, complete, refusal, states
+from starters.bench import NOT_UTF8, ODD_NAMES, column, complete, from_home, refusal, states
 
 COMPARE = "git_worktree.compare"
 LAST = {"base": "HEAD~", "head": "HEAD"}
@@ -113,6 +113,6 @@ def test_a_compared_path_may_go_through_a_symlink_to_the_workspace(call, repo, h
     link = repo.path.parent / "link"
     link.symlink_to(repo.path)
     (repo.path / "gone").symlink_to("edited")  # only history counts
-    for start in (repo.path, link, "../link"):
+    for start in (repo.path, link, from_home(link), "../link"):
         files = call(COMPARE, **LAST, paths=[f"{start}/gone"])["files"]
         assert [file["path"] for file in complete(files)] == ["gone"]

@@ -11,6 +11,7 @@ from starters.bench import (
     Repo,
     column,
     complete,
+    from_home,
     refusal,
     write,
     write_crowd,
@@ -273,7 +274,7 @@ def test_a_glob_may_be_a_path_to_the_workspace(search, workspace):
     link = workspace.parent / "link"
     link.symlink_to(workspace)
     (workspace / "alias").symlink_to("src")
-    for start in (workspace, link, ".", "", "src/..", "../workspace"):
+    for start in (workspace, link, from_home(link), ".", "", "src/..", "../workspace"):
         assert paths(search("hit", globs=[f"{start}/src/*.py"])) == ["src/b.py"]
         assert paths(search("hit", globs=[f"!{start}/src/"])) == ["a.py"]
     assert paths(search("hit", globs=[rf"{{{link}/src/\[x\],{link}/a.py}}"])) == [
