@@ -145,3 +145,15 @@ def test_a_signal_handler_can_run_a_command_between_any_two_lines_of_a_call():
         print(all(results), len(results) == len(seen) + 2 > 20)
     """
     assert run(body) == ["True", "True"]
+
+
+def test_a_finalizer_can_run_on_a_thread_that_the_engine_is_starting():
+    body = """
+        bootstrap = threading.Thread._bootstrap_inner
+        threading.Thread._bootstrap_inner = lambda thread: (gc.collect(), bootstrap(thread))
+
+        with blocking.open_supervisor() as runner, runner.start(READY) as job:
+            abandon(begun(lines(runner)))
+            print(job.listening_ports())
+    """
+    assert run(body) == ["[]"]

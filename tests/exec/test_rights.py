@@ -132,3 +132,69 @@ def test_a_closed_supervisor_leaves_no_thread_behind():
         processes.block_until(lambda: threads() == 2)  # this one, and the one that runs trio
     """
     assert run(body) == ["True"]
+
+
+@needs_landlock
+def test_a_thread_that_landlock_forbids_to_send_signals_can_run_a_command():
+    body = """
+        import struct
+
+        def without_signals():
+            # Before Linux 6.12 there is no such rule, and the other one has to do.
+            rules = rights.libc.syscall(444, struct.pack("3Q", 0, 0, 2), 24, 0)
+            assert rules < 0 or rights.libc.syscall(446, rules, 0) == 0
+            rights.forbid_making_folders()
+            print(runner.exec(["mkdir", "no"]).ok, runner.exec(["true"]).ok)
+
+        rights.no_new_privileges()
+        with blocking.open_supervisor() as runner:
+            try:
+                runner.exec(["true"], spill="missing/log")  # refused before a warden starts
+            except SupervisorError:
+                in_a_thread(without_signals)
+    """
+    assert run(body) == ["False", "True"]
+
+
+def test_a_warden_starts_keepers_only_for_its_own_commands():
+    body = """
+        from concurrent.futures import ThreadPoolExecutor
+
+        def with_its_own_warden(_):
+            rights.refuse("symlinkat", rights.failing_with(errno.EPERM))
+            together.wait()
+            return runner.exec(["true"]).ok
+
+        together = threading.Barrier(4)
+        with blocking.open_supervisor() as runner, ThreadPoolExecutor(4) as pool:
+            print(all(pool.map(with_its_own_warden, range(4))))
+            print(len(processes.named("exec-warden")), len(processes.named("exec-keeper")))
+    """
+    assert run(body) == ["True", "4", "4"]
+
+
+def test_ctrl_c_while_a_threads_rights_are_read_leaks_no_descriptor():
+    body = """
+        seen = set()
+
+        def interrupt_a_new_line(frame, event, _):
+            if frame.f_code.co_name == "_thread_status" and frame.f_lineno not in seen:
+                seen.add(frame.f_lineno)
+                raise KeyboardInterrupt
+            return interrupt_a_new_line
+
+        def descriptors():
+            paths = (f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd"))
+            return sum(os.path.realpath(path).endswith("/status") for path in paths)
+
+        blocking.run(["true"])
+        before, result = descriptors(), None
+        while not result:
+            sys.settrace(interrupt_a_new_line)
+            try:
+                result = blocking.run(["true"])
+            except KeyboardInterrupt:
+                pass
+        print(len(seen) > 1, descriptors() - before)
+    """
+    assert run(body) == ["True", "0"]

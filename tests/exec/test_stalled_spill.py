@@ -9,12 +9,12 @@ import threading
 flowing, stalled = threading.Event(), threading.Event()
 real = os.{call}
 
-def slow(file, *arguments):
+def slow(file, *arguments, call=real):
     name = os.readlink(f"/proc/self/fd/{{file}}") if isinstance(file, int) else os.fsdecode(file)
     if name.endswith(".log"):
         stalled.set()
         flowing.wait(LONG)
-    return real(file, *arguments)
+    return call(file, *arguments)
 
 os.{call} = slow
 """
@@ -73,3 +73,34 @@ def test_a_spill_that_never_opens_runs_nothing():
         print(error.details["errno"], os.path.exists("ran"))
     """
     assert run(body, "open") == ["True", "ETIMEDOUT False"]
+
+
+def test_a_jobs_spill_file_is_emptied_by_its_start_and_holds_what_was_read():
+    body = """
+        async def end_the_stall():
+            await processes.until(stalled.is_set)
+            await trio.testing.wait_all_tasks_blocked()
+            flowing.set()
+
+        Path("a.log").write_text("old")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(end_the_stall)
+            script = "read line; echo new; read line"
+            async with runner.start(sh(script), spill="a.log") as job:
+                print(repr(Path("a.log").read_text()))
+                flowing.clear()
+                stalled.clear()
+                nursery.start_soon(end_the_stall)
+                await job.write("\\n")
+                await job.readline()
+                print(repr(Path("a.log").read_text()))
+    """
+    patient = """
+import trio.testing
+from supervisor.exec import _local_job
+_local_job._SPILL_LAG_SECONDS = LONG
+write = os.write
+os.write = lambda fd, data: slow(fd, data, call=write)
+"""
+    before = STALL.format(call="ftruncate") + patient
+    assert hosts.run(hosts.program(body, before)).splitlines() == ["''", "'new\\n'"]

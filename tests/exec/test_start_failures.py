@@ -54,3 +54,19 @@ def test_a_keeper_that_cannot_start_names_its_cause():
     assert refused.startswith("UNSUPPORTED_PLATFORM") and "a keeper cannot start" in refused
     assert crashed.startswith("EXEC_SPAWN") and "a keeper was killed by SIGABRT" in crashed
     assert "ulimit" not in refused + crashed
+
+
+def test_a_terminal_that_cannot_be_opened_is_not_taken_for_an_unsupported_machine():
+    body = """
+        import errno
+
+        for number in (errno.EPERM, errno.EMFILE):
+            def openpty():
+                raise OSError(number, os.strerror(number))
+
+            os.openpty = openpty
+            message = (await failure("EXEC_SPAWN", runner.exec(["true"], pty=True))).message
+            print("terminal" in message, "ulimit" in message)
+        print((await runner.exec(["true"])).ok)
+    """
+    assert hosts.run(hosts.program(body)) == "True False\nTrue True\nTrue\n"

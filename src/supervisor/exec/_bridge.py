@@ -82,7 +82,9 @@ class Bridge:
         self._limits = limits
         self._sessions: dict[int, _Session] = {}  # by process id
         self._closed_in: int | None = None  # a process id
-        self._opened_by: object = None  # one of our threads, which then has a thread to wait for
+        # The token of our own thread, if a finalizer opened this bridge there. The bridge then has
+        # a trio thread to itself, so that one of our threads can safely wait for it.
+        self._opened_by: object = None
 
     @contextlib.contextmanager
     def opening(self) -> Iterator[Errand]:
@@ -195,7 +197,10 @@ class Bridge:
         return errand.result()
 
     def _cancel_and_wait(self, errand: Errand, finished: Wakeup) -> None:
-        """Further interruptions are dropped, since a cancelled errand ends in a bounded time."""
+        """Further interruptions are dropped, since a cancelled errand ends in a bounded time.
+
+        But if `cancel` itself fails many times in a row, its error is raised.
+        """
         failed_cancels = 0
         while not errand.done:
             try:

@@ -12,6 +12,7 @@ from collections import Counter, deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 
 from supervisor.errors import ExecError
 from supervisor.exec._command import Command
@@ -25,7 +26,7 @@ from supervisor.exec._run import Run
 from supervisor.exec._spill import Spill
 from supervisor.exec._threads import start_thread
 from supervisor.exec._verdict import Outcome, cannot_start, owner_is_closing
-from supervisor.exec._warden_link import MAX_WARDENS, WardenLink
+from supervisor.exec._warden_link import FORKS_AT_ONCE, MAX_WARDENS, WardenLink
 
 # A warden or keeper that is killed as it starts is replaced; one that cannot start is an error.
 _MAX_FAILED_STARTS = 3
@@ -34,7 +35,7 @@ _MAX_FAILED_STARTS = 3
 # while their caches are warm.
 _STARTS_PER_POLL = 8
 
-# A spill file gets so long to close, even if its command has been stopped or is out of time.
+# A spill file gets this long to close, even if its command has been stopped or is out of time.
 _SPILL_PATIENCE_SECONDS = 3
 
 
@@ -291,12 +292,17 @@ class Engine:
             if (command := self._next()) is None:
                 return
             if not self._start(command):
-                free = max(self._max_running - self._slots_taken, command.takes_slot)
-                wanted = self._waiting_slotless.length + min(self._waiting.length, free)
-                self._serving[command.launcher].grow(wanted)
+                self._serving[command.launcher].grow(self._keepers_needed(command))
                 return
             self._queue_of(command).remove(command, served=True)
         self._ask_for_poll()
+
+    def _keepers_needed(self, command: Command) -> int:
+        """How many of the commands that could start now will go to the same warden as this one."""
+        free = max(self._max_running - self._slots_taken, 0)
+        startable = chain(self._waiting_slotless, islice(self._waiting, free))
+        considered = islice(startable, FORKS_AT_ONCE)
+        return max(sum(each.launcher is command.launcher for each in considered), 1)
 
     def _start(self, command: Command) -> bool:
         """Hand it to a keeper, or settle it with an error. False if no keeper is idle."""

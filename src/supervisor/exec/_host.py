@@ -47,11 +47,9 @@ def _read_status(fd: int) -> bytes:
 
 
 def _thread_status() -> bytes:
-    fd = os.open(_THREAD_STATUS, os.O_RDONLY)
-    try:
-        return _read_status(fd)
-    finally:
-        linux.close(fd)
+    # A file object, since a Ctrl-C on the caller's thread could leak a bare descriptor.
+    with open(_THREAD_STATUS, "rb", buffering=0) as status:
+        return _read_status(status.fileno())
 
 
 def _inherited(status: bytes) -> tuple[object, ...]:

@@ -53,7 +53,7 @@ class Launcher:
         try:
             return can_inspect(child.pid) or not self.call(lambda: can_inspect(child.pid))
         finally:
-            child.kill()
+            self.call(child.kill)  # a Landlock rule may forbid this thread to signal it
             self.call(child.communicate)
 
 
@@ -78,10 +78,12 @@ class Launchers:
     """Those of one supervisor. Any thread may use it, and it takes no lock."""
 
     def __init__(self) -> None:
-        # Threads that differ only in their Landlock rules have equal rights, and take numbers.
+        # By rights and a number. Landlock rules cannot be read, so threads that differ only in
+        # those have equal rights, and the number tells their launchers apart.
         self._launchers: dict[tuple[object, int], Launcher] = {}
 
     def for_this_thread(self) -> Launcher:
+        """A launcher that has no right which the calling thread lacks. It may be a new one."""
         rights = thread_rights()
         for number in range(MAX_WARDENS):
             launcher = self._launchers.get((rights, number))
@@ -94,7 +96,7 @@ class Launchers:
                     return launcher
             if launcher.has_no_more_access():
                 return launcher
-        self.clear()
+        self.clear()  # every number is taken by a launcher with too much access
         return Launcher()
 
     def clear(self) -> None:

@@ -15,7 +15,7 @@ from supervisor.exec._backlog import Backlog
 from supervisor.exec._command import Command, Live
 from supervisor.exec._driver import Driver
 from supervisor.exec._options import Spec
-from supervisor.exec._threads import is_patched
+from supervisor.exec._threads import run_in_thread
 from supervisor.exec._verdict import CHECK_LIMITS, Outcome, conclude, ended_early, shown
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ _PORT_POLL_SECONDS = 0.02
 _LONGEST_PORT_POLL_SECONDS = 0.25
 # How long a wait for any port goes on while a hidden process may be listening already.
 _LONGEST_DOUBT_SECONDS = 30
+# How long a start or a read waits for the job's spill file to catch up.
+_SPILL_LAG_SECONDS = 1
 
 
 class LocalJob:
@@ -103,7 +105,14 @@ class LocalJob:
         if not self.pid:
             conclude(self._spec, self._outcome())  # raises why
             raise ExecError("EXEC_KEEPER_LOST", f"{shown(self._spec)} was lost as it started.")
+        await self._wait_for_spill()
         return self.pid
+
+    async def _wait_for_spill(self) -> None:
+        """A caller who opens the file next must find what it has read, and no older content."""
+        if (spill := self.command.spill) and spill.written_bytes < (wanted := spill.queued_bytes):
+            with trio.move_on_after(_SPILL_LAG_SECONDS):
+                await self._until(lambda: spill.written_bytes >= wanted)
 
     def _outcome(self) -> Outcome:
         if isinstance(self.command.end, ExecError):
@@ -128,6 +137,8 @@ class LocalJob:
             with trio.move_on_after(math.inf if wait is None else wait):
                 await self._until(lambda: look()[0])
             data, start = look()
+        if data:
+            await self._wait_for_spill()
         return data, start, self.over and start + len(data) == backlog.end
 
     def _feeder(self) -> Any:
@@ -185,10 +196,7 @@ class LocalJob:
             return Ports([], [], [])
         look = partial(listening_ports, keeper_pid, own_network=self._spec.network == "loopback")
         try:
-            if is_patched():  # trio's worker thread would be a greenlet that never runs
-                found = look()
-            else:
-                found = await trio.to_thread.run_sync(look, abandon_on_cancel=True)
+            found = await run_in_thread(look)
         except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
             message = f"Cannot look for the ports of {shown(self._spec)}: {error}. {CHECK_LIMITS}"
             name = errno.errorcode.get(getattr(error, "errno", errno.EAGAIN))

@@ -17,7 +17,7 @@ from supervisor.exec._inspect import check_memory
 from supervisor.exec._pipes import Feeder, OutputPipe, TerminalOutput
 from supervisor.exec._poller import Poller
 from supervisor.exec._terminal_input import TerminalFeeder
-from supervisor.exec._verdict import Outcome
+from supervisor.exec._verdict import Outcome, cannot_open_terminal
 
 _SAMPLE_SECONDS = 0.1
 _LAST_WORDS_BYTES = 1024 * 1024
@@ -91,7 +91,10 @@ class Run:
             self.feeder.end()
 
     def _open_terminal(self) -> dict[int, int]:
-        master, terminal = os.openpty()
+        try:
+            master, terminal = os.openpty()
+        except OSError as error:
+            raise cannot_open_terminal(error) from None
         self._lent += (master, terminal)
         size = struct.pack("4H", *self.command.spec.pty_size, 0, 0)
         fcntl.ioctl(terminal, termios.TIOCSWINSZ, size)
@@ -145,6 +148,7 @@ class Run:
         self._pause_or_resume()
         if self._spill.truncated:
             self._on_full()
+        self._changed()  # a job's reader may be waiting for the file
 
     def _on_full(self) -> None:
         if self.command.stops_when_full:

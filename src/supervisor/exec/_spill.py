@@ -44,7 +44,7 @@ class Spill:
         self._path = path
         self._room = limit
         self._chunks: SimpleQueue[bytes | None] = SimpleQueue()
-        self._queued_bytes = self._written_bytes = 0  # each is changed by one thread only
+        self.queued_bytes = self.written_bytes = 0  # each is changed by one thread only
         self._abandoned = False
         with contextlib.ExitStack() as undo:
             self._bell = linux.event_fd()
@@ -59,7 +59,7 @@ class Spill:
 
     @property
     def holds_back(self) -> bool:
-        return self._queued_bytes - self._written_bytes >= _BUFFER_BYTES
+        return self.queued_bytes - self.written_bytes >= _BUFFER_BYTES
 
     def begin(self) -> None:
         """The command has started, so the file's old content goes."""
@@ -69,7 +69,7 @@ class Spill:
         if not self.truncated:
             kept = chunk[: self._room]
             self._room -= len(kept)
-            self._queued_bytes += len(kept) + _CHUNK_OVERHEAD_BYTES
+            self.queued_bytes += len(kept) + _CHUNK_OVERHEAD_BYTES
             self._chunks.put(kept)
             if len(kept) < len(chunk):
                 self.truncated = True
@@ -79,7 +79,7 @@ class Spill:
         self._chunks.put(None)
 
     def conclude(self, command: Command, end: Outcome | ExecError | None) -> Outcome | ExecError:
-        """Let go of the file, and give the command's end in the light of what became of it."""
+        """Stop waiting for the file. Returns the command's end, corrected for any failure."""
         stalled = not self.closed
         if stalled:
             self._abandon()
@@ -144,7 +144,7 @@ class Spill:
                     rest = rest[os.write(fd, rest) :]
             except OSError:
                 failed = self.truncated = True
-            self._written_bytes += len(chunk) + _CHUNK_OVERHEAD_BYTES
+            self.written_bytes += len(chunk) + _CHUNK_OVERHEAD_BYTES
             if self._chunks.empty():
                 linux.ring(self._threads_bell)
         return begun

@@ -61,7 +61,7 @@ class TerminalFeeder(Feeder):
 
     def __init__(self, poller: Poller, fd: int, on_drained: Callable[[], None]) -> None:
         super().__init__(poller, fd, on_drained)
-        self._line_bytes = 0  # at most so many of an unfinished line are in the terminal
+        self._line_bytes = 0  # the most that the terminal may hold of an unfinished line
         self._line_is_being_read = False
         self._owed = b""  # a Ctrl-D that the terminal had no room for
         self._waiting_since: float | None = None

@@ -11,7 +11,11 @@ import subprocess
 import sys
 from _queue import SimpleQueue  # `queue.SimpleQueue` is the same, unless gevent has replaced it
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
+
+import trio
+
+T = TypeVar("T")
 
 # What trio uses as it starts, and gevent removes or replaces.
 _NEEDED_BY_TRIO = (("select", "epoll"), ("socket", "socket"), ("threading", "_CRLock"))
@@ -79,6 +83,31 @@ def start_thread(function: Callable[[], object]) -> None:
         function()
 
     original("_thread", "start_new_thread")(run, ())
+
+
+async def run_in_thread(function: Callable[[], T]) -> T:
+    """Call a blocking function from trio. If this is cancelled, the function runs on alone."""
+    if not this_thread.is_ours:
+        return await trio.to_thread.run_sync(function, abandon_on_cancel=True)
+    # Trio's worker would be a greenlet under gevent. Trio also blocks until the worker has started,
+    # while a finalizer on the worker could be waiting for this thread.
+    token, done = trio.lowlevel.current_trio_token(), trio.Event()
+    values: list[T] = []
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            values.append(function())
+        except Exception as error:
+            errors.append(error)
+        with contextlib.suppress(trio.RunFinishedError):
+            token.run_sync_soon(done.set)
+
+    start_thread(run)
+    await done.wait()
+    if errors:
+        raise errors[0]
+    return values[0]
 
 
 class Wakeup:

@@ -122,6 +122,16 @@ def cannot_start(error: OSError | RuntimeError) -> ExecError:
     return start_error(str(error), error.errno if isinstance(error, OSError) else errno.EAGAIN)
 
 
+def cannot_open_terminal(error: OSError) -> ExecError:
+    advice = "Check /dev/ptmx and the limit in /proc/sys/kernel/pty/max, or do without `pty`."
+    return ExecError(
+        "EXEC_SPAWN",
+        f"The command did not start: cannot open a terminal for it ({error.strerror}). "
+        f"{CHECK_LIMITS if error.errno in _SHORTAGES else advice}",
+        errno=errno.errorcode.get(error.errno or 0),
+    )
+
+
 def died_starting(who: str, code: int, last_words: str = "") -> ExecError:
     """For a warden or keeper that gave no reason. A negative `code` is a signal."""
     how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with {code}"

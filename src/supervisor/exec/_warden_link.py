@@ -22,13 +22,13 @@ from supervisor.exec._verdict import died_starting, start_error
 if TYPE_CHECKING:
     from supervisor.exec._launcher import Launcher
 
-# Threads with different rights cannot share a warden. A supervisor keeps at most so many in use.
+# Threads with different rights cannot share a warden. A supervisor keeps at most this many in use.
 MAX_WARDENS = 16
 
 _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from _guard.warden import main; main()"
 _GUARD_PARENT = os.path.dirname(os.path.abspath(__file__))
 
-_FORKS_AT_ONCE = 8
+FORKS_AT_ONCE = 8
 _IDLE_TICKS = 30
 _TICKS_BEFORE_KILL = 20
 _TICKS_BEFORE_GIVING_UP = 25
@@ -92,7 +92,7 @@ class WardenLink:
     def grow(self, wanted: int) -> None:
         """See that `wanted` more keepers are on their way."""
         coming = self._forks_asked + sum(keeper.starting for keeper in self._keepers.values())
-        for _ in range(min(wanted, _FORKS_AT_ONCE) - coming):
+        for _ in range(wanted - coming):
             self._forks_asked += 1
             with contextlib.suppress(OSError):  # a dead warden is found through its pidfd
                 wire.send(self._socket, (messages.FORK,))
@@ -212,9 +212,8 @@ class WardenLink:
 def _launch(kept_open: list[int]) -> "tuple[subprocess.Popen[bytes], socket.socket, int, bool]":
     """The process, its socket and pidfd, and whether this thread can inspect it."""
     with contextlib.ExitStack() as undo:
-        pair = _socket.socketpair(
-            socket.AF_UNIX, socket.SOCK_SEQPACKET
-        )  # `socket`'s may be gevent's
+        # Not `socket.socketpair`, which gevent replaces.
+        pair = _socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         ours, theirs = (original("socket", "socket")(fileno=end.detach()) for end in pair)
         undo.enter_context(ours)
         with theirs:
