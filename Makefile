@@ -79,6 +79,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/options.py
 	$(BIN)/python benchmarks/runtime.py
 	$(BIN)/python benchmarks/mcp_call.py
+	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/behaviour.py
 
 # From the last `make bench`. Only this needs matplotlib, so it is not in the lock file.
