@@ -13,10 +13,10 @@ import trio
 from measure import pair, ratio, repeat, verdict
 
 import supervisor
+from supervisor._common.location import Location
+from supervisor._store.store import Store
 from supervisor.errors import SupervisorError
 from supervisor.runtime import open_runtime
-from supervisor.store.location import Location
-from supervisor.store.store import Store
 
 PROMOTIONS, CALLERS = 200, 32
 

@@ -8,9 +8,9 @@ import sys
 
 from soak.processes import Snapshot, look_at
 from soak.verdict import eventually, require
-from supervisor.control.client import connect_if_running
+from supervisor._client.dial import connect_if_running
+from supervisor._common.location import Location
 from supervisor.errors import SupervisorError
-from supervisor.store.location import Location
 
 # `work` is promoted and rolled back. `keeps` owns what outlives a call.
 PACKAGES = ("work", "keeps")
@@ -78,7 +78,7 @@ class Service:
         wardens = snapshot.children(self.runtime.pid)
         keepers = snapshot.children(*(p.pid for p in wardens))
         kept = snapshot.children(*(p.pid for p in keepers))
-        workers = [p for p in kept if "sdk._worker" in p.read("cmdline")]
+        workers = [p for p in kept if "_worker.main" in p.read("cmdline")]
         return {"runtime": [self.runtime], "warden": wardens, "keeper": keepers, "worker": workers}
 
     def back_up(self, folder):

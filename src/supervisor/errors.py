@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from supervisor.exec import ExecResult
+    from supervisor._result import ExecResult
 
 __all__ = ["ExecError", "SupervisorError"]
 

@@ -116,7 +116,7 @@ def test_a_call_to_a_serving_runtime_imports_nothing_heavy(serve):
     cli.promote()
     done = cli.run("call", "probe.pid", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "supervisor.control.client" in imported
+    assert "supervisor._client.dial" in imported
     heavy = {"trio", "msgspec", "psutil", "rich", "structlog", "sqlite3", "subprocess"}
     assert imported & heavy == set()
 

@@ -5,11 +5,11 @@ import re
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from supervisor._mcp.stdio import complain
 from supervisor.cli._invocation import report_error
 from supervisor.cli._logs import Headings
 from supervisor.cli._text import print_table
 from supervisor.errors import SupervisorError
-from supervisor.mcp.stdio import complain
 from support import cli
 
 FORGERY = "[blink]x[/blink]\r\x1b[1A\u200f\nFORGED"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from supervisor.control.client import connect
+from supervisor._client.dial import connect
 from supervisor.errors import SupervisorError
 from support import cli, processes
 from support.jobs import JOBS

@@ -6,8 +6,8 @@ import signal
 import subprocess
 from pathlib import Path
 
+from supervisor._service.package_log import LOG_BYTES
 from supervisor.cli._logs import _Log
-from supervisor.runtime._package_log import LOG_BYTES
 from support import cli, processes
 
 

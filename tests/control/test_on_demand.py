@@ -12,11 +12,11 @@ from threading import Barrier
 
 import pytest
 
-from supervisor.control.address import short_path
-from supervisor.control.client import connect
+from supervisor._client.dial import connect
+from supervisor._common.address import short_path
+from supervisor._common.location import Location
+from supervisor._common.locks import StateLock
 from supervisor.errors import SupervisorError
-from supervisor.store.location import Location
-from supervisor.store.lock import StateLock
 from support import cli, processes
 from support.packages import events
 from support.running import Gate, has_ended, state_of

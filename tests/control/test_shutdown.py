@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from supervisor.control.client import connect
+from supervisor._client.dial import connect
 from support import cli, processes
 from support.packages import events
 

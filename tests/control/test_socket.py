@@ -8,13 +8,12 @@ import stat
 import pytest
 import trio
 
-from supervisor._limits import CLIENTS
-from supervisor.control import PROTOCOL
-from supervisor.control.address import short_path
-from supervisor.control.client import connect
+from supervisor._client.dial import connect
+from supervisor._common.address import PROTOCOL, short_path
+from supervisor._common.limits import CLIENTS
+from supervisor._common.location import Location
 from supervisor.errors import SupervisorError
 from supervisor.runtime import open_runtime
-from supervisor.store.location import Location
 from support import cli, hosts, processes
 from support.packages import events
 

@@ -3,7 +3,7 @@
 import os
 import threading
 
-from supervisor._log_writer import LogWriter
+from supervisor._common.log_writer import LogWriter
 from support import cli
 from support.running import LONG
 

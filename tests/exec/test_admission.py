@@ -7,11 +7,11 @@ import pytest
 import trio
 import trio.testing
 
+from supervisor._engine.command import Command
+from supervisor._engine.engine import Engine
+from supervisor._engine.options import make_spec
 from supervisor.errors import ExecError
 from supervisor.exec import open_supervisor
-from supervisor.exec._command import Command
-from supervisor.exec._engine import Engine
-from supervisor.exec._options import make_spec
 from support import processes
 from support.running import LONG, SLEEP, appears, failure, sh, start_in
 

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.exec._backlog import Backlog
+from supervisor._engine.backlog import Backlog
 
 texts = st.text(st.sampled_from("a\né€😀"), max_size=30)
 PIECES = [b"a", b"\x80", b"\xff", b"\xe2", b"\xe2\x82", b"\xed\xa0", "€".encode(), "😀".encode()]

@@ -5,7 +5,7 @@ from itertools import pairwise
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from supervisor.exec._capture import STDERR, STDOUT, Capture, decode_ends, decode_prefix
+from supervisor._engine.capture import STDERR, STDOUT, Capture, decode_ends, decode_prefix
 
 writes = st.lists(st.tuples(st.sampled_from([STDOUT, STDERR]), st.binary(max_size=12)))
 limits = st.integers(0, 60)

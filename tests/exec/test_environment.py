@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from supervisor.exec._options import make_spec
+from supervisor._engine.options import make_spec
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from support import hosts, processes
 from support.running import SLEEP, sh
 
 PRELUDE = f"""
-from supervisor.exec._errands import TaskErrand
+from supervisor._engine.errands import TaskErrand
 
 gc.disable()
 READY = {sh(f"echo ready; exec {SLEEP}")}

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.exec._command import Command
-from supervisor.exec._engine import Engine
-from supervisor.exec._options import make_spec
-from supervisor.exec._verdict import conclude
+from supervisor._engine.command import Command
+from supervisor._engine.engine import Engine
+from supervisor._engine.options import make_spec
+from supervisor._engine.verdict import result_or_raise
 from support import hosts, processes
 from support.running import LONG, SLEEP, UNTIL_ASLEEP, has_ended, sh
 
@@ -130,7 +130,7 @@ def test_a_command_outlives_the_thread_that_started_it(gate):
     engine.close()
     poll_until(lambda: engine.closed)
     engine.release()
-    assert conclude(command.spec, command.end).stdout == "lived\n"
+    assert result_or_raise(command.spec, command.end).stdout == "lived\n"
 
 
 # A test run in the background of a shell inherits SIGINT as ignored.
@@ -194,8 +194,8 @@ def test_ctrl_c_while_closing_ends_the_grace_but_not_the_wait():
 def test_a_crash_of_the_polling_task_ends_the_host_instead_of_hanging_it():
     source = f"""
         import signal, trio
-        from supervisor.exec._driver import Driver
-        from supervisor.exec._options import make_spec
+        from supervisor._engine.driver import Driver
+        from supervisor._engine.options import make_spec
 
         async def main():
             driver = Driver(1, None)

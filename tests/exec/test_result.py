@@ -166,6 +166,6 @@ async def test_a_timeout_says_that_it_was_the_commands_own(runner, monkeypatch):
     error = await failure("EXEC_TIMEOUT", runner.exec(sh(SLEEP), timeout=0.01))
     assert "its own timeout of 0.01 s" in error.message
     assert "`timeout` option" in error.message and "default" not in error.message
-    monkeypatch.setattr("supervisor.exec._verdict.DEFAULT_TIMEOUT", 0.01)
+    monkeypatch.setattr("supervisor._engine.verdict.DEFAULT_TIMEOUT", 0.01)
     error = await failure("EXEC_TIMEOUT", runner.exec(sh(SLEEP), timeout=0.01))
     assert "0.01 s by default" in error.message

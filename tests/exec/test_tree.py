@@ -9,7 +9,7 @@ from support import hosts
 # A subreaper of its own, as a keeper is.
 PROGRAM = """
     import os, signal, subprocess
-    from supervisor.exec._guard import linux, tree
+    from supervisor._keeper import linux, tree
     from support import processes
     from support.running import SLEEP, UNTIL_ASLEEP, sh
 

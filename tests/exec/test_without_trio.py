@@ -215,9 +215,9 @@ def test_output_is_freed_with_its_result_and_waits_for_no_collector():
 
 def test_a_crash_of_the_thread_is_an_error_and_not_a_hang():
     body = f"""
-        from supervisor.exec._bridge import Bridge
-        from supervisor.exec._errands import TaskErrand
-        from supervisor.exec._options import make_spec
+        from supervisor._engine.bridge import Bridge
+        from supervisor._engine.errands import TaskErrand
+        from supervisor._engine.options import make_spec
 
         sys.unraisablehook = lambda _: None
         spec = make_spec({TREE}, {{}})

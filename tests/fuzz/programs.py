@@ -11,15 +11,16 @@ from types import SimpleNamespace
 import trio
 
 from starters.bench import SOURCES
+from supervisor._common.values import encode_value
+from supervisor._worker import loader
+from supervisor._worker.faults import call_fault
 from supervisor.errors import ExecError
-from supervisor.sdk import Context, _loader
-from supervisor.sdk._faults import call_fault
-from supervisor.sdk._values import encode_value
+from supervisor.sdk import Context
 
 
 @functools.cache
 def _tools(package):
-    return _loader.load(package, (SOURCES / f"{package}.py").read_bytes()).tools
+    return loader.load(package, (SOURCES / f"{package}.py").read_bytes()).tools
 
 
 @dataclasses.dataclass(frozen=True)

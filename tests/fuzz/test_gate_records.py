@@ -6,8 +6,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fuzz.inputs import EDITS, JSON, LETTERS, edited, examples
-from supervisor.gate import evidence, records
-from supervisor.store.contracts import Contract
+from supervisor._gate import evidence, records
+from supervisor._store.contracts import Contract
 
 OUTCOMES = st.sampled_from(["passed", "passed", "failed", "error", "skipped", "xfailed"])
 TESTS = st.dictionaries(st.text(LETTERS, max_size=4), OUTCOMES, min_size=1, max_size=3)

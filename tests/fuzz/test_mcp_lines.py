@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzz.inputs import EDITS, JSON, edited, examples
-from supervisor.mcp.stdio import Incoming, Outgoing
+from supervisor._mcp.stdio import Incoming, Outgoing
 
 LONGEST = 300_000
 IDS = st.integers(-5, 2**53) | st.text("ab-1", max_size=4)

@@ -14,11 +14,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fuzz.inputs import JSON, LETTERS, examples
-from supervisor._limits import NESTING_LEVELS
+from supervisor._common.limits import NESTING_LEVELS
+from supervisor._worker.canonical import encode_canonical
+from supervisor._worker.signature import Signature
 from supervisor.cli._units import duration, size, time_limit
 from supervisor.errors import SupervisorError
-from supervisor.sdk._canonical import encode_canonical
-from supervisor.sdk._signature import Signature
 
 UNITS = [
     *[(duration, *unit) for unit in {"": 1, "ms": "1/1000", "Min": 60, "h": 3600}.items()],

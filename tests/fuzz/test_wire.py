@@ -12,12 +12,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fuzz.inputs import EDITS, JSON, edited, examples, pieces
-from supervisor._frames import FrameReader, frame
-from supervisor.control.client import connect
-from supervisor.control.operations import Operations
+from supervisor._client.dial import connect
+from supervisor._common.frames import FrameReader, frame
+from supervisor._control.operations import Operations
+from supervisor._engine.options import Spec
+from supervisor._worker import protocol
 from supervisor.errors import SupervisorError
-from supervisor.exec._options import Spec
-from supervisor.sdk import _protocol as protocol
 from support import cli
 from support.packages import install, tuned_runtime
 from support.running import failure
@@ -50,7 +50,7 @@ MESSAGES = [
     protocol.Ready([protocol.ToolInfo("p.t", "", {"a": [1]}, None, 1.5, True, False, False)]),
     protocol.RunCommand(1, 2, Spec((b"true",), b"/", {b"A": b"b"})),
     protocol.AskJob(1, 2, "write", [b"text"]),
-    protocol.Answer(1, None, protocol.Fault.of(SupervisorError("CODE", "é", fact=1))),
+    protocol.ToolAnswer(1, None, protocol.Fault.of(SupervisorError("CODE", "é", fact=1))),
 ]
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from supervisor.runtime._request import Request
+from supervisor._service.request import Request
 from support.cli_fixtures import gate, workspace
 from support.versions import begin_in, digest, opened, source
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.store import contracts
-from supervisor.store.location import Location
-from supervisor.store.store import Store
+from supervisor._common.location import Location
+from supervisor._store import contracts
+from supervisor._store.store import Store
 from support.running import failure
 from support.versions import digest, kinds
 

@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 
-from supervisor.gate import changes
-from supervisor.store.contracts import Contract, Control
+from supervisor._gate import changes
+from supervisor._store.contracts import Contract, Control
 from support.versions import refusal
 
 TERMS = Contract("a" * 64, (Control("test_a", "b" * 64),), True, 120)

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from supervisor.mcp.fixed_tools import fixed_tools
+from supervisor._mcp.fixed_tools import fixed_tools
 from support import cli
 from support.mcp_clients import bare_client
 from support.versions import digest, given, kinds, source

@@ -5,11 +5,11 @@ import os
 import sys
 from pathlib import Path
 
-from supervisor.store import files, garbage
-from supervisor.store.location import Location
-from supervisor.store.starters import Starter
-from supervisor.store.store import Store
-from supervisor.store.verify import verify
+from supervisor._common.location import Location
+from supervisor._store import files, garbage
+from supervisor._store.starters import Starter
+from supervisor._store.store import Store
+from supervisor._store.verification import verify
 from support import processes
 from support.packages import events
 from support.running import SLEEP, appears, failure, guards_killed

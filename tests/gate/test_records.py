@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from supervisor.gate import evidence, records
-from supervisor.store.contracts import Contract
+from supervisor._gate import evidence, records
+from supervisor._store.contracts import Contract
 
 FINISHED = {"finished": True}
 

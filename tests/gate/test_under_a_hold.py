@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.store import holds
+from supervisor._store import holds
 from support.running import appears, failure
 from support.versions import digest, kinds, recorded
 

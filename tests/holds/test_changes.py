@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.runtime._request import Request
-from supervisor.store import files, holds
-from supervisor.store.database import Database
-from supervisor.store.starters import Starter
+from supervisor._service.request import Request
+from supervisor._store import files, holds
+from supervisor._store.database import Database
+from supervisor._store.starters import Starter
 from support import processes
 from support.running import appears, failure
 from support.versions import (

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from supervisor.store import holds
+from supervisor._store import holds
 from support import cli, processes
 from support.versions import kinds, last_event, opened
 

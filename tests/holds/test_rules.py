@@ -5,11 +5,11 @@ import sqlite3
 
 import pytest
 
-from supervisor.store import holds
-from supervisor.store.clock import timestamp
-from supervisor.store.location import Location
-from supervisor.store.store import Store
-from supervisor.store.verify import verify
+from supervisor._common.location import Location
+from supervisor._store import holds
+from supervisor._store.clock import timestamp
+from supervisor._store.store import Store
+from supervisor._store.verification import verify
 from support.versions import Disk, contents, refusal
 
 AN_INSTANT = 1e-9  # less than the clock's step, so it is over as it begins

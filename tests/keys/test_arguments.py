@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 import pytest
 
+from supervisor._worker.signature import Signature
 from supervisor.sdk import tool
-from supervisor.sdk._signature import Signature
 from support.versions import refusal
 
 Colour = enum.Enum("Colour", {name: name for name in "abcdefgh"})

@@ -34,7 +34,7 @@ async def test_nothing_runs_again_or_is_resolved_until_its_processes_are_gone(ga
         pid = await pid_in("waiting")
         presence = cli.here().presence
         assert all(presence in open_files(guard.pid) for guard in processes.named("exec-keeper"))
-        (worker,) = (p for p in processes.alive() if "sdk._worker" in p.command_line)
+        (worker,) = (p for p in processes.alive() if "_worker.main" in p.command_line)
         assert presence not in open_files(pid) + open_files(worker.pid)
         serve.kill()
     await appears("termed")

@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 
-from supervisor.store.clock import timestamp
+from supervisor._store.clock import timestamp
 from support import cli
 from support.payments import (
     FAIL,

@@ -1,6 +1,6 @@
 """An attempt that ends without an answer is never repeated on a guess."""
 
-from supervisor._limits import RESULT_BYTES
+from supervisor._common.limits import RESULT_BYTES
 from supervisor.errors import ExecError
 from supervisor.sdk import NothingDone
 from support.packages import events

@@ -1,7 +1,7 @@
 import pytest
 
-from supervisor.store.location import Location
-from supervisor.store.store import Store
+from supervisor._common.location import Location
+from supervisor._store.store import Store
 from support.mcp_clients import KIT, given_package
 
 

@@ -8,13 +8,12 @@ import socket
 import pytest
 import trio
 
-from supervisor._channel import Channel
-from supervisor.control import PROTOCOL
-from supervisor.control.address import short_path
-from supervisor.control.link import Link
+from supervisor._common.address import PROTOCOL, short_path
+from supervisor._common.channel import Channel
+from supervisor._common.location import Location
+from supervisor._engine.options import encode_environment
+from supervisor._mcp.link import Link
 from supervisor.errors import SupervisorError
-from supervisor.exec._options import encode_environment
-from supervisor.store.location import Location
 
 
 class Peer:

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from supervisor.mcp.listing import Listing
+from supervisor._mcp.listing import Listing
 
 
 class SlowLink:

@@ -5,7 +5,7 @@ import os
 
 import trio
 
-from supervisor.mcp.progress import Progress
+from supervisor._mcp.progress import Progress
 from support import processes
 from support.mcp_clients import bare_client
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from fuzz.inputs import JSON, examples
-from supervisor.mcp import plain_schemas
-from supervisor.sdk._signature import Signature
+from supervisor._mcp import plain_schemas
+from supervisor._worker.signature import Signature
 from support import awkward_types, processes
 from support.mcp_clients import given_package, sdk_client, supervisor, text_of
 

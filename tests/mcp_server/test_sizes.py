@@ -6,8 +6,8 @@ import tracemalloc
 import pytest
 from mcp import types
 
-from supervisor.mcp import sizes
-from supervisor.mcp.stdio import Incoming, Outgoing
+from supervisor._mcp import sizes
+from supervisor._mcp.stdio import Incoming, Outgoing
 from support.mcp_clients import bare_client, given_package
 
 LIMIT = 32 * 1024

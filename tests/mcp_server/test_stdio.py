@@ -2,7 +2,7 @@ import contextlib
 import os
 import socket
 
-from supervisor.mcp.stdio import Incoming, Outgoing
+from supervisor._mcp.stdio import Incoming, Outgoing
 
 
 async def test_the_end_of_stdin_is_seen_behind_a_refusal_that_nobody_reads():

@@ -9,7 +9,7 @@ import pytest
 import trio
 from mcp import Client, StdioServerParameters, stdio_client, types
 
-from supervisor.store.location import Location
+from supervisor._common.location import Location
 from support import processes
 from support.mcp_clients import EXTRA, command, promote, sdk_client, supervisor, text_of
 

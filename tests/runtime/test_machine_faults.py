@@ -6,9 +6,9 @@ import resource
 import pytest
 import trio
 
+from supervisor._common.location import Location
+from supervisor._store.store import Store
 from supervisor.exec import open_supervisor
-from supervisor.store.location import Location
-from supervisor.store.store import Store
 from support.running import SLEEP, failure, sh
 from support.versions import digest, given, kinds, mend, opened, play, spoil, stage
 

@@ -10,9 +10,9 @@ import signal
 
 import pytest
 
+from supervisor._common.location import Location
+from supervisor._store.verification import verify
 from supervisor.errors import SupervisorError
-from supervisor.store.location import Location
-from supervisor.store.verify import verify
 from support import processes
 from support.running import failure, has_ended
 from support.versions import digest, given, held_call, kinds, opened, recorded, spoil

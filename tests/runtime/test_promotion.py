@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import trio
 
+from supervisor._common.location import Location
+from supervisor._store import files
 from supervisor.runtime import open_runtime
-from supervisor.store import files
-from supervisor.store.location import Location
 from support import processes
 from support.packages import events
 from support.running import appears, failure, has_ended, pid_in
@@ -261,7 +261,7 @@ async def test_a_stopped_package_drains_and_stays_stopped_until_started(nursery,
 async def test_a_removed_package_is_gone_but_gc_spares_it_while_it_drains(
     nursery, gate, monkeypatch
 ):
-    monkeypatch.setattr("supervisor.store.garbage.STAGED_LATELY_SECONDS", -60)
+    monkeypatch.setattr("supervisor._store.garbage.STAGED_LATELY_SECONDS", -60)
     given("v1")
     async with opened() as runtime:
         call = await held_call(nursery, runtime, gate)

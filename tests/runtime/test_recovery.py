@@ -10,8 +10,8 @@ import pytest
 import trio
 import trio.testing
 
-from supervisor.store.location import Location
-from supervisor.store.store import Store
+from supervisor._common.location import Location
+from supervisor._store.store import Store
 from support import processes
 from support.running import appears, failure, has_ended, pid_in
 from support.versions import (

@@ -1,6 +1,6 @@
 """Rollback at an operator's request."""
 
-from supervisor import _limits
+from supervisor._common import limits
 from support.packages import install
 from support.running import failure
 from support.versions import (
@@ -57,7 +57,7 @@ async def test_a_version_written_without_allow_truncated_still_rejects_overflow(
 
 
 async def test_changes_past_the_limit_are_busy_but_a_rollback_never_is(gate, begin, monkeypatch):
-    monkeypatch.setattr(_limits, "CHANGES", 2)
+    monkeypatch.setattr(limits, "CHANGES", 2)
     given("v1", staged=["v2"])
     hold("v2", gate)
     async with opened() as runtime:

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import trio
 
+from supervisor._common import locks
+from supervisor._common.location import Location
 from supervisor.runtime import open_runtime
-from supervisor.store import lock
-from supervisor.store.location import Location
 from support import hosts, processes
 from support.running import SLEEP, appears, failure, pid_in
 from support.versions import (
@@ -27,7 +27,7 @@ from support.versions import (
 
 def assert_nothing_remains():
     assert processes.alive() == []
-    assert lock.holder(Location(".").lock) is None
+    assert locks.holder(Location(".").lock) is None
 
 
 async def test_new_work_is_refused_while_admitted_calls_drain(nursery, begin, gate):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from supervisor._limits import SOURCE_BYTES
+from supervisor._common.limits import SOURCE_BYTES
+from supervisor._common.location import Location
 from supervisor.runtime import open_runtime
-from supervisor.store.location import Location
 from support.packages import events
 from support.running import failure
 from support.versions import opened, stage

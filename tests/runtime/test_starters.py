@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from supervisor.store import files
-from supervisor.store.starters import Starter
+from supervisor._store import files
+from supervisor._store.starters import Starter
 from support.packages import events
 from support.running import appears, failure
 from support.versions import digest, hold, kinds, last_event, mend, opened, operate, source, spoil

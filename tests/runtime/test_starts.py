@@ -43,7 +43,7 @@ async def test_starts_wait_for_a_slot_and_their_clock_begins_when_they_get_one(
     async with opened(start=1000, call=10_000) as runtime:
         calls = [await begin(runtime.call(f"{label}.which")) for label in labels]
         await processes.until(lambda: len(activating()) >= 4)
-        workers = [p for p in processes.survivors() if "sdk._worker" in p.command_line]
+        workers = [p for p in processes.survivors() if "_worker.main" in p.command_line]
         assert len(workers) == 4
         clock.jump(900)
         gate.open(4)

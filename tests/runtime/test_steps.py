@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from supervisor.store.location import Location
-from supervisor.store.verify import verify
+from supervisor._common.location import Location
+from supervisor._store.verification import verify
 from support import hosts, processes
 from support.running import appears, failure, pid_in
 from support.versions import (
@@ -35,7 +35,7 @@ DURABLE_STEPS = [
 HOST = """
 import os, signal, stat
 import trio
-from supervisor.store.database import Database
+from supervisor._store.database import Database
 from support.versions import *
 
 signal.alarm(55)
@@ -123,7 +123,7 @@ async def test_the_candidate_is_killed_at_each_step_before_the_swap(disk, gate, 
 async def test_the_candidate_is_killed_before_its_interpreter_is_up(monkeypatch):
     given("v1", staged=["v2"])
     monkeypatch.setattr(
-        "supervisor.runtime._worker_process.python_command", lambda *_: ["sh", "-c", "kill -9 $$"]
+        "supervisor._service.worker_process.python_command", lambda *_: ["sh", "-c", "kill -9 $$"]
     )
     async with opened() as runtime:
         await failure("CANDIDATE_REJECTED", runtime.promote("demo", digest("v2")))

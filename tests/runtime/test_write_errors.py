@@ -100,7 +100,7 @@ async def test_a_stop_that_landed_unseen_can_be_undone(disk):
 
 
 async def test_gc_spares_what_the_runtime_serves_whatever_the_history_says(disk, monkeypatch):
-    monkeypatch.setattr("supervisor.store.garbage.STAGED_LATELY_SECONDS", -60)
+    monkeypatch.setattr("supervisor._store.garbage.STAGED_LATELY_SECONDS", -60)
     given("v1", staged=["v2"])
     disk.fail("removed", landed=True, unreadable=True)
     async with opened(open_database=disk.open) as runtime:

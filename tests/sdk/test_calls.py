@@ -4,7 +4,7 @@ from pathlib import Path
 
 import trio
 
-from supervisor._limits import ARGUMENTS_BYTES, RESULT_BYTES
+from supervisor._common.limits import ARGUMENTS_BYTES, RESULT_BYTES
 from supervisor.runtime import open_runtime
 from support import processes
 from support.packages import install, write_package

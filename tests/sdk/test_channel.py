@@ -9,9 +9,9 @@ import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor._channel import Channel
-from supervisor._frames import FrameReader, frame
-from supervisor._limits import MESSAGE_BYTES
+from supervisor._common.channel import Channel
+from supervisor._common.frames import FrameReader, frame
+from supervisor._common.limits import MESSAGE_BYTES
 from supervisor.errors import SupervisorError
 
 MORE_THAN_A_SOCKET_HOLDS = bytes(range(256)) * 16_000

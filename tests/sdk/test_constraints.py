@@ -28,8 +28,8 @@ import pydantic
 import pytest
 from pydantic import Field
 
+from supervisor._worker.signature import Signature
 from supervisor.errors import SupervisorError
-from supervisor.sdk._signature import Signature
 
 T = TypeVar("T")
 Count = Annotated[int, Field(ge=1)]
@@ -274,7 +274,7 @@ def test_what_is_not_enforced_loads_and_is_named_in_the_schema_and_the_log(kind,
 def test_pydantic_is_not_imported_for_a_package_that_does_not_use_it():
     program = """
 import sys, typing, annotated_types
-from supervisor.sdk._signature import Signature
+from supervisor._worker.signature import Signature
 async def function(ctx, value: typing.Annotated[int, annotated_types.Ge(1)]): ...
 assert Signature("p.t", function).bind(b'{"value": 1}', []) == {"value": 1}
 assert "pydantic" not in sys.modules

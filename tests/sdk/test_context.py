@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from supervisor._limits import PACKAGE_EXEC_BYTES
+from supervisor._common.limits import PACKAGE_EXEC_BYTES
+from supervisor._service import package_log
+from supervisor._service.call import CallRequest
 from supervisor.errors import ExecError, SupervisorError
-from supervisor.runtime import _package_log, open_runtime
-from supervisor.runtime._call import CallRequest
+from supervisor.runtime import open_runtime
 from supervisor.sdk import Context
 from support.calls import commands, log_path, logged
 from support.packages import install
@@ -207,15 +208,15 @@ async def test_prints_and_logs_go_to_a_capped_log_and_nowhere_else(
     await logged(workspace, "p", "the end")
     sizes = {path.name: path.stat().st_size for path in log_path(workspace, "p").parent.glob("p.*")}
     assert sorted(sizes) == ["p.log", "p.log.1"]
-    assert max(sizes.values()) <= _package_log.LOG_BYTES
+    assert max(sizes.values()) <= package_log.LOG_BYTES
     assert capfd.readouterr() == ("", "")
 
 
 def test_a_log_that_cannot_be_written_loses_only_its_text(workspace):
     Path("logs").touch()
-    _package_log.append(f"{workspace}/logs/p.log", b"lost")
+    package_log.append(f"{workspace}/logs/p.log", b"lost")
     Path("logs").unlink()
-    _package_log.append(f"{workspace}/logs/p.log", b"kept")
+    package_log.append(f"{workspace}/logs/p.log", b"kept")
     assert Path("logs/p.log").read_bytes() == b"kept"
 
 

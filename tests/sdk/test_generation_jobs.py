@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from supervisor.runtime._request import Request
+from supervisor._service.request import Request
 from support import processes
 from support.calls import commands
 from support.jobs import JOBS, LEAVES_A_DAEMON

@@ -1,8 +1,8 @@
 """However large an error a tool raises, every door can pass it on."""
 
-from supervisor._limits import ERROR_CHARACTERS, ERROR_DETAILS_BYTES, NESTING_LEVELS
+from supervisor._common.limits import ERROR_CHARACTERS, ERROR_DETAILS_BYTES, NESTING_LEVELS
+from supervisor._worker.faults import call_fault
 from supervisor.errors import SupervisorError
-from supervisor.sdk._faults import call_fault
 
 
 def passed_on(message="", **details):

@@ -6,9 +6,10 @@ import textwrap
 
 import pytest
 
-from supervisor._names import check_name
+from supervisor._common.names import check_name
+from supervisor._worker import loader
 from supervisor.errors import SupervisorError
-from supervisor.sdk import _loader, tool
+from supervisor.sdk import tool
 
 ONE_TOOL = "@tool\nasync def one(ctx): ...\n"
 
@@ -17,7 +18,7 @@ ONE_TOOL = "@tool\nasync def one(ctx): ...\n"
 def load():
     def load(body):
         source = "from supervisor.sdk import Context, tool\n" + textwrap.dedent(body)
-        return _loader.load("json", source.encode())
+        return loader.load("json", source.encode())
 
     yield load
     del sys.modules["supervisor_package_json"]

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor._limits import NESTING_LEVELS, nests_too_deeply
+from supervisor._common.limits import NESTING_LEVELS, nests_too_deeply
 from support.running import failure
 
 TRICKY_TEXT = st.text('[]{}"\\\\ é', max_size=8)

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from supervisor._worker.signature import Signature
 from supervisor.errors import SupervisorError
 from supervisor.sdk import Context
-from supervisor.sdk._signature import Signature
 
 Positive = Annotated[int, msgspec.Meta(ge=1, description="How many.")]
 

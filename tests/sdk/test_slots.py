@@ -8,7 +8,7 @@ import pytest
 import trio
 import trio.testing
 
-from supervisor._limits import CALLS, RUNNING_COMMANDS, WAITING_COMMANDS
+from supervisor._common.limits import CALLS, RUNNING_COMMANDS, WAITING_COMMANDS
 from support import processes
 from support.calls import commands
 from support.running import SLEEP, failure, sh

@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from supervisor._limits import RESULT_BYTES
+from supervisor._common.limits import RESULT_BYTES
+from supervisor._common.values import encode_value
 from supervisor.errors import SupervisorError
-from supervisor.sdk._values import encode_value
 
 
 @dataclass

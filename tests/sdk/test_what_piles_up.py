@@ -6,7 +6,7 @@ import signal
 import trio
 import trio.testing
 
-from supervisor._limits import DAEMON_SETS, UNREAD_INPUT_BYTES
+from supervisor._common.limits import DAEMON_SETS, UNREAD_INPUT_BYTES
 from supervisor.exec import open_supervisor
 from support import processes
 from support.running import SLEEP, UNTIL_ASLEEP, failure, sh

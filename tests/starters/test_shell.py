@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from starters.bench import SOURCES, Repo, Shims
-from supervisor.control.client import connect
+from supervisor._client.dial import connect
 from supervisor.runtime import open_runtime
 from support import cli, processes
 from support.calls import commands

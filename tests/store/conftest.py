@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from supervisor.store.location import Location
-from supervisor.store.store import Store
+from supervisor._common.location import Location
+from supervisor._store.store import Store
 
 
 @pytest.fixture(autouse=True)

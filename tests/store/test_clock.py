@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from supervisor.store import holds
+from supervisor._store import holds
 from support.versions import play, refusal
 
 HOUR = 3600

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from supervisor._common import locks
+from supervisor._store import files, starters
+from supervisor._store.starters import Starter
+from supervisor._store.store import Store
+from supervisor._store.verification import verify
 from supervisor.errors import SupervisorError
-from supervisor.store import files, lock, starters
-from supervisor.store.starters import Starter
-from supervisor.store.store import Store
-from supervisor.store.verify import verify
 from support.versions import contents, digest, given, play, refusal, source
 
 
@@ -101,7 +102,7 @@ def test_a_database_that_cannot_be_used_is_left_as_it_is(location, name):
     for use in (Store, verify):
         assert words in refusal("STATE_CORRUPT", use, location).message
     assert contents(location.state) == before
-    assert lock.holder(location.lock) is None
+    assert locks.holder(location.lock) is None
 
 
 def test_no_flipped_byte_gives_an_error_that_is_not_ours(location):
@@ -124,5 +125,5 @@ def test_no_flipped_byte_gives_an_error_that_is_not_ours(location):
 def start_up(location):
     with contextlib.closing(Store(location)) as store:
         for package in store.history.packages():
-            if active := store.history.standing(package).digest:
+            if active := store.history.state_of(package).digest:
                 store.load(package, active)

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
+from supervisor._common.location import Location
+from supervisor._store import holds, schema
+from supervisor._store.database import FORMAT, Database
+from supervisor._store.store import Store, reading
+from supervisor._store.verification import verify
 from supervisor.cli._app import _run
 from supervisor.runtime import open_runtime
-from supervisor.store import holds, schema
-from supervisor.store.database import FORMAT, Database
-from supervisor.store.location import Location
-from supervisor.store.store import Store, reading
-from supervisor.store.verify import verify
 from support import cli
 from support.packages import events
 from support.running import failure
@@ -130,9 +130,9 @@ def test_an_upgrade_that_fails_at_any_step_changes_nothing(done):
 # The ballast outgrows SQLite's cache, so that the file itself is half written.
 _KILLED_BEFORE_THE_COMMIT = """
 import os
-from supervisor.store.database import Database
-from supervisor.store.location import Location
-from supervisor.store.store import Store
+from supervisor._store.database import Database
+from supervisor._common.location import Location
+from supervisor._store.store import Store
 
 class Killed(Database):
     def commit(self, statements):

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from supervisor._common.location import Location
+from supervisor._store.database import FORMAT, Database
+from supervisor._store.store import reading
+from supervisor._store.verification import verify
 from supervisor.runtime import open_runtime
-from supervisor.store.database import FORMAT, Database
-from supervisor.store.location import Location
-from supervisor.store.store import reading
-from supervisor.store.verify import verify
 from support.running import failure
 
 ACCEPTED, TOKEN = "275a83f3e9a3", "0" * 32

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.store import files, garbage
-from supervisor.store.contracts import Contract
-from supervisor.store.store import Store
-from supervisor.store.verify import verify
+from supervisor._store import files, garbage
+from supervisor._store.contracts import Contract
+from supervisor._store.store import Store
+from supervisor._store.verification import verify
 from support.versions import Disk, contents, digest, play, refusal, source
 
 

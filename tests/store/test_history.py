@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from supervisor.store import starters
-from supervisor.store.database import Database
-from supervisor.store.history import History, Standing
-from supervisor.store.starters import Starter
+from supervisor._store import starters
+from supervisor._store.database import Database
+from supervisor._store.history import History, PackageState
+from supervisor._store.starters import Starter
 from support.versions import digest, play, refusal
 
 THREE = "promoted a, promoted b, promoted c"
@@ -61,11 +61,11 @@ def test_rollback_targets(store, story, targets):
 )
 def test_standing(store, story, active, flags):
     play(store, story)
-    standing = store.history.standing("demo")
+    standing = store.history.state_of("demo")
     assert standing.digest == (active and digest(active))
     raised = [name for name in ("stopped", "removed", "unavailable") if getattr(standing, name)]
     assert raised == flags.split()
-    assert store.history.standing("other") == Standing()
+    assert store.history.state_of("other") == PackageState()
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_standings_show_an_unused_starter_and_hide_what_cannot_be_called(store, 
     play(store, "promoted own")
     store.record("removed", "b", None, actor="tester")
     store.stage("only_staged", b"", "tester")
-    found = {name: each.digest for name, each in starters.standings(store.history).items()}
+    found = {name: each.digest for name, each in starters.package_states(store.history).items()}
     assert found == {"a": digest("new"), "demo": digest("own")}
 
 
@@ -167,7 +167,7 @@ def test_the_work_of_starting_up_does_not_grow_with_the_history():
             steps = []
             database._connection.set_progress_handler(lambda: steps.append(1), 1)
             history = History(database)
-            assert [history.standing(name).digest for name in history.packages()] == [active]
+            assert [history.state_of(name).digest for name in history.packages()] == [active]
         return len(steps)
 
     assert steps_with(1000) == steps_with(10)

@@ -5,9 +5,9 @@ import stat
 import subprocess
 from pathlib import Path
 
-from supervisor.store import lock
-from supervisor.store.location import Location, find_workspace
-from supervisor.store.store import Store
+from supervisor._common import locks
+from supervisor._common.location import Location, find_workspace
+from supervisor._store.store import Store
 from support import hosts
 from support.packages import events
 from support.versions import refusal
@@ -47,8 +47,8 @@ def test_the_folder_is_private_and_its_path_may_hold_any_character():
 
 HOLDER = """
 import signal, sys
-from supervisor.store.location import Location
-from supervisor.store.store import Store
+from supervisor._common.location import Location
+from supervisor._store.store import Store
 
 signal.alarm(55)
 store = Store(Location("."), listens=True)
@@ -63,7 +63,7 @@ def test_the_lock_names_its_holder_and_dies_with_it(location):
         error = refusal("STATE_LOCKED", Store, location)
         assert error.details == {"pid": host.pid}
         assert "supervisor shutdown" in error.message
-    assert lock.holder(location.lock) is None
+    assert locks.holder(location.lock) is None
     Store(location).close()
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.store import files
-from supervisor.store.store import Store, reading
-from supervisor.store.verify import verify
+from supervisor._store import files
+from supervisor._store.store import Store, reading
+from supervisor._store.verification import verify
 from support import hosts
 from support.packages import events
 from support.versions import Disk, contents, digest, given, kinds, play, refusal, source
@@ -86,9 +86,9 @@ PRELUDE = """
 import contextlib, os, resource, signal
 from pathlib import Path
 import trio
-from supervisor.store.location import Location
-from supervisor.store.store import Store
-from supervisor.store.verify import verify
+from supervisor._common.location import Location
+from supervisor._store.store import Store
+from supervisor._store.verification import verify
 from support.running import failure
 from support.versions import *
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from supervisor.store.location import Location
+from supervisor._common.location import Location
 from support import processes
 from support.running import in_a_task, not_workers
 

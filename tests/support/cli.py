@@ -12,10 +12,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from supervisor.control.address import short_path
-from supervisor.control.client import connect
-from supervisor.store.location import Location
-from supervisor.store.store import Store
+from supervisor._client.dial import connect
+from supervisor._common.address import short_path
+from supervisor._common.location import Location
+from supervisor._store.store import Store
 from support import processes
 from support.packages import write_package
 

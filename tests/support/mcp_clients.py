@@ -9,8 +9,8 @@ import sys
 import trio
 from mcp import Client, StdioServerParameters
 
-from supervisor.store.location import Location
-from supervisor.store.store import Store
+from supervisor._common.location import Location
+from supervisor._store.store import Store
 from support.packages import write_package
 
 KIT = '''

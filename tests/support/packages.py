@@ -4,13 +4,13 @@ import contextlib
 import textwrap
 from pathlib import Path
 
+from supervisor._common.location import Location
+from supervisor._service.core import open_core
+from supervisor._service.services import Timings
+from supervisor._store.database import Database
+from supervisor._store.history import History
+from supervisor._store.store import Store, reading
 from supervisor.runtime import Runtime
-from supervisor.runtime._core import open_core
-from supervisor.runtime._services import Timings
-from supervisor.store.database import Database
-from supervisor.store.history import History
-from supervisor.store.location import Location
-from supervisor.store.store import Store, reading
 
 _PRELUDE = """\
 import os, signal, sys, time

@@ -7,9 +7,9 @@ import contextlib
 import json
 from pathlib import Path
 
-from supervisor.store import keys
-from supervisor.store.location import Location
-from supervisor.store.store import Store, reading
+from supervisor._common.location import Location
+from supervisor._store import keys
+from supervisor._store.store import Store, reading
 from support.packages import events, write_package
 from support.running import failure, pid_in
 from support.versions import begin_in

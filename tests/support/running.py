@@ -150,7 +150,7 @@ class Pending:
 
 
 def not_workers(found):
-    return [process for process in found if "supervisor.sdk._worker" not in process.command_line]
+    return [process for process in found if "supervisor._worker.main" not in process.command_line]
 
 
 async def in_a_task(nursery, work):

@@ -10,13 +10,13 @@ import sqlite3
 import threading
 from pathlib import Path
 
+from supervisor._common.location import Location
+from supervisor._service.request import Request
+from supervisor._store import files
+from supervisor._store.database import Database
+from supervisor._store.history import History
+from supervisor._store.store import Store, reading
 from supervisor.errors import SupervisorError
-from supervisor.runtime._request import Request
-from supervisor.store import files
-from supervisor.store.database import Database
-from supervisor.store.history import History
-from supervisor.store.location import Location
-from supervisor.store.store import Store, reading
 from support import processes
 from support.packages import events, tuned_runtime
 from support.running import has_ended, in_a_task, pid_in
@@ -88,7 +88,7 @@ def given(*promoted, staged=(), package="demo"):
         for label in (*promoted, *staged):
             store.stage(package, source(label), "tester")
         for label in promoted:
-            previous = store.history.standing(package).digest
+            previous = store.history.state_of(package).digest
             store.record("promoted", package, digest(label), actor="tester", previous=previous)
 
 
@@ -126,7 +126,7 @@ def last_event():
 def recorded():
     """The standing that a restart would find."""
     with reading(Location(".")) as database:
-        return History(database).standing("demo")
+        return History(database).state_of("demo")
 
 
 async def kill_worker(label):
@@ -221,7 +221,7 @@ def play(store, story):
     for step in filter(None, story.split(", ")):
         kind, _, label = step.removesuffix("*").partition(" ")
         actor = "automatic" if step.endswith("*") else "tester"
-        active = store.history.standing("demo").digest
+        active = store.history.state_of("demo").digest
         if kind == "staged" or (label and not store.history.matching("demo", digest(label))):
             store.stage("demo", source(label), actor)
         if kind != "staged":

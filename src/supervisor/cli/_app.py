@@ -10,8 +10,8 @@ from typing import NoReturn
 
 import click
 
-from supervisor import _checks
-from supervisor._locale import undo_locale_coercion
+from supervisor._common import checks
+from supervisor._common.locale import undo_locale_coercion
 from supervisor._version import VERSION
 from supervisor.cli._invocation import Interrupted, location_options, report_error
 from supervisor.errors import SupervisorError
@@ -62,10 +62,10 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             if not ctx.resilient_parsing:
-                hint = _checks.suggest(cmd_name, _MODULES, "commands")
+                hint = checks.suggest(cmd_name, _MODULES, "commands")
                 ctx.fail(f"There is no command {cmd_name!r}. {hint}")
             return None
-        _checks.require_linux()
+        checks.require_linux()
         module = importlib.import_module(f"supervisor.cli.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command

@@ -2,8 +2,8 @@
 
 import click
 
+from supervisor._store import back_up
 from supervisor.cli._invocation import Invocation, command
-from supervisor.store.backup import back_up
 
 
 @command("backup")

@@ -8,20 +8,15 @@ from typing import Any
 
 import click
 
-from supervisor._arguments import encode_arguments
-from supervisor._checks import invalid
-from supervisor._documents import Document
-from supervisor._limits import ARGUMENTS_BYTES, nests_too_deeply, too_deep
-from supervisor._paths import expand_home
+from supervisor._client import environment
+from supervisor._common.arguments import encode_arguments
+from supervisor._common.checks import invalid
+from supervisor._common.documents import Document
+from supervisor._common.limits import ARGUMENTS_BYTES, nests_too_deeply, too_deep
+from supervisor._common.paths import expand_home
 from supervisor.cli import _units
-from supervisor.cli._invocation import (
-    Invocation,
-    command,
-    complete_tool,
-    package_argument,
-)
+from supervisor.cli._invocation import Invocation, command, complete_tool, package_argument
 from supervisor.cli._text import bold, first_line, printable, write_content
-from supervisor.control.client import environment
 from supervisor.errors import SupervisorError
 
 # The limit is on compact UTF-8. Escapes, indentation or UTF-16 make a file longer than that.

@@ -6,12 +6,9 @@ import contextlib
 import click
 from click.shell_completion import get_completion_class
 
+from supervisor._store import History, package_states, reading, stored_version
 from supervisor.cli._invocation import Invocation, command
 from supervisor.errors import SupervisorError
-from supervisor.store.history import History
-from supervisor.store.lookup import stored_version
-from supervisor.store.starters import standings
-from supervisor.store.store import reading
 
 
 @command("completion")
@@ -27,7 +24,7 @@ def completion_command(invocation: Invocation, shell: str) -> None:
 
 def package_names(invocation: Invocation) -> list[str]:
     with contextlib.suppress(SupervisorError), reading(invocation.location) as database:
-        return list(standings(History(database)))
+        return list(package_states(History(database)))
     return []
 
 
@@ -35,7 +32,7 @@ def tool_names(invocation: Invocation) -> list[str]:
     names = []
     with contextlib.suppress(SupervisorError), reading(invocation.location) as database:
         history = History(database)
-        for package in standings(history):
+        for package in package_states(history):
             with contextlib.suppress(SupervisorError, SyntaxError):
                 _, _, source = stored_version(invocation.location, history, package)
                 names += [f"{package}.{name}" for name in _decorated_functions(source)]

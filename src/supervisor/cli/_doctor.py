@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import trio
 
-from supervisor import _extras
+from supervisor._common import extras
+from supervisor._common.location import Location
+from supervisor._store import reading
 from supervisor._version import VERSION
 from supervisor.cli._invocation import Invocation, command
 from supervisor.cli._text import first_line, print_table
 from supervisor.errors import SupervisorError
 from supervisor.exec import open_supervisor
-from supervisor.store.location import Location
-from supervisor.store.store import reading
 
 # Some five for each of the runtime's 64 commands, one for each of 256 clients, and room for jobs.
 _DESCRIPTORS_WANTED = 1024
@@ -42,7 +42,7 @@ def doctor_command(invocation: Invocation) -> None:
         *trio.run(_try_commands),
         _child_lists(),
         _descriptors(),
-        *map(_extra, _extras.EXTRAS),
+        *map(_extra, extras.EXTRAS),
         _state(invocation.location),
     ]
     documents = [
@@ -88,7 +88,7 @@ def _descriptors() -> _Check:
 
 
 def _extra(name: str) -> _Check:
-    advice = _extras.missing(name)
+    advice = extras.missing(name)
     return _Check(f"{name} extra", advice is None, advice or "installed")
 
 

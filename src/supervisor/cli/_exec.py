@@ -9,15 +9,15 @@ from typing import IO, Any
 import click
 import trio
 
-from supervisor._documents import result_document
-from supervisor._paths import expand_home
+from supervisor._common.documents import result_document
+from supervisor._common.paths import expand_home
+from supervisor._engine import Spec, make_spec
 from supervisor.cli import _units
 from supervisor.cli._foreground import Foreground
 from supervisor.cli._invocation import Invocation, command, report_error
 from supervisor.cli._text import printable
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import ExecResult
-from supervisor.exec._options import Spec, make_spec
 
 _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
 

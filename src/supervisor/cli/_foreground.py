@@ -11,12 +11,10 @@ from typing import Any
 
 import trio
 
-from supervisor._log_writer import write_all
+from supervisor._common.log_writer import write_all
+from supervisor._engine import Driver, LocalJob, Spec
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import ExecResult, Job
-from supervisor.exec._driver import Driver
-from supervisor.exec._local_job import LocalJob
-from supervisor.exec._options import Spec
 
 # Past this, a slow reader of ours holds the command back.
 _CHUNKS_AHEAD = 8

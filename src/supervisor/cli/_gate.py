@@ -4,8 +4,10 @@ from typing import Any
 
 import click
 
-from supervisor import _extras
-from supervisor._documents import Document
+from supervisor._common import extras
+from supervisor._common.documents import Document
+from supervisor._gate import describe
+from supervisor._store import History, contracts, reading
 from supervisor.cli import _units
 from supervisor.cli._invocation import (
     Invocation,
@@ -16,10 +18,6 @@ from supervisor.cli._invocation import (
 )
 from supervisor.cli._text import short, write_content
 from supervisor.cli._versions import name_option, source_text, version_from
-from supervisor.gate.changes import describe
-from supervisor.store import contracts
-from supervisor.store.history import History
-from supervisor.store.store import reading
 
 _approve_option = click.option(
     "--approve", is_flag=True, help="Go ahead, although it changes what is tested."
@@ -64,7 +62,7 @@ def _set(
         lines.append(describe(answer["changes"]))
     if not answer["tests"]:
         lines.append("It seems to define no test, and without one no version can pass.")
-    if advice := _extras.missing("gate"):
+    if advice := extras.missing("gate"):
         lines.append(advice)
     invocation.answer(answer, "\n".join(lines))
 

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from supervisor._documents import Document, to_the_second
+from supervisor._common.documents import Document, to_the_second
 from supervisor.cli import _units
 from supervisor.cli._invocation import (
     Invocation,

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import click
 
-from supervisor._documents import Document, error_document
+from supervisor._client import Client, OnWait, connect
+from supervisor._common.documents import Document, error_document
+from supervisor._common.location import Location, find_workspace
 from supervisor.cli._text import printable
-from supervisor.control.client import Client, OnWait, connect
 from supervisor.errors import SupervisorError
-from supervisor.store.location import Location, find_workspace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -4,12 +4,11 @@ import json
 
 import click
 
-from supervisor._checks import invalid
-from supervisor._documents import to_the_second
+from supervisor._common.checks import invalid
+from supervisor._common.documents import to_the_second
+from supervisor._store import keys, reading
 from supervisor.cli._invocation import Invocation, command, reason_option
 from supervisor.cli._text import print_table
-from supervisor.store import keys
-from supervisor.store.store import reading
 
 _ARGUMENTS_SHOWN = 200
 

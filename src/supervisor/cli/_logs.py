@@ -9,12 +9,10 @@ from typing import BinaryIO
 
 import click
 
+from supervisor._common.location import Location
+from supervisor._store import History, check_known, reading
 from supervisor.cli._invocation import Invocation, command, package_argument
 from supervisor.cli._text import write_content
-from supervisor.store.history import History
-from supervisor.store.location import Location
-from supervisor.store.lookup import check_known
-from supervisor.store.store import reading
 
 _FOLLOW_SECONDS = 0.1
 _HEADING_MARK = re.compile("^==>", re.MULTILINE)

@@ -4,7 +4,7 @@ import gc
 
 import click
 
-from supervisor import _extras
+from supervisor._common import extras
 from supervisor.cli import _units
 from supervisor.cli._invocation import Invocation, command
 from supervisor.errors import SupervisorError
@@ -24,14 +24,12 @@ from supervisor.errors import SupervisorError
 )
 def mcp_command(invocation: Invocation, allow_manage: bool, max_message: int | None) -> int:
     """Serve the workspace's tools to an MCP client, over stdio."""
-    if advice := _extras.missing("mcp"):
+    if advice := extras.missing("mcp"):
         raise SupervisorError("UNAVAILABLE", advice)
     gc.disable()  # as in `main`; the SDK's imports are by far the largest
     import trio
 
-    from supervisor.mcp import sizes
-    from supervisor.mcp.server import FrontEnd
-    from supervisor.mcp.stderr import stderr_in_background
+    from supervisor._mcp import FrontEnd, sizes, stderr_in_background
 
     gc.freeze()
     gc.enable()

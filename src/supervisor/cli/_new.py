@@ -4,7 +4,7 @@ import os
 
 import click
 
-from supervisor._names import check_name
+from supervisor._common.names import check_name
 from supervisor.cli._invocation import Invocation, command
 from supervisor.errors import SupervisorError
 

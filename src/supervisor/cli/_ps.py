@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import psutil
 
-from supervisor._documents import Document
+from supervisor._client import connect_if_running
+from supervisor._common.documents import Document
 from supervisor.cli._invocation import Invocation, command
 from supervisor.cli._text import print_table, short
-from supervisor.control.client import connect_if_running
 
 _COMMAND_CHARACTERS = 200
 _DEEPEST = 32  # all descendants from there on are listed side by side

@@ -7,12 +7,12 @@ from functools import partial
 
 import click
 
-from supervisor._log_writer import LogWriter, write_all
+from supervisor._client import connect_if_running
+from supervisor._common import locks
+from supervisor._common.log_writer import LogWriter, write_all
 from supervisor.cli import _units
 from supervisor.cli._invocation import Invocation, command, error_text
-from supervisor.control.client import connect_if_running
 from supervisor.errors import SupervisorError
-from supervisor.store import lock
 
 _drain_option = click.option(
     "--drain",
@@ -33,7 +33,7 @@ def serve_command(invocation: Invocation, drain: float) -> int:
     """
     import trio
 
-    from supervisor.control.daemon import serve
+    from supervisor._control import serve
 
     with contextlib.closing(_StderrLog()) as log:
         try:
@@ -104,7 +104,7 @@ def shutdown_command(invocation: Invocation, drain: float) -> None:
             if error.details.get("outcome") != "not_sent":  # else it has ended without being asked
                 raise
     # A runtime removes the marker itself, unless it was asked too late or not at all.
-    if not lock.holder(invocation.location.lock):
+    if not locks.holder(invocation.location.lock):
         _remove_marker(invocation.location.served_marker)
     if client:
         invocation.answer(

@@ -3,14 +3,12 @@
 import contextlib
 import os
 
-from supervisor._documents import Document, to_the_second
-from supervisor._launch import WORKER_MODULE
+from supervisor._common import locks
+from supervisor._common.documents import Document, to_the_second
+from supervisor._common.launch import WORKER_MODULE
+from supervisor._store import History, contracts, holds, package_states, reading
 from supervisor.cli._invocation import Invocation, command
 from supervisor.cli._text import first_line, print_table, printable, short
-from supervisor.store import contracts, holds, lock
-from supervisor.store.history import History
-from supervisor.store.starters import standings
-from supervisor.store.store import reading
 
 
 @command("status")
@@ -19,10 +17,10 @@ def status_command(invocation: Invocation) -> None:
     location = invocation.location
     with reading(location) as database:
         history = History(database)
-        current = standings(history)
+        current = package_states(history)
         gated = {name: contracts.current(history, name) for name in current}
         claims = holds.shown(database)
-    holder = lock.holder(location.lock)
+    holder = locks.holder(location.lock)
     workers = _workers(holder.pid, location.state) if holder else {}
     packages = {}
     for name, standing in current.items():

@@ -5,7 +5,10 @@ import os
 
 import click
 
-from supervisor._documents import to_the_second
+from supervisor._common.documents import to_the_second
+from supervisor._common.location import Location
+from supervisor._common.source import name_for, read_source
+from supervisor._store import Event, History, check_known, files, reading, stored_version, verify
 from supervisor.cli._invocation import Invocation, command, complete_package, package_argument
 from supervisor.cli._text import (
     first_line,
@@ -16,13 +19,6 @@ from supervisor.cli._text import (
     write_content,
 )
 from supervisor.errors import SupervisorError
-from supervisor.store import files
-from supervisor.store.history import Event, History
-from supervisor.store.location import Location
-from supervisor.store.lookup import check_known, stored_version
-from supervisor.store.source import name_for, read_source
-from supervisor.store.store import reading
-from supervisor.store.verify import verify
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

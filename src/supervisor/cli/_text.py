@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from supervisor._escapes import escaped
+from supervisor._common.escapes import escaped
 
 
 def printable(text: str, *, one_line: bool = False) -> str:

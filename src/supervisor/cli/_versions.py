@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
-from supervisor._documents import Document
+from supervisor._client import Client
+from supervisor._common.documents import Document
+from supervisor._common.source import name_for, read_source
 from supervisor.cli._invocation import (
     Invocation,
     change_options,
@@ -18,9 +20,7 @@ from supervisor.cli._invocation import (
     token_option,
 )
 from supervisor.cli._text import short
-from supervisor.control.client import Client
 from supervisor.errors import SupervisorError
-from supervisor.store.source import name_for, read_source
 
 _WATCH_SECONDS = 0.15
 _RECONNECT_SECONDS = 0.5

@@ -4,8 +4,7 @@ async with open_supervisor() as runner:
     result = await runner.exec(["git", "status"], timeout=10)
 """
 
-from supervisor.exec._job import Job, JobOutput
-from supervisor.exec._result import Daemon, ExecResult, Leftover
-from supervisor.exec._supervisor import Supervisor, open_supervisor
+from supervisor._engine import Job, JobOutput, Supervisor, open_supervisor
+from supervisor._result import Daemon, ExecResult, Leftover
 
 __all__ = ["Daemon", "ExecResult", "Job", "JobOutput", "Leftover", "Supervisor", "open_supervisor"]

@@ -9,14 +9,23 @@ import functools
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, Unpack, overload
 
-from supervisor.exec._bridge import Bridge, BridgedJob, Undo, shared
-from supervisor.exec._driver import MAX_JOBS, MAX_RUNNING
-from supervisor.exec._errands import CommandErrand, Errand
-from supervisor.exec._executor import Executor
-from supervisor.exec._job import Job
-from supervisor.exec._options import ExecOptions, StrPath, make_spec
-from supervisor.exec._result import ExecResult
-from supervisor.exec._supervisor import check_limits
+from supervisor._engine import (
+    MAX_JOBS,
+    MAX_RUNNING,
+    Bridge,
+    BridgedJob,
+    CommandErrand,
+    Errand,
+    ExecOptions,
+    Executor,
+    Job,
+    StrPath,
+    Undo,
+    check_limits,
+    make_spec,
+    shared,
+)
+from supervisor._result import ExecResult
 
 __all__ = ["Supervisor", "open_supervisor", "run"]
 

@@ -9,14 +9,24 @@ from contextlib import AbstractContextManager
 from re import Pattern
 from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 
-from supervisor.exec import _job
-from supervisor.exec._bridge import Bridge, BridgedJob, Undo, shared
-from supervisor.exec._driver import MAX_JOBS, MAX_RUNNING
-from supervisor.exec._errands import CommandErrand, Errand
-from supervisor.exec._job import JobOutput
-from supervisor.exec._options import ExecOptions, StrPath, job_options, make_spec
-from supervisor.exec._result import ExecResult, Output
-from supervisor.exec._supervisor import check_limits
+from supervisor._engine import (
+    MAX_JOBS,
+    MAX_RUNNING,
+    Bridge,
+    BridgedJob,
+    CommandErrand,
+    Errand,
+    ExecOptions,
+    JobOutput,
+    StrPath,
+    Undo,
+    check_limits,
+    job_options,
+    make_spec,
+    shared,
+)
+from supervisor._engine import job as _job
+from supervisor._result import ExecResult, Output
 
 __all__ = ["Job", "Supervisor", "open_supervisor", "run"]
 

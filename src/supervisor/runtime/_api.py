@@ -6,17 +6,22 @@ from collections.abc import AsyncIterator, Mapping
 from types import EllipsisType
 from typing import Any
 
-from supervisor import _checks
-from supervisor._arguments import encode_arguments
-from supervisor.exec._options import StrPath, host_environment
-from supervisor.runtime._call import CallRequest
-from supervisor.runtime._changer import Changer
-from supervisor.runtime._core import DRAIN_SECONDS, Core, open_core
-from supervisor.runtime._doors import actor, resolve
-from supervisor.runtime._request import Request
-from supervisor.store.location import Location
-from supervisor.store.source import name_for, read_source
-from supervisor.store.store import Store
+from supervisor._common import checks
+from supervisor._common.arguments import encode_arguments
+from supervisor._common.location import Location
+from supervisor._common.source import name_for, read_source
+from supervisor._engine import StrPath, host_environment
+from supervisor._service import (
+    DRAIN_SECONDS,
+    CallRequest,
+    Changer,
+    Core,
+    Request,
+    actor,
+    open_core,
+    resolve,
+)
+from supervisor._store import Store
 
 
 class Runtime:
@@ -36,7 +41,7 @@ class Runtime:
         The file's stem names the package, unless `name` does.
         """
         if not isinstance(path, str | os.PathLike):
-            raise _checks.invalid(f"stage() takes a file's path, not {type(path).__name__}.")
+            raise checks.invalid(f"stage() takes a file's path, not {type(path).__name__}.")
         package = name_for(path, name)
 
         async def read_and_stage(changer: Changer) -> str:
@@ -113,7 +118,7 @@ class Runtime:
 
         Returns once no process of the runtime's remains, or raises `EXEC_CLEANUP`.
         """
-        await self._core.shutdown(_checks.seconds("drain", drain))
+        await self._core.shutdown(checks.seconds("drain", drain))
 
 
 @contextlib.asynccontextmanager
@@ -122,7 +127,7 @@ async def open_runtime(workspace: StrPath, state: StrPath | None = None) -> Asyn
 
     Raises `STATE_LOCKED` if another runtime holds the state folder.
     """
-    _checks.require_linux()
+    checks.require_linux()
     location = Location(workspace, state)
     async with open_core(lambda: Store(location)) as core:
         yield Runtime(core)

@@ -6,9 +6,7 @@ async def count(ctx: Context, path: str) -> int:
     return int(result.stdout.split()[0])
 """
 
-from supervisor.sdk._context import Context
-from supervisor.sdk._outcomes import NothingDone, Receipt
-from supervisor.sdk._part import Part, PartBuilder
-from supervisor.sdk._tool import tool
+from supervisor._common.outcomes import NothingDone, Receipt
+from supervisor._worker import Context, Part, PartBuilder, tool
 
 __all__ = ["Context", "NothingDone", "Part", "PartBuilder", "Receipt", "tool"]

@@ -12,8 +12,8 @@ from typing import Any, TextIO
 
 import pytest
 
+from supervisor._gate import MACHINE_FAULT
 from supervisor.errors import SupervisorError
-from supervisor.gate.records import MACHINE_FAULT
 from supervisor.testing._package import MachineFault
 
 Frames = tuple[tuple[FrameType, int], ...]
@@ -31,7 +31,7 @@ _OPTIONS = [
 
 
 class _Recorder:
-    """Writes what `supervisor.gate.records` reads."""
+    """Writes what `supervisor._gate.records` reads."""
 
     def __init__(self, file: TextIO) -> None:
         self.machine_fault: str | None = None

@@ -59,10 +59,10 @@ async def served(file: Path) -> AsyncIterator[PackageUnderTest]:
 
 
 async def _set_up(file: Path, stack: contextlib.AsyncExitStack) -> PackageUnderTest:
+    from supervisor._common.location import Location
+    from supervisor._service import open_core
+    from supervisor._store import Store
     from supervisor.runtime import Runtime
-    from supervisor.runtime._core import open_core
-    from supervisor.store.location import Location
-    from supervisor.store.store import Store
 
     scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="package-"))
     workspace = Path(scratch, "workspace").resolve()

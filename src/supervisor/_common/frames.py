@@ -1,0 +1,35 @@
+"""Cuts a byte stream into messages, each behind a four-byte length. No I/O."""
+
+from supervisor._common.limits import MESSAGE_BYTES, check_size
+
+_HEADER_BYTES = 4
+
+
+def frame(payload: bytes) -> bytes:
+    check_size("A message", len(payload), MESSAGE_BYTES, "Pass large data in a file.")
+    return len(payload).to_bytes(_HEADER_BYTES) + payload
+
+
+class FrameReader:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    @property
+    def empty(self) -> bool:
+        return not self._buffer
+
+    def next(self) -> bytes | None:
+        """The next whole message, if it has arrived. Raises `TOO_LARGE` before buffering one."""
+        if len(self._buffer) < _HEADER_BYTES:
+            return None
+        size = int.from_bytes(self._buffer[:_HEADER_BYTES])
+        check_size("A message", size, MESSAGE_BYTES, "The stream is damaged.")
+        end = _HEADER_BYTES + size
+        if len(self._buffer) < end:
+            return None
+        payload = bytes(memoryview(self._buffer)[_HEADER_BYTES:end])
+        del self._buffer[:end]
+        return payload

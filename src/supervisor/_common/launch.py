@@ -1,0 +1,54 @@
+"""Starts one of our modules in a new interpreter that imports nothing from the workspace.
+
+This file is also the script that the new interpreter runs first.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+
+WORKER_MODULE = "supervisor._worker.main"
+
+
+def python_path_outside(workspace: str) -> str:
+    """$PYTHONPATH, without the entries that lead into the workspace."""
+    inside = os.path.join(workspace, "")
+    return ":".join(
+        entry
+        for entry in os.environ.get("PYTHONPATH", "").split(":")
+        if os.path.isabs(entry) and not os.path.join(os.path.realpath(entry), "").startswith(inside)
+    )
+
+
+def python_command(module: str, workspace: str, arguments: Sequence[str] = ()) -> list[str]:
+    """The command that calls `main()` of `module`, from this very copy of the project."""
+    # -E and -P keep PYTHONPATH and the current folder off the path; -u keeps logs prompt.
+    flags = ["-E", "-P", "-u", "-X", "faulthandler"]
+    script = os.path.abspath(__file__)
+    return [sys.executable, *flags, script, module, python_path_outside(workspace), *arguments]
+
+
+def _run() -> None:
+    import gc
+    import importlib.util
+
+    module, entries = sys.argv[1:3]
+    del sys.argv[1:3]
+    sys.path[:0] = filter(None, entries.split(":"))
+    init = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
+    spec = importlib.util.spec_from_file_location("supervisor", init)
+    assert spec
+    sys.modules["supervisor"] = importlib.util.module_from_spec(spec)
+    # Imports make many objects and no garbage; collecting among them slows every start.
+    gc.disable()
+    main = importlib.import_module(module).main
+    gc.freeze()
+    gc.enable()
+    from supervisor._common.locale import undo_locale_coercion
+
+    undo_locale_coercion()
+    main()
+
+
+if __name__ == "__main__":
+    _run()

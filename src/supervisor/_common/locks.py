@@ -1,0 +1,131 @@
+"""The lock that makes one runtime the only writer of a state folder, and the marks of its attempts.
+
+Each is an open-file-description lock, which the kernel drops when its holder dies and which can be
+inspected without being taken. The state lock's range itself says who holds it, so that there is no
+pid file to go stale: it ends at the holder's pid, and starts at 1 if the holder has a socket.
+"""
+
+import contextlib
+import fcntl
+import os
+import struct
+from collections.abc import Iterator
+
+from supervisor.errors import SupervisorError
+
+_F_OFD_GETLK, _F_OFD_SETLK = 36, 37  # portable builds of Python lack the names
+_FLOCK = struct.Struct("hhqqi0q")
+_MARK_BYTES = 7
+_LIFELONG_MARK = 256**_MARK_BYTES  # beyond those of attempts
+
+
+class Holder:
+    def __init__(self, pid: int, listens: bool) -> None:
+        self.pid = pid
+        self.listens = listens
+
+    def error(self) -> SupervisorError:
+        advice = "Use it, or end it with `supervisor shutdown`."
+        return SupervisorError(
+            "STATE_LOCKED",
+            f"The runtime with pid {self.pid} holds this state folder. "
+            + (advice if self.listens else "A program opened it with open_runtime; let it end."),
+            pid=self.pid,
+        )
+
+
+def _control(fd: int, command: int, kind: int, start: int = 0, length: int = 0) -> Holder | None:
+    answer = fcntl.fcntl(fd, command, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
+    kind, _, start, length, _ = _FLOCK.unpack(answer)
+    return None if kind == fcntl.F_UNLCK else Holder(start + length - 1, listens=start == 1)
+
+
+def holder(path: str) -> Holder | None:
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except OSError:
+        return None
+    try:
+        return _control(fd, _F_OFD_GETLK, fcntl.F_WRLCK)
+    finally:
+        os.close(fd)
+
+
+class StateLock:
+    """Takes the lock, or raises `STATE_LOCKED`."""
+
+    def __init__(self, path: str, *, listens: bool) -> None:
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            while not self._take(start=int(listens)):
+                if other := _control(self._fd, _F_OFD_GETLK, fcntl.F_WRLCK):
+                    raise other.error()
+        except BaseException:
+            os.close(self._fd)
+            raise
+
+    def _take(self, start: int) -> bool:
+        try:
+            _control(self._fd, _F_OFD_SETLK, fcntl.F_WRLCK, start, os.getpid() + 1 - start)
+        except BlockingIOError:
+            return False
+        return True
+
+    def release(self) -> None:
+        # Closing is not enough while a forked copy of this process has the descriptor.
+        _control(self._fd, _F_OFD_SETLK, fcntl.F_UNLCK)
+        os.close(self._fd)
+
+
+class LivenessLocks:
+    """Marks a runtime, and each piece of its work that is under way, by a lock on a file's byte.
+
+    A runtime gives `fd` to its wardens and keepers, which leave only after their commands. So if it
+    is killed, its marks stay until all that it started is gone.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.fd = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+        try:
+            _control(self.fd, _F_OFD_SETLK, fcntl.F_RDLCK, _LIFELONG_MARK, 1)
+        except BaseException:
+            os.close(self.fd)
+            raise
+
+    def has_forerunner(self) -> bool:
+        """Whether a runtime that was killed is known to have processes left."""
+        with contextlib.suppress(OSError):
+            return _control(self.fd, _F_OFD_GETLK, fcntl.F_WRLCK, _LIFELONG_MARK, 1) is not None
+        return False
+
+    @contextlib.contextmanager
+    def marked(self) -> Iterator[int]:
+        mark = int.from_bytes(os.urandom(_MARK_BYTES))
+        with _using(self._path):
+            _control(self.fd, _F_OFD_SETLK, fcntl.F_RDLCK, mark, 1)
+        try:
+            yield mark
+        finally:
+            with contextlib.suppress(OSError):  # a mark that stays errs on the safe side
+                _control(self.fd, _F_OFD_SETLK, fcntl.F_UNLCK, mark, 1)
+
+    def release(self) -> None:
+        with contextlib.suppress(OSError):  # a forked copy of this process may have the descriptor
+            _control(self.fd, _F_OFD_SETLK, fcntl.F_UNLCK, _LIFELONG_MARK, 1)
+        os.close(self.fd)
+
+
+def is_marked(path: str, mark: int) -> bool:
+    with _using(path), contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        return _control(file.fileno(), _F_OFD_GETLK, fcntl.F_WRLCK, mark, 1) is not None
+    return False
+
+
+@contextlib.contextmanager
+def _using(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot use the locks on {path}: {error.strerror}. Check the state folder."
+        raise SupervisorError("UNAVAILABLE", message) from None

@@ -1,0 +1,55 @@
+"""Runs commands through keepers, and turns what is seen of them into results."""
+
+from supervisor._engine import job
+from supervisor._engine.bridge import Bridge, BridgedJob, Undo, shared
+from supervisor._engine.command import Command
+from supervisor._engine.driver import MAX_JOBS, MAX_RUNNING, Driver, raise_unless_gone
+from supervisor._engine.errands import CommandErrand, Errand
+from supervisor._engine.executor import Executor
+from supervisor._engine.inspect import _live_threads
+from supervisor._engine.job import Job, JobOutput
+from supervisor._engine.local_job import LocalJob
+from supervisor._engine.options import (
+    ExecOptions,
+    Spec,
+    StrPath,
+    encode_environment,
+    host_environment,
+    job_options,
+    make_spec,
+)
+from supervisor._engine.supervisor import Supervisor, check_limits, open_supervisor
+from supervisor._engine.verdict import Outcome, cleanup_error, result_or_raise
+
+__all__ = [
+    "MAX_JOBS",
+    "MAX_RUNNING",
+    "Bridge",
+    "BridgedJob",
+    "Command",
+    "CommandErrand",
+    "Driver",
+    "Errand",
+    "ExecOptions",
+    "Executor",
+    "Job",
+    "JobOutput",
+    "LocalJob",
+    "Outcome",
+    "Spec",
+    "StrPath",
+    "Supervisor",
+    "Undo",
+    "_live_threads",
+    "check_limits",
+    "cleanup_error",
+    "encode_environment",
+    "host_environment",
+    "job",
+    "job_options",
+    "make_spec",
+    "open_supervisor",
+    "raise_unless_gone",
+    "result_or_raise",
+    "shared",
+]

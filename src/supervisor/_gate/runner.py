@@ -1,0 +1,122 @@
+"""Runs pytest on a contract, in a scratch folder that no setting or state of ours reaches."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+
+from supervisor._common import extras
+from supervisor._common.launch import python_command, python_path_outside
+from supervisor._common.location import Location
+from supervisor._engine import Driver, make_spec
+from supervisor._gate import records, scratch
+from supervisor.errors import ExecError, SupervisorError
+
+_RUNNER_MODULE = "supervisor.testing._contract"
+_LAST_WORDS_BYTES = 2000
+_WITHHELD_PREFIXES = ("PYTEST_", "SUPERVISOR_")
+# They lead back to the workspace. Git sets its own for a hook, from which a runtime may start.
+_WITHHELD = (
+    *("PWD", "OLDPWD", "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR"),
+    *("GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"),
+)
+
+
+@dataclass(frozen=True)
+class Trial:
+    package: str
+    version: bytes
+    contract: bytes
+    timeout: float
+    only: str | None = None  # a test's name
+
+
+def require_extra() -> None:
+    if not extras.is_installed("gate"):
+        raise SupervisorError(
+            "UNAVAILABLE",
+            "The gate needs the extra `gate`, so nothing was changed. Install "
+            "exec-supervisor[gate] where the runtime runs.",
+        )
+
+
+async def run(driver: Driver, location: Location, trial: Trial) -> records.Run:
+    """Raises only `UNAVAILABLE` or `EXEC_CLEANUP`, neither of which speaks of the version."""
+    try:
+        folder = await trio.to_thread.run_sync(scratch.make, location)
+        try:
+            return await _run_in(folder, driver, location.workspace, trial)
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(scratch.remove, folder)
+    except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
+        raise _could_not_run(f"{error}. Check $TMPDIR, and this user's limits.") from None
+
+
+def _could_not_run(why: str) -> SupervisorError:
+    return SupervisorError("UNAVAILABLE", f"The gate could not run, and nothing was changed: {why}")
+
+
+def _lay_out(folder: Path, trial: Trial) -> tuple[Path, Path]:
+    """Returns the paths of the version and of the report."""
+    # In folders of their own, so that neither can be imported in place of a library.
+    version, report = folder / "version" / f"{trial.package}.py", folder / "report"
+    for name in ("version", "contract", "tmp"):
+        (folder / name).mkdir()
+    version.write_bytes(trial.version)
+    (folder / "contract" / "contract.py").write_bytes(trial.contract)
+    report.touch()
+    return version, report
+
+
+async def _run_in(folder: Path, driver: Driver, workspace: str, trial: Trial) -> records.Run:
+    version, report = await trio.to_thread.run_sync(_lay_out, folder, trial)
+    withheld = [*_WITHHELD, *(name for name in os.environ if name.startswith(_WITHHELD_PREFIXES))]
+    env = dict.fromkeys(withheld) | {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTHONPATH": python_path_outside(workspace) or None,
+        "TMPDIR": str(folder / "tmp"),
+        "XDG_STATE_HOME": str(folder / "state"),
+    }
+    selected = f"contract.py::{trial.only}" if trial.only else "contract.py"
+    options = {
+        "cwd": folder / "contract",
+        "env": env,
+        "timeout": trial.timeout,
+        "merge_stderr": True,
+        "max_bytes": 0,
+        "tail_bytes": _LAST_WORDS_BYTES,
+        "errors": "replace",
+    }
+    argv = python_command(_RUNNER_MODULE, workspace, [str(report), str(version), selected])
+    try:
+        # With no slot, or busy packages could hold a promotion up without end.
+        result = await driver.run(make_spec(argv, options), takes_slot=False)
+    except ExecError as error:
+        if error.code == "EXEC_CLEANUP":
+            raise
+        if error.code != "EXEC_TIMEOUT":
+            raise _could_not_run(error.message) from None
+        result = None
+    outcome = records.read((await trio.Path(report).read_bytes()).splitlines())
+    if result is None:
+        if not outcome.started:
+            advice = "Check the machine's load, or give the contract a longer timeout."
+            raise _could_not_run(f"pytest had not started after {trial.timeout:g} s. {advice}")
+        outcome.problem = f"the contract had not finished after {trial.timeout:g} s"
+        return outcome
+    how = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
+    last_line = result.stdout_tail.strip().rpartition("\n")[2]
+    if last_line.startswith(records.MACHINE_FAULT):
+        fault = last_line.removeprefix(records.MACHINE_FAULT)
+        raise _could_not_run(f"{fault}\nCheck $TMPDIR, and this user's limits.")
+    if not outcome.started:
+        raise _could_not_run(f"pytest {how} as it started.\n{result.stdout_tail}".strip())
+    if not outcome.finished or (outcome.passed and result.code != 0):
+        outcome.problem = f"the contract's process {how} with no verdict\n{result.stdout_tail}"
+        outcome.problem = outcome.problem.strip()
+    elif not outcome.tests:
+        wanted = f"no test {trial.only}" if trial.only else "no tests"
+        outcome.problem = outcome.problem or f"the contract has {wanted}"
+    return outcome

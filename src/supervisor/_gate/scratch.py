@@ -1,0 +1,50 @@
+"""The temporary folders in which contracts run."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from supervisor._common.location import Location
+
+
+def make(location: Location) -> Path:
+    # Outside the workspace if it can be: git, for one, looks upwards for what to work on.
+    parents = _possible_parents()
+    outside = [each for each in parents if not each.is_relative_to(location.workspace)]
+    return Path(tempfile.mkdtemp(prefix=_prefix(location), dir=(outside or parents)[0]))
+
+
+def remove(folder: Path) -> None:
+    """As far as it can, and despite folders that a test has made unreadable."""
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_abandoned(location: Location) -> None:
+    """Those of a killed runtime. Only for the holder of the state lock, before its first gate."""
+    if not os.path.isdir(location.contracts):  # no gate has ever run
+        return
+    with contextlib.suppress(OSError):
+        for parent in _possible_parents():
+            for folder in parent.glob(f"{_prefix(location)}*"):
+                if not folder.is_symlink() and folder.stat().st_uid == os.geteuid():
+                    remove(folder)
+
+
+def _possible_parents() -> list[Path]:
+    folders = dict.fromkeys(
+        Path(each).resolve() for each in (tempfile.gettempdir(), "/tmp", "/var/tmp")
+    )
+    return [folder for folder in folders if os.access(folder, os.W_OK)]
+
+
+def _prefix(location: Location) -> str:
+    """It names the state folder, so that no runtime removes another's."""
+    status = os.stat(location.state)
+    return f"gate-{status.st_dev:x}.{status.st_ino:x}-"

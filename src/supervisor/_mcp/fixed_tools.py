@@ -1,0 +1,209 @@
+"""The tools that are the same whatever is promoted. Signatures describe them, as in a package."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+import trio
+
+from supervisor._common.documents import Document
+from supervisor._common.location import Location
+from supervisor._mcp import sizes
+from supervisor._mcp.link import Link, OnProgress
+from supervisor._mcp.translate import mcp_name, own_name
+from supervisor._store import History, lookup, package_states, reading
+from supervisor._worker import Signature
+from supervisor.errors import SupervisorError
+
+_EVENTS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Request:
+    link: Link
+    location: Location
+    on_progress: OnProgress
+    max_message: int
+
+    async def call(self, name: str, arguments: Document | None, **options: Any) -> Any:
+        return await self.link.request(
+            "call",
+            self.on_progress,
+            tool=own_name(name),
+            arguments=arguments,
+            texts=[],
+            env=None,
+            describe=True,
+            **options,
+        )
+
+
+def state_advice(location: Location) -> str:
+    """Agents pass a server few variables, so it may choose another folder than the user's shell."""
+    return (
+        f"Packages come from the state folder {location.state!r}. If the user's own are missing, "
+        "start this server with `--state DIR`, where DIR is the folder that `supervisor status` "
+        "shows in the user's shell."
+    )
+
+
+async def list_tools(request: Request, package: str | None = None) -> Document:
+    """List the tools that are live now, with their schemas.
+
+    Packages change while this server runs, so your own list may be out of date. `call_tool` calls
+    whatever is listed here. `stopped` names the packages that wait for the operator's
+    `supervisor start`, and `unavailable` says why any other is missing.
+    """
+    answer: Document = await request.link.request("tools", package=package)
+    for tool in answer["tools"]:
+        tool["name"] = mcp_name(tool["name"])
+    tools, answer["tools"] = answer["tools"], []
+    answer["note"] = state_advice(request.location)
+    names = [tool["name"] for tool in tools]
+    room = request.max_message - sizes.ENVELOPE_BYTES - sizes.json_size([answer, names])
+    answer["tools"], left_out = sizes.tools_within(tools, room)
+    if left_out:
+        answer["note"] += (
+            f" These tools can be called, but are too large to describe: {', '.join(left_out)}."
+            f" Try with `package`. {sizes.HOW_TO_RAISE}"
+        )
+    return answer
+
+
+async def call_tool(
+    request: Request,
+    name: str,
+    arguments: dict[str, Any] | None = None,
+    timeout: float | None = None,
+    key: str | None = None,
+) -> Document:
+    """Call any tool that `list_tools` shows, even one that your own list lacks.
+
+    `timeout` is in seconds. Gives the tool's `value`, and the `digest` of the version that ran.
+    For a call that must not act twice, give a `key` of your own, and repeat it with the same key
+    if you get no answer. After OUTCOME_UNKNOWN, ask a person; do not try another key.
+    """
+    answer: Document = await request.call(name, arguments, **_given(timeout=timeout, key=key))
+    del answer["is_object"]
+    return answer
+
+
+def _given(**options: object) -> Document:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+async def define_package(request: Request, package: str, source: str) -> Document:
+    """Store a version of a package, and give its digest. Nothing runs until `promote_package`.
+
+    `source` is one Python file, such as:
+
+        from supervisor.sdk import Context, tool
+
+        @tool(read_only=True)
+        async def count(ctx: Context, path: str) -> int:
+            "Count the lines of a file."
+            result = await ctx.exec(["wc", "-l", ctx.path(path)], check=True)
+            return int(result.stdout.split()[0])
+
+    In the package `lines`, that is the tool `lines__count`. Tools run under trio, not asyncio.
+    """
+    data = source.encode().decode("latin-1")
+    return dict(await request.link.request("stage", package=package, source=data))
+
+
+async def inspect_package(
+    request: Request, package: str | None = None, digest: str | None = None
+) -> Document:
+    """Show a package's source, by default that of its active version, and its latest history.
+
+    With no `package`, give each package's active digest.
+    """
+    return await trio.to_thread.run_sync(_inspect, request.location, package, digest)
+
+
+def _inspect(location: Location, package: str | None, digest: str | None) -> Document:
+    with reading(location) as database:
+        history = History(database)
+        active = {name: standing.digest for name, standing in package_states(history).items()}
+        if package is None:
+            return {"packages": active}
+        lookup.check_known(history, package)
+        # Keyed calls would crowd the changes out.
+        events = [event for event in history.events(package) if "key" not in event.details]
+        document = {
+            "package": package,
+            "active": active.get(package),
+            "history": [event.as_json() for event in events[-_EVENTS_SHOWN:]],
+            "earlier_events": max(len(events) - _EVENTS_SHOWN, 0),
+        }
+        if digest or package in active:
+            name = f"{package}@{digest}" if digest else package
+            _, found, source = lookup.stored_version(location, history, name)
+            text = source.decode(errors="replace")
+            document |= {"digest": found, "source": text, "lossy": text.encode() != source}
+    return document
+
+
+async def promote_package(
+    request: Request,
+    package: str,
+    digest: str,
+    expect: str | None = None,
+    reason: str | None = None,
+    token: str | None = None,
+) -> Document:
+    """Start a version from `define_package` and, if it comes up, make it the active one.
+
+    If it does not, the error says why and nothing changes. With `expect`, the digest that you take
+    to be active, a change by someone else is a CONFLICT. Call its tools with `call_tool`.
+    A package with a contract must pass its tests. One that is HELD needs the hold's `token`.
+    """
+    terms: Document = {"expect": expect, "reason": reason} | _given(token=token)
+    return dict(
+        await request.link.request("promote", package=package, source=None, digest=digest, **terms)
+    )
+
+
+async def rollback_package(
+    request: Request,
+    package: str,
+    to: str | None = None,
+    expect: str | None = None,
+    reason: str | None = None,
+    token: str | None = None,
+) -> Document:
+    """Return a package to its previous working version, or to the digest `to`."""
+    terms: Document = {"expect": expect, "reason": reason} | _given(token=token)
+    return dict(await request.link.request("rollback", package=package, to=to, **terms))
+
+
+class FixedTool:
+    def __init__(self, function: Callable[..., Awaitable[Document]], *, read_only: bool) -> None:
+        self.function = function
+        self.signature = Signature(function.__name__, function, first=Request)
+        self.document = {
+            "name": function.__name__,
+            "description": inspect.getdoc(function),
+            "input_schema": self.signature.input_schema,
+            "output_schema": self.signature.output_schema,
+            "read_only": read_only,
+        }
+
+
+_READ_ONLY = (list_tools, inspect_package)
+_ALWAYS = (list_tools, call_tool)
+_MANAGING = (define_package, inspect_package, promote_package, rollback_package)
+
+
+def fixed_tools(*, allow_manage: bool) -> dict[str, FixedTool]:
+    functions = (*_ALWAYS, *_MANAGING) if allow_manage else _ALWAYS
+    return {f.__name__: FixedTool(f, read_only=f in _READ_ONLY) for f in functions}
+
+
+def no_such_tool(name: str) -> SupervisorError:
+    if name in (function.__name__ for function in _MANAGING):
+        why = "This server was started without --allow-manage."
+    else:
+        why = "A package's tool is named PACKAGE__TOOL; `list_tools` shows them."
+    return SupervisorError("NOT_FOUND", f"There is no tool {name!r}. {why}")

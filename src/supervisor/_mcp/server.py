@@ -1,0 +1,134 @@
+"""Serves a workspace's tools to one MCP client, over stdio."""
+
+import signal
+from collections.abc import AsyncIterator
+from typing import Any
+
+import trio
+from mcp import types
+from mcp.server import NotificationOptions, Server, ServerRequestContext
+from mcp.server.session import ServerSession
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from supervisor._common.arguments import encode_arguments
+from supervisor._common.documents import Document
+from supervisor._common.location import Location
+from supervisor._mcp import sizes, translate
+from supervisor._mcp.fixed_tools import Request, fixed_tools, no_such_tool, state_advice
+from supervisor._mcp.link import Link
+from supervisor._mcp.listing import Listing
+from supervisor._mcp.progress import Progress
+from supervisor._mcp.stdio import claim_stdio, complain
+from supervisor._version import VERSION
+from supervisor.errors import SupervisorError
+
+_INSTRUCTIONS = """\
+Tools that work in {workspace}. A result field with a `state` says how complete it is: only \
+`complete` means that nothing was left out, and `detail` says what was. Tools can change while you \
+work; `list_tools` and `call_tool` always reach the live ones. {state}"""
+
+
+class FrontEnd:
+    def __init__(self, location: Location, *, allow_manage: bool, max_message: int) -> None:
+        self._max_message = max_message
+        self._location = location
+        self._link = Link(location, "mcp", on_news=lambda: self._news.set())
+        self._listing = Listing(self._link, on_news=lambda: self._news.set())
+        self._news = trio.Event()
+        self._fixed = fixed_tools(allow_manage=allow_manage)
+        # A changed list goes to the session under the 2025 revisions, and to subscribers since.
+        self._session: ServerSession | None = None
+        self._subscribers = InMemorySubscriptionBus()
+        self._server: Server[Any] = Server(
+            "supervisor",
+            version=VERSION,
+            instructions=_INSTRUCTIONS.format(
+                workspace=ascii(location.workspace), state=state_advice(location)
+            ),
+            on_list_tools=self._list_tools,
+            on_subscriptions_listen=ListenHandler(self._subscribers),
+        )
+        self._server.middleware.clear()  # tracing that nothing here exports
+        self._server.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
+        self._server.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, self._on_initialized
+        )
+
+    async def run(self) -> int | None:
+        """Until stdin closes or a signal comes, which it returns. Our commands are gone by then."""
+        complain(state_advice(self._location))
+        received = None
+        announcing = NotificationOptions(tools_changed=True)
+        options = self._server.create_initialization_options(announcing)
+
+        async def heed(signals: AsyncIterator[int]) -> None:
+            nonlocal received
+            received = await anext(signals)
+            nursery.cancel_scope.cancel()
+
+        # `nohup` ignores SIGHUP for us, and an agent may ignore SIGINT to keep Ctrl-C to itself.
+        heeded = [
+            n for n in (signal.SIGINT, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN
+        ]
+        with trio.open_signal_receiver(signal.SIGTERM, *heeded) as signals:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(heed, signals)
+                nursery.start_soon(self._link.stay_connected)
+                nursery.start_soon(self._listing.follow_up)
+                nursery.start_soon(self._announce_changes)
+                async with claim_stdio(nursery.cancel_scope.cancel, self._max_message) as streams:
+                    await self._server.run(*streams, options)
+                nursery.cancel_scope.cancel()
+        if jobs := self._link.stopped_jobs:
+            complain(f"the runtime ended with this server, and stopped {', '.join(jobs)}")
+        return received
+
+    async def _on_initialized(self, context: ServerRequestContext[Any], _: object) -> None:
+        if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            self._session = context.session
+
+    async def _announce_changes(self) -> None:
+        while True:
+            await self._news.wait()
+            self._news = trio.Event()
+            await self._subscribers.publish(ToolsListChanged())
+            if self._session:
+                await self._session.send_tool_list_changed()
+
+    async def _list_tools(self, _context: object, _params: object) -> types.ListToolsResult:
+        fixed = [translate.describe_tool(tool.document) for tool in self._fixed.values()]
+        tools = [translate.describe_tool(tool) for tool in await self._listing.tools()]
+        room = self._max_message - sizes.ENVELOPE_BYTES - sizes.json_size(fixed)
+        tools, left_out = sizes.tools_within(tools, room)
+        if left_out:
+            complain(f"the tool list has no room for {', '.join(left_out)}. {sizes.HOW_TO_RAISE}")
+        return types.ListToolsResult(tools=list(map(types.Tool.model_validate, fixed + tools)))
+
+    async def _call_tool(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> Document:
+        progress = Progress(context.session.report_progress)
+        request = Request(self._link, self._location, progress.report, self._max_message)
+        if "progress_token" not in (context.meta or {}):
+            return await self._answer(request, params)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(progress.keep_alive)
+            answer = await self._answer(request, params)
+            nursery.cancel_scope.cancel()
+        return answer
+
+    async def _answer(self, request: Request, params: types.CallToolRequestParams) -> Document:
+        try:
+            encoded = encode_arguments(params.arguments)  # refuses too much before it is sent on
+            if fixed := self._fixed.get(params.name):
+                arguments = fixed.signature.bind(encoded, [], lenient=True)
+                return translate.success(await fixed.function(request, **arguments), is_object=True)
+            if "." not in translate.own_name(params.name):
+                raise no_such_tool(params.name)
+            answer = await request.call(params.name, params.arguments)
+        except SupervisorError as error:
+            if error.code == "NOT_FOUND" and error.message.startswith("There is no package "):
+                error.message += f"\n{state_advice(self._location)}"
+            return translate.failure(error)
+        return translate.success(answer["value"], is_object=answer["is_object"])

@@ -1,0 +1,44 @@
+"""Versions and their history, on disk. Private; it starts no process."""
+
+from supervisor._store import contracts, files, garbage, holds, keys, lookup
+from supervisor._store.backup import back_up
+from supervisor._store.clock import seconds_since, timestamp
+from supervisor._store.contracts import Contract, Control
+from supervisor._store.files import digest_of
+from supervisor._store.history import AUTOMATIC, Event, History, PackageState
+from supervisor._store.keys import Operation, Outcome
+from supervisor._store.lookup import check_known, stored_version
+from supervisor._store.starters import Starter, active_version, package_states, shipped
+from supervisor._store.store import StateFolderLost, Store, reading
+from supervisor._store.verification import verify
+
+__all__ = [
+    "AUTOMATIC",
+    "Contract",
+    "Control",
+    "Event",
+    "History",
+    "Operation",
+    "Outcome",
+    "PackageState",
+    "Starter",
+    "StateFolderLost",
+    "Store",
+    "active_version",
+    "back_up",
+    "check_known",
+    "contracts",
+    "digest_of",
+    "files",
+    "garbage",
+    "holds",
+    "keys",
+    "lookup",
+    "package_states",
+    "reading",
+    "seconds_since",
+    "shipped",
+    "stored_version",
+    "timestamp",
+    "verify",
+]

@@ -1,0 +1,200 @@
+"""The history, and every view of it. No view is stored, so no two can disagree."""
+
+import dataclasses
+import itertools
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from supervisor._common.checks import invalid
+from supervisor._store import clock, files
+from supervisor._store.database import Database
+from supervisor.errors import SupervisorError
+
+# The kinds of event after which `digest` is the active version.
+SWITCHES = ("promoted", "rolled_back")
+
+AUTOMATIC = "automatic"
+
+_COLUMNS = "id, kind, package, digest, previous, at, actor, reason, details"
+
+
+@dataclass(frozen=True)
+class Event:
+    id: int
+    kind: str
+    package: str
+    digest: str | None
+    previous: str | None
+    at: str
+    actor: str
+    reason: str | None
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def as_json(self) -> dict[str, object]:
+        return dataclasses.asdict(self)
+
+
+@dataclass(frozen=True)
+class PackageState:
+    """What the history says of a package now."""
+
+    digest: str | None = None
+    removed: bool = False
+    stopped: bool = False
+    chosen_by_operator: bool = False
+    unavailable: Event | None = None  # why it was given up on, if nothing has lifted that
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._query = database.query
+        self._damaged = database.damaged
+
+    def _event(self, row: tuple[Any, ...]) -> Event:
+        """SQLite checks its own structure, but not the values in it."""
+        *columns, details = row
+        event = Event(*columns)
+        try:
+            event.details.update(json.loads(details or "{}"))
+        except (TypeError, ValueError):
+            raise self._damaged(f"event {event.id} is garbled") from None
+        texts = (event.kind, event.package, event.at, event.actor, event.reason or "")
+        digests = [digest for digest in (event.digest, event.previous) if digest is not None]
+        if all(isinstance(text, str) for text in texts) and all(map(files.is_digest, digests)):
+            return event
+        raise self._damaged(f"event {event.id} is garbled")
+
+    def events(self, package: str | None = None) -> list[Event]:
+        """Oldest first. A `promoting` is left out: confirmed it is redundant, else it is void."""
+        rows = self._query(
+            f"SELECT {_COLUMNS} FROM events "
+            "WHERE kind != 'promoting' AND package = coalesce(?, package) ORDER BY id",
+            package,
+        )
+        return list(map(self._event, rows))
+
+    def mentioning(self, text: str, *kinds: str) -> list[Event]:
+        """The events of these kinds whose details hold the text, oldest first."""
+        sql = f"SELECT {_COLUMNS} FROM events WHERE package = ? AND kind = ? AND instr(details, ?)"
+        rows = [
+            row
+            for package in self.packages()
+            for kind in kinds
+            for row in self._query(sql, package, kind, text)
+        ]
+        return list(map(self._event, sorted(rows)))
+
+    def packages(self) -> list[str]:
+        # One step through the index for each name, however long the history is.
+        sql = "SELECT package FROM events WHERE package > ? ORDER BY package LIMIT 1"
+        names = [""]
+        while rows := self._query(sql, names[-1]):
+            [(name,)] = rows
+            if not isinstance(name, str) or name <= names[-1]:  # or this loop might never end
+                raise self._damaged("its index of events is out of order")
+            names.append(name)
+        return names[1:]
+
+    def last(self, package: str, *kinds: str, digest: str | None = None) -> Event | None:
+        """The latest event of any of these kinds, at the cost of one look-up for each."""
+        sql = (
+            f"SELECT {_COLUMNS} FROM events WHERE package = ? AND kind = ? "
+            "AND digest IS coalesce(?, digest) ORDER BY id DESC LIMIT 1"
+        )
+        rows = [row for kind in kinds for row in self._query(sql, package, kind, digest)]
+        return self._event(max(rows)) if rows else None
+
+    def state_of(self, package: str) -> PackageState:
+        switch = self.last(package, *SWITCHES, "removed")
+        if switch and switch.kind == "removed":
+            return PackageState(removed=True)
+        wanted = self.last(package, "stopped", "started", "removed")
+        health = self.last(package, "unavailable", "recovered", "started", *SWITCHES)
+        is_unavailable = health is not None and health.kind == "unavailable"
+        if health and is_unavailable:
+            health = dataclasses.replace(health, at=self._corrected(health.at))
+        return PackageState(
+            digest=switch.digest if switch else None,
+            stopped=wanted is not None and wanted.kind == "stopped",
+            chosen_by_operator=switch is not None and switch.actor != AUTOMATIC,
+            unavailable=health if is_unavailable else None,
+        )
+
+    def rollback_targets(self, package: str) -> list[str]:
+        """The versions that repeated rollbacks would return to, in that order."""
+        removal = self.last(package, "removed")
+        rows = self._query(
+            "SELECT kind, digest, previous FROM events WHERE package = ? AND id > ? "
+            "AND kind IN ('promoted', 'rolled_back', 'rejected', 'collected', 'unavailable', "
+            "'recovered', 'started') ORDER BY id",
+            package,
+            removal.id if removal else 0,
+        )
+        working: dict[str, None] = {}  # in the order in which they last became active
+        active = None
+        for kind, digest, previous in rows:
+            working.pop(digest, None)
+            if kind in SWITCHES:
+                active = digest
+            if kind == "rolled_back":
+                working.pop(previous, None)
+            if kind in (*SWITCHES, "recovered", "started") and digest:
+                working[digest] = None
+        return [digest for digest in reversed(working) if digest != active]
+
+    def has(self, package: str, digest: str, *kinds: str, since: str = "") -> bool:
+        sql = "SELECT 1 FROM events WHERE package = ? AND kind = ? AND digest = ? AND at >= ? "
+        sql += "ORDER BY id DESC LIMIT 1"
+        return any(self._query(sql, package, kind, digest, since) for kind in kinds)
+
+    def has_served(self, package: str, digest: str) -> bool:
+        return self.has(package, digest, *SWITCHES)
+
+    def recent_crashes(self, package: str, seconds: float | None) -> int:
+        """Of the active version, since it was last given a fresh start, and within `seconds`."""
+        fresh = self.last(package, *SWITCHES, "started")
+        times = self._query(
+            "SELECT at FROM events WHERE package = ? AND kind = 'crashed' AND id > ? "
+            "AND digest = ? ORDER BY id DESC",
+            package,
+            fresh.id if fresh else 0,
+            fresh.digest if fresh else None,
+        )
+        if seconds is None:
+            return len(times)
+        # One that seems to lie in the future is of unknown age, and must not count for ever.
+        ages = (clock.seconds_since(self._corrected(at)) for (at,) in times)
+        return len(list(itertools.takewhile(lambda age: -1 < age < seconds, ages)))
+
+    def _corrected(self, at: str) -> str:
+        try:
+            clock.seconds_since(at)
+        except (TypeError, ValueError):
+            raise self._damaged("the time of an event is garbled") from None
+        return clock.corrected(self._database, at)
+
+    def versions(self) -> list[tuple[str, str, str]]:
+        """The package, digest and time of latest staging of all that is stored."""
+        return self._query("SELECT package, digest, staged_at FROM versions ORDER BY 1, 3")
+
+    def matching(self, package: str, prefix: str) -> list[str]:
+        if not files.is_digest_prefix(prefix):
+            raise invalid(f"{prefix!r} is not a digest. Give one in hex, or any unique prefix.")
+        sql = "SELECT digest FROM versions WHERE package = ? AND digest BETWEEN ? AND ?"
+        found = [row[0] for row in self._query(sql, package, prefix.lower(), prefix.lower() + "g")]
+        if len(found) > 1:
+            shown = ", ".join(digest[:12] for digest in found[:5])
+            raise invalid(f"{prefix!r} fits several versions of {package}: {shown}. Give more.")
+        return found
+
+    def resolve(self, package: str, prefix: str) -> str:
+        """The stored version of the package that a prefix names."""
+        if found := self.matching(package, prefix):
+            return found[0]
+        raise SupervisorError(
+            "NOT_FOUND",
+            f"No version {prefix} of {package} is stored. Stage it first; `supervisor history "
+            f"{package}` lists the digests.",
+        )

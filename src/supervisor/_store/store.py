@@ -1,0 +1,257 @@
+"""A state folder: opened by anyone to read, and by the holder of its lock to write."""
+
+import contextlib
+import errno
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from supervisor._common.location import Location
+from supervisor._common.locks import LivenessLocks, StateLock
+from supervisor._store import clock, files
+from supervisor._store.clock import timestamp
+from supervisor._store.database import BUSY_ADVICE, Database, Statement, damaged, is_busy
+from supervisor._store.history import Event, History
+from supervisor.errors import SupervisorError
+
+# Today every version is one .py file; bundles will be another kind.
+_KIND = "py"
+# The events whose age decides something.
+_TIMED_KINDS = ("crashed", "unavailable")
+
+
+class StateFolderLost(SupervisorError):
+    """The state folder's path no longer leads to the files that this runtime has open."""
+
+
+def storable(text: str) -> str:
+    """SQLite takes no lone surrogate, which a file's name can bring."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def database_exists(location: Location) -> bool:
+    """Whether there is a database. Versions without one mean that it was lost."""
+    has_versions = False
+    try:
+        if os.path.exists(location.database):
+            return True
+        # Then look again: a runtime that is starting makes the database before any version.
+        has_versions = os.path.isdir(location.hashes) and bool(os.listdir(location.hashes))
+        os.stat(location.database)
+    except FileNotFoundError:
+        if has_versions:
+            raise damaged(location.database, "it is missing") from None
+        return False
+    except OSError as error:
+        message = f"Cannot read the state folder {location.state}: {error.strerror}."
+        raise SupervisorError("UNAVAILABLE", message) from None
+    return True
+
+
+@contextlib.contextmanager
+def reading(location: Location) -> Iterator[Database]:
+    """One consistent view, with or without a runtime. It creates nothing."""
+    database = Database(location.database if database_exists(location) else None)
+    with contextlib.closing(database), database.snapshot():
+        yield database
+
+
+class Store:
+    """The one writer. When a method returns, its change is synced. All of them block."""
+
+    def __init__(
+        self,
+        location: Location,
+        *,
+        listens: bool = False,
+        open_database: Callable[[str], Database] = Database,
+    ) -> None:
+        self.location = location
+        with contextlib.ExitStack() as undo, self._writing():
+            files.make_folder(location.state)
+            self._lock = StateLock(location.lock, listens=listens)
+            undo.callback(self._lock.release)
+            if not database_exists(location):
+                Database.create(location.database)
+            self.database = open_database(location.database)
+            undo.callback(self.database.close)
+            self.database.upgrade()
+            self.presence = LivenessLocks(location.presence)
+            undo.callback(self.presence.release)
+            self.history = History(self.database)
+            files.make_folder(location.hashes)
+            self._record_workspace()
+            self._held: dict[str, os.stat_result] = {}
+            for path in (location.lock, location.database, location.presence):
+                self.note_held(path)
+            undo.pop_all()
+
+    def note_held(self, path: str) -> None:
+        """This runtime has the file open, and depends on others finding it at this path."""
+        self._held[path] = os.stat(path)
+
+    def still_holds(self, path: str) -> bool:
+        try:
+            return os.path.samestat(os.stat(path), self._held[path])
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except OSError:
+            return True  # whatever uses the file next will report this
+
+    def check_in_place(self) -> None:
+        """Before reads too: SQLite finds its journal by path, and could undo another's write."""
+        for path in list(self._held):
+            if not self.still_holds(path):
+                raise StateFolderLost(
+                    "STATE_WRITE_FAILED",
+                    f"{path} was moved, deleted or replaced under the runtime, which can no longer "
+                    "use its state folder. Start a new runtime, on the folder that you mean.",
+                )
+
+    def _record_workspace(self) -> None:
+        """Tells a person whose folder this is. A workspace that moved may bring its state along."""
+        workspace = os.fsencode(self.location.workspace)
+        if self.database.query("SELECT value FROM facts WHERE name = 'workspace'") != [
+            (workspace,)
+        ]:
+            self.database.commit([("REPLACE INTO facts VALUES ('workspace', ?)", [workspace])])
+
+    def close(self) -> None:
+        self.database.close()
+        self.presence.release()
+        # The socket belongs to the lock's holder: a moment later it may be another runtime's.
+        if self.still_holds(self.location.lock):
+            with contextlib.suppress(OSError):
+                os.unlink(self.location.socket)
+        self._lock.release()
+
+    def stage(self, package: str, source: bytes, actor: str) -> str:
+        """Store a version, and return its digest. Staging it again only keeps it from `gc`."""
+        with self._writing():
+            digest = files.write(self.location.hashes, source)
+        row = ("REPLACE INTO versions VALUES (?, ?, ?, ?)", (package, digest, _KIND, timestamp()))
+        if not self.history.matching(package, digest):
+            self.record("staged", package, digest, actor=actor, also=[row])
+        elif self.history.state_of(package).digest != digest:
+            self.commit([row])
+        return digest
+
+    def keep_contract_file(self, source: bytes) -> str:
+        """Apart from the versions, so that no control can be promoted by its digest."""
+        with self._writing():
+            files.make_folder(self.location.contracts)
+            return files.write(self.location.contracts, source)
+
+    def load(self, package: str, digest: str) -> bytes:
+        """A version's bytes, checked against its digest."""
+        history = self.history
+        if not history.matching(package, digest) and history.state_of(package).digest == digest:
+            raise self.database.damaged(f"the active version of {package} has no record")
+        return files.read(self.location.hashes, history.resolve(package, digest))
+
+    def record(
+        self,
+        kind: str,
+        package: str,
+        digest: str | None,
+        *,
+        actor: str,
+        previous: str | None = None,
+        reason: str | None = None,
+        details: Mapping[str, Any] | None = None,
+        also: Sequence[Statement] = (),
+        also_for: Sequence[str] = (),
+    ) -> Event:
+        """Append an event, in one transaction with `also`, or raise `STATE_WRITE_FAILED`.
+
+        The packages in `also_for` each get the same event, in that transaction too.
+        """
+        [(first,)] = self.database.query("SELECT coalesce(max(id), 0) + 1 FROM events")
+        at = timestamp()
+        if kind in _TIMED_KINDS:
+            also = [*also, clock.anchor(at)]
+        facts = (digest, previous, at, actor, reason and storable(reason))
+        encoded = json.dumps(details) if details else None
+        inserts = [
+            ("INSERT INTO events VALUES (?,?,?,?,?,?,?,?,?)", (number, kind, name, *facts, encoded))
+            for number, name in enumerate((package, *also_for), start=first)
+        ]
+        try:
+            self.database.commit([*inserts, *also])
+        except sqlite3.Error as error:
+            if not self._landed(first, error):
+                raise self._write_error(error) from None
+        return Event(first, kind, package, *facts, dict(details or {}))
+
+    def commit(self, statements: Sequence[Statement]) -> None:
+        """A change that is no event, and that is harmless whether or not it lands."""
+        with self._writing():
+            self.database.commit(statements)
+
+    def _landed(self, number: int, error: sqlite3.Error) -> bool:
+        """A write that reports an error may have happened all the same."""
+        try:
+            if not self.database.query("SELECT 1 FROM events WHERE id = ?", number):
+                return False
+            # The one step after the commit point, and so the one that failed.
+            files.sync(self.location.state)
+        except (SupervisorError, OSError):
+            raise SupervisorError(
+                "STATE_WRITE_FAILED",
+                f"A write to {self.location.database} reported an error ({error}) and could not be "
+                "checked, so it is unknown whether the change was recorded. Mend the disk and look "
+                "at `supervisor history`: the next change, or a restart, goes by what it says.",
+                outcome="unknown",
+            ) from None
+        return True
+
+    def sync(self) -> None:
+        """Make a write durable that landed although it reported an error."""
+        with self._writing():
+            files.sync(self.location.state)
+
+    def forget(self, package: str, digest: str, actor: str) -> None:
+        """Drop a version's record. Its file may still be another package's."""
+        drop = ("DELETE FROM versions WHERE package = ? AND digest = ?", (package, digest))
+        self.record("collected", package, digest, actor=actor, also=[drop])
+
+    def delete_file(self, path: str) -> None:
+        with self._writing(), contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def unmark_served(self) -> None:
+        with contextlib.suppress(OSError):
+            if self.still_holds(self.location.lock):
+                os.unlink(self.location.served_marker)
+
+    def mark_served(self) -> None:
+        if not os.path.exists(self.location.served_marker):
+            with self._writing(), files.replacing(self.location.served_marker):
+                pass
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise self._write_error(error) from None
+
+    def _write_error(self, error: OSError | sqlite3.Error) -> SupervisorError:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            return damaged(self.location.database, str(error))
+        if is_busy(error):
+            advice = BUSY_ADVICE
+        elif name == "SQLITE_CANTOPEN" or getattr(error, "errno", None) == errno.EMFILE:
+            # SQLite does not say why it could not open its journal.
+            advice = "Check the limit on open files (ulimit -n), and its inodes and rights."
+        else:
+            advice = "Free some space or mend its rights."
+        # No "try again": whether that is safe is for the caller to say.
+        return SupervisorError(
+            "STATE_WRITE_FAILED",
+            f"Cannot write to the state folder {self.location.state}: "
+            f"{getattr(error, 'strerror', None) or error}. Nothing stored was lost. {advice}",
+        )

@@ -1,0 +1,98 @@
+"""Describes what package code raised, in the package's own terms."""
+
+import errno
+import os
+import traceback
+
+import trio
+
+import supervisor
+from supervisor._common.frames import frame
+from supervisor._common.limits import abridged
+from supervisor._common.outcomes import NothingDone
+from supervisor._worker.protocol import Blame, Fault, LoadFailed, encode
+from supervisor.errors import SupervisorError
+
+_MACHINERY = tuple(os.path.join(package.__path__[0], "") for package in (supervisor, trio))
+_TRACEBACK_CHARACTERS = 8000
+_SHORTAGES = ("EMFILE", "ENFILE", "ENOMEM", "EAGAIN", "ENOSPC", "EDQUOT")
+_HOST_CODES = ("EXEC_KEEPER_LOST", "EXEC_DISPOSED", "BUSY")
+
+
+def call_fault(tool: str, error: BaseException) -> Fault:
+    nothing_done = _says_nothing_done(error)
+    error = _unwrap(error)
+    if isinstance(error, SupervisorError):
+        try:
+            fault = Fault.of(error)
+            fault.nothing_done = nothing_done
+            frame(encode(fault))
+            return fault
+        except Exception:  # the package built it from things that cannot travel
+            pass
+    return Fault.of(SupervisorError("TOOL_FAILED", f"{tool} raised {describe(error)}"))
+
+
+def load_failure(step: str, error: BaseException) -> LoadFailed:
+    error = _unwrap(error)
+    return LoadFailed(f"{step} raised {describe(error)}", _blame(error))
+
+
+def describe(error: BaseException) -> str:
+    """One line that names the error, then its traceback without our frames."""
+    report = traceback.TracebackException.from_exception(error)
+    _drop_machinery(report)
+    trace = abridged("".join(report.format()).rstrip(), _TRACEBACK_CHARACTERS)
+    headline = f"{type(error).__name__}: {report}".partition("\n")[0].removesuffix(": ")
+    if isinstance(error, SupervisorError):
+        headline = str(report).partition("\n")[0]
+    has_more = report.stack or isinstance(error, SyntaxError | BaseExceptionGroup)
+    text = f"{headline[:1000]}\n{trace}" if has_more else headline[:1000]
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _drop_machinery(report: traceback.TracebackException) -> None:
+    report.stack[:] = [each for each in report.stack if not each.filename.startswith(_MACHINERY)]
+    for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
+        if linked:
+            _drop_machinery(linked)
+
+
+def _unwrap(error: BaseException) -> BaseException:
+    """A nursery wraps even a single error in a group. `EXEC_CLEANUP` outranks the others."""
+    if isinstance(error, BaseExceptionGroup):
+        error = error.subgroup(_tells_of_survivors) or error
+    while isinstance(error, BaseExceptionGroup) and (
+        len(error.exceptions) == 1 or not error.split(SupervisorError)[1]
+    ):
+        error = error.exceptions[0]
+    return error
+
+
+def _says_nothing_done(error: BaseException) -> bool:
+    """Not if anything else went wrong beside it, which may have had an effect."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_says_nothing_done, error.exceptions))
+    return isinstance(error, NothingDone)
+
+
+def _tells_of_survivors(error: BaseException) -> bool:
+    return isinstance(error, SupervisorError) and error.code == "EXEC_CLEANUP"
+
+
+def _blame(error: BaseException) -> Blame:
+    if isinstance(error, ImportError):
+        return "library"
+    if isinstance(error, OSError) and errno.errorcode.get(error.errno or 0) in _SHORTAGES:
+        return "host"
+    if isinstance(error, RuntimeError) and error.args == ("can't start new thread",):
+        return "host"
+    if isinstance(error, SupervisorError):
+        if error.code in _HOST_CODES or error.details.get("keeper_lost"):
+            return "host"
+        if error.details.get("errno") in _SHORTAGES:
+            return "host"
+        if error.code == "EXEC_SPAWN":
+            # With no errno it was a keeper that did not start; a missing program is like a library.
+            return "host" if error.details.get("errno") is None else "library"
+    return "package"

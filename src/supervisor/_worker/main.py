@@ -1,0 +1,243 @@
+"""A worker: one version of one package, in a process of its own.
+
+It spawns nothing itself. It can be killed at any instant, so it asks the runtime for each command.
+"""
+
+import contextlib
+import contextvars
+import io
+import itertools
+import os
+import signal
+import socket
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import trio
+
+from supervisor._common.channel import Channel, Work
+from supervisor._common.values import encode_value
+from supervisor._engine import Spec, cleanup_error, host_environment, result_or_raise
+from supervisor._result import ExecResult
+from supervisor._version import VERSION
+from supervisor._worker import faults, loader, protocol
+from supervisor._worker.context import Context
+from supervisor._worker.jobs import RemoteJobs
+from supervisor._worker.receipts import confirmed_value
+
+# The tasks that a tool starts inherit it.
+_running_tool = contextvars.ContextVar[str | None]("running_tool", default=None)
+
+
+class _Pending:
+    """A command that the runtime is running for us."""
+
+    def __init__(self) -> None:
+        self.arrived = trio.Event()
+        self.end: protocol.CommandEnded | None = None
+
+
+class Worker:
+    def __init__(self, channel: Channel, load: protocol.Load) -> None:
+        self._channel = channel
+        self._load = load
+        self._workspace = Path(os.fsdecode(load.workspace))
+        self._entered = os.stat(".")  # the workspace, as it was when we last entered it
+        self._package = loader.Package({}, None, None)
+        self._handlers: dict[int, tuple[trio.CancelScope, Context]] = {}
+        self._commands: dict[int, _Pending] = {}
+        self._command_ids = itertools.count()
+        self.jobs = RemoteJobs(self._send, self._command_ids)
+
+    async def serve(self) -> None:
+        signal.signal(protocol.WHAT_BLOCKS, self._tell_what_blocks)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._start)
+            nursery.start_soon(self._channel.serve, nursery, self._next_work)
+            try:
+                await trio.sleep_forever()
+            finally:
+                # Some task has crashed. Hang up, so that the runtime ends us even if a handler
+                # will not, and let none wait for a report that nobody reads any more.
+                self._channel.close()
+                for pending in self._commands.values():
+                    pending.arrived.set()
+                self.jobs.abandon()
+
+    async def _next_work(self) -> Work:
+        while True:
+            if (payload := await self._channel.receive()) is None:
+                _leave()
+            if work := self._handle(protocol.decode_for_worker(payload)):
+                return work
+
+    def _handle(self, message: protocol.ToWorker) -> Work | None:
+        match message:
+            case protocol.CommandEnded():
+                pending = self._commands.pop(message.id)
+                pending.end = message
+                pending.arrived.set()
+            case protocol.JobAnswer():
+                self.jobs.deliver(message)
+            case protocol.RunTool():
+                context = Context(
+                    self, message.id, message.tool, self._workspace, message.env, message.key
+                )
+                # Recorded now: its cancellation may be the very next message.
+                self._handlers[message.id] = (trio.CancelScope(), context)
+                return partial(self._answer, message)
+            case protocol.Cancel() if message.id in self._handlers:
+                scope, context = self._handlers[message.id]
+                context._close()
+                scope.cancel()
+            case protocol.Ping():
+                self._send(protocol.Pong())
+            case protocol.Dispose():
+                return self._dispose
+        return None
+
+    def _send(self, message: protocol.ToRuntime) -> None:
+        self._channel.send(protocol.encode(message))
+
+    def _tell_what_blocks(self, *_: object) -> None:
+        if tool := _running_tool.get():
+            self._send(protocol.Blocked(tool))
+
+    def _follow_workspace(self) -> None:
+        """If another folder has taken the workspace's path, relative paths must lead there too."""
+        with contextlib.suppress(OSError):
+            workspace = os.stat(self._workspace)
+            is_replaced = not os.path.samestat(workspace, self._entered)
+            # A package that has changed its own folder keeps that.
+            if is_replaced and os.path.samestat(os.stat("."), self._entered):
+                os.chdir(self._workspace)
+                self._entered = workspace
+
+    def _hook_context(self, hook: str) -> Context:
+        name = f"{self._load.package}.{hook}"
+        return Context(self, protocol.ACTIVATION, name, self._workspace, host_environment())
+
+    async def _start(self) -> None:
+        step = "loading it"
+        context = self._hook_context("activate")
+        try:
+            self._package = loader.load(self._load.package, self._load.source)
+            ready = protocol.encode(protocol.Ready([t.info for t in self._package.tools.values()]))
+            step = "activate"
+            if self._package.activate:
+                await self._package.activate(context)
+        except BaseException as error:
+            self._send(faults.load_failure(step, error))
+        else:
+            self._channel.send(ready)
+        context._close()
+
+    async def _answer(self, call: protocol.RunTool) -> None:
+        scope, context = self._handlers[call.id]
+        value = None
+        _running_tool.set(call.tool)
+        self._follow_workspace()
+        try:
+            with scope:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                value = await _perform(self._package.tools[call.tool], call, context)
+            self._send(protocol.ToolAnswer(call.id, value, None))
+        except BaseException as error:  # SystemExit too: the other calls go on
+            await trio.lowlevel.checkpoint_if_cancelled()  # the worker's crash is not this tool's
+            who = f"The lookup of {call.tool}" if call.step == "reconcile" else call.tool
+            self._send(protocol.ToolAnswer(call.id, None, faults.call_fault(who, error)))
+        context._close()
+        del self._handlers[call.id]
+
+    async def _dispose(self) -> NoReturn:
+        context = self._hook_context("dispose")
+        context._close()
+        try:
+            if self._package.dispose:
+                await self._package.dispose(context)
+        except BaseException as error:
+            print(f"dispose raised {faults.describe(error)}", file=sys.stderr)
+        _leave()
+
+    async def run_command(self, call: int, spec: Spec) -> ExecResult[Any]:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        command_id = next(self._command_ids)
+        self._send(protocol.RunCommand(command_id, call, spec))
+        pending = self._commands[command_id] = _Pending()
+        try:
+            await pending.arrived.wait()
+        except trio.Cancelled:
+            self._send(protocol.StopCommand(command_id, call))
+            with trio.CancelScope(shield=True):
+                await pending.arrived.wait()
+            outcome = pending.end and pending.end.outcome
+            if outcome and (error := cleanup_error(spec, outcome)):
+                raise error from None
+            raise
+        assert pending.end
+        if pending.end.fault:
+            raise pending.end.fault.error()
+        assert pending.end.outcome
+        return result_or_raise(spec, pending.end.outcome)
+
+    def report_progress(
+        self, call: int, done: float | None, total: float | None, message: str | None
+    ) -> None:
+        if not self._channel.backed_up:
+            self._send(protocol.Progress(call, done, total, message))
+
+
+async def _perform(tool: loader.Tool, call: protocol.RunTool, context: Context) -> bytes:
+    if call.step == "reconcile":
+        assert tool.lookup and call.key
+        receipt = await tool.lookup(context, call.key)
+        if receipt is None:
+            return protocol.NO_RECEIPT
+        value = confirmed_value(receipt, call.arguments, tool.signature)
+        return encode_value(f"the lookup of {call.tool}", value, ran=False)
+    arguments = tool.signature.bind(call.arguments, call.texts, lenient=call.lenient)
+    if call.step == "read":
+        return tool.signature.canonical(arguments)
+    return encode_value(call.tool, await tool.function(context, **arguments))
+
+
+def _leave() -> NoReturn:
+    """Exit at once: a thread that the package started must not hold the worker back."""
+    os._exit(0)
+
+
+class _EndForkedCopy(trio.abc.Instrument):
+    def after_task_step(self, task: trio.lowlevel.Task) -> None:
+        os.write(2, b"A forked child was ended: it must leave by exec or os._exit().\n")
+        os._exit(1)
+
+
+def _disown_fork(peer: socket.socket) -> None:
+    """A copy must not speak for us, nor reach the event loop: it shares our epoll instance."""
+    peer.close()
+    with contextlib.suppress(RuntimeError):  # forked from a thread, which runs no loop
+        trio.lowlevel.add_instrument(_EndForkedCopy())
+
+
+async def _run(peer: socket.socket) -> None:
+    channel = Channel(peer)
+    channel.send(protocol.encode(protocol.Hello(os.getpid(), VERSION)))
+    if (payload := await channel.receive()) is not None:
+        load = protocol.decode_for_worker(payload)
+        assert isinstance(load, protocol.Load)
+        await Worker(channel, load).serve()
+
+
+def main() -> None:
+    """Entry point. The runtime's socket arrives as stdin, and is moved out of the package's way."""
+    peer = socket.socket(fileno=os.dup(0))
+    with open(os.devnull, "rb") as null:
+        os.dup2(null.fileno(), 0)
+    os.register_at_fork(after_in_child=lambda: _disown_fork(peer))
+    # As a KeyboardInterrupt it would be blamed on whichever tool happened to be running.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the log is UTF-8, and takes any file name
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    trio.run(_run, peer)

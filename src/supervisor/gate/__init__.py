@@ -1,1 +1,0 @@
-"""Runs a contract against a version, as a command, and judges what it reports. Private."""

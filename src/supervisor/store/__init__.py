@@ -1,1 +1,0 @@
-"""Versions and their history, on disk. Private; it starts no process."""
