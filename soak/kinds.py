@@ -35,6 +35,8 @@ DAEMON = f"x=$(setsid sh -c 'exec {NAP} >/dev/null 2>&1' &); echo $2"
 BRISK = {"linger": 0, "grace": 0.02}
 SOON = {"timeout": 0.02, "grace": 0.02}
 SMALL = {"max_bytes": 4}
+SPILL = {"spill": "spilled"}
+TYPED = SMALL | {"pty": True, "input": "x" * 6000 + "\n", "tail_bytes": 6}
 
 # These fork nothing, so they behave the same when processes are short.
 SIMPLE = [
@@ -80,6 +82,8 @@ ALL = [
         exits("1\n2\n", stdout_tail="END\n", stdout_bytes=588_899, truncated=True),
         SMALL | {"tail_bytes": 4},
     ),
+    Kind("spill", 0.5, "seq 100000", exits("1\n2\n", spill_truncated=False), SMALL | SPILL),
+    Kind("long typed line", 0.3, "exec wc -c", exits(stdout_tail="6001\r\n", stdout="xxxx"), TYPED),
     Kind(
         "terminal child",
         1,

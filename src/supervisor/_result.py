@@ -1,7 +1,8 @@
 """The one shape that describes a command's end, whether it is returned or raised."""
 
+import os
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 Output = TypeVar("Output", str, bytes)
 
@@ -75,3 +76,18 @@ class ExecResult(Generic[Output]):
     cpu_time: float
     max_rss: int | None
     memory_unknown: bool = False
+
+
+def result_from_fields(fields: dict[str, Any]) -> ExecResult[Any]:
+    """The reverse of `dataclasses.asdict`, for a result that has crossed a socket."""
+    nested = {
+        "argv": tuple(map(os.fsdecode, fields["argv"])),
+        "leftovers": tuple(Leftover(**entry) for entry in fields["leftovers"]),
+        "daemons": tuple(Daemon(**entry) for entry in fields["daemons"]),
+    }
+    # A runtime of a later release may send fields that this one does not know.
+    known: dict[str, Any] = {
+        name: fields[name] for name in fields.keys() & ExecResult.__annotations__
+    }
+    known.update(nested)
+    return ExecResult(**known)

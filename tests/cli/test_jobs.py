@@ -2,9 +2,9 @@
 
 import pytest
 
-from supervisor._client.dial import connect
 from supervisor.errors import SupervisorError
 from support import cli, processes
+from support.cli import connect
 from support.jobs import JOBS
 from support.running import SLEEP
 

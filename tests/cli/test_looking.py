@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from supervisor._service.package_log import LOG_BYTES
+from supervisor._service.workers.package_log import LOG_BYTES
 from supervisor.cli._logs import _Log
 from support import cli, processes
 

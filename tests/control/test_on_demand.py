@@ -12,12 +12,12 @@ from threading import Barrier
 
 import pytest
 
-from supervisor._client.dial import connect
 from supervisor._common.address import short_path
 from supervisor._common.location import Location
 from supervisor._common.locks import StateLock
 from supervisor.errors import SupervisorError
 from support import cli, processes
+from support.cli import connect
 from support.packages import events
 from support.running import Gate, has_ended, state_of
 

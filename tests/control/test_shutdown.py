@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from supervisor._client.dial import connect
 from support import cli, processes
+from support.cli import connect
 from support.packages import events
 
 STUCK_IN_DISPOSE = """

@@ -8,13 +8,13 @@ import stat
 import pytest
 import trio
 
-from supervisor._client.dial import connect
-from supervisor._common.address import PROTOCOL, short_path
+from supervisor._api.wire import PROTOCOL, short_path
 from supervisor._common.limits import CLIENTS
 from supervisor._common.location import Location
 from supervisor.errors import SupervisorError
 from supervisor.runtime import open_runtime
 from support import cli, hosts, processes
+from support.cli import connect
 from support.packages import events
 
 

@@ -10,15 +10,15 @@ import pytest
 import trio
 from hypothesis import example, given
 from hypothesis import strategies as st
+from supervisor._control.operations import Operations
 
 from fuzz.inputs import EDITS, JSON, edited, examples, pieces
-from supervisor._client.dial import connect
 from supervisor._common.frames import FrameReader, frame
-from supervisor._control.operations import Operations
 from supervisor._engine.options import Spec
 from supervisor._worker import protocol
 from supervisor.errors import SupervisorError
 from support import cli
+from support.cli import connect
 from support.packages import install, tuned_runtime
 from support.running import failure
 

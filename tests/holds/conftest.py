@@ -3,10 +3,10 @@ import threading
 
 import pytest
 import trio
+from supervisor._service.core import open_core
 
 from supervisor._common.location import Location
 from supervisor._control.server import Server
-from supervisor._service.core import open_core
 from supervisor._store.store import Store
 from support import processes
 from support.cli_fixtures import gate, serve, workspace

@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-
 from supervisor._service.request import Request
+
 from supervisor._store import files, holds
 from supervisor._store.database import Database
 from supervisor._store.starters import Starter

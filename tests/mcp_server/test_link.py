@@ -7,12 +7,12 @@ import socket
 
 import pytest
 import trio
+from supervisor._mcp.link import Link
 
-from supervisor._common.address import PROTOCOL, short_path
+from supervisor._api.wire import PROTOCOL, short_path
 from supervisor._common.channel import Channel
 from supervisor._common.location import Location
 from supervisor._engine.options import encode_environment
-from supervisor._mcp.link import Link
 from supervisor.errors import SupervisorError
 
 

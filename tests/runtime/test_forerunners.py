@@ -59,7 +59,7 @@ async def test_after_a_kill_a_failed_start_waits_and_is_judged_by_its_second_try
 ):
     spoil("v2", NEEDS_THE_PORT)
     spoil("v3", "Path('tried').touch(); raise RuntimeError('spoilt')")
-    async with opened(forerunners=LONG) as runtime:
+    async with opened(lingering=LONG) as runtime:
         call = await begin(runtime.call("demo.which"))
         promotion = await begin(runtime.promote("demo", digest("v3")))
         assert await runtime.call("other.which") == "v4"
@@ -73,7 +73,7 @@ async def test_after_a_kill_a_failed_start_waits_and_is_judged_by_its_second_try
 
 async def test_a_start_beside_its_own_draining_calls_waits_for_them(nursery, gate, begin):
     given("v1", "v2")
-    async with opened(forerunners=LONG) as runtime:
+    async with opened(lingering=LONG) as runtime:
         draining = await held_call(nursery, runtime, gate)
         Path("port").touch()
         spoil("v2", NEEDS_THE_PORT)
@@ -89,7 +89,7 @@ async def test_a_start_beside_its_own_draining_calls_waits_for_them(nursery, gat
 
 async def test_past_the_bound_it_is_unavailable_and_another_version_has_no_excuse(nursery, gate):
     given("v1", "v2", staged=["v3"])
-    async with opened(forerunners=0) as runtime:
+    async with opened(lingering=0) as runtime:
         draining = await held_call(nursery, runtime, gate)
         spoil("v2")
         spoil("v3")

@@ -123,7 +123,7 @@ async def test_the_candidate_is_killed_at_each_step_before_the_swap(disk, gate, 
 async def test_the_candidate_is_killed_before_its_interpreter_is_up(monkeypatch):
     given("v1", staged=["v2"])
     monkeypatch.setattr(
-        "supervisor._service.worker_process.python_command", lambda *_: ["sh", "-c", "kill -9 $$"]
+        "supervisor._service.workers.process.python_command", lambda *_: ["sh", "-c", "kill -9 $$"]
     )
     async with opened() as runtime:
         await failure("CANDIDATE_REJECTED", runtime.promote("demo", digest("v2")))

@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from supervisor._service.call import CallRequest
 
 from supervisor._common.limits import PACKAGE_EXEC_BYTES
-from supervisor._service import package_log
-from supervisor._service.call import CallRequest
+from supervisor._service.workers import package_log
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.runtime import open_runtime
 from supervisor.sdk import Context

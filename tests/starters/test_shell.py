@@ -9,10 +9,10 @@ import pytest
 import trio
 
 from starters.bench import SOURCES, Repo, Shims
-from supervisor._client.dial import connect
 from supervisor.runtime import open_runtime
 from support import cli, processes
 from support.calls import commands
+from support.cli import connect
 from support.running import (
     FLOOD,
     SLEEP,

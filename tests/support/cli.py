@@ -12,8 +12,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from supervisor._client.dial import connect
+from supervisor._api import parse_request
+from supervisor._client import ReconnectingClient, ThreadScheduler
 from supervisor._common.address import short_path
+from supervisor._common.coroutines import run_without_loop
 from supervisor._common.location import Location
 from supervisor._store.store import Store
 from support import processes
@@ -166,6 +168,28 @@ def serving(*arguments, **options):
 
 def here():
     return Location(".")
+
+
+class JsonClient:
+    """Sends requests, and gives their replies, as the JSON that crosses the socket."""
+
+    def __init__(self, client):
+        self.pid = client.runtime_pid
+        self._client = client
+
+    def request(self, op, **params):
+        return run_without_loop(self._client.request(parse_request(op, params))).to_json()
+
+
+@contextlib.contextmanager
+def connect(location):
+    """As the command line connects: it may start a runtime, and keeps to that one."""
+    client = ReconnectingClient(location, ThreadScheduler(), via="cli", reconnects=False)
+    try:
+        run_without_loop(client.connect())
+        yield JsonClient(client)
+    finally:
+        run_without_loop(client.aclose())
 
 
 def ask(op, **params):

@@ -5,8 +5,7 @@ import textwrap
 from pathlib import Path
 
 from supervisor._common.location import Location
-from supervisor._service.core import open_core
-from supervisor._service.services import Timings
+from supervisor._service import Caller, Timings, open_service
 from supervisor._store.database import Database
 from supervisor._store.history import History
 from supervisor._store.store import Store, reading
@@ -33,19 +32,30 @@ async def install(runtime, folder, name, body):
     return await runtime.promote(name, await runtime.stage(write_package(folder, name, body)))
 
 
+class RuntimeUnderTest(Runtime):
+    """It also takes any declared request. Tests may use the public names of its `service`."""
+
+    def __init__(self, service):
+        super().__init__(service)
+        self.service = service
+
+    async def request(self, request, on_progress=None):
+        return await self.service.handle(request, Caller("test"), on_progress)
+
+
 @contextlib.asynccontextmanager
 async def tuned_runtime(
     workspace, state=None, *, open_database=Database, starters=None, log=None, **timings
 ):
     """Like `open_runtime`, with other `Timings`, starters or log, or a database that fails."""
     location = Location(workspace, state)
-    async with open_core(
+    async with open_service(
         lambda: Store(location, open_database=open_database),
         timings=Timings(**timings),
         starters=starters,
         log=log or (lambda *_, **__: None),
-    ) as core:
-        yield Runtime(core)
+    ) as service:
+        yield RuntimeUnderTest(service)
 
 
 def events(workspace, package=None, state=None):

@@ -11,7 +11,6 @@ import threading
 from pathlib import Path
 
 from supervisor._common.location import Location
-from supervisor._service.request import Request
 from supervisor._store import files
 from supervisor._store.database import Database
 from supervisor._store.history import History
@@ -106,12 +105,11 @@ async def stage(runtime, data):
 
 async def operate(runtime, verb, package="demo"):
     """`start`, `stop` or `remove`."""
-    return await runtime._core.change(lambda c: getattr(c, verb)(package, Request("tester")))
+    return await getattr(runtime, verb)(package)
 
 
 async def collect_garbage(runtime):
-    report = await runtime._core.change(lambda c: c.collect_garbage("tester", dry_run=False))
-    return [each["digest"] for each in report["removed"]]
+    return [each.digest for each in (await runtime.gc()).removed]
 
 
 def kinds(package="demo"):

@@ -1,21 +1,17 @@
-"""Finds or starts a runtime, and sends it requests."""
+"""Finds or starts a runtime, and sends it requests. It stays light, for the command line."""
 
-from supervisor._client import dial
-from supervisor._client.dial import (
-    Client,
-    OnWait,
-    connect,
-    connect_if_running,
-    environment,
-    refuse_if_served,
-)
+from supervisor._client.connection import NotSent, OnProgress
+from supervisor._client.dial import NoRuntime, refuse_if_served
+from supervisor._client.reconnecting import ReconnectingClient
+from supervisor._client.schedulers import ThreadScheduler, TrioScheduler, scheduler_of_running_loop
 
 __all__ = [
-    "Client",
-    "OnWait",
-    "connect",
-    "connect_if_running",
-    "dial",
-    "environment",
+    "NoRuntime",
+    "NotSent",
+    "OnProgress",
+    "ReconnectingClient",
+    "ThreadScheduler",
+    "TrioScheduler",
     "refuse_if_served",
+    "scheduler_of_running_loop",
 ]

@@ -14,7 +14,3 @@ def short_path(path: str) -> Iterator[str]:
         yield f"/proc/self/fd/{fd}/{name}"
     finally:
         os.close(fd)
-
-
-# Changes only when old and new can no longer talk. The greeting's first three fields never do.
-PROTOCOL = 1

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 
+from supervisor._common import codes
 from supervisor.errors import SupervisorError
 
 # Longer than any process lives, and short enough for every clock that it is added to.
@@ -10,7 +11,7 @@ _FOREVER = 1e9
 
 
 def invalid(message: str) -> SupervisorError:
-    return SupervisorError("INVALID_ARGUMENT", message)
+    return SupervisorError(codes.INVALID_ARGUMENT, message)
 
 
 def suggest(wrong: str, known: Iterable[str], what: str) -> str:
@@ -54,7 +55,7 @@ def flag(name: str, value: object) -> bool:
 def require_linux() -> None:
     if sys.platform != "linux":
         raise SupervisorError(
-            "UNSUPPORTED_PLATFORM",
+            codes.UNSUPPORTED_PLATFORM,
             f"Only Linux can prove that a command left nothing behind, and this is {sys.platform}. "
             "Run in a Linux container or virtual machine.",
         )

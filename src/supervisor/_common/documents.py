@@ -23,13 +23,6 @@ def error_document(error: SupervisorError) -> Document:
     return document
 
 
-def error_from(document: Document) -> SupervisorError:
-    details = dict(document)
-    error = SupervisorError(details.pop("code"), details.pop("message"))
-    error.details = details
-    return error
-
-
 def result_document(result: "ExecResult[Any]") -> Document:
     import base64
     import dataclasses

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 
 WORKER_MODULE = "supervisor._worker.main"
+# A runtime that was started before an upgrade may still be serving, with workers of the older name.
+WORKER_MODULES = frozenset([WORKER_MODULE, "supervisor.sdk._worker"])
 
 
 def python_path_outside(workspace: str) -> str:

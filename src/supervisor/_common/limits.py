@@ -2,6 +2,7 @@
 
 import itertools
 
+from supervisor._common import codes
 from supervisor.errors import SupervisorError
 
 _MIB = 1024 * 1024
@@ -35,12 +36,12 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 def check_size(what: str, size: int, limit: int, advice: str) -> None:
     if size > limit:
         message = f"{what} is {size} bytes, and the limit is {limit}. {advice}"
-        raise SupervisorError("TOO_LARGE", message)
+        raise SupervisorError(codes.TOO_LARGE, message)
 
 
 def too_deep(what: str) -> SupervisorError:
     message = f"{what} nested more than {NESTING_LEVELS} levels deep, or holds itself. Flatten it."
-    return SupervisorError("TOO_LARGE", message)
+    return SupervisorError(codes.TOO_LARGE, message)
 
 
 def nests_too_deeply(json: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 
+from supervisor._common import codes
 from supervisor._common.paths import expand_home
 from supervisor.errors import SupervisorError
 
@@ -18,10 +19,10 @@ class Location:
             self.state = os.path.realpath(expand_home(given or _default_state(self.workspace)))
         except (TypeError, ValueError, OSError) as error:
             message = f"The workspace and the state folder must be usable paths: {error}."
-            raise SupervisorError("INVALID_ARGUMENT", message) from None
+            raise SupervisorError(codes.INVALID_ARGUMENT, message) from None
         if not os.path.isdir(self.workspace):
             message = f"The workspace {self.workspace} is not a folder. Name one that exists."
-            raise SupervisorError("NOT_FOUND", message)
+            raise SupervisorError(codes.NOT_FOUND, message)
         self.database = os.path.join(self.state, "state.db")
         self.hashes = os.path.join(self.state, "hashes")
         self.contracts = os.path.join(self.state, "contracts")
@@ -42,7 +43,7 @@ def find_workspace() -> str:
         start = folder = os.getcwd()
     except FileNotFoundError:
         message = "The current folder no longer exists. Leave it, or pass --workspace."
-        raise SupervisorError("NOT_FOUND", message) from None
+        raise SupervisorError(codes.NOT_FOUND, message) from None
     while not os.path.exists(os.path.join(folder, ".git")):
         if folder == "/":
             return start

@@ -11,6 +11,7 @@ import os
 import struct
 from collections.abc import Iterator
 
+from supervisor._common import codes
 from supervisor.errors import SupervisorError
 
 _F_OFD_GETLK, _F_OFD_SETLK = 36, 37  # portable builds of Python lack the names
@@ -27,7 +28,7 @@ class Holder:
     def error(self) -> SupervisorError:
         advice = "Use it, or end it with `supervisor shutdown`."
         return SupervisorError(
-            "STATE_LOCKED",
+            codes.STATE_LOCKED,
             f"The runtime with pid {self.pid} holds this state folder. "
             + (advice if self.listens else "A program opened it with open_runtime; let it end."),
             pid=self.pid,
@@ -93,7 +94,7 @@ class LivenessLocks:
             os.close(self.fd)
             raise
 
-    def has_forerunner(self) -> bool:
+    def killed_runtime_has_processes(self) -> bool:
         """Whether a runtime that was killed is known to have processes left."""
         with contextlib.suppress(OSError):
             return _control(self.fd, _F_OFD_GETLK, fcntl.F_WRLCK, _LIFELONG_MARK, 1) is not None
@@ -128,4 +129,4 @@ def _using(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         message = f"Cannot use the locks on {path}: {error.strerror}. Check the state folder."
-        raise SupervisorError("UNAVAILABLE", message) from None
+        raise SupervisorError(codes.UNAVAILABLE, message) from None

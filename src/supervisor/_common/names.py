@@ -2,6 +2,7 @@
 
 import re
 
+from supervisor._common import codes
 from supervisor.errors import SupervisorError
 
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,30}")
@@ -11,7 +12,7 @@ def check_name(what: str, name: object, advice: str = "") -> str:
     if isinstance(name, str) and _NAME.fullmatch(name) and "__" not in name and name[-1] != "_":
         return name
     raise SupervisorError(
-        "INVALID_ARGUMENT",
+        codes.INVALID_ARGUMENT,
         f"{name!r} cannot name a {what}: use up to 31 of a-z, 0-9 and _, starting with a letter, "
         f"with no __ and no final _. {advice}".rstrip(),
     )
@@ -22,4 +23,4 @@ def check_label(what: str, label: object) -> str:
     if isinstance(label, str) and label.strip() and len(label) <= 200 and label.isprintable():
         return label
     message = f"A {what} is 1 to 200 printable characters, not {label!r:.250}."
-    raise SupervisorError("INVALID_ARGUMENT", message)
+    raise SupervisorError(codes.INVALID_ARGUMENT, message)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from supervisor._common import codes
 from supervisor.errors import SupervisorError
 
 
@@ -22,4 +23,4 @@ class NothingDone(SupervisorError):
     """Raise it from a tool that surely had no effect, so that the call's key is free again."""
 
     def __init__(self, message: str, **details: Any) -> None:
-        super().__init__("TOOL_FAILED", message, **details)
+        super().__init__(codes.TOOL_FAILED, message, **details)

@@ -5,13 +5,22 @@ import os
 import re
 import stat
 
+from supervisor._common import codes
 from supervisor._common.limits import SOURCE_BYTES
 from supervisor._common.names import check_name
 from supervisor._common.paths import expand_home
 from supervisor.errors import SupervisorError
 
 
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise SupervisorError(
+            codes.INVALID_ARGUMENT, f"Give a file's path, not {type(path).__name__}."
+        )
+
+
 def name_for(path: str | os.PathLike[str], name: str | None) -> str:
+    _check_path(path)
     if name is not None:
         return check_name("package", name)
     stem = os.path.splitext(os.path.basename(path))[0]
@@ -20,15 +29,16 @@ def name_for(path: str | os.PathLike[str], name: str | None) -> str:
 
 def read_source(path: str | os.PathLike[str]) -> bytes:
     """A file's bytes, in the one form in which a program is stored."""
+    _check_path(path)
     try:
         with open(expand_home(path), "rb", opener=_open_without_waiting) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise OSError(0, "it is not a regular file")
             data = file.read(SOURCE_BYTES + 1)
     except ValueError as error:
-        raise SupervisorError("INVALID_ARGUMENT", f"{path!r} is not a path: {error}.") from None
+        raise SupervisorError(codes.INVALID_ARGUMENT, f"{path!r} is not a path: {error}.") from None
     except OSError as error:
-        code = "NOT_FOUND" if isinstance(error, FileNotFoundError) else "INVALID_ARGUMENT"
+        code = codes.NOT_FOUND if isinstance(error, FileNotFoundError) else codes.INVALID_ARGUMENT
         message = f"Cannot read {os.fspath(path)!r}: {error.strerror}. Name a .py file."
         raise SupervisorError(code, message) from None
     return normalise(data)
@@ -42,8 +52,8 @@ def normalise(data: bytes) -> bytes:
     """Drop a BOM and make every line end LF, as Python reads it, so one program has one digest."""
     if len(data) > SOURCE_BYTES:
         message = f"A package may hold {SOURCE_BYTES} bytes. Move its data or a library out of it."
-        raise SupervisorError("TOO_LARGE", message)
+        raise SupervisorError(codes.TOO_LARGE, message)
     if b"\0" in data:
         message = "The source is UTF-16 or binary, which Python cannot run. Save it as UTF-8."
-        raise SupervisorError("INVALID_ARGUMENT", message)
+        raise SupervisorError(codes.INVALID_ARGUMENT, message)
     return re.sub(rb"\r\n?", b"\n", data.removeprefix(codecs.BOM_UTF8))

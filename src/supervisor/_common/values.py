@@ -3,6 +3,7 @@
 import json
 import os
 
+from supervisor._common import codes
 from supervisor._common.limits import RESULT_BYTES, check_size, nests_too_deeply, too_deep
 from supervisor.errors import SupervisorError
 
@@ -37,7 +38,7 @@ def encode_value(tool: str, value: object, *, ran: bool = True) -> bytes:
         raise too_deep(f"{subject} is") from None
     except (TypeError, ValueError) as error:
         raise SupervisorError(
-            "TOOL_FAILED",
+            codes.TOOL_FAILED,
             f"{tool} returned something that is not JSON: {error}. Return JSON values, "
             "dataclasses or msgspec structs.",
         ) from None

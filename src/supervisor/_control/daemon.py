@@ -11,12 +11,13 @@ from collections.abc import AsyncIterator, Iterator
 
 import trio
 
+from supervisor._api.runtime import DRAIN_SECONDS
 from supervisor._client import refuse_if_served
 from supervisor._common.documents import error_document
 from supervisor._common.frames import frame
 from supervisor._common.location import Location
-from supervisor._control.server import Server
-from supervisor._service import DRAIN_SECONDS, Core, Log, open_core
+from supervisor._control.server import SocketServer
+from supervisor._service import Log, RuntimeService, open_service
 from supervisor._store import Store
 from supervisor.errors import SupervisorError
 
@@ -26,31 +27,31 @@ async def serve(location: Location, drain: float, log: Log) -> None:
     # Taken out of the environment, or a command could speak to systemd in our name.
     systemd = os.environ.pop("NOTIFY_SOCKET", None)
     with _ending_signals() as signals:
-        async with open_core(lambda: Store(location, listens=True), log=log) as core:
-            await core.services.in_store(core.services.store.mark_served)
-            server = Server(core, serving=True)
+        async with open_service(lambda: Store(location, listens=True), log=log) as service:
+            await service.store.run(service.store.blocking.mark_served)
+            server = SocketServer(service, serving=True)
             log("ready", pid=os.getpid(), workspace=location.workspace, state=location.state)
             _notify(systemd, b"READY=1")
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(_obey, signals, core, drain)
-                nursery.start_soon(core.end_if_state_is_lost, drain)
-                nursery.start_soon(_announce_stopping, core, systemd)
+                nursery.start_soon(_obey, signals, service, drain)
+                nursery.start_soon(service.end_if_state_is_lost, drain)
+                nursery.start_soon(_announce_stopping, service, systemd)
                 await server.run(None)
                 nursery.cancel_scope.cancel()
     log("shut_down")
-    if core.fatal_error:
-        raise core.fatal_error
+    if service.fatal_error:
+        raise service.fatal_error
 
 
 async def _serve_on_demand(location: Location, first_client: socket.socket) -> None:
     with _ending_signals() as signals:
-        async with open_core(lambda: Store(location, listens=True)) as core:
+        async with open_service(lambda: Store(location, listens=True)) as service:
             refuse_if_served(location)  # again, now that no `serve` can come between
-            server = Server(core, serving=False)
+            server = SocketServer(service, serving=False)
             _keep_crash_reports(location)
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(_obey, signals, core, DRAIN_SECONDS)
-                nursery.start_soon(core.end_if_state_is_lost, DRAIN_SECONDS)
+                nursery.start_soon(_obey, signals, service, DRAIN_SECONDS)
+                nursery.start_soon(service.end_if_state_is_lost, DRAIN_SECONDS)
                 await server.run(first_client)
                 nursery.cancel_scope.cancel()
 
@@ -72,16 +73,16 @@ def _ending_signals() -> Iterator[AsyncIterator[int]]:
             signal.signal(number, signal.SIG_IGN)
 
 
-async def _obey(signals: AsyncIterator[int], core: Core, drain: float) -> None:
+async def _obey(signals: AsyncIterator[int], service: RuntimeService, drain: float) -> None:
     async for _ in signals:
-        if core.services.closing:
-            core.hurry()
+        if service.lifecycle.closing:
+            service.force_shutdown()
         else:
-            core.begin_shutdown(drain)
+            service.begin_shutdown(drain)
 
 
-async def _announce_stopping(core: Core, systemd: str | None) -> None:
-    await core.shutdown_begun.wait()
+async def _announce_stopping(service: RuntimeService, systemd: str | None) -> None:
+    await service.shutdown_begun.wait()
     _notify(systemd, b"STOPPING=1")
 
 

@@ -6,7 +6,7 @@ from supervisor._engine.command import Command
 from supervisor._engine.driver import MAX_JOBS, MAX_RUNNING, Driver, raise_unless_gone
 from supervisor._engine.errands import CommandErrand, Errand
 from supervisor._engine.executor import Executor
-from supervisor._engine.inspect import _live_threads
+from supervisor._engine.inspect import live_threads
 from supervisor._engine.job import Job, JobOutput
 from supervisor._engine.local_job import LocalJob
 from supervisor._engine.options import (
@@ -40,13 +40,13 @@ __all__ = [
     "StrPath",
     "Supervisor",
     "Undo",
-    "_live_threads",
     "check_limits",
     "cleanup_error",
     "encode_environment",
     "host_environment",
     "job",
     "job_options",
+    "live_threads",
     "make_spec",
     "open_supervisor",
     "raise_unless_gone",

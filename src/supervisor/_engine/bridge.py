@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from supervisor._common import checks
+from supervisor._common import checks, codes
 from supervisor._engine.driver import MAX_JOBS, MAX_RUNNING, Driver
 from supervisor._engine.errands import Errand, TaskErrand
 from supervisor._engine.job import Job
@@ -169,7 +169,7 @@ class Bridge:
         if not errand.is_clean_up or errand.has_result:
             done = "The job is being stopped" if errand.is_clean_up else "Nothing was done"
             raise ExecError(
-                "UNAVAILABLE",
+                codes.UNAVAILABLE,
                 f"This finalizer runs where it cannot wait for the supervisor's thread. {done}. "
                 "Use a job before it becomes garbage, or only leave its block.",
             )
@@ -245,7 +245,7 @@ class BridgedJob:
 
     async def ask(self, op: str, *arguments: Any) -> Any:
         if self._owner_pid != os.getpid():
-            raise ExecError("EXEC_DISPOSED", "This job belongs to the process that started it.")
+            raise ExecError(codes.EXEC_DISPOSED, "This job belongs to the process that started it.")
         errand = TaskErrand(
             lambda _driver: getattr(self._local, op)(*arguments),
             is_clean_up=op == "stop",

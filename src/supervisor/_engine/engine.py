@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 
+from supervisor._common import codes
 from supervisor._engine.command import Command
 from supervisor._engine.host import Identity, check_machine
 from supervisor._engine.keeper_link import KeeperLink
@@ -99,7 +100,7 @@ class Engine:
             free = max(self._max_running - self._slots_taken, 0)
             if self._waiting.length_of(command.queue_key) >= free + self._max_waiting:
                 raise ExecError(
-                    "BUSY",
+                    codes.BUSY,
                     f"{self._max_running} commands are running and {self._max_waiting} are "
                     "waiting, which is the limit. Try again when some have ended.",
                 )

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from supervisor._common import codes
 from supervisor._engine.command import Command
 from supervisor._engine.driver import Driver
 from supervisor._engine.options import Spec
@@ -55,7 +56,7 @@ class Errand(ABC):
 
     def raise_if_unclean(self) -> None:
         """A survivor must be heard of even by a caller who no longer wants the result."""
-        if isinstance(self.error, ExecError) and self.error.code == "EXEC_CLEANUP":
+        if isinstance(self.error, ExecError) and self.error.code == codes.EXEC_CLEANUP:
             raise self.error
 
 

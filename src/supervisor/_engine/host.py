@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 
+from supervisor._common import codes
 from supervisor._engine.threads import this_thread
 from supervisor._keeper import linux
 from supervisor.errors import SupervisorError
@@ -25,7 +26,7 @@ def check_machine() -> None:
         pids = re.findall(rb"\n(?:NSpid|Pid):\t([^\n]*)", status.read())
     if not pids or pids[-1].split() != [b"%d" % os.getpid()]:
         raise SupervisorError(
-            "UNSUPPORTED_PLATFORM",
+            codes.UNSUPPORTED_PLATFORM,
             "/proc is missing or belongs to another pid namespace, so its pids would name the "
             "wrong processes. Mount a fresh one, as `unshare --mount-proc` does.",
         )
@@ -33,7 +34,7 @@ def check_machine() -> None:
         linux.close(linux.pidfd_open(os.getpid()))
     except OSError as error:
         raise SupervisorError(
-            "UNSUPPORTED_PLATFORM",
+            codes.UNSUPPORTED_PLATFORM,
             f"This system refuses pidfd_open ({os.strerror(error.errno or 0)}). It takes Linux "
             "5.4 or later, and a container profile that allows the call.",
         ) from None

@@ -34,7 +34,7 @@ class Ports(NamedTuple):
         return self.possible is None or (port in self.possible if port else bool(self.possible))
 
 
-def _live_threads(keeper_pid: int) -> tuple[dict[int, int], list[int]]:
+def live_threads(keeper_pid: int) -> tuple[dict[int, int], list[int]]:
     """A running thread of each descendant, by pid, and the descendants that /proc hides."""
     # With no descriptor free this raises, where each look below would seem to find nothing.
     linux.close(os.open("/proc", os.O_PATH))
@@ -73,7 +73,7 @@ def _has_memory(thread: int) -> bool:
 def check_memory(keeper_pid: int, limit: int) -> Memory:
     import psutil
 
-    threads, hidden = _live_threads(keeper_pid)
+    threads, hidden = live_threads(keeper_pid)
     resident = {}
     for thread in threads.values():
         with contextlib.suppress(psutil.Error):
@@ -93,7 +93,7 @@ def check_memory(keeper_pid: int, limit: int) -> Memory:
 
 def listening_ports(keeper_pid: int, *, own_network: bool) -> Ports:
     """The TCP ports on which these processes listen. It blocks, and the first use is slow."""
-    threads, hidden = _live_threads(keeper_pid)
+    threads, hidden = live_threads(keeper_pid)
     inodes: set[int] = set()
     for pid, thread in threads.items():
         try:

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, Self, cast
 
-from supervisor._common import checks
+from supervisor._common import checks, codes
 from supervisor._engine.capture import decode_prefix, decode_replacing
 from supervisor._engine.options import Spec, input_bytes
 from supervisor._engine.verdict import ended_early, observe, result_or_raise, shown
@@ -73,7 +73,7 @@ class Job(Generic[Output]):
             data, stopped_short = decode_prefix(raw, whole=True)
             if stopped_short and not data:
                 raise ExecError(
-                    "EXEC_INVALID_UTF8",
+                    codes.EXEC_INVALID_UTF8,
                     f"{shown(self._spec)} wrote bytes that are not UTF-8, at offset {start}. Start "
                     "it with errors='replace', or with text=False.",
                     offset=start,
@@ -199,4 +199,4 @@ class Job(Generic[Output]):
             return ended_early(self._spec, outcome, f"{what}.{hint}")
         name = shown(self._spec)
         message = f"{name} has not {what} after {limit:g} s, and is still running.{hint}"
-        return ExecError("EXEC_TIMEOUT", message)
+        return ExecError(codes.EXEC_TIMEOUT, message)

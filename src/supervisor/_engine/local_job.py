@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from supervisor._common import codes
 from supervisor._common.checks import invalid
 from supervisor._common.limits import UNREAD_INPUT_BYTES
 from supervisor._engine.backlog import Backlog
@@ -66,7 +67,7 @@ class LocalJob:
         driver, lane = self._driver, self.command.queue_key
         if driver.jobs[lane] >= driver.max_jobs and not driver.engine.closing:
             message = f"{driver.max_jobs} jobs are running, which is the limit. Stop one first."
-            raise ExecError("BUSY", message)
+            raise ExecError(codes.BUSY, message)
         driver.jobs[lane] += 1
         try:
             driver.engine.submit(self.command)
@@ -104,7 +105,7 @@ class LocalJob:
         await self._until(lambda: self.pid)
         if not self.pid:
             result_or_raise(self._spec, self._outcome())  # raises why
-            raise ExecError("EXEC_KEEPER_LOST", f"{shown(self._spec)} was lost as it started.")
+            raise ExecError(codes.EXEC_KEEPER_LOST, f"{shown(self._spec)} was lost as it started.")
         await self._wait_for_spill()
         return self.pid
 
@@ -153,7 +154,7 @@ class LocalJob:
                 )
             if feeder.queued_bytes > UNREAD_INPUT_BYTES:
                 raise ExecError(
-                    "BUSY",
+                    codes.BUSY,
                     f"{shown(self._spec)} has not yet read {feeder.queued_bytes} bytes of earlier "
                     "input, so nothing was written. Try again when it has.",
                 )
@@ -200,7 +201,7 @@ class LocalJob:
         except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
             message = f"Cannot look for the ports of {shown(self._spec)}: {error}. {CHECK_LIMITS}"
             name = errno.errorcode.get(getattr(error, "errno", errno.EAGAIN))
-            raise SupervisorError("UNAVAILABLE", message, errno=name) from None
+            raise SupervisorError(codes.UNAVAILABLE, message, errno=name) from None
         # By then its keeper may be running another command.
         return Ports([], [], []) if self.command.keeper_pid is None else found
 
@@ -209,7 +210,7 @@ class LocalJob:
         if port and found.possible:
             question = f"Something listens on port {port}, but whether it is"
         return SupervisorError(
-            "UNAVAILABLE",
+            codes.UNAVAILABLE,
             f"{question} {shown(self._spec)} cannot be told: /proc hides the sockets of its "
             f"processes {found.hidden_pids}, which are not dumpable or are another user's. It is "
             "still running; wait for a line of its output, or connect to it.",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from supervisor._common import checks
+from supervisor._common import checks, codes
 from supervisor._common.checks import invalid
 from supervisor.errors import ExecError
 
@@ -199,7 +199,7 @@ def _absolute(path: bytes, base: bytes | None) -> bytes:
         base = base or os.getcwdb()
     except FileNotFoundError:
         message = "The current folder no longer exists. Pass an absolute cwd."
-        raise ExecError("EXEC_SPAWN", message) from None
+        raise ExecError(codes.EXEC_SPAWN, message) from None
     return os.path.join(base, path) if path else base
 
 

@@ -11,6 +11,7 @@ import stat
 from _queue import Empty, SimpleQueue
 from collections.abc import Callable
 
+from supervisor._common import codes
 from supervisor._engine.command import Command
 from supervisor._engine.poller import Poller
 from supervisor._engine.verdict import Outcome
@@ -172,7 +173,7 @@ def _refusal(path: bytes, number: int) -> ExecError:
     else:
         why = os.strerror(number)
     return ExecError(
-        "EXEC_SPAWN",
+        codes.EXEC_SPAWN,
         f"The command did not start: cannot spill to {name!r} ({why}). {advice}",
         errno=errno.errorcode.get(number),
         spill=name,

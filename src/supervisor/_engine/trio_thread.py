@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import trio
 
+from supervisor._common import codes
 from supervisor._engine.errands import Errand
 from supervisor._engine.threads import Wakeup, originals_for_trio, start_thread
 from supervisor._engine.verdict import cannot_supervise
@@ -81,4 +82,4 @@ class TrioThread:
             "The supervisor's thread crashed, so its commands may run until this process exits."
         )
         for errand in list(self.under_way):
-            errand.finish(ExecError("EXEC_CLEANUP", message, pids=[]))
+            errand.finish(ExecError(codes.EXEC_CLEANUP, message, pids=[]))

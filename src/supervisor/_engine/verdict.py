@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import starmap
 from typing import Any, cast
 
+from supervisor._common import codes
 from supervisor._engine.capture import decode_ends
 from supervisor._engine.options import DEFAULT_TIMEOUT, Spec
 from supervisor._keeper import KEEPER_LOST, UNPROVEN, WARDEN_LOST, Report
@@ -78,7 +79,7 @@ def cleanup_error(spec: Spec, outcome: Outcome) -> ExecError | None:
         )
     else:
         return None
-    return ExecError("EXEC_CLEANUP", message, _result(spec, outcome), pids=pids)
+    return ExecError(codes.EXEC_CLEANUP, message, _result(spec, outcome), pids=pids)
 
 
 def observe(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
@@ -93,20 +94,22 @@ def ended_early(spec: Spec, outcome: Outcome, before: str) -> ExecError:
     result = observe(spec, outcome)
     if outcome.report.reason in (KEEPER_LOST, WARDEN_LOST):
         message = f"{shown(spec)} ended (its keeper or the warden was killed) before it {before}"
-        return ExecError("EXEC_FAILED", message, result, keeper_lost=True)
+        return ExecError(codes.EXEC_FAILED, message, result, keeper_lost=True)
     how = f"{result.ended}, {result.signal or result.code}"
-    return ExecError("EXEC_FAILED", f"{shown(spec)} ended ({how}) before it {before}", result)
+    return ExecError(codes.EXEC_FAILED, f"{shown(spec)} ended ({how}) before it {before}", result)
 
 
 def owner_is_closing() -> ExecError:
-    return ExecError("EXEC_DISPOSED", "The command did not start, because its owner is closing.")
+    return ExecError(
+        codes.EXEC_DISPOSED, "The command did not start, because its owner is closing."
+    )
 
 
 def start_error(why: str, number: int | None = None, *, refused: bool = False) -> ExecError:
     """For a command whose supervision could not start, with the advice that fits the errno."""
-    code, advice = "EXEC_SPAWN", ""
+    code, advice = codes.EXEC_SPAWN, ""
     if refused or number in _REFUSALS:
-        code = "UNSUPPORTED_PLATFORM"
+        code = codes.UNSUPPORTED_PLATFORM
         advice = (
             " Commands cannot be supervised here. It takes Linux 5.4 and glibc 2.27 or later, and "
             "no emulator or seccomp profile that refuses the call, as qemu-user does."
@@ -125,7 +128,7 @@ def cannot_start(error: OSError | RuntimeError) -> ExecError:
 def cannot_open_terminal(error: OSError) -> ExecError:
     advice = "Check /dev/ptmx and the limit in /proc/sys/kernel/pty/max, or do without `pty`."
     return ExecError(
-        "EXEC_SPAWN",
+        codes.EXEC_SPAWN,
         f"The command did not start: cannot open a terminal for it ({error.strerror}). "
         f"{CHECK_LIMITS if error.errno in _SHORTAGES else advice}",
         errno=errno.errorcode.get(error.errno or 0),
@@ -142,7 +145,7 @@ def died_starting(who: str, code: int, last_words: str = "") -> ExecError:
 def cannot_supervise(error: BaseException) -> ExecError:
     """For a supervisor that could not open."""
     refused = isinstance(error, OSError) and error.errno in _REFUSALS
-    code = "UNSUPPORTED_PLATFORM" if refused else "EXEC_SPAWN"
+    code = codes.UNSUPPORTED_PLATFORM if refused else codes.EXEC_SPAWN
     return ExecError(code, f"Cannot supervise commands: {error}.")
 
 
@@ -217,41 +220,41 @@ def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError
     takes_part = spec.tail_bytes is not None or spec.spill or outcome.streamed
     takes_bad_text = spec.allow_truncated or takes_part or spec.errors == "replace"
     if report.reason in (KEEPER_LOST, WARDEN_LOST):
-        code = "EXEC_KEEPER_LOST"
+        code = codes.EXEC_KEEPER_LOST
         lost = "its keeper" if report.reason == KEEPER_LOST else "the warden"
         what = f"was stopped because {lost} was killed. Check how far it got before you repeat it."
     elif result.ended == "timeout":
-        code = "EXEC_TIMEOUT"
+        code = codes.EXEC_TIMEOUT
         what = _ran_out_of_time(spec, outcome)
     elif result.ended == "idle_timeout":
-        code = "EXEC_IDLE_TIMEOUT"
+        code = codes.EXEC_IDLE_TIMEOUT
         what = f"was stopped after {spec.idle_timeout:g} s without output. Raise idle_timeout."
     elif result.ended == "memory_limit":
-        code = "EXEC_MEMORY_LIMIT"
+        code = codes.EXEC_MEMORY_LIMIT
         how = "was stopped for using" if report.reason else "has ended, and turns out to have used"
         what = f"{how} more than {spec.max_memory} bytes. Raise max_memory."
     elif result.ended == "disposed" or (result.ended == "stopped" and not outcome.streamed):
-        code, what = "EXEC_DISPOSED", "was stopped because its owner is closing."
+        code, what = codes.EXEC_DISPOSED, "was stopped because its owner is closing."
     elif outcome.limit_reached and spec.spill and not spec.allow_truncated:
-        code = "EXEC_OUTPUT_LIMIT"
+        code = codes.EXEC_OUTPUT_LIMIT
         what = (
             f"wrote more than its spill file could take (at most {spec.max_spill_bytes} bytes). "
             "Raise max_spill_bytes, check the disk, or set allow_truncated."
         )
     elif outcome.limit_reached and not spec.allow_truncated:
-        code = "EXEC_OUTPUT_LIMIT"
+        code = codes.EXEC_OUTPUT_LIMIT
         what = (
             f"wrote more than {spec.max_bytes} bytes. Raise max_bytes, or set allow_truncated "
             "to take the prefix."
         )
     elif result.invalid_utf8 and not takes_bad_text:
-        code = "EXEC_INVALID_UTF8"
+        code = codes.EXEC_INVALID_UTF8
         what = (
             "wrote bytes that are not UTF-8. Set text=False to take bytes, or allow_truncated "
             "to take the valid prefix."
         )
     elif spec.check and report.reason is None and result.code != 0:
-        code = "EXEC_FAILED"
+        code = codes.EXEC_FAILED
         what = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
         if spec.merge_stderr or spec.pty:
             what += _last_words(result.stdout_tail or result.stdout)
@@ -323,7 +326,7 @@ def _spawn_error(spec: Spec, number: int, step: str, path: bytes) -> ExecError:
     facts: dict[str, Any] = {"cwd": name} if step == "cwd" else {}
     if step in ("network", "helper"):
         facts["network"] = spec.network
-    return ExecError("EXEC_SPAWN", message, errno=errno.errorcode.get(number), **facts)
+    return ExecError(codes.EXEC_SPAWN, message, errno=errno.errorcode.get(number), **facts)
 
 
 def _too_big(spec: Spec) -> str:

@@ -1,7 +1,6 @@
 """Runs a contract against a version, as a command, and judges what it reports. Private."""
 
 from supervisor._gate import changes, evidence, runner, scratch
-from supervisor._gate.changes import describe
-from supervisor._gate.records import MACHINE_FAULT, Run
+from supervisor._gate.records import MACHINE_FAULT, ContractRun
 
-__all__ = ["MACHINE_FAULT", "Run", "changes", "describe", "evidence", "runner", "scratch"]
+__all__ = ["MACHINE_FAULT", "ContractRun", "changes", "evidence", "runner", "scratch"]

@@ -78,9 +78,3 @@ def between(
         "dropped": [name for name in before if name not in after],
         "other": other,
     }
-
-
-def describe(changes: dict[str, Any]) -> str:
-    lines = [f"{how}: {name}" for how in ("added", "changed", "dropped") for name in changes[how]]
-    lines = [*lines, *changes["other"]] or ["no test is added, changed or dropped"]
-    return "\n".join(f"  {line}" for line in lines)

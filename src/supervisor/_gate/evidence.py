@@ -4,14 +4,15 @@ import dataclasses
 import json
 from typing import Any
 
-from supervisor._gate.records import Run, describe
+from supervisor._common import codes
+from supervisor._gate.records import ContractRun, describe
 from supervisor._store import Contract, digest_of, timestamp
 from supervisor.errors import SupervisorError
 
 _FAILURES_IN_FULL = 20
 
 
-def report(package: str, digest: str, contract: Contract, run: Run) -> dict[str, Any]:
+def report(package: str, digest: str, contract: Contract, run: ContractRun) -> dict[str, Any]:
     """Its id, `evidence`, is the SHA-256 of the rest."""
     tests = [dataclasses.asdict(test) for test in run.tests]
     for test in [test for test in tests if test["outcome"] != "passed"][_FAILURES_IN_FULL:]:
@@ -29,7 +30,7 @@ def report(package: str, digest: str, contract: Contract, run: Run) -> dict[str,
     return {"evidence": digest_of(json.dumps(facts).encode()), **facts}
 
 
-def summary(run: Run) -> str:
+def summary(run: ContractRun) -> str:
     if run.passed:
         return f"{len(run.tests)} test(s) passed"
     names = ", ".join(test.name for test in run.not_passed[:_FAILURES_IN_FULL])
@@ -38,7 +39,7 @@ def summary(run: Run) -> str:
     return run.problem or f"{len(run.not_passed)} of {len(run.tests)} did not pass: {names}"
 
 
-def failure(evidence: dict[str, Any], run: Run) -> SupervisorError:
+def failure(evidence: dict[str, Any], run: ContractRun) -> SupervisorError:
     lines = [
         f"{evidence['package']}@{evidence['digest'][:12]} failed its contract, and nothing was "
         f"changed: {summary(run)}"
@@ -46,7 +47,7 @@ def failure(evidence: dict[str, Any], run: Run) -> SupervisorError:
     for test in run.not_passed[:_FAILURES_IN_FULL]:
         lines.append(f"  {test.name} {describe(test)}".replace("\n", "\n    "))
     failed = [test.name for test in run.not_passed]
-    return SupervisorError("GATE_FAILED", "\n".join(lines), failed=failed, **evidence)
+    return SupervisorError(codes.GATE_FAILED, "\n".join(lines), failed=failed, **evidence)
 
 
 def distrust(package: str, misses: list[dict[str, str]], consequence: str) -> SupervisorError:
@@ -54,4 +55,4 @@ def distrust(package: str, misses: list[dict[str, str]], consequence: str) -> Su
     lines += [
         f"  {m['digest'][:12]}::{m['test']}: {m['why']}".replace("\n", "\n    ") for m in misses
     ]
-    return SupervisorError("GATE_UNTRUSTED", "\n".join(lines), package=package, controls=misses)
+    return SupervisorError(codes.GATE_UNTRUSTED, "\n".join(lines), package=package, controls=misses)

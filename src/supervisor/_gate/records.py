@@ -22,7 +22,7 @@ class TestResult:
 
 
 @dataclass
-class Run:
+class ContractRun:
     """One run of a contract. `problem` is what spoils it as a whole, such as a crash."""
 
     tests: list[TestResult] = field(default_factory=list)
@@ -53,9 +53,9 @@ def describe(test: TestResult) -> str:
     return ": ".join(filter(None, (outcome, test.message)))
 
 
-def read(lines: Iterable[bytes]) -> Run:
+def read(lines: Iterable[bytes]) -> ContractRun:
     """A test has passed only if it said so, and said nothing else."""
-    run, damaged = Run(), False
+    run, damaged = ContractRun(), False
     tests: dict[str, TestResult] = {}
     for line in lines:
         match _parsed(line):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import trio
 
-from supervisor._common import extras
+from supervisor._common import codes, extras
 from supervisor._common.launch import python_command, python_path_outside
 from supervisor._common.location import Location
 from supervisor._engine import Driver, make_spec
@@ -35,13 +35,13 @@ class Trial:
 def require_extra() -> None:
     if not extras.is_installed("gate"):
         raise SupervisorError(
-            "UNAVAILABLE",
+            codes.UNAVAILABLE,
             "The gate needs the extra `gate`, so nothing was changed. Install "
             "exec-supervisor[gate] where the runtime runs.",
         )
 
 
-async def run(driver: Driver, location: Location, trial: Trial) -> records.Run:
+async def run(driver: Driver, location: Location, trial: Trial) -> records.ContractRun:
     """Raises only `UNAVAILABLE` or `EXEC_CLEANUP`, neither of which speaks of the version."""
     try:
         folder = await trio.to_thread.run_sync(scratch.make, location)
@@ -55,7 +55,9 @@ async def run(driver: Driver, location: Location, trial: Trial) -> records.Run:
 
 
 def _could_not_run(why: str) -> SupervisorError:
-    return SupervisorError("UNAVAILABLE", f"The gate could not run, and nothing was changed: {why}")
+    return SupervisorError(
+        codes.UNAVAILABLE, f"The gate could not run, and nothing was changed: {why}"
+    )
 
 
 def _lay_out(folder: Path, trial: Trial) -> tuple[Path, Path]:
@@ -70,7 +72,9 @@ def _lay_out(folder: Path, trial: Trial) -> tuple[Path, Path]:
     return version, report
 
 
-async def _run_in(folder: Path, driver: Driver, workspace: str, trial: Trial) -> records.Run:
+async def _run_in(
+    folder: Path, driver: Driver, workspace: str, trial: Trial
+) -> records.ContractRun:
     version, report = await trio.to_thread.run_sync(_lay_out, folder, trial)
     withheld = [*_WITHHELD, *(name for name in os.environ if name.startswith(_WITHHELD_PREFIXES))]
     env = dict.fromkeys(withheld) | {
@@ -94,9 +98,9 @@ async def _run_in(folder: Path, driver: Driver, workspace: str, trial: Trial) ->
         # With no slot, or busy packages could hold a promotion up without end.
         result = await driver.run(make_spec(argv, options), takes_slot=False)
     except ExecError as error:
-        if error.code == "EXEC_CLEANUP":
+        if error.code == codes.EXEC_CLEANUP:
             raise
-        if error.code != "EXEC_TIMEOUT":
+        if error.code != codes.EXEC_TIMEOUT:
             raise _could_not_run(error.message) from None
         result = None
     outcome = records.read((await trio.Path(report).read_bytes()).splitlines())

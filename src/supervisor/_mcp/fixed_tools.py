@@ -7,12 +7,15 @@ from typing import Any
 
 import trio
 
+from supervisor._api import EncodedArguments, calls, packages, state
+from supervisor._client import OnProgress
+from supervisor._common import codes
 from supervisor._common.documents import Document
 from supervisor._common.location import Location
 from supervisor._mcp import sizes
-from supervisor._mcp.link import Link, OnProgress
 from supervisor._mcp.translate import mcp_name, own_name
-from supervisor._store import History, lookup, package_states, reading
+from supervisor._mcp.watcher import RuntimeWatcher
+from supervisor._queries import answer as answer_query
 from supervisor._worker import Signature
 from supervisor.errors import SupervisorError
 
@@ -20,23 +23,17 @@ _EVENTS_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Request:
-    link: Link
+class ToolRequest:
+    """What a fixed tool is given in place of a package's `ctx`."""
+
+    watcher: RuntimeWatcher
     location: Location
     on_progress: OnProgress
     max_message: int
 
-    async def call(self, name: str, arguments: Document | None, **options: Any) -> Any:
-        return await self.link.request(
-            "call",
-            self.on_progress,
-            tool=own_name(name),
-            arguments=arguments,
-            texts=[],
-            env=None,
-            describe=True,
-            **options,
-        )
+    async def call(self, name: str, arguments: EncodedArguments, **options: Any) -> calls.CallReply:
+        request = calls.CallRequest(own_name(name), arguments, [], **options)
+        return await self.watcher.request(request, self.on_progress)
 
 
 def state_advice(location: Location) -> str:
@@ -48,14 +45,14 @@ def state_advice(location: Location) -> str:
     )
 
 
-async def list_tools(request: Request, package: str | None = None) -> Document:
+async def list_tools(request: ToolRequest, package: str | None = None) -> Document:
     """List the tools that are live now, with their schemas.
 
     Packages change while this server runs, so your own list may be out of date. `call_tool` calls
     whatever is listed here. `stopped` names the packages that wait for the operator's
     `supervisor start`, and `unavailable` says why any other is missing.
     """
-    answer: Document = await request.link.request("tools", package=package)
+    answer = (await request.watcher.request(calls.ToolsRequest(package))).to_json()
     for tool in answer["tools"]:
         tool["name"] = mcp_name(tool["name"])
     tools, answer["tools"] = answer["tools"], []
@@ -72,7 +69,7 @@ async def list_tools(request: Request, package: str | None = None) -> Document:
 
 
 async def call_tool(
-    request: Request,
+    request: ToolRequest,
     name: str,
     arguments: dict[str, Any] | None = None,
     timeout: float | None = None,
@@ -84,16 +81,11 @@ async def call_tool(
     For a call that must not act twice, give a `key` of your own, and repeat it with the same key
     if you get no answer. After OUTCOME_UNKNOWN, ask a person; do not try another key.
     """
-    answer: Document = await request.call(name, arguments, **_given(timeout=timeout, key=key))
-    del answer["is_object"]
-    return answer
+    limit = ... if timeout is None else timeout
+    return (await request.call(name, calls.encoded(arguments), timeout=limit, key=key)).to_json()
 
 
-def _given(**options: object) -> Document:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-async def define_package(request: Request, package: str, source: str) -> Document:
+async def define_package(request: ToolRequest, package: str, source: str) -> Document:
     """Store a version of a package, and give its digest. Nothing runs until `promote_package`.
 
     `source` is one Python file, such as:
@@ -108,12 +100,13 @@ async def define_package(request: Request, package: str, source: str) -> Documen
 
     In the package `lines`, that is the tool `lines__count`. Tools run under trio, not asyncio.
     """
-    data = source.encode().decode("latin-1")
-    return dict(await request.link.request("stage", package=package, source=data))
+    return (
+        await request.watcher.request(packages.StageRequest(package, source.encode()))
+    ).to_json()
 
 
 async def inspect_package(
-    request: Request, package: str | None = None, digest: str | None = None
+    request: ToolRequest, package: str | None = None, digest: str | None = None
 ) -> Document:
     """Show a package's source, by default that of its active version, and its latest history.
 
@@ -123,30 +116,28 @@ async def inspect_package(
 
 
 def _inspect(location: Location, package: str | None, digest: str | None) -> Document:
-    with reading(location) as database:
-        history = History(database)
-        active = {name: standing.digest for name, standing in package_states(history).items()}
-        if package is None:
-            return {"packages": active}
-        lookup.check_known(history, package)
-        # Keyed calls would crowd the changes out.
-        events = [event for event in history.events(package) if "key" not in event.details]
-        document = {
-            "package": package,
-            "active": active.get(package),
-            "history": [event.as_json() for event in events[-_EVENTS_SHOWN:]],
-            "earlier_events": max(len(events) - _EVENTS_SHOWN, 0),
-        }
-        if digest or package in active:
-            name = f"{package}@{digest}" if digest else package
-            _, found, source = lookup.stored_version(location, history, name)
-            text = source.decode(errors="replace")
-            document |= {"digest": found, "source": text, "lossy": text.encode() != source}
+    status = answer_query(location, state.StatusRequest())
+    active = {name: each.digest for name, each in status.packages.items()}
+    if package is None:
+        return {"packages": active}
+    history = answer_query(location, state.HistoryRequest(package))
+    # Keyed calls would crowd the changes out.
+    events = [event for event in history.events if "key" not in event.details]
+    document = {
+        "package": package,
+        "active": active.get(package),
+        "history": [event.to_json() for event in events[-_EVENTS_SHOWN:]],
+        "earlier_events": max(len(events) - _EVENTS_SHOWN, 0),
+    }
+    if wanted := digest or active.get(package):
+        version = answer_query(location, state.ShowRequest(package, wanted))
+        text = version.source.encode(errors="surrogateescape").decode(errors="replace")
+        document |= {"digest": version.digest, "source": text, "lossy": text != version.source}
     return document
 
 
 async def promote_package(
-    request: Request,
+    request: ToolRequest,
     package: str,
     digest: str,
     expect: str | None = None,
@@ -159,14 +150,12 @@ async def promote_package(
     to be active, a change by someone else is a CONFLICT. Call its tools with `call_tool`.
     A package with a contract must pass its tests. One that is HELD needs the hold's `token`.
     """
-    terms: Document = {"expect": expect, "reason": reason} | _given(token=token)
-    return dict(
-        await request.link.request("promote", package=package, source=None, digest=digest, **terms)
-    )
+    promotion = packages.PromoteRequest(package, digest, expect=expect, reason=reason, token=token)
+    return (await request.watcher.request(promotion)).to_json()
 
 
 async def rollback_package(
-    request: Request,
+    request: ToolRequest,
     package: str,
     to: str | None = None,
     expect: str | None = None,
@@ -174,14 +163,14 @@ async def rollback_package(
     token: str | None = None,
 ) -> Document:
     """Return a package to its previous working version, or to the digest `to`."""
-    terms: Document = {"expect": expect, "reason": reason} | _given(token=token)
-    return dict(await request.link.request("rollback", package=package, to=to, **terms))
+    rollback = packages.RollbackRequest(package, to, expect, reason, token)
+    return (await request.watcher.request(rollback)).to_json()
 
 
 class FixedTool:
     def __init__(self, function: Callable[..., Awaitable[Document]], *, read_only: bool) -> None:
         self.function = function
-        self.signature = Signature(function.__name__, function, first=Request)
+        self.signature = Signature(function.__name__, function, first=ToolRequest)
         self.document = {
             "name": function.__name__,
             "description": inspect.getdoc(function),
@@ -206,4 +195,4 @@ def no_such_tool(name: str) -> SupervisorError:
         why = "This server was started without --allow-manage."
     else:
         why = "A package's tool is named PACKAGE__TOOL; `list_tools` shows them."
-    return SupervisorError("NOT_FOUND", f"There is no tool {name!r}. {why}")
+    return SupervisorError(codes.NOT_FOUND, f"There is no tool {name!r}. {why}")

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import trio
 
+from supervisor._api import calls, runtime
 from supervisor._common.documents import Document
-from supervisor._mcp.link import Link
 from supervisor._mcp.stdio import complain
+from supervisor._mcp.watcher import RuntimeWatcher
 from supervisor.errors import SupervisorError
 
 # Together they stay well within the 10 s that Codex waits.
@@ -16,9 +17,9 @@ _PARTIAL_LIST_SECONDS = 2
 
 
 class Listing:
-    def __init__(self, link: Link, on_news: Callable[[], None]) -> None:
-        self._link = link
-        self._on_news = on_news
+    def __init__(self, watcher: RuntimeWatcher, on_change: Callable[[], None]) -> None:
+        self._watcher = watcher
+        self._on_change = on_change
         self._partial: list[Document] = []
         self._partial_given = trio.Event()
 
@@ -55,16 +56,19 @@ class Listing:
     def _announce_if_changed(self, tools: list[Document]) -> None:
         if tools != self._partial:
             self._partial = tools
-            self._on_news()
+            self._on_change()
 
     async def _tools_of(self, package: str | None) -> list[Document]:
-        return list((await self._link.request("tools", package=package))["tools"])
+        return [
+            tool.to_json()
+            for tool in (await self._watcher.request(calls.ToolsRequest(package))).tools
+        ]
 
     async def _of_running_packages(self) -> list[Document]:
         tools = []
         with trio.move_on_after(_PARTIAL_LIST_SECONDS), contextlib.suppress(SupervisorError):
-            generations = (await self._link.request("ps"))["generations"]
-            for package in {each["package"] for each in generations if each["state"] == "active"}:
+            generations = (await self._watcher.request(runtime.ProcessesRequest())).generations
+            for package in {each.package for each in generations if each.state == "active"}:
                 with contextlib.suppress(SupervisorError):  # stopped since
                     tools += await self._tools_of(package)
         return sorted(tools, key=lambda tool: tool["name"])

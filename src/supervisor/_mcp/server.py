@@ -11,15 +11,16 @@ from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from supervisor._common.arguments import encode_arguments
+from supervisor._api import calls
+from supervisor._common import codes
 from supervisor._common.documents import Document
 from supervisor._common.location import Location
 from supervisor._mcp import sizes, translate
-from supervisor._mcp.fixed_tools import Request, fixed_tools, no_such_tool, state_advice
-from supervisor._mcp.link import Link
+from supervisor._mcp.fixed_tools import ToolRequest, fixed_tools, no_such_tool, state_advice
 from supervisor._mcp.listing import Listing
-from supervisor._mcp.progress import Progress
+from supervisor._mcp.progress import ProgressReporter
 from supervisor._mcp.stdio import claim_stdio, complain
+from supervisor._mcp.watcher import RuntimeWatcher
 from supervisor._version import VERSION
 from supervisor.errors import SupervisorError
 
@@ -29,13 +30,13 @@ Tools that work in {workspace}. A result field with a `state` says how complete 
 work; `list_tools` and `call_tool` always reach the live ones. {state}"""
 
 
-class FrontEnd:
+class McpServer:
     def __init__(self, location: Location, *, allow_manage: bool, max_message: int) -> None:
         self._max_message = max_message
         self._location = location
-        self._link = Link(location, "mcp", on_news=lambda: self._news.set())
-        self._listing = Listing(self._link, on_news=lambda: self._news.set())
-        self._news = trio.Event()
+        self._watcher = RuntimeWatcher(location, on_change=lambda: self._tools_changed.set())
+        self._listing = Listing(self._watcher, on_change=lambda: self._tools_changed.set())
+        self._tools_changed = trio.Event()
         self._fixed = fixed_tools(allow_manage=allow_manage)
         # A changed list goes to the session under the 2025 revisions, and to subscribers since.
         self._session: ServerSession | None = None
@@ -74,13 +75,13 @@ class FrontEnd:
         with trio.open_signal_receiver(signal.SIGTERM, *heeded) as signals:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(heed, signals)
-                nursery.start_soon(self._link.stay_connected)
+                nursery.start_soon(self._watcher.stay_connected)
                 nursery.start_soon(self._listing.follow_up)
                 nursery.start_soon(self._announce_changes)
                 async with claim_stdio(nursery.cancel_scope.cancel, self._max_message) as streams:
                     await self._server.run(*streams, options)
                 nursery.cancel_scope.cancel()
-        if jobs := self._link.stopped_jobs:
+        if jobs := self._watcher.stopped_jobs:
             complain(f"the runtime ended with this server, and stopped {', '.join(jobs)}")
         return received
 
@@ -90,8 +91,8 @@ class FrontEnd:
 
     async def _announce_changes(self) -> None:
         while True:
-            await self._news.wait()
-            self._news = trio.Event()
+            await self._tools_changed.wait()
+            self._tools_changed = trio.Event()
             await self._subscribers.publish(ToolsListChanged())
             if self._session:
                 await self._session.send_tool_list_changed()
@@ -108,8 +109,8 @@ class FrontEnd:
     async def _call_tool(
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> Document:
-        progress = Progress(context.session.report_progress)
-        request = Request(self._link, self._location, progress.report, self._max_message)
+        progress = ProgressReporter(context.session.report_progress)
+        request = ToolRequest(self._watcher, self._location, progress.report, self._max_message)
         if "progress_token" not in (context.meta or {}):
             return await self._answer(request, params)
         async with trio.open_nursery() as nursery:
@@ -118,17 +119,17 @@ class FrontEnd:
             nursery.cancel_scope.cancel()
         return answer
 
-    async def _answer(self, request: Request, params: types.CallToolRequestParams) -> Document:
+    async def _answer(self, request: ToolRequest, params: types.CallToolRequestParams) -> Document:
         try:
-            encoded = encode_arguments(params.arguments)  # refuses too much before it is sent on
+            encoded = calls.encoded(params.arguments)  # refuses too much before it is sent on
             if fixed := self._fixed.get(params.name):
                 arguments = fixed.signature.bind(encoded, [], lenient=True)
                 return translate.success(await fixed.function(request, **arguments), is_object=True)
             if "." not in translate.own_name(params.name):
                 raise no_such_tool(params.name)
-            answer = await request.call(params.name, params.arguments)
+            reply = await request.call(params.name, encoded, describe=True)
         except SupervisorError as error:
-            if error.code == "NOT_FOUND" and error.message.startswith("There is no package "):
+            if error.code == codes.NOT_FOUND and error.message.startswith("There is no package "):
                 error.message += f"\n{state_advice(self._location)}"
             return translate.failure(error)
-        return translate.success(answer["value"], is_object=answer["is_object"])
+        return translate.success(reply.value, is_object=bool(reply.is_object))

@@ -21,6 +21,7 @@ from mcp import types
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 from pydantic import ValidationError
 
+from supervisor._common import codes
 from supervisor._common.escapes import escaped
 from supervisor._common.limits import ARGUMENTS_BYTES, nests_too_deeply, too_deep
 from supervisor._mcp import batches, sizes
@@ -91,7 +92,7 @@ class Outgoing(_Stream):
         most = self._limit // sizes.ENVELOPE_BYTES
         if members > most:
             why = f"A batch may hold {most} messages, so that all their answers fit in one."
-            raise SupervisorError("TOO_LARGE", why)
+            raise SupervisorError(codes.TOO_LARGE, why)
         return batches.Batch(members, self._limit, self._queue_line)
 
     def answer_in(
@@ -184,7 +185,7 @@ class Incoming(_Stream):
         if self._is_too_long:
             self._is_too_long = False
             why = f"A message may hold {self._longest} bytes. Pass large data in a file."
-            self._outgoing.queue(_too_large(line, SupervisorError("TOO_LARGE", why)))
+            self._outgoing.queue(_too_large(line, SupervisorError(codes.TOO_LARGE, why)))
         elif self._takes_batches and (members := _batch_members(line)):
             self._accept_batch(members)
         elif line and not line.isspace():

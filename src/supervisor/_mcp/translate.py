@@ -2,6 +2,7 @@
 
 import json
 
+from supervisor._common import codes
 from supervisor._common.documents import Document
 from supervisor._mcp import plain_schemas
 from supervisor.errors import SupervisorError
@@ -34,7 +35,7 @@ def success(value: object, *, is_object: bool) -> Document:
     """An error after all, if MCP cannot carry the value."""
     if is_object and not isinstance(value, dict):
         why = "its result is not the object that its return annotation promises. Mend either."
-        return failure(SupervisorError("TOOL_FAILED", f"The tool ran, but {why}"))
+        return failure(SupervisorError(codes.TOOL_FAILED, f"The tool ran, but {why}"))
     text = value if isinstance(value, str) else _as_text(value)
     return _call_result(
         text, isError=False, structuredContent=value if is_object else {"result": value}

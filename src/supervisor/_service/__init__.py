@@ -1,23 +1,8 @@
-"""The runtime: it admits work, and owns every package and worker."""
+"""The runtime: it implements the operations of `_api`. Start reading at `service.py`."""
 
-from supervisor._service.call import CallRequest
-from supervisor._service.changer import Changer
-from supervisor._service.core import DRAIN_SECONDS, Core, open_core
-from supervisor._service.doors import actor, resolve
-from supervisor._service.generation import Generation
-from supervisor._service.request import Request
-from supervisor._service.services import Log, Services
+from supervisor._service.handlers import Caller
+from supervisor._service.lifecycle import Timings
+from supervisor._service.service import RuntimeService, open_service
+from supervisor._service.storage import Log
 
-__all__ = [
-    "DRAIN_SECONDS",
-    "CallRequest",
-    "Changer",
-    "Core",
-    "Generation",
-    "Log",
-    "Request",
-    "Services",
-    "actor",
-    "open_core",
-    "resolve",
-]
+__all__ = ["Caller", "Log", "RuntimeService", "Timings", "open_service"]

@@ -1,6 +1,6 @@
 """Versions and their history, on disk. Private; it starts no process."""
 
-from supervisor._store import contracts, files, garbage, holds, keys, lookup
+from supervisor._store import contracts, files, garbage, holds, keys
 from supervisor._store.backup import back_up
 from supervisor._store.clock import seconds_since, timestamp
 from supervisor._store.contracts import Contract, Control
@@ -33,7 +33,6 @@ __all__ = [
     "garbage",
     "holds",
     "keys",
-    "lookup",
     "package_states",
     "reading",
     "seconds_since",

@@ -5,6 +5,7 @@ import os
 import sqlite3
 from typing import Any
 
+from supervisor._common import codes
 from supervisor._common.location import Location
 from supervisor._store import files
 from supervisor._store.store import database_exists, reading
@@ -15,27 +16,27 @@ from supervisor.errors import SupervisorError
 def back_up(location: Location, folder: str) -> dict[str, Any]:
     """Write a state folder that opens, into one that is new or empty, and check it."""
     if not folder:
-        raise SupervisorError("INVALID_ARGUMENT", "Name the folder to write the backup to.")
+        raise SupervisorError(codes.INVALID_ARGUMENT, "Name the folder to write the backup to.")
     if not database_exists(location):
         message = f"Nothing is stored in {location.state}, so there is nothing to back up."
-        raise SupervisorError("NOT_FOUND", message)
+        raise SupervisorError(codes.NOT_FOUND, message)
     copy = Location(location.workspace, folder)
     if os.path.exists(copy.state) and not (
         os.path.isdir(copy.state) and not os.listdir(copy.state)
     ):
         message = f"{copy.state} is not an empty folder, and was left as it is. Name a new one."
-        raise SupervisorError("CONFLICT", message)
+        raise SupervisorError(codes.CONFLICT, message)
     try:
         files.make_folder(copy.state)
     except OSError as error:
         message = f"Cannot make the folder {copy.state}: {error.strerror} ({error.filename})."
-        raise SupervisorError("STATE_WRITE_FAILED", message) from None
+        raise SupervisorError(codes.STATE_WRITE_FAILED, message) from None
     try:
         _copy(location, copy)
     except (OSError, sqlite3.Error) as error:
         why = getattr(error, "strerror", None) or error
         message = f"Cannot write the backup {copy.state}: {why}. Remove what there is of it."
-        raise SupervisorError("STATE_WRITE_FAILED", message) from None
+        raise SupervisorError(codes.STATE_WRITE_FAILED, message) from None
     try:
         counts = verify(copy)
     except SupervisorError as error:

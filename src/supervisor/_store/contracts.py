@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from typing import Any
 
+from supervisor._common import codes
 from supervisor._common.checks import invalid
 from supervisor._common.location import Location
 from supervisor._store import files
@@ -47,7 +48,7 @@ def _contract_from(event: Event) -> Contract:
         if all(map(files.is_digest, (digest, *(control.digest for control in controls)))):
             return Contract(digest, controls, terms["needs_acceptance"], timeout, event.id)
     raise SupervisorError(
-        "STATE_CORRUPT",
+        codes.STATE_CORRUPT,
         f"The record of the contract of {event.package}, event {event.id}, is garbled. Restore the "
         "state folder from a backup.",
     )
@@ -62,7 +63,7 @@ def required(history: History, package: str) -> Contract:
     if contract := current(history, package):
         return contract
     message = f"{package} has no contract. Give it one: supervisor contract set {package} FILE"
-    raise SupervisorError("NOT_FOUND", message)
+    raise SupervisorError(codes.NOT_FOUND, message)
 
 
 def read_file(location: Location, digest: str) -> bytes:
@@ -88,7 +89,7 @@ def find_evidence(history: History, prefix: str) -> Event:
         raise invalid(f"{prefix!r} fits several pieces of evidence. Give more of the id.")
     if not found:
         message = f"There is no evidence {prefix}. `supervisor check FILE` makes some."
-        raise SupervisorError("NOT_FOUND", message)
+        raise SupervisorError(codes.NOT_FOUND, message)
     return found[0]
 
 

@@ -7,6 +7,7 @@ import urllib.parse
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from supervisor._common import codes
 from supervisor._store import files, schema
 from supervisor._store.schema import FORMAT
 from supervisor.errors import SupervisorError
@@ -62,7 +63,7 @@ class Database:
             raise self.damaged("it is not a state database")
         if found > FORMAT:
             raise SupervisorError(
-                "STATE_CORRUPT",
+                codes.STATE_CORRUPT,
                 f"{self._path} has format {found}, from a newer release; this one reads format "
                 f"{FORMAT}. Upgrade exec-supervisor. Nothing was changed.",
             )
@@ -110,7 +111,7 @@ class Database:
             if _is_passing(error):
                 advice = BUSY_ADVICE if is_busy(error) else "Check the disk and its rights."
                 message = f"Cannot read {self._path} now: {error}. {advice}"
-                raise SupervisorError("UNAVAILABLE", message) from None
+                raise SupervisorError(codes.UNAVAILABLE, message) from None
             raise self.damaged(str(error)) from None
         except UnicodeDecodeError:  # SQLite's own message quotes the damage
             raise self.damaged("its schema is garbled") from None
@@ -121,7 +122,7 @@ class Database:
 
 def damaged(path: str, why: str) -> SupervisorError:
     return SupervisorError(
-        "STATE_CORRUPT",
+        codes.STATE_CORRUPT,
         f"The database {path} is damaged: {why}. Nothing was changed. Restore it from a backup, "
         "or move the state folder aside to start afresh; its hashes/ still holds the sources.",
     )

@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 
+from supervisor._common import codes
 from supervisor.errors import SupervisorError
 
 TEMPORARY_PREFIX = ".incoming-"
@@ -48,12 +49,12 @@ def read(folder: str, digest: str, advice: str = _STAGE_AGAIN) -> bytes:
     except (FileNotFoundError, IsADirectoryError):
         problem = "is missing"
     except OSError as error:
-        raise SupervisorError("UNAVAILABLE", f"Cannot read {path}: {error.strerror}.") from None
+        raise SupervisorError(codes.UNAVAILABLE, f"Cannot read {path}: {error.strerror}.") from None
     else:
         if digest_of(data) == digest:
             return data
         problem = "no longer matches its digest"
-    raise SupervisorError("STATE_CORRUPT", f"The stored file {path} {problem}. {advice}")
+    raise SupervisorError(codes.STATE_CORRUPT, f"The stored file {path} {problem}. {advice}")
 
 
 def write(folder: str, data: bytes) -> str:

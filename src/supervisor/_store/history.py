@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from supervisor._common import codes
 from supervisor._common.checks import invalid
 from supervisor._store import clock, files
 from supervisor._store.database import Database
@@ -194,7 +195,7 @@ class History:
         if found := self.matching(package, prefix):
             return found[0]
         raise SupervisorError(
-            "NOT_FOUND",
+            codes.NOT_FOUND,
             f"No version {prefix} of {package} is stored. Stage it first; `supervisor history "
             f"{package}` lists the digests.",
         )

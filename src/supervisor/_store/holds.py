@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
-from supervisor._common import checks
+from supervisor._common import checks, codes
 from supervisor._common.documents import to_the_second
 from supervisor._common.names import check_label, check_name
 from supervisor._store import clock, files
@@ -120,7 +120,7 @@ def _unless_fenced(database: Database, token: str) -> Hold:
         return hold
     what = f"{hold} {_FATES.get(hold.state)}" if hold else "No hold has that token"
     raise SupervisorError(
-        "FENCED",
+        codes.FENCED,
         f"{what}, so nothing was changed. Others may have acted since: see `supervisor history`, "
         "then take a new hold.",
     )
@@ -128,7 +128,7 @@ def _unless_fenced(database: Database, token: str) -> Hold:
 
 def _held_error(package: str, hold: Hold) -> SupervisorError:
     return SupervisorError(
-        "HELD",
+        codes.HELD,
         f"{package} is held by {hold.holder} until {to_the_second(hold.expires_at)}, so nothing "
         "was changed. Give that hold's --token, or wait. In an emergency: "
         f"supervisor release --force {package}",
@@ -144,7 +144,7 @@ def check_fence(database: Database, package: str, token: str | None) -> None:
             raise _held_error(package, hold)
     elif package not in (hold := _unless_fenced(database, token)).packages:
         message = f"The token is for {hold}, which leaves out {package}. Nothing was changed."
-        raise SupervisorError("FENCED", message)
+        raise SupervisorError(codes.FENCED, message)
 
 
 def _checked_ttl(ttl: float) -> float:
@@ -195,7 +195,7 @@ def offer(
         shared = sorted(set(names) & set(other.packages))
         if other.binds and other.holder == holder:
             raise SupervisorError(
-                "CONFLICT",
+                codes.CONFLICT,
                 f"{other} lasts until {to_the_second(other.expires_at)}, and a holder has one at "
                 "a time. Release it, then hold all that you need at once.",
                 hold=other.as_json(),
@@ -238,7 +238,7 @@ def release(store: Store, token: str, actor: str, reason: str | None) -> Hold:
     hold = _by_token(store.database, token)
     if hold is None:
         raise SupervisorError(
-            "NOT_FOUND",
+            codes.NOT_FOUND,
             "No hold has that token, so nothing was released. To break one by its package's name: "
             "supervisor release --force NAME",
         )
@@ -255,7 +255,7 @@ def break_hold(store: Store, package: str, actor: str, reason: str | None) -> Ho
     hold = _binding(store.database, check_name("package", package))
     if hold is None:
         message = f"Nobody holds {package}, so nothing was released. See `supervisor status`."
-        raise SupervisorError("NOT_FOUND", message)
+        raise SupervisorError(codes.NOT_FOUND, message)
     broken = dataclasses.replace(hold, state="broken", expires_at=timestamp())
     _record(store, "hold_broken", broken, actor, reason)
     return hold

@@ -1,6 +1,6 @@
 """Finds a package or a version by the name that a person gives."""
 
-from supervisor._common import checks
+from supervisor._common import checks, codes
 from supervisor._common.location import Location
 from supervisor._store import files, starters
 from supervisor._store.history import History
@@ -11,7 +11,7 @@ def check_known(history: History, package: str) -> None:
     names = {*history.packages(), *starters.shipped()}
     if package not in names:
         hint = checks.suggest(package, names, "packages")
-        raise SupervisorError("NOT_FOUND", f"There is no package {package!r}. {hint}")
+        raise SupervisorError(codes.NOT_FOUND, f"There is no package {package!r}. {hint}")
 
 
 def stored_version(location: Location, history: History, name: str) -> tuple[str, str, bytes]:
@@ -22,7 +22,7 @@ def stored_version(location: Location, history: History, name: str) -> tuple[str
         standing = starters.package_states(history).get(package)
         if not standing or not standing.digest:
             message = f"{package} has no active version. Name one, as {package}@DIGEST."
-            raise SupervisorError("NOT_FOUND", message)
+            raise SupervisorError(codes.NOT_FOUND, message)
         prefix = standing.digest
     starter = starters.shipped().get(package)
     if starter and not history.matching(package, prefix) and starter.current.startswith(prefix):

@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from supervisor._common import codes
 from supervisor._common.location import Location
 from supervisor._common.locks import LivenessLocks, StateLock
 from supervisor._store import clock, files
@@ -46,7 +47,7 @@ def database_exists(location: Location) -> bool:
         return False
     except OSError as error:
         message = f"Cannot read the state folder {location.state}: {error.strerror}."
-        raise SupervisorError("UNAVAILABLE", message) from None
+        raise SupervisorError(codes.UNAVAILABLE, message) from None
     return True
 
 
@@ -78,8 +79,8 @@ class Store:
             self.database = open_database(location.database)
             undo.callback(self.database.close)
             self.database.upgrade()
-            self.presence = LivenessLocks(location.presence)
-            undo.callback(self.presence.release)
+            self.liveness = LivenessLocks(location.presence)
+            undo.callback(self.liveness.release)
             self.history = History(self.database)
             files.make_folder(location.hashes)
             self._record_workspace()
@@ -105,7 +106,7 @@ class Store:
         for path in list(self._held):
             if not self.still_holds(path):
                 raise StateFolderLost(
-                    "STATE_WRITE_FAILED",
+                    codes.STATE_WRITE_FAILED,
                     f"{path} was moved, deleted or replaced under the runtime, which can no longer "
                     "use its state folder. Start a new runtime, on the folder that you mean.",
                 )
@@ -120,7 +121,7 @@ class Store:
 
     def close(self) -> None:
         self.database.close()
-        self.presence.release()
+        self.liveness.release()
         # The socket belongs to the lock's holder: a moment later it may be another runtime's.
         if self.still_holds(self.location.lock):
             with contextlib.suppress(OSError):
@@ -199,7 +200,7 @@ class Store:
             files.sync(self.location.state)
         except (SupervisorError, OSError):
             raise SupervisorError(
-                "STATE_WRITE_FAILED",
+                codes.STATE_WRITE_FAILED,
                 f"A write to {self.location.database} reported an error ({error}) and could not be "
                 "checked, so it is unknown whether the change was recorded. Mend the disk and look "
                 "at `supervisor history`: the next change, or a restart, goes by what it says.",
@@ -251,7 +252,7 @@ class Store:
             advice = "Free some space or mend its rights."
         # No "try again": whether that is safe is for the caller to say.
         return SupervisorError(
-            "STATE_WRITE_FAILED",
+            codes.STATE_WRITE_FAILED,
             f"Cannot write to the state folder {self.location.state}: "
             f"{getattr(error, 'strerror', None) or error}. Nothing stored was lost. {advice}",
         )

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from supervisor._common import codes
 from supervisor._common.location import Location
 from supervisor._store import contracts, files, holds, starters
 from supervisor._store.history import History
@@ -32,7 +33,7 @@ def verify(location: Location) -> dict[str, Any]:
     problems += _damaged_files(starters.folder(), shipped)
     if problems:
         message = "\n".join([f"Found {len(problems)} problem(s):", *problems])
-        raise SupervisorError("STATE_CORRUPT", message, problems=problems)
+        raise SupervisorError(codes.STATE_CORRUPT, message, problems=problems)
     return {"ok": True, "events": events, "versions": len(recorded), "shipped": len(shipped)}
 
 

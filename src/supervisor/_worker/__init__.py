@@ -4,7 +4,7 @@ from supervisor._worker import protocol
 from supervisor._worker.context import Context
 from supervisor._worker.decorator import tool
 from supervisor._worker.part import Part, PartBuilder
-from supervisor._worker.protocol import NO_RECEIPT, Progress, ToolInfo
+from supervisor._worker.protocol import NO_RECEIPT, ToolInfo
 from supervisor._worker.schemas import Schema, describes_object, not_enforced, with_root_inlined
 from supervisor._worker.signature import Signature
 
@@ -13,7 +13,6 @@ __all__ = [
     "Context",
     "Part",
     "PartBuilder",
-    "Progress",
     "Schema",
     "Signature",
     "ToolInfo",

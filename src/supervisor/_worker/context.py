@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, Unpack, overload
 
 import trio
 
-from supervisor._common import checks
+from supervisor._common import checks, codes
 from supervisor._common.limits import PACKAGE_EXEC_BYTES, check_size
 from supervisor._common.paths import expand_home
 from supervisor._engine import ExecOptions, Executor, Job, Spec, StrPath, job_options, make_spec
@@ -90,7 +90,7 @@ class Context(Executor):
             raise checks.invalid(f"{path!r} is not a path: {error}.") from None
         if not (settled and resolved.is_relative_to(self._workspace)):
             raise SupervisorError(
-                "OUTSIDE_WORKSPACE",
+                codes.OUTSIDE_WORKSPACE,
                 f"{os.fspath(path)!r} leads outside the workspace. Give a path inside "
                 f"{self._workspace}.",
             )
@@ -177,7 +177,7 @@ class Context(Executor):
             await trio.lowlevel.checkpoint()
         self._refused = True
         raise ExecError(
-            "EXEC_DISPOSED",
+            codes.EXEC_DISPOSED,
             f"{self._name} can run no more commands: its call has ended, or it is being disposed.",
         )
 

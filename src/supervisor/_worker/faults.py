@@ -7,6 +7,7 @@ import traceback
 import trio
 
 import supervisor
+from supervisor._common import codes
 from supervisor._common.frames import frame
 from supervisor._common.limits import abridged
 from supervisor._common.outcomes import NothingDone
@@ -16,7 +17,7 @@ from supervisor.errors import SupervisorError
 _MACHINERY = tuple(os.path.join(package.__path__[0], "") for package in (supervisor, trio))
 _TRACEBACK_CHARACTERS = 8000
 _SHORTAGES = ("EMFILE", "ENFILE", "ENOMEM", "EAGAIN", "ENOSPC", "EDQUOT")
-_HOST_CODES = ("EXEC_KEEPER_LOST", "EXEC_DISPOSED", "BUSY")
+_HOST_CODES = (codes.EXEC_KEEPER_LOST, codes.EXEC_DISPOSED, codes.BUSY)
 
 
 def call_fault(tool: str, error: BaseException) -> Fault:
@@ -30,7 +31,7 @@ def call_fault(tool: str, error: BaseException) -> Fault:
             return fault
         except Exception:  # the package built it from things that cannot travel
             pass
-    return Fault.of(SupervisorError("TOOL_FAILED", f"{tool} raised {describe(error)}"))
+    return Fault.of(SupervisorError(codes.TOOL_FAILED, f"{tool} raised {describe(error)}"))
 
 
 def load_failure(step: str, error: BaseException) -> LoadFailed:
@@ -77,7 +78,7 @@ def _says_nothing_done(error: BaseException) -> bool:
 
 
 def _tells_of_survivors(error: BaseException) -> bool:
-    return isinstance(error, SupervisorError) and error.code == "EXEC_CLEANUP"
+    return isinstance(error, SupervisorError) and error.code == codes.EXEC_CLEANUP
 
 
 def _blame(error: BaseException) -> Blame:
@@ -92,7 +93,7 @@ def _blame(error: BaseException) -> Blame:
             return "host"
         if error.details.get("errno") in _SHORTAGES:
             return "host"
-        if error.code == "EXEC_SPAWN":
+        if error.code == codes.EXEC_SPAWN:
             # With no errno it was a keeper that did not start; a missing program is like a library.
             return "host" if error.details.get("errno") is None else "library"
     return "package"

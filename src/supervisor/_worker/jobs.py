@@ -7,6 +7,7 @@ from typing import Any
 
 import trio
 
+from supervisor._common import codes
 from supervisor._engine import Job, Spec
 from supervisor._worker import protocol
 from supervisor.errors import ExecError, SupervisorError
@@ -55,7 +56,7 @@ class RemoteJobs:
         finally:
             del self._questions[request.id]
         if question.answer is None:
-            raise ExecError("EXEC_DISPOSED", "The worker is ending, and its jobs with it.")
+            raise ExecError(codes.EXEC_DISPOSED, "The worker is ending, and its jobs with it.")
         if question.answer.fault:
             raise question.answer.fault.error()
         return question.answer.outcome or question.answer.value
@@ -94,7 +95,7 @@ class RemoteJobs:
         async with self._naming:
             if name in self.named and await self.named[name].poll() is None:
                 message = f"The job {name!r} is still running. Stop it first, or use another name."
-                raise SupervisorError("CONFLICT", message)
+                raise SupervisorError(codes.CONFLICT, message)
             job = await self._start(call, name, spec)
             self.named.pop(name, None)
             self.named[name] = job

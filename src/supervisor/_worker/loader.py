@@ -26,13 +26,13 @@ class Tool:
 
 
 @dataclass(frozen=True)
-class Package:
+class LoadedPackage:
     tools: dict[str, Tool]
     activate: Function | None
     dispose: Function | None
 
 
-def load(name: str, source: bytes) -> Package:
+def load(name: str, source: bytes) -> LoadedPackage:
     """Run exactly these bytes. Raises whatever they raise."""
     module = _run_module(name, source)
     tools = {}
@@ -53,7 +53,7 @@ def load(name: str, source: bytes) -> Package:
             tools[full_name] = Tool(function, signature, info, options.reconcile)
     if not tools:
         raise invalid("It defines no tool. Put @tool on a top-level `async def`.")
-    return Package(tools, _hook(module, "activate"), _hook(module, "dispose"))
+    return LoadedPackage(tools, _hook(module, "activate"), _hook(module, "dispose"))
 
 
 def _run_module(name: str, source: bytes) -> types.ModuleType:

@@ -45,7 +45,7 @@ class Worker:
         self._load = load
         self._workspace = Path(os.fsdecode(load.workspace))
         self._entered = os.stat(".")  # the workspace, as it was when we last entered it
-        self._package = loader.Package({}, None, None)
+        self._package = loader.LoadedPackage({}, None, None)
         self._handlers: dict[int, tuple[trio.CancelScope, Context]] = {}
         self._commands: dict[int, _Pending] = {}
         self._command_ids = itertools.count()
@@ -186,7 +186,7 @@ class Worker:
         self, call: int, done: float | None, total: float | None, message: str | None
     ) -> None:
         if not self._channel.backed_up:
-            self._send(protocol.Progress(call, done, total, message))
+            self._send(protocol.ReportProgress(call, done, total, message))
 
 
 async def _perform(tool: loader.Tool, call: protocol.RunTool, context: Context) -> bytes:

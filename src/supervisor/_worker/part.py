@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar, Unpack, get_args
 
-from supervisor._common import checks
+from supervisor._common import checks, codes
 from supervisor._engine import ExecOptions, Executor, StrPath
 from supervisor._result import ExecResult
 from supervisor.errors import ExecError
@@ -19,12 +19,12 @@ State = Literal["signaled", "failed", "host_limited", "clipped", "lossy", "compl
 _PRECEDENCE: tuple[State, ...] = get_args(State)
 # In place of the errors' advice, which is for whoever chose the limit.
 _STOPPED_FOR = {
-    "EXEC_TIMEOUT": "",
-    "EXEC_IDLE_TIMEOUT": " for writing nothing,",
-    "EXEC_MEMORY_LIMIT": " for using too much memory,",
+    codes.EXEC_TIMEOUT: "",
+    codes.EXEC_IDLE_TIMEOUT: " for writing nothing,",
+    codes.EXEC_MEMORY_LIMIT: " for using too much memory,",
 }
 # Any other error concerns the whole call, not one of its fields.
-_FIELD_ERRORS = ("EXEC_SPAWN", "EXEC_KEEPER_LOST", *_STOPPED_FOR)
+_FIELD_ERRORS = (codes.EXEC_SPAWN, codes.EXEC_KEEPER_LOST, *_STOPPED_FOR)
 _STDERR_SHOWN_BYTES = 500
 _NOTES_SHOWN = 10
 

@@ -17,7 +17,7 @@ from supervisor._common.limits import (
 )
 from supervisor._common.outcomes import NothingDone
 from supervisor._engine import Outcome, Spec
-from supervisor._result import Daemon, ExecResult, Leftover
+from supervisor._result import result_from_fields
 from supervisor.errors import ExecError, SupervisorError
 
 # The id under which `activate` runs its commands; calls count up from it.
@@ -76,18 +76,10 @@ class Fault(msgspec.Struct):
         if self.nothing_done:
             error = NothingDone(self.message)
         if self.of_command:
-            error = ExecError(self.code, self.message, self._result())
+            result = result_from_fields(self.result) if self.result else None
+            error = ExecError(self.code, self.message, result)
         error.details = json.loads(self.details)
         return error
-
-    def _result(self) -> ExecResult[Any] | None:
-        if self.result is None:
-            return None
-        fields = dict(self.result)
-        fields["argv"] = tuple(map(os.fsdecode, fields["argv"]))
-        fields["leftovers"] = tuple(Leftover(**entry) for entry in fields["leftovers"])
-        fields["daemons"] = tuple(Daemon(**entry) for entry in fields["daemons"])
-        return ExecResult(**fields)
 
 
 class ToolInfo(msgspec.Struct, frozen=True):
@@ -210,7 +202,7 @@ class Withdraw(_Message):
     id: int
 
 
-class Progress(_Message):
+class ReportProgress(_Message):
     call: int
     done: float | None
     total: float | None
@@ -237,7 +229,7 @@ ToRuntime = (
     | StartJob
     | AskJob
     | Withdraw
-    | Progress
+    | ReportProgress
     | ToolAnswer
 )
 

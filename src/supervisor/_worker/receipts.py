@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 
+from supervisor._common import codes
 from supervisor._common.outcomes import Receipt
 from supervisor._worker.canonical import encode_canonical
 from supervisor._worker.signature import Signature
@@ -28,4 +29,4 @@ def confirmed_value(receipt: object, arguments: bytes, signature: Signature) -> 
 
 
 def _unconfirmed(what: str) -> SupervisorError:
-    return SupervisorError("OUTCOME_UNKNOWN", f"The lookup {what}.")
+    return SupervisorError(codes.OUTCOME_UNKNOWN, f"The lookup {what}.")

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from supervisor._common import checks
+from supervisor._common import checks, codes
 from supervisor._common.locale import undo_locale_coercion
 from supervisor._version import VERSION
 from supervisor.cli._invocation import Interrupted, location_options, report_error
@@ -122,7 +122,7 @@ def _run(arguments: list[str], as_json: bool) -> int:
         return _supervisor.main(arguments, "supervisor", standalone_mode=False) or 0
     except click.ClickException as error:
         if as_json:
-            report_error(SupervisorError("INVALID_ARGUMENT", error.format_message()), as_json)
+            report_error(SupervisorError(codes.INVALID_ARGUMENT, error.format_message()), as_json)
         else:
             error.show()
         return 2
@@ -132,13 +132,13 @@ def _run(arguments: list[str], as_json: bool) -> int:
     except Interrupted as interruption:
         if as_json and interruption.number != signal.SIGPIPE:
             message = f"Interrupted by {signal.Signals(interruption.number).name}."
-            report_error(SupervisorError("INTERRUPTED", message), as_json)
+            report_error(SupervisorError(codes.INTERRUPTED, message), as_json)
         raise
 
 
 def _report_system_error(error: OSError, as_json: bool) -> None:
     where = f" ({error.filename})" if error.filename else ""
-    failure = SupervisorError("UNAVAILABLE", f"Cannot read or write: {error.strerror}{where}.")
+    failure = SupervisorError(codes.UNAVAILABLE, f"Cannot read or write: {error.strerror}{where}.")
     with contextlib.suppress(OSError):
         try:
             report_error(failure, as_json)

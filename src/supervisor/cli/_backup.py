@@ -2,7 +2,7 @@
 
 import click
 
-from supervisor._store import back_up
+from supervisor._api import state
 from supervisor.cli._invocation import Invocation, command
 
 
@@ -13,6 +13,6 @@ def backup_command(invocation: Invocation, folder: str) -> None:
 
     DIR must be new or empty. To use the copy, name it with --state.
     """
-    report = back_up(invocation.location, folder)
-    summary = "Backed up {events} event(s) and {versions} version(s) to {path}.".format(**report)
-    invocation.answer(report, summary)
+    reply = invocation.query(state.BackupRequest(folder))
+    counts = f"{reply.events} event(s) and {reply.versions} version(s)"
+    invocation.answer(reply, f"Backed up {counts} to {reply.path}.")

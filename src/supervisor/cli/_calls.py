@@ -4,12 +4,11 @@ import json
 import math
 import os
 import sys
-from typing import Any
 
 import click
 
-from supervisor._client import environment
-from supervisor._common.arguments import encode_arguments
+from supervisor._api import EncodedArguments, calls
+from supervisor._common import codes
 from supervisor._common.checks import invalid
 from supervisor._common.documents import Document
 from supervisor._common.limits import ARGUMENTS_BYTES, nests_too_deeply, too_deep
@@ -42,27 +41,24 @@ def call_command(
     Each NAME=VALUE is read by the tool's own types, so rev=1234 stays a string where the tool
     takes one. Repeat a name to give a list.
     """
-    params: Document = {"tool": tool, "arguments": _arguments(args), "texts": _texts(pairs)}
-    if timeout is not None:
-        params["timeout"] = None if math.isinf(timeout) else timeout
-    with invocation.connect() as client:
-        env = {} if client.serving else environment()
-        answer = invocation.ask_of(client, f"Calling {tool}", "call", env=env, key=key, **params)
-    if answer.get("replayed") and not invocation.as_json:
+    limit = ... if timeout is None else None if math.isinf(timeout) else timeout
+    request = calls.CallRequest(tool, _arguments(args), _texts(pairs), timeout=limit, key=key)
+    reply = invocation.ask(f"Calling {tool}", request)
+    if reply.replayed and not invocation.as_json:
         invocation.remark("This is the outcome of an earlier call with that key.")
-    invocation.answer(answer, lambda: _print_value(answer["value"]))
+    invocation.answer(reply, lambda: _print_value(reply.value))
 
 
-def _texts(pairs: tuple[str, ...]) -> list[list[str]]:
+def _texts(pairs: tuple[str, ...]) -> list[tuple[str, str]]:
     for pair in pairs:
         if "=" not in pair or pair.startswith("{"):
             raise click.UsageError(f"{pair!r} is not NAME=VALUE. To give JSON, use --args.")
-    return [pair.split("=", 1) for pair in pairs]
+    return [pair.partition("=")[::2] for pair in pairs]
 
 
-def _arguments(text: str | None) -> Any:
+def _arguments(text: str | None) -> EncodedArguments:
     if text is None:
-        return {}
+        return calls.encoded({})
     try:
         if not text.startswith("@"):
             return _only_object(os.fsencode(text))  # as bytes, it may have a BOM
@@ -77,17 +73,16 @@ def _arguments(text: str | None) -> Any:
         raise invalid(f'--args is not JSON: {error}. Write it like \'{{"path": "x"}}\'.') from None
 
 
-def _only_object(data: bytes) -> object:
+def _only_object(data: bytes) -> EncodedArguments:
     if len(data) > _LONGEST_FILE_BYTES:
         message = f"The limit on a call's arguments is {ARGUMENTS_BYTES} bytes, and --args is far "
-        raise SupervisorError("TOO_LARGE", message + "over it. Pass large data in a file.")
+        raise SupervisorError(codes.TOO_LARGE, message + "over it. Pass large data in a file.")
     if json.detect_encoding(data).startswith("utf-8") and nests_too_deeply(data):
         raise too_deep("An argument is")
     value = json.loads(data)
     if not isinstance(value, dict):
         raise invalid('--args must be a JSON object, such as \'{"path": "x"}\'.')
-    encode_arguments(value)  # or the runtime would have to parse them, only to refuse them
-    return value
+    return calls.encoded(value)
 
 
 def _print_value(value: object) -> None:
@@ -99,24 +94,24 @@ def _print_value(value: object) -> None:
 @package_argument(required=False, metavar="[NAME]")
 def tools_command(invocation: Invocation, package: str | None) -> None:
     """List the tools of every package, or of one."""
-    answer = invocation.ask("Starting packages", "tools", package=package)
-    invocation.answer(answer, lambda: _print_tools(answer, in_full=package is not None))
+    reply = invocation.ask("Starting packages", calls.ToolsRequest(package))
+    invocation.answer(reply, lambda: _print_tools(reply, in_full=package is not None))
 
 
-def _print_tools(answer: Document, *, in_full: bool) -> None:
-    for tool in answer["tools"]:
-        schema = tool["input_schema"]
+def _print_tools(listed: calls.ToolList, *, in_full: bool) -> None:
+    for tool in listed.tools:
+        schema = tool.input_schema
         parameters = [
             _parameter(name, each, required=name in schema["required"])
             for name, each in schema["properties"].items()
         ]
-        print(bold(tool["name"]), *(printable(each, one_line=True) for each in parameters))
-        description = tool["description"] if in_full else first_line(tool["description"])
+        print(bold(tool.name), *(printable(each, one_line=True) for each in parameters))
+        description = tool.description if in_full else first_line(tool.description)
         for line in printable(description).splitlines():
             print(f"    {line}".rstrip())
-    if stopped := answer["stopped"]:
-        print(f"\nStopped until `supervisor start NAME`: {', '.join(stopped)}")
-    for package, error in answer["unavailable"].items():
+    if listed.stopped:
+        print(f"\nStopped until `supervisor start NAME`: {', '.join(listed.stopped)}")
+    for package, error in listed.unavailable.items():
         print(printable(f"{package}: {first_line(error['message'])}"), file=sys.stderr)
 
 

@@ -1,14 +1,9 @@
-"""Shell completion. It reads the state folder, and never starts a runtime or runs a package."""
-
-import ast
-import contextlib
+"""`supervisor completion`: the script that a shell loads."""
 
 import click
 from click.shell_completion import get_completion_class
 
-from supervisor._store import History, package_states, reading, stored_version
 from supervisor.cli._invocation import Invocation, command
-from supervisor.errors import SupervisorError
 
 
 @command("completion")
@@ -20,29 +15,3 @@ def completion_command(invocation: Invocation, shell: str) -> None:
     assert completion
     script = completion(root, {}, "supervisor", "_SUPERVISOR_COMPLETE").source()
     invocation.answer({"script": script}, script)
-
-
-def package_names(invocation: Invocation) -> list[str]:
-    with contextlib.suppress(SupervisorError), reading(invocation.location) as database:
-        return list(package_states(History(database)))
-    return []
-
-
-def tool_names(invocation: Invocation) -> list[str]:
-    names = []
-    with contextlib.suppress(SupervisorError), reading(invocation.location) as database:
-        history = History(database)
-        for package in package_states(history):
-            with contextlib.suppress(SupervisorError, SyntaxError):
-                _, _, source = stored_version(invocation.location, history, package)
-                names += [f"{package}.{name}" for name in _decorated_functions(source)]
-    return names
-
-
-def _decorated_functions(source: bytes) -> list[str]:
-    return [
-        node.name
-        for node in ast.parse(source).body
-        if isinstance(node, ast.AsyncFunctionDef)
-        and any("tool" in ast.unparse(decorator) for decorator in node.decorator_list)
-    ]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import trio
 
-from supervisor._common import extras
+from supervisor._common import codes, extras
 from supervisor._common.location import Location
 from supervisor._store import reading
 from supervisor._version import VERSION
@@ -71,7 +71,7 @@ async def _try_commands() -> list[_Check]:
         return [_Check("commands", False, error.message, error.code)]
     stopped = bool(result.leftovers)
     detail = f"a background child was {'found and stopped' if stopped else 'not found'}"
-    return [_Check("commands", stopped, detail, "UNSUPPORTED_PLATFORM"), git]
+    return [_Check("commands", stopped, detail, codes.UNSUPPORTED_PLATFORM), git]
 
 
 def _child_lists() -> _Check:
@@ -102,6 +102,6 @@ def _state(location: Location) -> _Check:
     while not os.path.exists(nearest):
         nearest = os.path.dirname(nearest)
     if not os.access(nearest, os.W_OK | os.X_OK):
-        return _Check("state", False, f"{nearest} is not writable", "STATE_WRITE_FAILED")
+        return _Check("state", False, f"{nearest} is not writable", codes.STATE_WRITE_FAILED)
     made = "" if nearest == location.state else " (made at first use)"
-    return _Check("state", True, location.state + made, "STATE_WRITE_FAILED")
+    return _Check("state", True, location.state + made, codes.STATE_WRITE_FAILED)

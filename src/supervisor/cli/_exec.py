@@ -9,6 +9,7 @@ from typing import IO, Any
 import click
 import trio
 
+from supervisor._common import codes
 from supervisor._common.documents import result_document
 from supervisor._common.paths import expand_home
 from supervisor._engine import Spec, make_spec
@@ -104,7 +105,7 @@ def exec_command(
     except SupervisorError as error:
         if isinstance(error, ExecError) and error.result and not invocation.as_json:
             _pass_tails_on(spec, error.result)
-        if invocation.as_json or not (run.interruption and error.code == "EXEC_DISPOSED"):
+        if invocation.as_json or not (run.interruption and error.code == codes.EXEC_DISPOSED):
             report_error(error, invocation.as_json)
         if run.interruption:
             return 128 + run.interruption
@@ -166,11 +167,11 @@ def _status_of(result: ExecResult[Any]) -> int:
 
 
 def _status_of_error(error: SupervisorError) -> int:
-    if error.code in ("EXEC_TIMEOUT", "EXEC_IDLE_TIMEOUT"):
+    if error.code in (codes.EXEC_TIMEOUT, codes.EXEC_IDLE_TIMEOUT):
         return _TIMED_OUT
-    if error.code == "EXEC_FAILED" and isinstance(error, ExecError) and error.result:
+    if error.code == codes.EXEC_FAILED and isinstance(error, ExecError) and error.result:
         return _status_of(error.result)
     of_the_program = error.details.keys() == {"errno"}  # not of its folder, spill or network
-    if error.code == "EXEC_SPAWN" and of_the_program and error.details["errno"]:
+    if error.code == codes.EXEC_SPAWN and of_the_program and error.details["errno"]:
         return _NOT_FOUND if error.details["errno"] == "ENOENT" else _CANNOT_RUN
     return _OUR_FAILURE

@@ -11,6 +11,7 @@ from typing import Any
 
 import trio
 
+from supervisor._common import codes
 from supervisor._common.log_writer import write_all
 from supervisor._engine import Driver, LocalJob, Spec
 from supervisor.errors import ExecError, SupervisorError
@@ -54,7 +55,9 @@ class Foreground:
                     end = error
                 await driver.aclose()
                 watcher.cancel_scope.cancel()
-        if self._write_error and not (isinstance(end, ExecError) and end.code == "EXEC_CLEANUP"):
+        if self._write_error and not (
+            isinstance(end, ExecError) and end.code == codes.EXEC_CLEANUP
+        ):
             raise self._write_error
         if isinstance(end, SupervisorError):
             raise end
@@ -124,7 +127,7 @@ class Foreground:
             return False
         except OSError as error:
             message = f"Cannot pass the command's output on: {error.strerror}."
-            self._write_error = SupervisorError("UNAVAILABLE", message)
+            self._write_error = SupervisorError(codes.UNAVAILABLE, message)
             self._stop(None, driver)
             return False
         return True

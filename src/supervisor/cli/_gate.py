@@ -4,10 +4,9 @@ from typing import Any
 
 import click
 
+from supervisor._api import contracts as api
 from supervisor._common import extras
-from supervisor._common.documents import Document
-from supervisor._gate import describe
-from supervisor._store import History, contracts, reading
+from supervisor._common.source import read_source
 from supervisor.cli import _units
 from supervisor.cli._invocation import (
     Invocation,
@@ -17,7 +16,7 @@ from supervisor.cli._invocation import (
     token_option,
 )
 from supervisor.cli._text import short, write_content
-from supervisor.cli._versions import name_option, source_text, version_from
+from supervisor.cli._versions import name_option, version_from
 
 _approve_option = click.option(
     "--approve", is_flag=True, help="Go ahead, although it changes what is tested."
@@ -49,53 +48,48 @@ def _set(
     **terms: Any,
 ) -> None:
     """Make every promotion of NAME pass the pytest file FILE."""
-    rules: Document = {"needs_acceptance": require_acceptance, "approve": approve}
-    if timeout is not None:
-        rules["timeout"] = timeout
-    contract = {"source": source_text(file), "controls": list(map(_control, controls))}
-    answer = invocation.ask(
-        "Running the controls", "set_contract", package=package, **contract, rules=rules, **terms
+    given = {} if timeout is None else {"timeout": timeout}
+    rules = api.ContractRules(require_acceptance, approve=approve, **given)
+    sources = read_source(file), list(map(_control, controls))
+    reply = invocation.ask(
+        "Running the controls", api.SetContractRequest(package, *sources, rules, **terms)
     )
-    verb = "is now" if answer["changed"] else "is already"
-    lines = [f"The contract of {package} {verb} {short(answer['contract'])}: {_terms(answer)}."]
-    if answer["changes"]:
-        lines.append(describe(answer["changes"]))
-    if not answer["tests"]:
+    verb = "is now" if reply.changed else "is already"
+    lines = [f"The contract of {package} {verb} {short(reply.contract)}: {_terms(reply)}."]
+    if reply.changes:
+        lines.append(str(reply.changes))
+    if not reply.tests:
         lines.append("It seems to define no test, and without one no version can pass.")
     if advice := extras.missing("gate"):
         lines.append(advice)
-    invocation.answer(answer, "\n".join(lines))
+    invocation.answer(reply, "\n".join(lines))
 
 
-def _control(text: str) -> list[str]:
+def _control(text: str) -> tuple[bytes, str]:
     file, _, test = text.partition("::")
     if not (file and test):
         raise click.UsageError(f"--control takes BAD_FILE::TEST, not {text!r}.")
-    return [source_text(file), test]
+    return read_source(file), test
 
 
-def _terms(contract: Document) -> str:
-    acceptance = ", acceptance required" if contract["needs_acceptance"] else ""
-    return f"{len(contract['controls'])} control(s), {contract['timeout']:g} s a run{acceptance}"
+def _terms(contract: api.ContractTerms) -> str:
+    acceptance = ", acceptance required" if contract.needs_acceptance else ""
+    return f"{len(contract.controls)} control(s), {contract.timeout:g} s a run{acceptance}"
 
 
 @command("show")
 @package_argument()
 def _show(invocation: Invocation, package: str) -> None:
     """Print the contract of NAME."""
-    with reading(invocation.location) as database:
-        contract = contracts.required(History(database), package)
-    source = contracts.read_file(invocation.location, contract.digest)
-    document = {"package": package, **contract.as_json()}
-    document["source"] = source.decode(errors="surrogateescape")
+    reply = invocation.query(api.GetContractRequest(package))
 
     def print_contract() -> None:
-        lines = [f"The contract of {package} is {short(contract.digest)}: {_terms(document)}."]
-        lines += [f"  {short(control.digest)}::{control.test}" for control in contract.controls]
+        lines = [f"The contract of {package} is {short(reply.contract)}: {_terms(reply)}."]
+        lines += [f"  {short(control.digest)}::{control.test}" for control in reply.controls]
         invocation.remark("\n".join(lines))  # so that stdout is the file, exactly
-        write_content(document["source"])
+        write_content(reply.source)
 
-    invocation.answer(document, print_contract)
+    invocation.answer(reply, print_contract)
 
 
 @command("remove")
@@ -104,8 +98,8 @@ def _show(invocation: Invocation, package: str) -> None:
 @change_options
 def _remove(invocation: Invocation, package: str, **terms: Any) -> None:
     """Let versions of NAME be promoted untested again."""
-    answer = invocation.ask("Removing the contract", "remove_contract", package=package, **terms)
-    invocation.answer(answer, f"Removed the contract of {package}.\n{describe(answer['changes'])}")
+    reply = invocation.ask("Removing the contract", api.RemoveContractRequest(package, **terms))
+    invocation.answer(reply, f"Removed the contract of {package}.\n{reply.changes}")
 
 
 contract_command = click.Group(
@@ -121,13 +115,13 @@ contract_command = click.Group(
 @token_option
 def check_command(invocation: Invocation, target: str, name: str | None, **terms: Any) -> None:
     """Run a version through its contract, and promote nothing."""
-    version = version_from(target, name)
-    answer = invocation.ask(f"Checking {version['package']}", "check", **version, **terms)
-    named, evidence = f"{answer['package']}@{short(answer['digest'])}", short(answer["evidence"])
-    then = f"accept {evidence}" if answer["awaits_acceptance"] else f"promote {named}"
+    request = api.CheckRequest(*version_from(target, name), **terms)
+    reply = invocation.ask(f"Checking {request.package}", request)
+    named, evidence = f"{reply.package}@{short(reply.digest)}", short(reply.evidence)
+    then = f"accept {evidence}" if reply.awaits_acceptance else f"promote {named}"
     invocation.answer(
-        answer,
-        f"{named} passed {len(answer['tests'])} test(s), which caught {answer['controls']} "
+        reply,
+        f"{named} passed {len(reply.tests)} test(s), which caught {reply.controls} "
         f"control(s). Evidence {evidence}. Next: supervisor {then}",
     )
 
@@ -140,6 +134,6 @@ def accept_command(invocation: Invocation, **terms: Any) -> None:
 
     EVIDENCE is the id that `check` or a refused `promote` printed.
     """
-    answer = invocation.ask("Accepting", "accept", **terms)
-    named = f"{answer['package']}@{short(answer['digest'])}"
-    invocation.answer(answer, f"Accepted {named}. Next: supervisor promote {named}")
+    reply = invocation.ask("Accepting", api.AcceptRequest(**terms))
+    named = f"{reply.package}@{short(reply.digest)}"
+    invocation.answer(reply, f"Accepted {named}. Next: supervisor promote {named}")

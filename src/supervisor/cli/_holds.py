@@ -3,10 +3,12 @@
 import contextlib
 import errno
 import sys
+from typing import Any
 
 import click
 
-from supervisor._common.documents import Document, to_the_second
+from supervisor._api import holds
+from supervisor._common.documents import to_the_second
 from supervisor.cli import _units
 from supervisor.cli._invocation import (
     Invocation,
@@ -18,9 +20,9 @@ from supervisor.cli._invocation import (
 from supervisor.errors import SupervisorError
 
 
-def _described(hold: Document) -> str:
-    until = to_the_second(hold["expires_at"])
-    return f"{hold['holder']} holds {', '.join(hold['packages'])} until {until}."
+def _described(hold: holds.HoldInfo) -> str:
+    until = to_the_second(hold.expires_at)
+    return f"{hold.holder} holds {', '.join(hold.packages)} until {until}."
 
 
 @command("hold")
@@ -30,7 +32,7 @@ def _described(hold: Document) -> str:
 @click.option("--as", "holder", required=True, metavar="WHO", help="Shown to whoever is refused.")
 @click.option("--ttl", required=True, type=_units.duration, metavar="TIME", help="Such as 15m.")
 @reason_option
-def hold_command(invocation: Invocation, **terms: object) -> int:
+def hold_command(invocation: Invocation, **terms: Any) -> int:
     """Claim packages for a rollout, and print a token.
 
     Until the hold ends, every change to them needs that as --token.
@@ -38,18 +40,18 @@ def hold_command(invocation: Invocation, **terms: object) -> int:
     if sys.__stdout__ is None:
         raise OSError(errno.EBADF, "stdout is closed, so the token would be lost")
     with invocation.connect() as client:
-        answer = invocation.ask_of(client, "Holding", "hold", **terms)
-        invocation.answer(answer, answer["token"])
+        reply = invocation.ask_of(client, "Holding", holds.HoldRequest(**terms))
+        invocation.answer(reply, reply.token)
         sys.stdout.flush()
         try:
-            client.request("confirm_hold", token=answer["token"])
+            invocation.ask_of(client, "Holding", holds.ConfirmHoldRequest(reply.token))
         except SupervisorError as error:  # stdout has had its one document
             error.message = f"That token may not be valid; `renew` tells. {error.message}"
             report_error(error, as_json=False)
             return 1
     if not invocation.as_json:
         with contextlib.suppress(OSError):  # a failure now would say that there is no hold
-            invocation.remark(_described(answer))
+            invocation.remark(_described(reply))
     return 0
 
 
@@ -58,8 +60,8 @@ def hold_command(invocation: Invocation, **terms: object) -> int:
 @click.option("--ttl", type=_units.duration, metavar="TIME", help="From now. Default: as before.")
 def renew_command(invocation: Invocation, token: str, ttl: float | None) -> None:
     """Extend a hold that has not expired."""
-    answer = invocation.ask("Renewing", "renew", token=token, ttl=ttl)
-    invocation.answer(answer, _described(answer))
+    reply = invocation.ask("Renewing", holds.RenewRequest(token, ttl))
+    invocation.answer(reply, _described(reply))
 
 
 @command("release")
@@ -68,11 +70,10 @@ def renew_command(invocation: Invocation, token: str, ttl: float | None) -> None
 @reason_option
 def release_command(invocation: Invocation, target: str, force: bool, reason: str | None) -> None:
     """End a hold."""
-    was = invocation.ask("Releasing", "release", target=target, force=force, reason=reason)
-    hold = f"{was['holder']}'s hold on {', '.join(was['packages'])}"
-    changed = was["state"] == "held"
-    ended = ("broken" if force else "released") if changed else was["state"]
+    request = holds.ReleaseRequest(target, force, reason)
+    reply = holds.released(request, invocation.ask("Releasing", request))
+    hold = f"{reply.holder}'s hold on {', '.join(reply.packages)}"
     text = f"{'Broke' if force else 'Released'} {hold}."
-    if not changed:
-        text = f"{hold} had already ended: {ended.replace('_', ' ')}."
-    invocation.answer(was | {"state": ended, "changed": changed}, text)
+    if not reply.changed:
+        text = f"{hold} had already ended: {reply.state.replace('_', ' ')}."
+    invocation.answer(reply, text)

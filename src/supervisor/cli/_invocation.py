@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 
 import click
 
-from supervisor._client import Client, OnWait, connect
+from supervisor._api import Record, ReplyT, Request
+from supervisor._client import ReconnectingClient, ThreadScheduler
+from supervisor._common.coroutines import run_without_loop
 from supervisor._common.documents import Document, error_document
 from supervisor._common.location import Location, find_workspace
 from supervisor.cli._text import printable
@@ -18,7 +20,7 @@ from supervisor.errors import SupervisorError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_NO_CHANGES = ("call", "tools", "ps", "hold")
+_NO_CHANGES = ("call", "tools", "ps", "hold", "confirm_hold")
 _JOB_LISTS = {"ending_jobs": "Jobs that end with this change", "stopped_jobs": "Jobs stopped"}
 
 
@@ -44,21 +46,38 @@ class Invocation:
         value: str | None = self._context.params.get(name)
         return value or self._context.find_root().params.get(name)
 
-    def ask(self, doing: str, op: str, **params: Any) -> Any:
-        """One request to the workspace's runtime."""
+    def query(self, request: Request[ReplyT]) -> ReplyT:
+        """Answer a request that only reads the state folder, in this process."""
+        from supervisor import _queries
+
+        return _queries.answer(self.location, request)
+
+    def ask(self, doing: str, request: Request[ReplyT]) -> ReplyT:
+        """Send one request to the workspace's runtime. `doing` is shown if the answer is slow."""
         with self.connect() as client:
-            return self.ask_of(client, doing, op, **params)
+            return self.ask_of(client, doing, request)
 
     @contextlib.contextmanager
-    def connect(self) -> Iterator[Client]:
-        """If our leaving ends the runtime, the jobs that this stopped are told of."""
-        client = None
+    def connect(self, *, if_running: bool = False) -> Iterator[ReconnectingClient]:
+        """With `if_running` it starts no runtime, and raises `NoRuntime` if there is none.
+
+        If our leaving ends the runtime, the user is told of the jobs that this stopped.
+        """
+        client = ReconnectingClient(
+            self.location,
+            ThreadScheduler(),
+            via="cli",
+            may_start=not if_running,
+            reconnects=False,
+            any_workspace=if_running,
+        )
         try:
             try:
-                with connect(self.location) as client:
-                    yield client
+                run_without_loop(client.connect())
+                yield client
             finally:
-                if client and client.stopped_jobs:
+                run_without_loop(client.aclose())
+                if client.stopped_jobs:
                     self._tell_of_exit(client.stopped_jobs)
         except SupervisorError as error:
             error.details |= self._at_exit
@@ -77,62 +96,41 @@ class Invocation:
         """For people, beside what stdout gives."""
         print(printable(text), file=sys.stderr)
 
-    def ask_of(self, client: Client, doing: str, op: str, **params: Any) -> Any:
-        # Left out unless they are given, so that a runtime of an earlier release can still serve.
-        params = {k: v for k, v in params.items() if v is not None or k not in ("key", "token")}
+    def ask_of(self, client: ReconnectingClient, doing: str, request: Request[ReplyT]) -> ReplyT:
         try:
             if self.as_json or not sys.stderr.isatty():
-                return client.request(op, **params)
-            with _spinner(doing) as on_wait:
-                return client.request(op, on_wait, **params)
+                return run_without_loop(client.request(request))
+            from supervisor.cli._spinner import Spinner
+
+            with contextlib.closing(Spinner(doing)) as spinner:
+                return run_without_loop(client.request(request, spinner.on_progress))
         except Interrupted:
-            if op not in _NO_CHANGES:
+            if request.op not in _NO_CHANGES:
                 note = "A change that has begun runs to its end; see `supervisor status`."
                 print(f"Interrupted. {note}", file=sys.stderr)
             raise
 
-    def answer(self, document: Document, for_people: str | Callable[[], object]) -> None:
+    def answer(self, reply: Record | Document, for_people: str | Callable[[], object]) -> None:
+        """Print the reply as JSON, or else the text or whatever the function prints."""
+        if not self.as_json and callable(for_people):
+            for_people()
+            return
+        document = reply.to_json() if isinstance(reply, Record) else reply
         if self.as_json:
             print(json.dumps(document | self._at_exit), flush=True)
-        elif isinstance(for_people, str):
-            for key, label in _JOB_LISTS.items():
-                if document.get(key):
-                    for_people += f"\n{label}: {_listed(document[key])}"
-            print(printable(for_people))
-            for warning in document.get("warnings", ()):
-                self.remark(f"warning: {warning}")
-        else:
-            for_people()
+            return
+        lines = [
+            f"{label}: {_listed(document[key])}"
+            for key, label in _JOB_LISTS.items()
+            if document.get(key)
+        ]
+        print(printable("\n".join([str(for_people), *lines])))
+        for warning in document.get("warnings", ()):
+            self.remark(f"warning: {warning}")
 
 
 def _listed(jobs: list[str]) -> str:
     return printable(", ".join(jobs), one_line=True)
-
-
-@contextlib.contextmanager
-def _spinner(doing: str) -> Iterator[OnWait]:
-    """Appears only once an answer is slow, so a quick one never pays for importing rich."""
-    with contextlib.ExitStack() as stack:
-
-        @functools.cache
-        def status() -> Any:
-            from rich.console import Console
-
-            return stack.enter_context(Console(stderr=True).status(""))
-
-        def on_wait(progress: Document | None) -> None:
-            from rich.text import Text
-
-            status().update(Text(printable(doing + _describe(progress), one_line=True)))
-
-        yield on_wait
-
-
-def _describe(progress: Document | None) -> str:
-    if not progress:
-        return ""
-    numbers = "/".join(f"{n:.12g}" for n in (progress["done"], progress["total"]) if n is not None)
-    return ": " + " ".join(filter(None, (numbers, progress["message"])))
 
 
 def report_error(error: SupervisorError, as_json: bool) -> None:
@@ -176,15 +174,23 @@ def command(name: str, **settings: Any) -> Callable[[Callable[..., int | None]],
 
 
 def complete_package(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from supervisor.cli._completion import package_names
+    from supervisor.cli._known_names import package_names
 
-    return [name for name in package_names(Invocation(context)) if name.startswith(start)]
+    return _completions(context, package_names, start)
 
 
 def complete_tool(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from supervisor.cli._completion import tool_names
+    from supervisor.cli._known_names import tool_names
 
-    return [name for name in tool_names(Invocation(context)) if name.startswith(start)]
+    return _completions(context, tool_names, start)
+
+
+def _completions(
+    context: click.Context, names_in: Callable[[Location], list[str]], start: str
+) -> list[str]:
+    with contextlib.suppress(SupervisorError):
+        return [name for name in names_in(Invocation(context).location) if name.startswith(start)]
+    return []
 
 
 package_argument = functools.partial(

@@ -4,9 +4,9 @@ import json
 
 import click
 
+from supervisor._api import calls
 from supervisor._common.checks import invalid
 from supervisor._common.documents import to_the_second
-from supervisor._store import keys, reading
 from supervisor.cli._invocation import Invocation, command, reason_option
 from supervisor.cli._text import print_table
 
@@ -16,22 +16,21 @@ _ARGUMENTS_SHOWN = 200
 @command("operations")
 def operations_command(invocation: Invocation) -> None:
     """List the keyed calls whose outcome is not known."""
-    with reading(invocation.location) as database:
-        operations = keys.unsettled(database, invocation.location)
+    reply = invocation.query(calls.OperationsRequest())
     rows = (
         (
-            each["key"],
-            each["tool"],
-            to_the_second(each["at"]),
-            ": ".join(filter(None, (each["state"], each["reason"]))),
-            _abridged(json.dumps(each["arguments"], ensure_ascii=False)),
+            each.key,
+            each.tool,
+            to_the_second(each.at),
+            ": ".join(filter(None, (each.state, each.reason))),
+            _abridged(json.dumps(each.arguments, ensure_ascii=False)),
         )
-        for each in operations
+        for each in reply.operations
     )
     headers = ("KEY", "TOOL", "SINCE", "STATE", "ARGUMENTS")
     invocation.answer(
-        {"operations": operations},
-        (lambda: print_table(headers, rows)) if operations else "Every outcome is known.",
+        reply,
+        (lambda: print_table(headers, rows)) if reply.operations else "Every outcome is known.",
     )
 
 
@@ -60,6 +59,6 @@ def resolve_command(
         given = None if value is None else json.loads(value)
     except (ValueError, RecursionError) as error:
         raise invalid(f"--value is not JSON: {error}. Write a text like '\"booked\"'.") from None
-    answer = invocation.ask("Resolving", "resolve", key=key, done=done, value=given, reason=reason)
+    reply = invocation.ask("Resolving", calls.ResolveRequest(key, done, given, reason))
     then = "done: a repeat gives its value" if done else "not done: a repeat runs the tool"
-    invocation.answer(answer, f"Recorded {key} as {then}.")
+    invocation.answer(reply, f"Recorded {key} as {then}.")

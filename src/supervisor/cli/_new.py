@@ -4,6 +4,7 @@ import os
 
 import click
 
+from supervisor._common import codes
 from supervisor._common.names import check_name
 from supervisor.cli._invocation import Invocation, command
 from supervisor.errors import SupervisorError
@@ -33,10 +34,10 @@ def new_command(invocation: Invocation, name: str) -> None:
             file.write(_TEMPLATE.format(name=name))
     except FileExistsError:
         message = f"{path} exists, and was left as it is. Choose another name."
-        raise SupervisorError("CONFLICT", message) from None
+        raise SupervisorError(codes.CONFLICT, message) from None
     except OSError as error:
         message = f"Cannot write {path}: {error.strerror}. Try another folder."
-        raise SupervisorError("INVALID_ARGUMENT", message) from None
+        raise SupervisorError(codes.INVALID_ARGUMENT, message) from None
     steps = [f"supervisor promote {path}", f"supervisor call {name}.hello who=you"]
     invocation.answer(
         {"package": name, "path": os.path.abspath(path), "next": steps},

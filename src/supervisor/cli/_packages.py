@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from supervisor._api import packages
 from supervisor.cli._invocation import (
     Invocation,
     change_options,
@@ -19,8 +20,8 @@ from supervisor.cli._text import short
 @change_options
 def start_command(invocation: Invocation, package: str, **terms: Any) -> None:
     """Let a stopped or unavailable package serve again."""
-    answer = invocation.ask(f"Starting {package}", "start", package=package, **terms)
-    invocation.answer(answer, f"Started {package}@{short(answer['digest'])}.")
+    reply = invocation.ask(f"Starting {package}", packages.StartRequest(package, **terms))
+    invocation.answer(reply, f"Started {package}@{short(reply.digest)}.")
 
 
 @command("stop")
@@ -28,8 +29,8 @@ def start_command(invocation: Invocation, package: str, **terms: Any) -> None:
 @change_options
 def stop_command(invocation: Invocation, package: str, **terms: Any) -> None:
     """Refuse a package's calls until `start`. Those under way finish."""
-    answer = invocation.ask(f"Stopping {package}", "stop", package=package, **terms)
-    invocation.answer(answer, f"Stopped {package}.")
+    reply = invocation.ask(f"Stopping {package}", packages.StopRequest(package, **terms))
+    invocation.answer(reply, f"Stopped {package}.")
 
 
 @command("remove")
@@ -38,9 +39,9 @@ def stop_command(invocation: Invocation, package: str, **terms: Any) -> None:
 @change_options
 def remove_command(invocation: Invocation, package: str, **terms: Any) -> None:
     """Take a package out of service. Its history stays."""
-    answer = invocation.ask(f"Removing {package}", "remove", package=package, **terms)
-    undo = f" To undo it: supervisor promote {package}@{short(answer['digest'])}"
-    invocation.answer(answer, f"Removed {package}.{undo if answer['digest'] else ''}")
+    reply = invocation.ask(f"Removing {package}", packages.RemoveRequest(package, **terms))
+    undo = f" To undo it: supervisor promote {package}@{short(reply.digest)}"
+    invocation.answer(reply, f"Removed {package}.{undo if reply.digest else ''}")
 
 
 @command("gc")
@@ -52,10 +53,10 @@ def gc_command(invocation: Invocation, dry_run: bool) -> None:
     gate, or awaiting acceptance or accepted. Of keyed calls done over 30 days ago it drops the
     values, and keeps the keys.
     """
-    answer = invocation.ask("Collecting", "gc", dry_run=dry_run)
+    reply = invocation.ask("Collecting", packages.GcRequest(dry_run))
     verb = "Would remove" if dry_run else "Removed"
-    lines = [f"{verb} {each['package']}@{short(each['digest'])}" for each in answer["removed"]]
-    summary = f"{verb} {len(answer['files'])} file(s)." if answer["files"] else "No file to remove."
-    if answer.get("values"):
-        lines.append(f"{verb} the values of {answer['values']} old keyed call(s).")
-    invocation.answer(answer, "\n".join([*lines, summary]))
+    lines = [f"{verb} {each.package}@{short(each.digest)}" for each in reply.removed]
+    summary = f"{verb} {len(reply.files)} file(s)." if reply.files else "No file to remove."
+    if reply.values:
+        lines.append(f"{verb} the values of {reply.values} old keyed call(s).")
+    invocation.answer(reply, "\n".join([*lines, summary]))

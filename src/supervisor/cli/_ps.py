@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 import psutil
 
-from supervisor._client import connect_if_running
+from supervisor._api import runtime
+from supervisor._client import NoRuntime
 from supervisor._common.documents import Document
 from supervisor.cli._invocation import Invocation, command
 from supervisor.cli._text import print_table, short
@@ -22,8 +23,11 @@ Row = tuple[object, ...]
 @command("ps")
 def ps_command(invocation: Invocation) -> None:
     """Show the workers, calls, jobs and processes that are alive now."""
-    with connect_if_running(invocation.location) as client:
-        document = client.request("ps") if client else {"pid": None, "generations": []}
+    try:
+        with invocation.connect(if_running=True) as client:
+            document = invocation.ask_of(client, "Asking", runtime.ProcessesRequest()).to_json()
+    except NoRuntime:
+        document = runtime.ProcessList(None, []).to_json()
     children: dict[int | None, list[psutil.Process]] = defaultdict(list)
     for process in psutil.process_iter(["ppid"]):
         children[process.info["ppid"]].append(process)

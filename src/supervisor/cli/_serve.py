@@ -7,8 +7,9 @@ from functools import partial
 
 import click
 
-from supervisor._client import connect_if_running
-from supervisor._common import locks
+from supervisor._api import runtime
+from supervisor._client import NoRuntime, NotSent
+from supervisor._common import codes, locks
 from supervisor._common.log_writer import LogWriter, write_all
 from supervisor.cli import _units
 from supervisor.cli._invocation import Invocation, command, error_text
@@ -95,23 +96,17 @@ def shutdown_command(invocation: Invocation, drain: float) -> None:
 
     Afterwards commands start a runtime of their own again, even where `serve` was used.
     """
-    answer: dict[str, object] = {"stopped_jobs": []}
-    with connect_if_running(invocation.location) as client:
+    reply = runtime.ShutDown(None, [])
+    with contextlib.suppress(NoRuntime), invocation.connect(if_running=True) as client:
         try:
-            if client:
-                answer = invocation.ask_of(client, "Shutting down", "shutdown", drain=drain)
-        except SupervisorError as error:
-            if error.details.get("outcome") != "not_sent":  # else it has ended without being asked
-                raise
+            reply = invocation.ask_of(client, "Shutting down", runtime.ShutdownRequest(drain))
+        except NotSent:  # it has ended without being asked
+            reply = runtime.ShutDown(client.runtime_pid, [])
     # A runtime removes the marker itself, unless it was asked too late or not at all.
     if not locks.holder(invocation.location.lock):
         _remove_marker(invocation.location.served_marker)
-    if client:
-        invocation.answer(
-            answer | {"pid": client.pid}, f"The runtime (pid {client.pid}) has shut down."
-        )
-    else:
-        invocation.answer(answer | {"pid": None}, "No runtime was running.")
+    ended = f"The runtime (pid {reply.pid}) has shut down."
+    invocation.answer(reply, ended if reply.pid else "No runtime was running.")
 
 
 def _remove_marker(marker: str) -> None:
@@ -120,4 +115,4 @@ def _remove_marker(marker: str) -> None:
             os.unlink(marker)
     except OSError as error:
         message = f"Cannot remove {marker}: {error.strerror}. Check the state folder."
-        raise SupervisorError("STATE_WRITE_FAILED", message) from None
+        raise SupervisorError(codes.STATE_WRITE_FAILED, message) from None

@@ -5,10 +5,12 @@ import os
 
 import click
 
+from supervisor._api import state
+from supervisor._common import codes
 from supervisor._common.documents import to_the_second
 from supervisor._common.location import Location
 from supervisor._common.source import name_for, read_source
-from supervisor._store import Event, History, check_known, files, reading, stored_version, verify
+from supervisor._store import History, check_known, files, reading, stored_version, verify
 from supervisor.cli._invocation import Invocation, command, complete_package, package_argument
 from supervisor.cli._text import (
     first_line,
@@ -27,22 +29,19 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @package_argument(required=False, metavar="[NAME]")
 def history_command(invocation: Invocation, package: str | None) -> None:
     """List what has happened to every package, or to one."""
-    with reading(invocation.location) as database:
-        history = History(database)
-        if package is not None:
-            check_known(history, package)
-        events = history.events(package)
+    reply = invocation.query(state.HistoryRequest(package))
+    events = reply.events
     rows = (
         (to_the_second(e.at), e.package, e.kind, short(e.digest), e.actor, _why(e)) for e in events
     )
     headers = ("AT", "PACKAGE", "EVENT", "VERSION", "BY", "REASON")
     invocation.answer(
-        {"events": [event.as_json() for event in events]},
+        reply,
         (lambda: print_table(headers, rows)) if events else "Nothing has happened yet.",
     )
 
 
-def _why(event: Event) -> str:
+def _why(event: state.HistoryEvent) -> str:
     facts = event.details
     about = [f"{name} {facts[name]}" for name in ("key", "holder") if name in facts]
     about += [f"{name} {short(facts[name])}" for name in ("evidence", "contract") if name in facts]
@@ -62,10 +61,8 @@ def _text(source: bytes) -> str:
 @click.argument("name", metavar="NAME[@DIGEST]", shell_complete=complete_package)
 def show_command(invocation: Invocation, name: str) -> None:
     """Print a version's source. By default, the active one's."""
-    with reading(invocation.location) as database:
-        package, digest, source = stored_version(invocation.location, History(database), name)
-    document = {"package": package, "digest": digest, "source": _text(source)}
-    invocation.answer(document, lambda: write_content(_text(source)))
+    reply = invocation.query(state.ShowRequest(name))
+    invocation.answer(reply, lambda: write_content(reply.source))
 
 
 @command("diff")
@@ -103,7 +100,7 @@ def _baseline(history: History, name: str) -> str:
     if targets := history.rollback_targets(package):
         return f"{package}@{targets[0]}"
     message = f"{package} has no earlier working version to compare with. Name two versions."
-    raise SupervisorError("NOT_FOUND", message)
+    raise SupervisorError(codes.NOT_FOUND, message)
 
 
 def _side(location: Location, history: History, name: str) -> tuple[str, bytes]:

@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
-from supervisor._client import Client
+from supervisor._api import packages
+from supervisor._client import ReconnectingClient
+from supervisor._common import codes
 from supervisor._common.documents import Document
 from supervisor._common.source import name_for, read_source
 from supervisor.cli._invocation import (
@@ -26,12 +28,12 @@ _WATCH_SECONDS = 0.15
 _RECONNECT_SECONDS = 0.5
 # The faults of one save, which the next may mend.
 _FAULTS_OF_A_SAVE = (
-    "CANDIDATE_REJECTED",
-    "INVALID_ARGUMENT",
-    "TOO_LARGE",
-    "GATE_FAILED",
-    "GATE_UNTRUSTED",
-    "APPROVAL_REQUIRED",
+    codes.CANDIDATE_REJECTED,
+    codes.INVALID_ARGUMENT,
+    codes.TOO_LARGE,
+    codes.GATE_FAILED,
+    codes.GATE_UNTRUSTED,
+    codes.APPROVAL_REQUIRED,
 )
 
 name_option = click.option("--name", metavar="NAME", help="Default: the file's stem.")
@@ -43,11 +45,11 @@ name_option = click.option("--name", metavar="NAME", help="Default: the file's s
 @token_option
 def stage_command(invocation: Invocation, file: str, name: str | None, **terms: Any) -> None:
     """Store a package's file as a version. Nothing of it runs."""
-    source = source_text(file)
+    source = read_source(file)
     package = name_for(file, name)
-    answer = invocation.ask(f"Staging {package}", "stage", package=package, source=source, **terms)
-    version = f"{package}@{short(answer['digest'])}"
-    invocation.answer(answer, f"Staged {version}. Next: supervisor promote {version}")
+    reply = invocation.ask(f"Staging {package}", packages.StageRequest(package, source, **terms))
+    version = f"{package}@{short(reply.digest)}"
+    invocation.answer(reply, f"Staged {version}. Next: supervisor promote {version}")
 
 
 @command("promote")
@@ -60,31 +62,26 @@ def promote_command(
     invocation: Invocation, target: str, name: str | None, watch: bool, **terms: Any
 ) -> None:
     """Start a version and, if it comes up, make it active."""
-    version = version_from(target, name, is_file=watch)
+    package, digest, source = version_from(target, name, is_file=watch)
     if watch:
-        _watch(invocation, target, version["package"], terms)
+        _watch(invocation, target, package, terms)
     else:
-        answer = invocation.ask(f"Starting {version['package']}", "promote", **version, **terms)
-        invocation.answer(answer, _switched("Promoted", answer))
+        request = packages.PromoteRequest(package, digest, source, **terms)
+        reply = invocation.ask(f"Starting {package}", request)
+        invocation.answer(reply, _switched("Promoted", reply))
 
 
-def source_text(file: str) -> str:
-    return read_source(file).decode("latin-1")
-
-
-def version_from(target: str, name: str | None, *, is_file: bool = False) -> Document:
-    """What names FILE or NAME@DIGEST in a request."""
+def version_from(
+    target: str, name: str | None, *, is_file: bool = False
+) -> tuple[str, str, bytes | None]:
+    """The package of FILE or NAME@DIGEST, and then either its digest or its source."""
     package, at, digest = target.partition("@")
     if is_file or not at or os.path.exists(target) or target.endswith(".py"):
         source = read_source(target)
-        return _from_source(name_for(target, name), source)
+        return name_for(target, name), "", source
     if name:
         raise click.UsageError("--name goes with a FILE; NAME@DIGEST has its name.")
-    return {"package": package, "source": None, "digest": digest}
-
-
-def _from_source(package: str, source: bytes) -> Document:
-    return {"package": package, "source": source.decode("latin-1"), "digest": ""}
+    return package, digest, None
 
 
 def _watch(invocation: Invocation, file: str, package: str, terms: Document) -> None:
@@ -97,12 +94,12 @@ def _watch(invocation: Invocation, file: str, package: str, terms: Document) -> 
             # Staying connected keeps one runtime up between saves.
             with invocation.connect() as client:
                 if outage:
-                    invocation.remark(f"Connected to another runtime (pid {client.pid}).")
+                    invocation.remark(f"Connected to another runtime (pid {client.runtime_pid}).")
                 outage = None
                 while True:
                     _promote_save(invocation, client, saves, package, terms)
         except SupervisorError as error:
-            if error.code not in ("UNAVAILABLE", "SHUTTING_DOWN"):
+            if error.code not in (codes.UNAVAILABLE, codes.SHUTTING_DOWN):
                 raise
             if error.message != outage and error.details.get("outcome") != "not_sent":
                 report_error(error, as_json=False)
@@ -127,7 +124,7 @@ class _Saves:
             except SupervisorError as error:
                 content = error
             before, self._seen = self._seen, content if isinstance(content, bytes) else content.code
-            if self._seen == before and self._seen not in (self._done, "NOT_FOUND"):
+            if self._seen == before and self._seen not in (self._done, codes.NOT_FOUND):
                 return content
             time.sleep(_WATCH_SECONDS)
 
@@ -136,27 +133,27 @@ class _Saves:
 
 
 def _promote_save(
-    invocation: Invocation, client: Client, saves: _Saves, package: str, terms: Document
+    invocation: Invocation, client: ReconnectingClient, saves: _Saves, package: str, terms: Document
 ) -> None:
     saved = saves.wait()
     try:
         if isinstance(saved, SupervisorError):
             raise saved
-        params = _from_source(package, saved) | terms
-        answer = invocation.ask_of(client, f"Starting {package}", "promote", **params)
+        request = packages.PromoteRequest(package, source=saved, **terms)
+        reply = invocation.ask_of(client, f"Starting {package}", request)
     except SupervisorError as error:
         # A save is sent again only if the runtime surely did nothing with it.
-        if error.code != "SHUTTING_DOWN" and error.details.get("outcome") != "not_sent":
+        if error.code != codes.SHUTTING_DOWN and error.details.get("outcome") != "not_sent":
             saves.done()
         if error.code not in _FAULTS_OF_A_SAVE:
             raise
         report_error(error, as_json=False)
         return
     saves.done()
-    invocation.answer(answer, _switched("Promoted", answer))
+    invocation.answer(reply, _switched("Promoted", reply))
     sys.stdout.flush()
     if terms["expect"]:
-        terms["expect"] = answer["digest"]
+        terms["expect"] = reply.digest
 
 
 @command("rollback")
@@ -166,14 +163,12 @@ def _promote_save(
 @change_options
 def rollback_command(invocation: Invocation, package: str, **terms: Any) -> None:
     """Return to the previous working version. Repeat to go further."""
-    answer = invocation.ask(f"Rolling back {package}", "rollback", package=package, **terms)
-    invocation.answer(answer, _switched("Rolled back to", answer))
+    reply = invocation.ask(f"Rolling back {package}", packages.RollbackRequest(package, **terms))
+    invocation.answer(reply, _switched("Rolled back to", reply))
 
 
-def _switched(verb: str, answer: Document) -> str:
-    version = f"{answer['package']}@{short(answer['digest'])}"
-    if not answer["changed"]:
+def _switched(verb: str, reply: packages.Switched) -> str:
+    version = f"{reply.package}@{short(reply.digest)}"
+    if not reply.changed:
         return f"{version} is already active."
-    return f"{verb} {version}" + (
-        f" (was {short(answer['previous'])})." if answer["previous"] else "."
-    )
+    return f"{verb} {version}" + (f" (was {short(reply.previous)})." if reply.previous else ".")

@@ -5,6 +5,6 @@ async with open_runtime(workspace) as runtime:
     count = await runtime.call("lines.count", {"path": "README.md"})
 """
 
-from supervisor.runtime._api import Runtime, open_runtime
+from supervisor.runtime._runtime import Runtime, open_runtime
 
 __all__ = ["Runtime", "open_runtime"]

@@ -7,13 +7,14 @@ from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
+from supervisor._common import codes
 from supervisor.errors import SupervisorError
 
 # Every pytest on the machine imports this file, so the runtime is imported on use.
 if TYPE_CHECKING:
     from supervisor.runtime import Runtime
 
-_MACHINE_CODES = ("UNAVAILABLE", "STATE_WRITE_FAILED", "EXEC_SPAWN")
+_MACHINE_CODES = (codes.UNAVAILABLE, codes.STATE_WRITE_FAILED, codes.EXEC_SPAWN)
 
 
 class MachineFault(SupervisorError):
@@ -54,13 +55,13 @@ async def served(file: Path) -> AsyncIterator[PackageUnderTest]:
             if isinstance(error, SupervisorError) and error.code not in _MACHINE_CODES:
                 raise
             why = getattr(error, "message", error)
-            raise MachineFault("UNAVAILABLE", f"Cannot serve {file.name}: {why}") from None
+            raise MachineFault(codes.UNAVAILABLE, f"Cannot serve {file.name}: {why}") from None
         yield under_test
 
 
 async def _set_up(file: Path, stack: contextlib.AsyncExitStack) -> PackageUnderTest:
     from supervisor._common.location import Location
-    from supervisor._service import open_core
+    from supervisor._service import open_service
     from supervisor._store import Store
     from supervisor.runtime import Runtime
 
@@ -68,8 +69,8 @@ async def _set_up(file: Path, stack: contextlib.AsyncExitStack) -> PackageUnderT
     workspace = Path(scratch, "workspace").resolve()
     workspace.mkdir()
     location = Location(workspace, Path(scratch, "state"))
-    core = await stack.enter_async_context(open_core(lambda: Store(location), starters={}))
-    runtime = Runtime(core)
+    service = await stack.enter_async_context(open_service(lambda: Store(location), starters={}))
+    runtime = Runtime(service)
     # Now, not at the first call: a test that expects an error must not pass on this one.
     await runtime.promote(file.stem, await runtime.stage(file))
     return PackageUnderTest(runtime, file.stem, workspace)

@@ -1,0 +1,118 @@
+"""What every operation is declared with."""
+
+import functools
+import inspect
+import typing
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+from supervisor._api.records import Record, fields_of
+from supervisor._common import codes
+from supervisor._common.coroutines import run_without_loop
+from supervisor._version import VERSION
+from supervisor.errors import SupervisorError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+ReplyT = TypeVar("ReplyT", bound=Record)
+
+REQUEST_TYPES: dict[str, type["Request[Any]"]] = {}
+
+
+class Request(Record, Generic[ReplyT]):
+    """Declares an operation: `class StopRequest(Request[Halted], op="stop")`.
+
+    Making one checks its types, so nothing that handles a request has to.
+    """
+
+    op: ClassVar[str]
+    reply_type: ClassVar[Any]
+
+    def __init_subclass__(cls, op: str) -> None:
+        super().__init_subclass__()
+        cls.op = op
+        [cls.reply_type] = typing.get_args(vars(cls)["__orig_bases__"][0])
+        REQUEST_TYPES[op] = cls
+
+    def __post_init__(self) -> None:
+        self.check_types()
+
+
+class Done(Record):
+    """The reply of an operation that has nothing to tell."""
+
+
+def parse_request(op: object, params: object) -> Request[Any]:
+    """The request that a client has sent.
+
+    Unknown parameters are refused, not ignored: a later release's may be what makes a call safe.
+    """
+    kind = REQUEST_TYPES.get(op) if isinstance(op, str) else None
+    if kind is None or not isinstance(params, dict):
+        raise _unknown_request("")
+    fields = fields_of(kind)
+    if unknown := params.keys() - [field.name for field in fields]:
+        raise _unknown_request(f" (it takes no {min(unknown)!r})")
+    if missing := [f.name for f in fields if f.is_required and f.name not in params]:
+        raise _unknown_request(f" (it needs {missing[0]!r})")
+    return kind.from_json(params)
+
+
+def _unknown_request(detail: str) -> SupervisorError:
+    return SupervisorError(
+        codes.UNAVAILABLE,
+        f"This runtime, of release {VERSION}, does not know that request{detail}. Restart it, or "
+        "use a client of its release.",
+    )
+
+
+class Requester(ABC):
+    """Whatever can send a request: a `Runtime`, or a client. The public methods are built on it."""
+
+    @abstractmethod
+    async def _request(self, request: Request[ReplyT]) -> ReplyT: ...
+
+
+class Blocking:
+    """A `Requester` that also inherits from this gets a blocking form of every public method.
+
+    Its `_request` must block where others would suspend.
+    """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, function in inspect.getmembers(cls, inspect.iscoroutinefunction):
+            if not name.startswith("_"):
+                setattr(cls, name, _blocking_form(function))
+
+
+def _blocking_form(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    @functools.wraps(function)
+    def block(*arguments: P.args, **keywords: P.kwargs) -> T:
+        return run_without_loop(function(*arguments, **keywords))
+
+    return block
+
+
+if TYPE_CHECKING:
+
+    class method(Generic[P, T]):
+        """Tells a type checker what `Blocking` does to a public method. It does nothing else."""
+
+        def __init__(
+            self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]
+        ) -> None: ...
+
+        @overload
+        def __get__(self, instance: Blocking, owner: type) -> Callable[P, T]: ...
+
+        @overload
+        def __get__(self, instance: object, owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+
+        def __get__(self, instance: object, owner: type) -> Any: ...
+
+else:
+
+    def method(function):
+        return function

@@ -1,0 +1,174 @@
+"""Storing versions, and changing which of them serves."""
+
+import os
+
+from supervisor._api.base import Request, Requester, method
+from supervisor._api.records import Record, optional
+from supervisor._common.source import name_for, read_source
+
+
+class Staged(Record):
+    package: str
+    digest: str
+
+
+class StageRequest(Request[Staged], op="stage"):
+    package: str
+    source: bytes
+    token: str | None = None
+
+
+class Switched(Record):
+    package: str
+    digest: str
+    previous: str | None
+    changed: bool
+    ending_jobs: list[str]
+    warnings: list[str] = optional(default=[])
+
+
+class PromoteRequest(Request[Switched], op="promote"):
+    """Stages and promotes `source` if that is given, and else promotes the staged `digest`."""
+
+    package: str
+    digest: str = ""
+    source: bytes | None = None
+    expect: str | None = None
+    reason: str | None = None
+    token: str | None = None
+
+
+class RollbackRequest(Request[Switched], op="rollback"):
+    package: str
+    to: str | None = None
+    expect: str | None = None
+    reason: str | None = None
+    token: str | None = None
+
+
+class Started(Record):
+    """A package that serves again, and its active version."""
+
+    package: str
+    digest: str
+
+
+class StartRequest(Request[Started], op="start"):
+    package: str
+    reason: str | None = None
+    token: str | None = None
+
+
+class Halted(Record):
+    """A package that was stopped or removed, its last version, and the jobs that end with it."""
+
+    package: str
+    digest: str | None
+    ending_jobs: list[str]
+
+
+class StopRequest(Request[Halted], op="stop"):
+    package: str
+    reason: str | None = None
+    token: str | None = None
+
+
+class RemoveRequest(Request[Halted], op="remove"):
+    package: str
+    expect: str | None = None
+    reason: str | None = None
+    token: str | None = None
+
+
+class CollectedVersion(Record):
+    """A version that `gc` has deleted."""
+
+    package: str
+    digest: str
+
+
+class Collected(Record):
+    """What `gc` has deleted, or would. `values` counts those of old keyed calls."""
+
+    dry_run: bool
+    removed: list[CollectedVersion]
+    files: list[str]
+    values: int
+
+
+class GcRequest(Request[Collected], op="gc"):
+    dry_run: bool = False
+
+
+class PackageMethods(Requester):
+    @method
+    async def stage(self, path: str | os.PathLike[str], name: str | None = None) -> str:
+        """Store a package's file as a version, and return its digest. Nothing of it runs.
+
+        The file's stem names the package, unless `name` does.
+        """
+        package = name_for(path, name)
+        return (await self._request(StageRequest(package, read_source(path)))).digest
+
+    @method
+    async def promote(
+        self,
+        package: str,
+        digest: str,
+        expect: str | None = None,
+        *,
+        reason: str | None = None,
+        token: str | None = None,
+    ) -> str:
+        """Start a staged version and, if it comes up, make it active. Returns its full digest.
+
+        Otherwise it raises `CANDIDATE_REJECTED`, and the active version serves on. It raises
+        `CONFLICT` if `expect` is given and is not the active version. Under a contract the version
+        must first pass the gate, and under a hold the change needs that hold's `token`.
+        """
+        request = PromoteRequest(package, digest, expect=expect, reason=reason, token=token)
+        return (await self._request(request)).digest
+
+    @method
+    async def rollback(
+        self,
+        package: str,
+        to: str | None = None,
+        expect: str | None = None,
+        *,
+        reason: str | None = None,
+        token: str | None = None,
+    ) -> str:
+        """Return to the previous working version, or to the digest `to`, as `promote` would."""
+        return (await self._request(RollbackRequest(package, to, expect, reason, token))).digest
+
+    @method
+    async def stop(
+        self, package: str, *, reason: str | None = None, token: str | None = None
+    ) -> Halted:
+        """Refuse the package's calls until `start`. The calls that are under way finish."""
+        return await self._request(StopRequest(package, reason, token))
+
+    @method
+    async def start(
+        self, package: str, *, reason: str | None = None, token: str | None = None
+    ) -> Started:
+        """Let a stopped or unavailable package serve again. Returns once its worker is up."""
+        return await self._request(StartRequest(package, reason, token))
+
+    @method
+    async def remove(
+        self,
+        package: str,
+        expect: str | None = None,
+        *,
+        reason: str | None = None,
+        token: str | None = None,
+    ) -> Halted:
+        """Take a package out of service. Its history stays."""
+        return await self._request(RemoveRequest(package, expect, reason, token))
+
+    @method
+    async def gc(self, dry_run: bool = False) -> Collected:
+        """Delete the stored versions that nothing can need. With `dry_run`, only list them."""
+        return await self._request(GcRequest(dry_run))

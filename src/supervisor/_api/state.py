@@ -1,0 +1,108 @@
+"""Reading the state folder. None of these changes it, so none needs a runtime."""
+
+import os
+
+from supervisor._api.base import Request, Requester, method
+from supervisor._api.holds import HoldInfo
+from supervisor._api.records import Record
+from supervisor._common.checks import invalid
+from supervisor._common.documents import Document
+from supervisor._common.paths import expand_home
+
+
+class PackageStatus(Record):
+    """`state` is "idle", "running", "stopped" or "unavailable". `contract` is a digest."""
+
+    digest: str
+    worker_pid: int | None
+    state: str
+    reason: str | None
+    contract: str | None
+
+
+class Status(Record):
+    """The runtime's `pid`, each package by name, and the holds."""
+
+    workspace: str
+    state_dir: str
+    pid: int | None
+    served: bool
+    packages: dict[str, PackageStatus]
+    holds: list[HoldInfo]
+
+
+class StatusRequest(Request[Status], op="status"):
+    pass
+
+
+class HistoryEvent(Record):
+    """One thing that happened to a package."""
+
+    id: int
+    kind: str
+    package: str
+    digest: str | None
+    previous: str | None
+    at: str
+    actor: str
+    reason: str | None
+    details: Document
+
+
+class HistoryEvents(Record):
+    """Events, oldest first."""
+
+    events: list[HistoryEvent]
+
+
+class HistoryRequest(Request[HistoryEvents], op="history"):
+    package: str | None = None
+
+
+class StoredVersion(Record):
+    """A version and its source."""
+
+    package: str
+    digest: str
+    source: str
+
+
+class ShowRequest(Request[StoredVersion], op="show"):
+    package: str  # or NAME@DIGEST
+    digest: str | None = None
+
+
+class BackedUp(Record):
+    """Where a backup is, and how many events and versions it holds."""
+
+    path: str
+    events: int
+    versions: int
+
+
+class BackupRequest(Request[BackedUp], op="backup"):
+    path: str
+
+
+class StateMethods(Requester):
+    @method
+    async def status(self) -> Status:
+        """Return each package's version and state, and the holds."""
+        return await self._request(StatusRequest())
+
+    @method
+    async def history(self, package: str | None = None) -> HistoryEvents:
+        """Return what has happened to every package, or to one."""
+        return await self._request(HistoryRequest(package))
+
+    @method
+    async def show(self, package: str, digest: str | None = None) -> StoredVersion:
+        """Return a version's source. Without `digest` it is that of the active version."""
+        return await self._request(ShowRequest(package, digest))
+
+    @method
+    async def backup(self, path: str | os.PathLike[str]) -> BackedUp:
+        """Copy the state folder to a folder that is new or empty."""
+        if not (isinstance(path, str | os.PathLike) and os.fspath(path)):
+            raise invalid(f"Name the folder to write the backup to, not {path!r}.")
+        return await self._request(BackupRequest(os.path.abspath(expand_home(path))))

@@ -1,0 +1,136 @@
+"""Each query reads one snapshot of the database, and blocks."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any, cast
+
+from supervisor._api import ReplyT, Request, calls, state
+from supervisor._api import contracts as contracts_api
+from supervisor._api.holds import HoldInfo
+from supervisor._common import locks
+from supervisor._common.launch import WORKER_MODULES
+from supervisor._common.location import Location
+from supervisor._store import (
+    History,
+    back_up,
+    check_known,
+    contracts,
+    holds,
+    keys,
+    package_states,
+    reading,
+    stored_version,
+)
+
+_Query = Callable[[Location, Any], ReplyT]
+
+_QUERIES: dict[type[Request[Any]], _Query[Any]] = {}
+
+
+def answer(location: Location, request: Request[ReplyT]) -> ReplyT:
+    return cast(ReplyT, _QUERIES[type(request)](location, request))
+
+
+def _implements(request_type: type[Request[ReplyT]]) -> Callable[[_Query[ReplyT]], _Query[ReplyT]]:
+    def register(query: _Query[ReplyT]) -> _Query[ReplyT]:
+        _QUERIES[request_type] = query
+        return query
+
+    return register
+
+
+@_implements(state.StatusRequest)
+def _status(location: Location, _: state.StatusRequest) -> state.Status:
+    with reading(location) as database:
+        history = History(database)
+        states = package_states(history)
+        contract_of = {name: contracts.current(history, name) for name in states}
+        claims = holds.shown(database)
+    runtime = locks.holder(location.lock)
+    workers = _worker_pids(runtime.pid, location.state) if runtime else {}
+    packages = {}
+    for name, package in states.items():
+        assert package.digest
+        worker_pid, contract = workers.get((name, package.digest)), contract_of[name]
+        condition = "running" if worker_pid else "idle"
+        if package.stopped or package.unavailable:
+            condition = "stopped" if package.stopped else "unavailable"
+        packages[name] = state.PackageStatus(
+            digest=package.digest,
+            worker_pid=worker_pid,
+            state=condition,
+            reason=package.unavailable.reason if package.unavailable else None,
+            contract=contract.digest if contract else None,
+        )
+    # An offer that has outlived its runtime binds nobody: the next one releases it as it starts.
+    claims = [hold for hold in claims if runtime or hold.state != "offered"]
+    return state.Status(
+        workspace=location.workspace,
+        state_dir=location.state,
+        pid=runtime.pid if runtime else None,
+        served=os.path.exists(location.served_marker),
+        packages=packages,
+        holds=[HoldInfo.from_json(hold.as_json()) for hold in claims],
+    )
+
+
+def _worker_pids(runtime_pid: int, state_folder: str) -> dict[tuple[str, str], int]:
+    """The youngest worker of each package and digest, known by the label on its command line."""
+    import psutil
+
+    found = []
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(runtime_pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error, OSError):
+                argv = process.cmdline()
+                is_ours = not WORKER_MODULES.isdisjoint(argv) and argv[-3:-2] == [state_folder]
+                # A process that a worker has forked has its command line, but leads no session.
+                if is_ours and os.getsid(process.pid) == process.pid:
+                    found.append((process.create_time(), process.pid, argv[-2], argv[-1]))
+    return {(package, digest): pid for _, pid, package, digest in sorted(found)}
+
+
+@_implements(state.HistoryRequest)
+def _history(location: Location, request: state.HistoryRequest) -> state.HistoryEvents:
+    with reading(location) as database:
+        history = History(database)
+        if request.package is not None:
+            check_known(history, request.package)
+        events = history.events(request.package)
+    return state.HistoryEvents([state.HistoryEvent(**vars(event)) for event in events])
+
+
+@_implements(state.ShowRequest)
+def _show(location: Location, request: state.ShowRequest) -> state.StoredVersion:
+    name = request.package if request.digest is None else f"{request.package}@{request.digest}"
+    with reading(location) as database:
+        package, digest, source = stored_version(location, History(database), name)
+    return state.StoredVersion(package, digest, _as_text(source))
+
+
+@_implements(contracts_api.GetContractRequest)
+def _get_contract(
+    location: Location, request: contracts_api.GetContractRequest
+) -> contracts_api.StoredContract:
+    with reading(location) as database:
+        contract = contracts.required(History(database), request.package)
+    source = _as_text(contracts.read_file(location, contract.digest))
+    document = {"package": request.package, **contract.as_json(), "source": source}
+    return contracts_api.StoredContract.from_json(document)
+
+
+def _as_text(source: bytes) -> str:
+    """A source with a coding line need not be UTF-8. This text encodes back to the same bytes."""
+    return source.decode(errors="surrogateescape")
+
+
+@_implements(calls.OperationsRequest)
+def _operations(location: Location, _: calls.OperationsRequest) -> calls.OpenOperations:
+    with reading(location) as database:
+        return calls.OpenOperations.from_json({"operations": keys.unsettled(database, location)})
+
+
+@_implements(state.BackupRequest)
+def _backup(location: Location, request: state.BackupRequest) -> state.BackedUp:
+    return state.BackedUp.from_json(back_up(location, request.path))

@@ -1,0 +1,158 @@
+"""One package's name, and the generation that serves it.
+
+The history is the truth about a package, and `Package.state` is a copy of it. `promotion.py` and
+`recovery.py` change the package; this module only holds it and hands out its generation.
+
+Each package has two locks. The change lock covers a promotion, a rollback or a stop. The gate lock
+covers contract tests, which can take minutes, so a rollback never waits for tests. Whoever needs
+both takes the gate lock first. Calls take neither, so the active version serves through any change.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator, Callable
+
+import trio
+
+from supervisor._common import codes
+from supervisor._service.tasks import Notifier
+from supervisor._service.workers import Generation, GenerationRegistry, StartPriority
+from supervisor._store import AUTOMATIC, PackageState, seconds_since
+from supervisor.errors import SupervisorError
+
+
+@dataclasses.dataclass
+class RestartState:
+    """How the restarts of the active version stand. Every change begins with a new one."""
+
+    pending: bool = False  # a failure is being dealt with, so calls must not start a worker
+    back_off: float = 0
+    priority: StartPriority = StartPriority.USE  # of the next start
+    error: SupervisorError | None = None  # of the last start, for the calls that waited for it
+
+
+class Package:
+    """`on_failure` is called when the generation that serves it has failed and is disposed."""
+
+    def __init__(
+        self,
+        generations: GenerationRegistry,
+        name: str,
+        state: PackageState,
+        on_failure: Callable[["Package", Generation], None],
+    ) -> None:
+        self.name = name
+        self.host = generations.host
+        self.state = state
+        self.current: Generation | None = None
+        self.revision = 0  # counts the changes, so that a recovery can tell that it was overtaken
+        self.restart = RestartState()
+        self.changed = Notifier()
+        self.gate_lock = trio.Lock()
+        self.change_lock = trio.Lock()
+        self._generations = generations
+        self._on_failure = on_failure
+        self._retry_at = self._when_to_retry(state)
+
+    async def generation(self) -> Generation:
+        """The active generation, started if need be. It is still active when this returns."""
+        earlier_error = self.restart.error
+        while not (self.current and self.current.state == "active"):
+            digest = self._digest_to_serve()
+            if (error := self.restart.error) and error is not earlier_error:
+                raise SupervisorError(error.code, error.message)
+            if self.current is None and not self.restart.pending:
+                self.start_current(digest)
+            await self.changed.wait()
+        return self.current
+
+    def _digest_to_serve(self) -> str:
+        if self.state.stopped:
+            raise stopped_error(self.name)
+        if self.state.digest is None:
+            raise SupervisorError(
+                codes.NOT_FOUND, f"{self.name} has no active version. Promote one."
+            )
+        given_up = self.state.unavailable
+        if given_up and trio.current_time() < self._retry_at:
+            raise SupervisorError(
+                codes.UNAVAILABLE,
+                f"{self.name} has failed and has no version to return to. Promote a mended one, "
+                f"or try this one again with `supervisor start {self.name}`: {given_up.reason}",
+            )
+        return self.state.digest
+
+    def _when_to_retry(self, state: PackageState) -> float:
+        """When an unavailable version may be tried again, on trio's clock, which nobody sets."""
+        now = trio.current_time()
+        if state.unavailable is None:
+            return now
+        age = seconds_since(state.unavailable.at)
+        if age < 0:  # the clock was set back, by an amount that is not known
+            return now
+        return now + self.host.timings.crash_window - age
+
+    def start_current(self, digest: str) -> None:
+        priority, self.restart.priority = self.restart.priority, StartPriority.USE
+        self.current = self.start_generation(digest, priority)
+
+    def start_generation(self, digest: str, priority: StartPriority) -> Generation:
+        return self._generations.start(self.name, digest, priority, self._on_generation_changed)
+
+    def _on_generation_changed(self, generation: Generation) -> None:
+        if generation is not self.current:
+            return
+        if generation.state == "ready":
+            generation.swap_in()
+            if self.state.unavailable:
+                self.state = dataclasses.replace(self.state, unavailable=None)
+                self.host.lifecycle.changes.start(self._record_recovery, self.revision)
+                self.host.lifecycle.catalog_changed.notify()
+        elif generation.state == "disposed":
+            self.current = None
+            if generation.failure:
+                self._on_failure(self, generation)
+        self.changed.notify()
+
+    async def _record_recovery(self, revision: int) -> None:
+        if revision == self.revision:
+            await self.host.store.record("recovered", self.name, self.state.digest, actor=AUTOMATIC)
+
+    # Changes.
+
+    @contextlib.asynccontextmanager
+    async def changing(self) -> AsyncIterator[None]:
+        """Hold the change lock, with `state` brought in line with the history."""
+        store = self.host.store
+        async with self.change_lock:
+            recorded = await store.run(store.history.state_of, self.name)
+            if dataclasses.replace(recorded, unavailable=self.state.unavailable) != self.state:
+                # A write that reported an error, and could not be read back, has landed after all.
+                await store.run(store.blocking.sync)
+                await self.retire_current(recorded)
+            yield
+
+    def install(self, state: PackageState, generation: Generation | None) -> None:
+        """New calls go to this generation. The caller deals with the one that it replaces."""
+        self.state, self.current = state, generation
+        self.revision += 1
+        self.restart = RestartState()
+        self._retry_at = self._when_to_retry(state)
+        self.changed.notify()
+        self.host.lifecycle.catalog_changed.notify()
+
+    async def retire_current(self, state: PackageState) -> list[str]:
+        """Leave the package in this state with no generation. Returns the jobs that end with it."""
+        retired = self.current
+        self.install(state, None)
+        if retired is None:
+            return []
+        retired.retire()
+        if retired.state != "draining":
+            await retired.wait_disposed()
+        return retired.job_names()
+
+
+def stopped_error(name: str) -> SupervisorError:
+    message = f"{name} is stopped. Run `supervisor start {name}`."
+    return SupervisorError(codes.UNAVAILABLE, message, stopped=True)

@@ -1,0 +1,364 @@
+"""One running instance of a version, from its worker's start to its disposal.
+
+A generation lives in a task of its own, `_live`, which waits for a slot, starts the worker, and
+waits to be told to end. Its package only moves it from state to state (see `states.py`). However it
+ends, `_live` takes the same way out: stop the commands, let the tools finish, run `dispose`, end
+the worker. Calls hear of a worker's death only after that, when nothing of it is alive.
+"""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import msgspec
+import trio
+
+from supervisor._api import calls
+from supervisor._common import codes
+from supervisor._service.tasks import Notifier, finish_uncancellable
+from supervisor._service.workers import states
+from supervisor._service.workers.host import LingeringProcesses, WorkerHost
+from supervisor._service.workers.jobs import GenerationJobs
+from supervisor._service.workers.owners import CommandOwner, RunningCall, ToolCall, refuse_command
+from supervisor._service.workers.probes import Starved, WorkerProbe, within_own_time
+from supervisor._service.workers.process import Failure, WorkerProcess
+from supervisor._service.workers.start_queue import StartPriority
+from supervisor._version import VERSION
+from supervisor._worker import protocol
+from supervisor.errors import SupervisorError
+
+# A dying worker's socket closes a moment before its exit status is known.
+_EXIT_SECONDS = 3
+_BESIDE_LINGERING = (
+    "an earlier worker of this version, or what a killed runtime left, is still ending and may be "
+    "in its way. Try again when that is gone. Beside it,"
+)
+_BESIDE_OTHERS = (
+    "other packages were starting, and may have been in its way. Try again. Beside them,"
+)
+
+
+class Generation:
+    _probe: WorkerProbe  # once there is a worker
+
+    def __init__(
+        self,
+        host: WorkerHost,
+        package: str,
+        digest: str,
+        priority: StartPriority,
+        lingering: LingeringProcesses,
+        on_change: Callable[["Generation"], None],
+    ) -> None:
+        self.package = package
+        self.digest = digest
+        self.priority = priority
+        self.state: states.State = "starting"
+        self.tools: dict[str, protocol.ToolInfo] = {}  # empty until it has been ready
+        self.failure: Failure | None = None  # final once it is disposed
+        self.worker: WorkerProcess | None = None
+        self.calls: dict[int, RunningCall] = {}
+        self.jobs: GenerationJobs | None = None
+        self._host = host
+        self._lingering = lingering
+        self._on_change = on_change
+        self._born = time.monotonic()
+        self._call_ids = itertools.count(protocol.ACTIVATION + 1)
+        self._changed = Notifier()
+        self._died = False  # the worker hung up without being asked to
+        self._reservations = 0
+        self._waiting_for_slot = trio.CancelScope()
+        trio.lowlevel.spawn_system_task(self._live, name=f"generation of {package}")
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._born
+
+    def job_names(self) -> list[str]:
+        """The names of the jobs and kept daemons that its disposal will stop, or has stopped."""
+        return self.jobs.names() if self.jobs else []
+
+    # What its package does with it.
+
+    async def wait_started(self) -> None:
+        """Until it is ready, or has begun to end."""
+        await self._changed.until(lambda: self.state != "starting")
+
+    async def wait_disposed(self) -> None:
+        await self._changed.until(lambda: self.state == "disposed")
+
+    async def wait_for_another_try(self) -> bool:
+        """Once it is disposed: True if others may have spoilt its start, and it can avoid them."""
+        is_crowded = self.failure is not None and self.failure.kind == "crowded"
+        return is_crowded and await self._lingering.wait_until_gone()
+
+    async def ping(self) -> None:
+        """If it is still ready afterwards, its worker was answering after this began."""
+        if self.state == "ready" and self.worker:
+            pongs = self._probe.pongs
+            self.worker.send(protocol.Ping())
+            await self._expect(
+                lambda: self._probe.pongs > pongs or self.state != "ready",
+                self._host.timings.ping,
+                "its worker stopped answering",
+            )
+
+    def swap_in(self) -> None:
+        self._move("swap_in")
+
+    def retire(self) -> None:
+        """Take no more calls, and be disposed when those that it has accepted have ended."""
+        self._move("retire")
+        if self.state == "disposing":
+            self.dispose()
+        self._dispose_if_drained()
+
+    def dispose(self, failure: Failure | None = None) -> None:
+        """Begin to end: in good order, or by force after a failure. The first cause is kept."""
+        if self.state not in ("disposing", "disposed"):
+            self.failure = failure
+            self._move("end")
+            if failure and self.worker:
+                self.worker.kill()
+        self._waiting_for_slot.cancel()
+        for owner in self._owners():
+            owner.close()
+
+    def _dispose_if_drained(self) -> None:
+        if self.state != "draining" or self._reservations:
+            return
+        if self.calls.keys() <= {protocol.ACTIVATION}:
+            self.dispose()
+
+    def _move(self, move: states.Move) -> None:
+        self.state = states.after(self.state, move)
+        self._changed.notify()
+
+    def _owners(self) -> list[CommandOwner]:
+        """The generation's own comes last, since a call's command may hand it daemons."""
+        return [*self.calls.values(), *([self.jobs.owner] if self.jobs else [])]
+
+    # Calls.
+
+    @contextlib.contextmanager
+    def reserved(self) -> Iterator["Generation"]:
+        """For a call of several steps: it takes the later ones even if it is replaced."""
+        self._reservations += 1
+        try:
+            yield self
+        finally:
+            self._reservations -= 1
+            self._dispose_if_drained()
+
+    def raise_unless_serving(self, tool: str) -> None:
+        if self.state not in ("active", "draining"):
+            message = f"{tool} did not begin, because its worker had just ended. Try again."
+            raise SupervisorError(codes.UNAVAILABLE, message)
+
+    async def call(self, wanted: ToolCall, step: protocol.Step = "run") -> bytes:
+        """The tool's value as JSON. However this ends, the call's commands are gone by then."""
+        tool = wanted.tool
+        self.raise_unless_serving(tool)
+        assert self.worker and self.jobs
+        call_id = next(self._call_ids)
+        given = (wanted.arguments, wanted.texts, wanted.env, wanted.key)
+        self.worker.send(protocol.RunTool(call_id, tool, *given, step, wanted.lenient))
+        call = RunningCall(
+            self._host, self.worker, tool, self.jobs.adopt_daemons, wanted.on_progress
+        )
+        self.calls[call_id] = call
+        try:
+            await call.wait_ended()
+        finally:
+            try:
+                if call.commands or not call.ended:
+                    await finish_uncancellable(partial(self._end_call, call_id, call))
+            finally:
+                del self.calls[call_id]
+                self._dispose_if_drained()
+            call.raise_unless_clean()
+        if call.answer and call.answer.fault:
+            raise call.answer.fault.error()
+        if call.answer and call.answer.value is not None:
+            return call.answer.value
+        cause = self.failure.cause if self.failure else "its worker was ended"
+        raise SupervisorError(
+            codes.WORKER_LOST,
+            f"{tool} gave no answer, so check how far it got before you repeat it: {cause}",
+        )
+
+    async def _end_call(self, call_id: int, call: RunningCall) -> None:
+        assert self.worker
+        if not call.ended:
+            self.worker.send(protocol.Cancel(call_id))
+        call.close()
+        await call.wait_commands_gone()
+        # The caller waits for the tool too, or its next call could land on a worker that is stuck.
+        with trio.move_on_after(self._host.timings.yield_after_cancel):
+            await call.wait_ended()
+        if not call.ended:
+            why = await self._probe.why_stuck(call.name)
+            if not call.ended:
+                self.dispose(Failure("host", f"its worker was replaced, because {why}"))
+                await call.wait_ended()
+
+    # Its own life.
+
+    async def _live(self) -> None:
+        was_shared = False
+        async with trio.open_nursery() as listener:
+            with self._waiting_for_slot:
+                async with self._host.starts.slot(self.priority) as slot:
+                    with trio.CancelScope(shield=True):
+                        await self._start_worker(listener)
+                    was_shared = slot.was_shared and self.priority != StartPriority.THIRD_TRY
+            await self._changed.until(lambda: self.state == "disposing")
+            if self.worker:
+                await self._end_worker(self.worker)
+        if self.worker:
+            self.worker.channel.close()
+            if self._died:
+                self.failure = self.worker.explain_death(was_ready=bool(self.tools))
+        await self._excuse_if_crowded(was_shared)
+        self._host.note_stopped_jobs(self.package, self.digest, self.job_names())
+        self._move("gone")
+        self._on_change(self)
+        for call in self.calls.values():
+            call.end(None)
+
+    async def _start_worker(self, listener: trio.Nursery) -> None:
+        """Returns when the generation is ready, or has begun to end."""
+        host, limit = self._host, self._host.timings.start
+        try:
+            source = await host.store.run(host.store.blocking.load, self.package, self.digest)
+            if self.state != "starting":
+                return
+            worker = self.worker = WorkerProcess(host, self.package, self.digest)
+        except SupervisorError as error:
+            self.dispose(Failure("host", error.message, error.code))
+            return
+        self._probe = WorkerProbe(worker, self._changed)
+        self.jobs = GenerationJobs(host, worker, self._owners)
+        activation = RunningCall(host, worker, f"{self.package}.activate", self.jobs.adopt_daemons)
+        self.calls[protocol.ACTIVATION] = activation
+        listener.start_soon(self._listen, worker, source)
+        late = f"it had not loaded and activated after {limit:g} s"
+        await self._expect(lambda: self.state != "starting", limit, late)
+
+    async def _expect(self, condition: Callable[[], bool], limit: float, complaint: str) -> None:
+        """Fail the start, unless `condition` comes to hold in time."""
+        assert self.worker
+        failure = Failure("start", complaint, timed_out=True)
+        try:
+            await within_own_time(partial(self._changed.until, condition), limit, self._keeper_pids)
+        except Starved:
+            failure = Failure("host", "the machine left it almost no CPU")
+        if self.worker.pid is None:
+            failure = Failure("host", f"no worker had started after {limit:g} s")
+        if not condition():
+            self.dispose(failure)
+
+    def _keeper_pids(self) -> list[int]:
+        """Those of the worker, and of the commands and jobs that it may be waiting for."""
+        assert self.worker
+        commands = [each for owner in self._owners() for each in owner.commands.values()]
+        return [pid for each in (self.worker.command, *commands) if (pid := each.keeper_pid)]
+
+    async def _excuse_if_crowded(self, was_shared: bool) -> None:
+        """A start that others may have spoilt says nothing of the version, and is tried again."""
+        failure = None if self.tools else self.failure
+        if failure is None or failure.kind not in ("start", "crash"):
+            return
+        if self._lingering.were_there:
+            self.failure = Failure("crowded", f"{_BESIDE_LINGERING} {failure.cause}")
+        elif was_shared and (failure.timed_out or await self._has_served()):
+            self.failure = Failure("crowded", f"{_BESIDE_OTHERS} {failure.cause}")
+
+    async def _has_served(self) -> bool:
+        store = self._host.store
+        try:
+            return await store.run(store.history.has_served, self.package, self.digest)
+        except SupervisorError:
+            return True  # a second try costs less than a wrong verdict
+
+    async def _end_worker(self, worker: WorkerProcess) -> None:
+        if self._died:
+            with trio.move_on_after(_EXIT_SECONDS):
+                await worker.gone.wait()
+        elif self.tools and not self.failure:
+            await self._wait_commands_gone()
+            with trio.move_on_after(self._host.timings.dispose):
+                await self._changed.until(lambda: self._probe.hung_up or self._calls_have_ended())
+                worker.send(protocol.Dispose())
+                await worker.gone.wait()
+        worker.kill()
+        await worker.gone.wait()
+        await self._wait_commands_gone()
+
+    def _calls_have_ended(self) -> bool:
+        return all(call.ended for call in self.calls.values())
+
+    async def _wait_commands_gone(self) -> None:
+        for owner in self._owners():
+            await owner.wait_commands_gone()
+
+    # What its worker says.
+
+    async def _listen(self, worker: WorkerProcess, source: bytes) -> None:
+        try:
+            while (payload := await worker.channel.receive()) is not None:
+                self._handle(worker, protocol.decode_for_runtime(payload), source)
+        except (msgspec.DecodeError, SupervisorError, ValueError) as error:
+            cause = f"its worker sent something that is not our protocol ({error})"
+            self.dispose(Failure("host" if worker.pid is None else "crash", cause))
+        self._died = self.state != "disposing"
+        self.dispose()
+        self._probe.hear(None)
+
+    def _handle(self, worker: WorkerProcess, message: protocol.ToRuntime, source: bytes) -> None:
+        assert self.jobs
+        match message:
+            case protocol.RunCommand():
+                call = self.calls.get(message.call)
+                if call is None:
+                    refuse_command(worker, message.id)
+                elif call.open and (refusal := self.jobs.refusal_of(message.spec)):
+                    refuse_command(worker, message.id, refusal)
+                else:
+                    call.run_command(message)
+            case protocol.ToolAnswer() if call := self.calls.get(message.call):
+                call.end(message)
+                if self.state == "disposing":  # only then does `_end_worker` wait for the calls
+                    self._changed.notify()
+            case protocol.StopCommand() if call := self.calls.get(message.call):
+                call.stop_command(message.id)
+            case protocol.ReportProgress() if call := self.calls.get(message.call):
+                if call.on_progress:
+                    call.on_progress(calls.Progress(message.done, message.total, message.message))
+            case protocol.AskJob():
+                self.jobs.ask(message)
+            case protocol.StartJob():
+                self.jobs.start(message, self.calls.get(message.call))
+            case protocol.Withdraw():
+                self.jobs.withdraw(message.id)
+            case protocol.Hello():
+                worker.greeted(message.pid)
+                if message.release == VERSION:
+                    workspace = os.fsencode(self._host.store.location.workspace)
+                    worker.send(protocol.Load(self.package, source, workspace))
+                else:
+                    cause = f"release {message.release} has replaced {VERSION}; restart the runtime"
+                    self.dispose(Failure("host", cause))
+            case protocol.Ready():
+                self.tools = {info.name: info for info in message.tools}
+                self.calls[protocol.ACTIVATION].end(None)
+                self._move("ready")
+                self._on_change(self)
+            case protocol.LoadFailed():
+                blame = message.blame
+                self.dispose(Failure("start" if blame == "package" else blame, message.cause))
+            case protocol.Pong() | protocol.Blocked():
+                self._probe.hear(message)

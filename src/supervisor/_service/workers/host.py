@@ -1,0 +1,99 @@
+"""What all workers share: the engine, their logs, and the record of what may have survived."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from functools import partial
+
+import trio
+
+from supervisor._common.log_writer import LogWriter
+from supervisor._engine import Command, Driver, Outcome, cleanup_error
+from supervisor._service.lifecycle import Lifecycle, Timings
+from supervisor._service.storage import AsyncStore
+from supervisor._service.workers.package_log import open_log
+from supervisor._service.workers.start_queue import StartQueue
+from supervisor._store import AUTOMATIC
+from supervisor.errors import ExecError
+
+_LOOK_AGAIN_SECONDS = 0.05
+
+
+class WorkerHost:
+    def __init__(
+        self, store: AsyncStore, driver: Driver, lifecycle: Lifecycle, timings: Timings
+    ) -> None:
+        self.store = store
+        self.driver = driver
+        self.lifecycle = lifecycle
+        self.timings = timings
+        self.starts = StartQueue()
+        self.cleanup_errors: list[ExecError] = []  # each tells of processes that may be alive
+        self.jobs_stopped_at_exit: list[str] = []
+        self._package_logs: dict[str, LogWriter] = {}
+
+    def package_log(self, package: str) -> LogWriter:
+        if package not in self._package_logs:
+            self._package_logs[package] = open_log(self.store.location.log_of(package))
+        return self._package_logs[package]
+
+    def note_ended(self, command: Command) -> bool:
+        """Returns whether all of the command is known to be gone."""
+        if isinstance(command.end, Outcome) and (error := cleanup_error(command.spec, command.end)):
+            self.cleanup_errors.append(error)
+            return False
+        return True
+
+    def note_stopped_jobs(self, package: str, digest: str, names: list[str]) -> None:
+        if names:
+            record = partial(self.store.record, actor=AUTOMATIC, reason=", ".join(names))
+            self.lifecycle.changes.start(record, "jobs_stopped", package, digest)
+        if self.lifecycle.closing:
+            self.jobs_stopped_at_exit += [f"{package}: {name}" for name in names]
+
+    async def aclose(self) -> None:
+        async def close(log: LogWriter) -> None:
+            with contextlib.suppress(RuntimeError):  # no thread could be started
+                await trio.to_thread.run_sync(log.close)
+
+        async with trio.open_nursery() as nursery:
+            for log in self._package_logs.values():
+                nursery.start_soon(close, log)
+        await self.driver.aclose()
+
+    def raise_unless_all_gone(self) -> None:
+        for error in self.cleanup_errors:
+            pids = error.details["pids"]
+            if not pids or any(os.path.exists(f"/proc/{pid}") for pid in pids):
+                raise error
+
+
+class LingeringProcesses:
+    """What is still ending when a generation begins, and may hold a port or a lock that it needs.
+
+    That is the processes of a runtime that was killed, and earlier generations of the same version.
+    """
+
+    def __init__(self, host: WorkerHost, same_version_runs: Callable[[], bool]) -> None:
+        self._host = host
+        self._same_version_runs = same_version_runs
+        # Noted now, because they may have gone by the time that a start has failed.
+        self.were_there = self._remain()
+
+    def _remain(self) -> bool:
+        return (
+            self._same_version_runs()
+            or self._host.store.blocking.liveness.killed_runtime_has_processes()
+        )
+
+    async def wait_until_gone(self) -> bool:
+        """False if they outlast the time limit, or if shutdown begins first."""
+        lifecycle = self._host.lifecycle
+        with trio.move_on_after(self._host.timings.lingering):
+            while not lifecycle.disposing:
+                if not self._remain():
+                    return True
+                if lifecycle.closing:
+                    break
+                await trio.sleep(_LOOK_AGAIN_SECONDS)
+        return False

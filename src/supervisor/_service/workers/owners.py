@@ -1,0 +1,146 @@
+"""Who owns a package's commands.
+
+A worker can be killed at any instant, so it spawns nothing itself: it asks the runtime for each
+command. Every such command has an owner, which is a call or else the generation as a whole. Closing
+an owner stops its commands and refuses new ones, and that is what keeps a call from leaving any.
+"""
+
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import partial
+
+from supervisor._common import codes
+from supervisor._engine import Command, raise_unless_gone
+from supervisor._service.handlers import OnProgress
+from supervisor._service.tasks import Notifier
+from supervisor._service.workers.host import WorkerHost
+from supervisor._service.workers.process import WorkerProcess
+from supervisor._worker import protocol
+from supervisor.errors import ExecError, SupervisorError
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """All that a generation needs to run a tool."""
+
+    tool: str
+    arguments: bytes  # a JSON object
+    texts: list[tuple[str, str]]  # name=value pairs, to be read by the tool's own types
+    env: dict[bytes, bytes] = field(repr=False)
+    actor: str
+    key: str | None = None
+    on_progress: OnProgress | None = None
+    lenient: bool = False  # text is taken for a number, say, since models often write "2" for 2
+
+
+class CommandOwner:
+    """`on_daemons` is given the daemons that a command leaves under `daemons="keep"`."""
+
+    def __init__(self, host: WorkerHost, on_daemons: Callable[[Command], None]) -> None:
+        self.commands: dict[Hashable, Command] = {}
+        self.open = True
+        self._host = host
+        self._on_daemons = on_daemons
+        self._with_survivors: list[Command] = []
+        self._changed = Notifier()
+
+    def adopt(self, key: Hashable, command: Command) -> None:
+        """Own a command until it is released."""
+        self.commands[key] = command
+        if not self.open:
+            self._stop([command])
+
+    def release(self, key: Hashable) -> Command:
+        """The command has ended."""
+        command = self.commands.pop(key)
+        if not self._host.note_ended(command):
+            self._with_survivors.append(command)
+        if command.daemons and command.daemons.end is None:
+            self._on_daemons(command.daemons)
+        if not self.open:
+            self._changed.notify()
+        return command
+
+    def stop_command(self, key: Hashable) -> None:
+        if command := self.commands.get(key):
+            self._stop([command])
+
+    def close(self) -> None:
+        """Accept no more commands, and stop those that there are."""
+        if self.open:
+            self.open = False
+            if self.commands:
+                self._stop(list(self.commands.values()))
+
+    def _stop(self, commands: list[Command]) -> None:
+        # The reason "disposed" would end kept daemons too, and those belong to the generation.
+        self._host.driver.engine.stop(commands, "stopped", self._host.timings.longest_grace)
+
+    async def wait_commands_gone(self) -> None:
+        """Only once it is closed."""
+        await self._changed.until(lambda: not self.commands)
+
+    def raise_unless_clean(self) -> None:
+        """No answer may hide a survivor, even if the tool has caught the error."""
+        raise_unless_gone(self._with_survivors)
+
+
+class RunningCall(CommandOwner):
+    """A tool, or `activate`, while it runs in a worker."""
+
+    def __init__(
+        self,
+        host: WorkerHost,
+        worker: WorkerProcess,
+        name: str,
+        on_daemons: Callable[[Command], None],
+        on_progress: OnProgress | None = None,
+    ) -> None:
+        super().__init__(host, on_daemons)
+        self.name = name
+        self.started = time.monotonic()
+        self.on_progress = on_progress
+        self.answer: protocol.ToolAnswer | None = None
+        self.ended = False
+        self._worker = worker
+
+    def run_command(self, request: protocol.RunCommand) -> None:
+        """No other task runs between the check that the call is open and the command's start."""
+        if not self.open:
+            refuse_command(self._worker, request.id)
+            return
+        on_ended = partial(self._report_end, request.id)
+        command = Command(request.spec, on_ended, queue_key=self._worker.package)
+        self.commands[request.id] = command
+        try:
+            self._host.driver.engine.submit(command)
+        except ExecError as error:
+            del self.commands[request.id]
+            refuse_command(self._worker, request.id, error)
+
+    def _report_end(self, command_id: int) -> None:
+        command = self.release(command_id)
+        if isinstance(command.end, ExecError):
+            refuse_command(self._worker, command_id, command.end)
+        else:
+            self._worker.send(protocol.CommandEnded(command_id, command.end, None))
+
+    def end(self, answer: protocol.ToolAnswer | None) -> None:
+        """The tool is over: it has answered, or its worker is gone."""
+        if not self.ended:
+            self.answer, self.ended = answer, True
+            self.close()
+            self._changed.notify()
+
+    async def wait_ended(self) -> None:
+        await self._changed.until(lambda: self.ended)
+
+
+def refuse_command(
+    worker: WorkerProcess, command_id: int, error: SupervisorError | None = None
+) -> None:
+    error = error or ExecError(
+        codes.EXEC_DISPOSED, "The command did not start: its call has ended."
+    )
+    worker.send(protocol.CommandEnded(command_id, None, protocol.Fault.of(error)))

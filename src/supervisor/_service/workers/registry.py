@@ -1,0 +1,82 @@
+"""Every generation that exists, from its start until it is disposed."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from supervisor._api import runtime as api
+from supervisor._engine import Command
+from supervisor._service.workers.generation import Generation
+from supervisor._service.workers.host import LingeringProcesses, WorkerHost
+from supervisor._service.workers.start_queue import StartPriority
+
+
+class GenerationRegistry:
+    def __init__(self, host: WorkerHost) -> None:
+        self.host = host
+        self._generations: dict[Generation, None] = {}  # oldest first
+
+    def __iter__(self) -> Iterator[Generation]:
+        return iter(list(self._generations))
+
+    def start(
+        self,
+        package: str,
+        digest: str,
+        priority: StartPriority,
+        on_change: Callable[[Generation], None],
+    ) -> Generation:
+        """`on_change` is called when the generation is ready, and when it is disposed."""
+
+        def changed(generation: Generation) -> None:
+            if generation.state == "disposed":
+                del self._generations[generation]
+            on_change(generation)
+
+        # It looks only before the new generation is listed and after it has gone, so never sees it.
+        lingering = LingeringProcesses(self.host, partial(self._has_version, package, digest))
+        generation = Generation(self.host, package, digest, priority, lingering, changed)
+        self._generations[generation] = None
+        return generation
+
+    def _has_version(self, package: str, digest: str) -> bool:
+        return any((each.package, each.digest) == (package, digest) for each in self)
+
+    async def dispose_all(self) -> None:
+        generations = list(self)
+        for generation in generations:
+            generation.dispose()
+        for generation in generations:
+            await generation.wait_disposed()
+
+    def describe(self) -> list[api.GenerationEntry]:
+        return [_describe(generation) for generation in self]
+
+
+def _describe(generation: Generation) -> api.GenerationEntry:
+    calls = [
+        api.CallEntry(
+            call.name,
+            time.monotonic() - call.started,
+            [api.CommandEntry(_argv(each), each.keeper_pid) for each in call.commands.values()],
+        )
+        for call in generation.calls.values()
+        if call.commands or not call.ended
+    ]
+    jobs = generation.jobs.running() if generation.jobs else []
+    worker = generation.worker
+    return api.GenerationEntry(
+        package=generation.package,
+        digest=generation.digest,
+        state=generation.state,
+        age=generation.age,
+        worker_pid=worker.pid if worker else None,
+        keeper_pid=worker.command.keeper_pid if worker else None,
+        calls=calls,
+        jobs=[api.JobEntry(_argv(command), command.keeper_pid, name) for name, command in jobs],
+    )
+
+
+def _argv(command: Command) -> list[str]:
+    return list(map(os.fsdecode, command.spec.argv))
