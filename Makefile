@@ -21,10 +21,10 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all fuzz newest typescript test-install sabotage soak soak-short lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all fuzz newest typescript test-install prove sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
-	$(BIN)/supervisor call git_worktree.snapshot
+	@$(BIN)/python examples/report.py
 
 install: $(READY) $(BAZEL_STUBS)
 
@@ -52,6 +52,9 @@ typescript:
 test-install: $(READY)
 	$(BIN)/pytest -q -m install --timeout 600
 
+# The long proofs.
+prove: sabotage soak fuzz
+
 # ONLY=name runs one entry of scripts/sabotage.toml.
 sabotage: $(READY)
 	$(BIN)/python -u scripts/sabotage.py $(ONLY)
@@ -63,6 +66,9 @@ soak: $(READY)
 
 soak-short: $(READY)
 	$(SOAK) --commands 1000 --levels 1 --limit 300
+
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
 
 lint: $(READY)
 	$(BIN)/ruff check .
