@@ -1,4 +1,4 @@
-"""docs/guarantees.md names real tests, both halves of each promise, and the sabotaged ones."""
+"""docs/reference/guarantees.md names real tests, both halves of each promise, and the sabotaged ones."""
 
 import re
 import subprocess
@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGE = (ROOT / "docs" / "guarantees.md").read_text()
+PAGE = (ROOT / "docs" / "reference" / "guarantees.md").read_text()
 
 
 def without_case(test):
