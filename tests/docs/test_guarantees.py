@@ -1,5 +1,6 @@
-"""docs/reference/guarantees.md names real tests, both halves of each promise, and the sabotaged ones."""
+"""The guarantees page names real tests, both halves of each promise, and the sabotaged tests."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -26,10 +27,11 @@ def test_every_id_is_a_test_that_pytest_collects():
 
 
 def test_every_promise_has_a_bad_and_a_good_half():
-    promises = [paragraph for paragraph in PAGE.split("\n\n") if paragraph.startswith("**")]
+    paragraphs = itertools.pairwise([*PAGE.split("\n\n"), ""])
+    promises = [(promise, tests) for promise, tests in paragraphs if promise.startswith("**")]
     assert promises
-    for promise in promises:
-        halves = set(re.findall(r"^- (\w+): `\S+::", promise, re.MULTILINE))
+    for promise, tests in promises:
+        halves = set(re.findall(r"^- (\w+): `\S+::", tests, re.MULTILINE))
         assert "both" in halves or halves == {"bad", "good"}, promise
 
 
