@@ -84,6 +84,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/commands.py $(FIGURES)
 	$(BIN)/python benchmarks/options.py
 	$(BIN)/python benchmarks/runtime.py
+	$(BIN)/python benchmarks/client.py
 	$(BIN)/python benchmarks/mcp_call.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/behaviour.py

@@ -4,8 +4,8 @@ import textwrap
 from functools import partial
 
 import pytest
-
 from supervisor._service.request import Request
+
 from support.cli_fixtures import gate, workspace
 from support.versions import begin_in, digest, opened, source
 

@@ -3,8 +3,8 @@
 import contextlib
 
 import pytest
-
 from supervisor._service.request import Request
+
 from support import processes
 from support.calls import commands
 from support.jobs import JOBS, LEAVES_A_DAEMON

@@ -73,6 +73,7 @@ class Connection:
         self._sent_bytes = 0
         self._may_send = True
         self._waits_to_write = False
+        self._is_leaving = False
         self._out_of_patience = False
 
     async def request(
@@ -125,10 +126,13 @@ class Connection:
     def _no_answer(self, exchange: _Exchange) -> SupervisorError:
         if exchange.end_offset > self._sent_bytes:
             return NotSent()
+        why = f"The runtime (pid {self.runtime.pid}) ended before it answered"
+        if self._is_leaving:
+            why = "The client was closed before the runtime had answered"
         return SupervisorError(
             codes.UNAVAILABLE,
-            f"The runtime (pid {self.runtime.pid}) ended before it answered, so what became of the "
-            "request is not known. See `supervisor history` before you repeat it.",
+            f"{why}, so what became of the request is not known. See `supervisor history` before "
+            "you repeat it.",
             outcome="unknown",
         )
 
@@ -137,6 +141,7 @@ class Connection:
 
     async def leave(self) -> None:
         """Return once our calls' commands are gone, and the runtime too if it ends with us."""
+        self._is_leaving = True
         self.stop_sending()
         try:
             if not self._out_of_patience:
@@ -244,6 +249,13 @@ class Connection:
                     self._deliver(wire.decode_answer(payload))
         except BlockingIOError:
             pass
+        except ConnectionResetError:
+            # The kernel says this only if the runtime ended with bytes of ours unread. So it never
+            # had the whole of our last request, which may be sent to another.
+            with self._sending:
+                self._sent_bytes -= 1
+                self._shut_sending_side()
+            self.lost = True
         except OSError:
             self.lost = True
         except BaseException:  # a Ctrl-C here may have cost an answer, so nothing more is trusted
