@@ -446,13 +446,13 @@ def _instructions(ctx: Context, folder: Path) -> Part[list[Instructions]]:
     return part.build(found)
 
 
-# search. It has three steps, of which the engine does the first and the last:
+# search. It has three steps. The engine, ripgrep or git grep, does the first and the last:
 #
 # 1. Find the candidates: a folder's files, by its ignore files. In a large folder the engine also
 #    screens them, in one parallel run that keeps only the files that match or that it cannot judge,
 #    such as UTF-16. A screen may keep too many files but never too few. If it fails, all are kept.
-# 2. Triage the candidates in order, a batch at a time. What is binary, too large or in another
-#    encoding is decided here, so both engines agree and no file is passed over in silence.
+# 2. Open the candidates in order, a batch at a time (`_triage`). Python decides which are binary,
+#    too large or in another encoding, so both engines agree and no file is passed over in silence.
 # 3. Match the lines of that batch, and stop when there are enough.
 
 
@@ -479,6 +479,24 @@ class _Job:
         without_ascii_escapes = re.sub(r"\\[\Wdrt_]", "_", self.query)
         return bool(re.search(r"[.\\]|\[[:^]", without_ascii_escapes))
 
+    @cached_property
+    def required_words(self) -> list[list[str]]:
+        """For each alternative of the query, ASCII words that all its matches hold, in lower case.
+
+        It may leave words out, and it gives none for syntax that it does not know.
+        """
+        pattern = _compose(self.query if self.regex else _escape_regex(self.query))
+        # Each piece that is not plain text becomes a dot: first the escapes, such as \w and \(.
+        pattern = re.sub(r"\\[\WbBdDsSwW]", ".", pattern)
+        pattern = re.sub(r"\[(?!\^?\])[^\[\]\\]+\]", ".", pattern)
+        if re.search(r"[\\\[\]]|\{(?![\d,]+\})|\((?:\*|\?(?!:|i\)))", pattern):
+            return [[]]
+        groups = 1
+        while groups:
+            pattern, groups = re.subn(r"\([^()]*\)", ".", pattern)
+        pattern = re.sub(r"[^|](?:[*+?]|\{[\d,]+\})+", ".", pattern)  # it may be absent or repeated
+        return [re.findall(r"[a-z0-9_]+", choice.lower()) for choice in pattern.split("|")]
+
     @property
     def is_anchored(self) -> bool:
         """Whether UTF-8's byte order mark could stand in the way of a match."""
@@ -498,7 +516,7 @@ class _Job:
 
     @cached_property
     def other_accents(self) -> str:
-        """The inside of a regex class. Each other spelling of the query has a character of it."""
+        """Characters for the screen to look for: any other spelling of the query has one."""
         characters: set[str] = set()
         for piece in self.accented:
             for letter in _compose(piece):
@@ -704,8 +722,11 @@ class _Ripgrep:
             narrowed = [*walk, f"--ignore-file={job.scratch / 'globs'}"]
 
         sample, is_large = await self._sample(folder, narrowed)
-        if not sample and not (ignored and (await self._sample(folder, walk))[0]):
-            return None
+        if not sample and not is_large:
+            if not ignored:
+                return None
+            unfiltered, is_cut_short = await self._sample(folder, walk)
+            return [] if unfiltered or is_cut_short else None
         admitted = await _select(job, folder, sample)
         if not is_large:
             return admitted
@@ -718,7 +739,10 @@ class _Ripgrep:
         return admitted if screened is None else screened
 
     async def _sample(self, folder: Path, walk: list[str]) -> tuple[list[bytes], bool]:
-        """The first files of a walk, and whether there are more."""
+        """The first files of a walk, and whether there may be more.
+
+        Error messages count towards the same limit, so there may be more even if there are none.
+        """
         step = PartBuilder()
         output = await _run(
             self._job.ctx, step, folder, *walk, "--files", limit=_SMALL_LISTING_BYTES
@@ -887,7 +911,8 @@ class _GitGrep:
             doubtful = rf"\A(?![^\x00{mark}]|\z)"
         if not job.regex:
             return ["-P", "-e", doubtful, "-e", _escape_regex(job.query)]
-        # Trying the whole file at once is faster, but safe only if no line can see into the next.
+        # git is faster if it may try the pattern on the whole file first. That could miss a line if
+        # the pattern has a look-around, a negated class, a possessive repeat or an unusual escape.
         if re.search(r"\((?:\*|\?(?!:|i\)))|\[:?\^|[+*?}]\+|\\[^\WbdsSw]|\r", job.query):
             return ["-e", doubtful, *self._pattern()]
         return ["-P", "-e", doubtful, "-e", self._perl_pattern()]
@@ -1107,7 +1132,7 @@ def _triage(job: _Job, files: list[bytes], copies: Path) -> tuple[list[bytes], l
                     job.part.note("clipped", f"{relative!r} is over 128 MiB, and was not searched.")
                     continue
                 if job.needs_utf8:
-                    _check_comparable(job, relative, _chunks(file, encoding))
+                    _check_comparable(job, relative, partial(_chunks, file, encoding))
                 if encoding == "utf-8":
                     plain.append(name)
                 else:
@@ -1122,21 +1147,37 @@ def _triage(job: _Job, files: list[bytes], copies: Path) -> tuple[list[bytes], l
     return plain, copied
 
 
-def _check_comparable(job: _Job, name: str, chunks: Iterator[bytes]) -> None:
+def _check_comparable(job: _Job, name: str, chunks: Callable[[], Iterator[bytes]]) -> None:
     """Records a file in which the engine could miss the query, since it compares UTF-8 bytes."""
     fold = str if job.case_sensitive else str.lower
     pieces = [fold(piece) for piece in job.accented]
     text, respelled = "", False
     try:
-        for more in codecs.iterdecode(chunks, "utf-8"):
+        for more in codecs.iterdecode(chunks(), "utf-8"):
             if pieces and not respelled:
                 text = text[-4 * len(job.query) :] + fold(more)  # a match may span two chunks
                 composed = _compose(text)
                 respelled = any(composed.count(_compose(p)) > text.count(p) for p in pieces)
     except UnicodeDecodeError:
-        job.not_utf8.append(name)
+        if _may_hide_a_match(job, chunks()):
+            job.not_utf8.append(name)
     if respelled:
         job.respelled.append(name)
+
+
+def _may_hide_a_match(job: _Job, chunks: Iterator[bytes]) -> bool:
+    """Whether a line that is not UTF-8 has all the ASCII words that a match needs."""
+    unfinished = ""
+    for text in itertools.chain(codecs.iterdecode(chunks, "utf-8", "replace"), ["\n"]):
+        *lines, unfinished = (unfinished + text.lower()).split("\n")
+        if len(unfinished) > _MIB:  # too long to hold in memory
+            return True
+        for line in lines:
+            if "\ufffd" in line and any(
+                all(word in line for word in words) for words in job.required_words
+            ):
+                return True
+    return False
 
 
 def _note_not_compared(job: _Job) -> None:

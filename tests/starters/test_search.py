@@ -366,3 +366,28 @@ def test_a_huge_text_in_a_large_folder_is_named(search, workspace):
     matches = search("hit")
     assert (matches["state"], column(matches, "path")) == ("clipped", ["a"])
     assert "'huge'" in matches["detail"]
+
+
+def test_a_line_that_is_not_utf8_matters_only_if_the_query_could_match_it(search, workspace):
+    write(workspace, {"latin": "# © Müller\nimport os\n".encode("latin-1")})
+    assert paths(search(r"^import \w+", regex=True)) == ["latin"]
+    assert complete(search("café")) == []
+    assert complete(search(r"TODO.*ller|\bdef [^(]+\((self)?", regex=True)) == []
+    assert search("MU\u0308LLER", case_sensitive=False)["state"] == "lossy"
+    patterns = [r"no|M\wller", "(no|M).l", "[Mno].l", "Mx?.lx{0,2}l", r"\x4d.l", "(?x)M.lx ?"]
+    for pattern in (*patterns, "M[[:alpha:]no]l", "M[^]no]l"):
+        assert search(pattern, regex=True)["state"] == "lossy", pattern
+    write(workspace, {"latin": b"x" * (1024**2 - 1) + "Müller".encode("latin-1")})
+    assert search("Müller")["state"] == "lossy"  # the word lies across two reads
+
+
+def test_many_unreadable_folders_never_read_as_no_match(search, engine, shims, workspace):
+    write(workspace, {"a": "hit\n"})
+    # Root can read every folder, so these are the words of each engine for another user.
+    name, step, complaint, code = {
+        "ripgrep": ("rg", "--hidden", "./locked: Permission denied (os error 13)", 2),
+        "git grep": ("git", "ls-files", "warning: could not open directory 'locked/'", 0),
+    }[engine]
+    shims.intercept(name, step, f'yes "{complaint}" | head -n 5000 >&2; real "$@"; exit {code}')
+    matches = search("hit")
+    assert (matches["state"], column(matches, "path")) == ("failed", ["a"])
