@@ -4,8 +4,9 @@ import textwrap
 from functools import partial
 
 import pytest
-from supervisor._service.request import Request
 
+from supervisor._api.contracts import CheckRequest, ContractRules, SetContractRequest
+from supervisor._api.packages import StageRequest
 from support.cli_fixtures import gate, workspace
 from support.versions import begin_in, digest, opened, source
 
@@ -56,35 +57,28 @@ def by_label(workspace):
 
 
 class Operator:
-    """What the command line asks of a runtime about `demo`. Versions go by their labels."""
+    """What an operator asks of a runtime about `demo`. Versions go by their labels."""
 
     def __init__(self, runtime):
         self.runtime = runtime
-        self._change = runtime._core.change
-        self._request = Request("tester")
 
     async def set(self, contract, controls=(), timeout=50, **rules):
         data = textwrap.dedent(contract).encode()
-        bad = [(source(label), test) for label, test in controls]
-        return await self._change(
-            lambda c: c.gating.set_contract(
-                "demo", data, bad, self._request, timeout=timeout, **rules
-            )
-        )
+        known_bad = [(source(label), test) for label, test in controls]
+        rules = ContractRules(timeout=timeout, **rules)
+        return await self.runtime.request(SetContractRequest("demo", data, known_bad, rules))
 
     async def unset(self, approve):
-        return await self._change(
-            lambda c: c.gating.remove_contract("demo", self._request, approve=approve)
-        )
+        return await self.runtime.remove_contract("demo", approve=approve)
 
     async def check(self, label):
-        return await self._change(lambda c: c.check("demo", source(label), self._request))
+        return await self.runtime.request(CheckRequest("demo", source=source(label)))
 
     async def accept(self, evidence):
-        return await self._change(lambda c: c.gating.accept(evidence, self._request))
+        return await self.runtime.accept(evidence)
 
     async def promote(self, label, **terms):
-        await self._change(lambda c: c.stage("demo", source(label), self._request))
+        await self.runtime.request(StageRequest("demo", source(label)))
         return await self.runtime.promote("demo", digest(label), **terms)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+from supervisor._api.contracts import ContractChanges
 from supervisor._gate import changes
 from supervisor._store.contracts import Contract, Control
 from support.versions import refusal
@@ -65,7 +66,7 @@ def test_removal_drops_every_test():
 
 
 def test_nothing_is_claimed_of_a_damaged_contract():
-    shown = changes.describe(changes.between(TERMS, None, None, b""))
+    shown = str(ContractChanges.from_json(changes.between(TERMS, None, None, b"")))
     assert "is not known" in shown
     assert "no test is" not in shown
 

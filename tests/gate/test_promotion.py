@@ -5,6 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+import trio
+
 from supervisor._common.location import Location
 from supervisor._store import files, garbage
 from supervisor._store.starters import Starter
@@ -20,7 +22,6 @@ from support.versions import (
     hold,
     kinds,
     last_event,
-    operate,
     recorded,
     refusal,
     source,
@@ -29,7 +30,7 @@ from support.versions import (
 
 
 async def test_only_a_version_that_passes_is_promoted(operator, by_label):
-    contract = (await operator.set(by_label))["contract"]
+    contract = (await operator.set(by_label)).contract
     assert contract == files.digest_of(by_label.encode())
     await operator.promote("v1")
     Path("v2.bad").touch()
@@ -50,7 +51,7 @@ async def test_a_contract_outlasts_removal_and_a_restart_until_it_is_removed(ope
     Path("v1.bad").touch()
     async with operating() as operator:
         await operator.set(by_label)
-        await operate(operator.runtime, "remove")
+        await operator.runtime.remove("demo")
     async with operating() as operator:
         await failure("GATE_FAILED", operator.promote("v1"))
         error = await failure("APPROVAL_REQUIRED", operator.unset(approve=False))
@@ -112,8 +113,9 @@ async def test_gc_keeps_what_is_in_the_gate_or_waits_for_it(
         promotion = await begin(runtime.promote("demo", digest("v1")))
         check = await begin(operator.check("v2"))
         await appears("gating")
-        gate_turn = runtime._core._catalog.named("demo").gate_turn
-        await processes.until(lambda: gate_turn.statistics().tasks_waiting)
+        with trio.fail_after(processes.PATIENCE):  # until the second one waits for the gate
+            while len((await runtime.gc(dry_run=True)).removed) > 1:
+                pass
         assert await collect_garbage(runtime) == [digest("v3")]
         gate.open()
         assert await promotion.result() == digest("v1")
@@ -140,7 +142,7 @@ async def test_a_hurried_shutdown_abandons_a_gate_and_leaves_nothing(operator, w
     )
     promotion = await begin(operator.promote("v1"))
     await appears("gating")
-    operator.runtime._core.hurry()
+    operator.runtime.service.force_shutdown()
     await failure("SHUTTING_DOWN", promotion.result())
     assert promotion.survivors == []
     assert kinds() == ["contract_set"]
@@ -170,14 +172,12 @@ async def test_without_the_extra_only_a_rollback_goes_through(operating, by_labe
 
 
 async def test_a_damaged_contract_refuses_promotion_until_it_is_set_again(operator, by_label):
-    stored = Path(
-        files.path_of(Location(".").contracts, (await operator.set(by_label))["contract"])
-    )
+    stored = Path(files.path_of(Location(".").contracts, (await operator.set(by_label)).contract))
     stored.unlink()
     stored.write_text("def test_a(): pass")
     await failure("STATE_CORRUPT", operator.promote("v1"))
     refusal("STATE_CORRUPT", verify, Location("."))
-    assert not (await operator.set(by_label))["changed"]
+    assert not (await operator.set(by_label)).changed
     assert stored.read_text() == by_label
 
 

@@ -4,14 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from supervisor._store import holds
 from support.running import appears, failure
 from support.versions import digest, kinds, recorded
-
-
-async def in_store(operator, change, *arguments):
-    services = operator.runtime._core.services
-    await services.in_store(change, services.store, *arguments)
 
 
 @pytest.fixture
@@ -21,9 +15,7 @@ def gating(operator, by_label, gate, begin):
     async def gating():
         Path("held").write_text(f"touch gating; {gate.wait}")
         await operator.set(by_label)
-        token = holds.new_token()
-        await in_store(operator, holds.offer, token, ["demo"], "ada", 3600, "tester", None)
-        await in_store(operator, holds.confirm, token)
+        token = (await operator.runtime.hold(["demo"], "ada", 3600)).token
         promotion = await begin(operator.promote("v2", token=token))
         await appears("gating")
         return promotion, token
@@ -35,7 +27,7 @@ async def test_a_hold_that_ends_during_the_gate_fences_a_version_that_passes(
     operator, gating, gate
 ):
     promotion, token = await gating()
-    await in_store(operator, holds.renew, token, 1e-9, "tester")
+    await operator.runtime.renew(token, 1e-9)
     gate.open()
     assert "expired" in (await failure("FENCED", promotion.result())).message
     assert (recorded().digest, kinds()[-1]) == (None, "gate_passed")
@@ -44,7 +36,7 @@ async def test_a_hold_that_ends_during_the_gate_fences_a_version_that_passes(
 
 async def test_a_hold_that_is_renewed_during_the_gate_lets_it_through(operator, gating, gate):
     promotion, token = await gating()
-    await in_store(operator, holds.renew, token, None, "tester")
+    await operator.runtime.renew(token)
     gate.open()
     assert await promotion.result() == digest("v2")
     assert await operator.runtime.call("demo.which") == "v2"

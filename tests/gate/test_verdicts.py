@@ -190,7 +190,7 @@ async def test_nothing_of_the_workspace_reaches_a_contract(
     tempfile.tempdir = None
     async with operating() as operator:
         await operator.set(APART)
-        assert (await operator.check("v1"))["passed"]
+        assert (await operator.check("v1")).passed
     assert not os.path.exists(Path("used").read_text())
     assert not Path("v1.pid").exists()
     assert kinds() == ["contract_set", "gate_passed"]

@@ -2,7 +2,6 @@ from functools import partial
 
 import pytest
 
-from supervisor.runtime import open_runtime
 from support.calls import start_call
 from support.packages import install, tuned_runtime
 from support.running import LONG
@@ -27,11 +26,10 @@ def clock(mock_clock):
 @pytest.fixture
 async def runtime(request, workspace):
     """With the `patient` fixture, no worker is ended for being slow."""
-    if "patient" in request.fixturenames:
-        opened = tuned_runtime(workspace, yield_after_cancel=LONG, dispose=LONG)
-    else:
-        opened = open_runtime(workspace)
-    async with opened as runtime:
+    timings = (
+        {"yield_after_cancel": LONG, "dispose": LONG} if "patient" in request.fixturenames else {}
+    )
+    async with tuned_runtime(workspace, **timings) as runtime:
         yield runtime
 
 

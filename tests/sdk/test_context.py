@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from supervisor._service.call import CallRequest
 
+from supervisor._api.calls import CallRequest, encoded
 from supervisor._common.limits import PACKAGE_EXEC_BYTES
 from supervisor._service.workers import package_log
 from supervisor.errors import ExecError, SupervisorError
@@ -167,8 +167,7 @@ async def test_progress_reaches_the_caller_that_listens(runtime, serve):
         """,
     )
     reports = []
-    request = CallRequest("p.work", b"{}", [], {}, "tester", on_progress=reports.append)
-    await runtime._core.call(request, timeout=None)
+    await runtime.request(CallRequest("p.work", encoded({}), []), reports.append)
     assert [(report.done, report.total, report.message) for report in reports] == [
         (3, 10, "linking"),
         (None, None, "x" * 1000),

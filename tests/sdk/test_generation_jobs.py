@@ -3,14 +3,13 @@
 import contextlib
 
 import pytest
-from supervisor._service.request import Request
 
+from supervisor._api.packages import PromoteRequest
 from support import processes
 from support.calls import commands
 from support.jobs import JOBS, LEAVES_A_DAEMON
 from support.packages import events, write_package
 from support.running import SLEEP, Gate, appears, failure, has_ended
-from support.versions import operate
 
 pytestmark = pytest.mark.usefixtures("patient")
 
@@ -109,12 +108,12 @@ async def activate(ctx):
 
 async def test_a_promotion_of_a_stopped_package_ends_and_names_its_candidates_jobs(serve, runtime):
     await serve("p", JOBS)
-    await operate(runtime, "stop", "p")
+    await runtime.stop("p")
     activate = "async def activate(ctx): await start(ctx, 'web')"
     digest = await runtime.stage(write_package(".", "p", JOBS + activate))
-    switched = await runtime._core.change(lambda c: c.promote("p", digest, Request("tester")))
+    switched = await runtime.request(PromoteRequest("p", digest))
     assert (switched.ending_jobs, commands()) == (["web"], [])
-    await operate(runtime, "start", "p")
+    await runtime.start("p")
     assert await runtime.call("p.names") == ["web"]
 
 

@@ -110,7 +110,7 @@ async def test_calls_past_the_limit_are_busy_for_that_package_alone(runtime, ser
         calls.start_soon(runtime.call, "greedy.wait")
         await trio.testing.wait_all_tasks_blocked()
         await failure("BUSY", runtime.call("greedy.answer"))
-        assert len(await runtime._core.tools("greedy")) == 2
+        assert len((await runtime.tools("greedy")).tools) == 2
         assert await runtime.call("modest.answer") == 1
         calls.cancel_scope.cancel()
     assert await runtime.call("greedy.answer") == 1

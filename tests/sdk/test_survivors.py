@@ -107,7 +107,7 @@ async def test_shutdown_tells_of_a_job_that_may_still_run(tmp_path, nursery):
     async with serving(tmp_path) as runtime:
         await runtime.call("p.start_job")
         await pid_in("pid")
-        runtime._core.begin_shutdown(drain=0)
+        runtime.service.begin_shutdown(drain=0)
         await appears("termed")
         async with guards_killed():
             await failure("EXEC_CLEANUP", runtime.shutdown())

@@ -6,6 +6,7 @@ import signal
 import trio
 import trio.testing
 
+from supervisor._api.runtime import ProcessesRequest
 from supervisor._common.limits import DAEMON_SETS, UNREAD_INPUT_BYTES
 from supervisor.exec import open_supervisor
 from support import processes
@@ -24,8 +25,9 @@ async def test_kept_daemons_past_the_limit_are_busy_until_some_end(runtime, serv
     await failure("BUSY", runtime.call("p.run", daemon))
     await runtime.call("p.run", {"argv": ["true"], "daemons": "stop"})
     os.kill(kept[0][0]["pid"], signal.SIGKILL)
-    (generation,) = runtime._core.generations
-    await processes.until(lambda: len(generation.job_names()) < DAEMON_SETS)
+    with trio.fail_after(processes.PATIENCE):
+        while len((await runtime.request(ProcessesRequest())).generations[0].jobs) == DAEMON_SETS:
+            await trio.sleep(0.01)
     assert await runtime.call("p.run", daemon)
 
 
