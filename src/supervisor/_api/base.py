@@ -51,12 +51,19 @@ def parse_request(op: object, params: object) -> Request[Any]:
     kind = REQUEST_TYPES.get(op) if isinstance(op, str) else None
     if kind is None or not isinstance(params, dict):
         raise _unknown_request("")
-    fields = fields_of(kind)
-    if unknown := params.keys() - [field.name for field in fields]:
-        raise _unknown_request(f" (it takes no {min(unknown)!r})")
-    if missing := [f.name for f in fields if f.is_required and f.name not in params]:
-        raise _unknown_request(f" (it needs {missing[0]!r})")
+    known, required = _field_names(kind)
+    if not params.keys() <= known:
+        raise _unknown_request(f" (it takes no {min(params.keys() - known)!r})")
+    if not params.keys() >= required:
+        raise _unknown_request(f" (it needs {min(required - params.keys())!r})")
     return kind.from_json(params)
+
+
+@functools.cache
+def _field_names(kind: type[Record]) -> tuple[set[str], set[str]]:
+    """Those of all fields, and those of the required ones."""
+    fields = fields_of(kind)
+    return {each.name for each in fields}, {each.name for each in fields if each.is_required}
 
 
 def _unknown_request(detail: str) -> SupervisorError:

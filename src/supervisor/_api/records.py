@@ -50,8 +50,7 @@ class Record:
 
     def to_json(self) -> Document:
         document = {}
-        for field in fields_of(type(self)):
-            value = getattr(self, field.name)
+        for field, value in zip(_fields[type(self)], vars(self).values(), strict=True):
             if not (field.is_optional and value == field.omitted_value):
                 document[field.name] = field.to_json(value) if field.to_json else value
         return document
@@ -67,9 +66,8 @@ class Record:
         return cls(**values)
 
     def check_types(self) -> None:
-        for field in fields_of(type(self)):
-            value = getattr(self, field.name)
-            if not field.accepts(value):
+        for field, value in zip(_fields[type(self)], vars(self).values(), strict=True):
+            if type(value) not in field.plain_types and not field.accepts(value):
                 raise invalid(f"{field.name} must be {_describe(field.type)}, not {value!r:.80}.")
 
 
@@ -80,6 +78,9 @@ class RecordField:
         self.is_required = field.default is field.default_factory is dataclasses.MISSING
         self.is_optional = "omitted_value" in field.metadata
         self.omitted_value = field.metadata.get("omitted_value")
+        # Values of exactly these types need no closer look, which spares most fields a call.
+        members = typing.get_args(field.type) if _is_union(field.type) else [field.type]
+        self.plain_types = frozenset(getattr(each, "__supertype__", each) for each in members)
         self.accepts = _acceptor(field.type)
         self.to_json = _converter(field.type, to_json=True)
         self.from_json = _converter(field.type, to_json=False)

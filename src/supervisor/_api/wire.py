@@ -14,7 +14,6 @@ commands are gone. If that ends the runtime, it hangs up only as it exits, and f
 {"id": null, "stopped_jobs"} if the exit stopped any.
 """
 
-import base64
 import json
 import re
 from typing import Any
@@ -23,7 +22,6 @@ from supervisor._api.base import Done, Request
 from supervisor._common import codes
 from supervisor._common.documents import Document, error_document
 from supervisor._common.limits import ERROR_CHARACTERS, RESULT_BYTES, abridged
-from supervisor._common.outcomes import NothingDone
 from supervisor.errors import ExecError, SupervisorError
 
 # Changes only when old and new can no longer talk. The greeting's first three fields never do.
@@ -33,7 +31,7 @@ PROTOCOL = 1
 class IntroduceRequest(Request[Done], op="introduce"):
     """Names the client's way in, for the history, and gives the environment of its calls."""
 
-    door: str
+    door: str  # the caller's `via`, under the name that earlier releases send
     env: dict[str, str]
 
 
@@ -60,6 +58,8 @@ def decode_answer(payload: bytes) -> Document:
 
 def error_members(error: SupervisorError) -> Document:
     """What an answer says of an error: enough for `error_from` to make the same one again."""
+    from supervisor._common.outcomes import NothingDone  # on use, so that commands start sooner
+
     document = error_document(error)
     document["message"] = abridged(error.message, 2 * ERROR_CHARACTERS)  # it may quote the request
     result = document["result"] if isinstance(error, ExecError) else None
@@ -76,6 +76,8 @@ def error_members(error: SupervisorError) -> Document:
 
 
 def error_from(answer: Document) -> SupervisorError:
+    from supervisor._common.outcomes import NothingDone
+
     details = dict(answer["error"])
     code, message = details.pop("code"), details.pop("message")
     match answer.get("error_type"):
@@ -90,6 +92,8 @@ def error_from(answer: Document) -> SupervisorError:
 
 
 def _result_from(document: Document | None) -> Any:
+    import base64
+
     from supervisor._result import result_from_fields
 
     if document is None:
