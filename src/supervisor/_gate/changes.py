@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TypeGuard
 
 from supervisor._common.checks import invalid
-from supervisor._common.source_text import decode_source
+from supervisor._common.source import decode_source
 from supervisor._store import Contract
 
 _SHARED = ""  # stands for all that is no test: imports, fixtures, helpers, marks

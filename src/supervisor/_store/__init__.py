@@ -7,8 +7,14 @@ from supervisor._store.contracts import Contract, Control
 from supervisor._store.files import digest_of
 from supervisor._store.history import AUTOMATIC, Event, History, PackageState
 from supervisor._store.keys import Operation, Outcome
-from supervisor._store.lookup import check_known, stored_version
-from supervisor._store.starters import Starter, active_version, package_states, shipped
+from supervisor._store.starters import (
+    Starter,
+    active_version,
+    check_known,
+    package_states,
+    shipped,
+    stored_version,
+)
 from supervisor._store.store import StateFolderLost, Store, reading
 from supervisor._store.verification import verify
 

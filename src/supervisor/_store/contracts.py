@@ -105,22 +105,30 @@ def why_outdated(history: History, event: Event) -> str | None:
 
 
 def awaits_acceptance(history: History, package: str, digest: str) -> bool:
-    """Whether the version has a pass that counts, and lacks only a person's word."""
-
-    def has_current(kind: str) -> bool:
-        event = history.last(package, kind, digest=digest)
-        return event is not None and why_outdated(history, event) is None
-
-    contract = current(history, package)
-    needed = contract is not None and contract.needs_acceptance
-    return needed and has_current("gate_passed") and not has_current("accepted")
+    """Whether the version has passed the gate, and only a person's acceptance is missing."""
+    return (
+        _needs_acceptance(history, package)
+        and _is_valid(history, history.last(package, "gate_passed", digest=digest))
+        and not _is_valid(history, history.last(package, "accepted", digest=digest))
+    )
 
 
 def is_under_review(history: History, package: str, digest: str) -> bool:
-    """Whether the version awaits a person's word, or has it, and has yet to be promoted."""
+    """Whether `gc` must keep the version, because it has been accepted or may yet be.
+
+    Unlike `awaits_acceptance`, this stays true after the acceptance, and ends when the version is
+    promoted or rejected.
+    """
     event = history.last(package, "gate_passed", "accepted", "rejected", *SWITCHES, digest=digest)
-    if event is None or event.kind not in ("gate_passed", "accepted"):
-        return False
-    if why_outdated(history, event):
-        return False
-    return event.kind == "accepted" or required(history, package).needs_acceptance
+    if event and event.kind == "gate_passed":
+        return _is_valid(history, event) and _needs_acceptance(history, package)
+    return event is not None and event.kind == "accepted" and _is_valid(history, event)
+
+
+def _needs_acceptance(history: History, package: str) -> bool:
+    contract = current(history, package)
+    return contract is not None and contract.needs_acceptance
+
+
+def _is_valid(history: History, event: Event | None) -> bool:
+    return event is not None and why_outdated(history, event) is None

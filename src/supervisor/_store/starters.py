@@ -5,8 +5,11 @@ import functools
 import json
 from pathlib import Path
 
+from supervisor._common import checks, codes
+from supervisor._common.location import Location
 from supervisor._store import files
 from supervisor._store.history import SWITCHES, History, PackageState
+from supervisor.errors import SupervisorError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,13 +28,13 @@ class Starter:
 
     def is_due(self, history: History) -> bool:
         """Whether the current version should be promoted at first use."""
-        standing = history.state_of(self.name)
-        if standing.removed or standing.chosen_by_operator:
+        state = history.state_of(self.name)
+        if state.removed or state.chosen_by_operator:
             return False
-        if standing.digest is None:
+        if state.digest is None:
             return True  # even after a rejection: there is nothing else to serve
         # A digest that is not listed came from a later release, and is not to be undone.
-        is_older = standing.digest in self.versions
+        is_older = state.digest in self.versions
         return is_older and not history.has(self.name, self.current, "rejected", *SWITCHES)
 
 
@@ -53,19 +56,43 @@ def shipped() -> dict[str, Starter]:
     }
 
 
-def active_version(standing: PackageState, starter: Starter | None) -> str | None:
+def active_version(state: PackageState, starter: Starter | None) -> str | None:
     """A starter not yet used has the version that it will get."""
-    if standing.digest is None and starter and not standing.removed:
+    if state.digest is None and starter and not state.removed:
         return starter.current
-    return standing.digest
+    return state.digest
 
 
 def package_states(history: History) -> dict[str, PackageState]:
     """Every package that can be called, starters not yet used included."""
     found = {}
     for name in sorted({*history.packages(), *shipped()}):
-        standing, starter = history.state_of(name), shipped().get(name)
-        if digest := active_version(standing, starter):
-            stopped = standing.stopped or bool(starter and starter.awaits_start(history))
-            found[name] = dataclasses.replace(standing, digest=digest, stopped=stopped)
+        state, starter = history.state_of(name), shipped().get(name)
+        if digest := active_version(state, starter):
+            stopped = state.stopped or bool(starter and starter.awaits_start(history))
+            found[name] = dataclasses.replace(state, digest=digest, stopped=stopped)
     return found
+
+
+def check_known(history: History, package: str) -> None:
+    names = {*history.packages(), *shipped()}
+    if package not in names:
+        hint = checks.suggest(package, names, "packages")
+        raise SupervisorError(codes.NOT_FOUND, f"There is no package {package!r}. {hint}")
+
+
+def stored_version(location: Location, history: History, name: str) -> tuple[str, str, bytes]:
+    """The package, digest and checked bytes of NAME@DIGEST, or of NAME's active version."""
+    package, at, prefix = name.partition("@")
+    check_known(history, package)
+    if not at:
+        state = package_states(history).get(package)
+        if not state or not state.digest:
+            message = f"{package} has no active version. Name one, as {package}@DIGEST."
+            raise SupervisorError(codes.NOT_FOUND, message)
+        prefix = state.digest
+    starter = shipped().get(package)
+    if starter and not history.matching(package, prefix) and starter.current.startswith(prefix):
+        return package, starter.current, starter.source()
+    digest = history.resolve(package, prefix)
+    return package, digest, files.read(location.hashes, digest)

@@ -1,12 +1,12 @@
 """What runs in the process of a package, and the protocol by which the runtime talks to it."""
 
 from supervisor._worker import protocol
+from supervisor._worker.constraints import Schema, not_enforced
 from supervisor._worker.context import Context
 from supervisor._worker.decorator import tool
 from supervisor._worker.part import Part, PartBuilder
 from supervisor._worker.protocol import NO_RECEIPT, ToolInfo
-from supervisor._worker.schemas import Schema, describes_object, not_enforced, with_root_inlined
-from supervisor._worker.signature import Signature
+from supervisor._worker.signature import Signature, describes_object, with_root_inlined
 
 __all__ = [
     "NO_RECEIPT",

@@ -14,7 +14,7 @@ import msgspec
 import msgspec.inspect
 
 from supervisor._worker import constraints as _constraints
-from supervisor._worker.schemas import Schema
+from supervisor._worker.constraints import Schema
 
 # The key, in a `Metadata.extra`, of a type and the list of its `Constraint`s.
 CONSTRAINED = "supervisor.constrained"

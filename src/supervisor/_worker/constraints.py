@@ -18,8 +18,10 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from supervisor._worker.schemas import NOT_ENFORCED, Schema
+Schema = dict[str, Any]
 
+# The schema keyword that lists, beside a type, the annotations that are not enforced.
+_NOT_ENFORCED = "x-not-enforced"
 _LIBRARIES = ("annotated_types", "pydantic")
 
 # For each class of annotated_types: its attribute, and the test, keyword and words for that.
@@ -86,7 +88,7 @@ def _checked_for(kind: Any, constraint: Constraint) -> Constraint:
         classes = [str if issubclass(cls, os.PathLike) else cls]
     if any(issubclass(each, constraint.applies_to) for each in classes):
         return constraint
-    return _not_enforced(f"{constraint.expected} for the type {_name_of(kind)}")
+    return _ignored(f"{constraint.expected} for the type {_name_of(kind)}")
 
 
 def may_be_in_use() -> bool:
@@ -139,7 +141,7 @@ def constraints_of(items: Iterable[Any], kind: Any, json_type: str | None) -> It
         if is_field(item):
             yield from constraints_of(item.metadata, kind, json_type)
             if item.validation_alias:
-                yield _not_enforced(f"alias={item.validation_alias!r}")
+                yield _ignored(f"alias={item.validation_alias!r}")
         elif _is_group(item):
             yield from constraints_of(item, kind, json_type)
         elif not _is_constraint(item) or name in _INFORMATIVE or documentation([item]):
@@ -157,28 +159,43 @@ def constraints_of(items: Iterable[Any], kind: Any, json_type: str | None) -> It
         elif name == "AfterValidator":
             label = f"AfterValidator({_name_of(item.func)})"
             yield _by_pydantic(Any, item, label)
-            yield _not_enforced(f"any change that {label} makes to the value")
+            yield _ignored(f"any change that {label} makes to the value")
         elif name == "_PydanticGeneralMetadata":
             yield from (
                 _option(kind, *option) for option in vars(item).items() if option[1] is not None
             )
         else:
-            yield _not_enforced(name)
+            yield _ignored(name)
 
 
 def validators_of(cls: type) -> list[Constraint]:
     """A pydantic dataclass runs them in `__init__`, which msgspec does not call."""
     decorators = getattr(cls, "__pydantic_decorators__", None)
     names = [*decorators.field_validators, *decorators.model_validators] if decorators else []
-    return [_not_enforced(f"the validator {cls.__name__}.{name}") for name in names]
+    return [_ignored(f"the validator {cls.__name__}.{name}") for name in names]
 
 
 def _name_of(function: object) -> str:
     return getattr(function, "__qualname__", type(function).__name__)
 
 
-def _not_enforced(what: str) -> Constraint:
-    return Constraint(what, None, {NOT_ENFORCED: [what]})
+def _ignored(what: str) -> Constraint:
+    return Constraint(what, None, {_NOT_ENFORCED: [what]})
+
+
+def not_enforced(schema: object) -> list[str]:
+    """The annotations, anywhere in an input schema, that arguments are not held to."""
+    found: list[str] = []
+    unread = [schema]
+    while unread:
+        part = unread.pop()
+        if isinstance(part, dict):
+            if isinstance(listed := part.get(_NOT_ENFORCED), list):
+                found += map(str, listed)
+            unread += part.values()
+        elif isinstance(part, list):
+            unread += part
+    return sorted(set(found))
 
 
 def _bound(item: object, kind: Any, json_type: str | None) -> Constraint:
@@ -250,14 +267,14 @@ def _option(kind: Any, name: str, setting: Any) -> Constraint:
     if name in _PYDANTIC_OPTIONS:
         make: Any = pydantic.StringConstraints if name == "ascii_only" else pydantic.Field
         return _by_pydantic(kind, make(**{name: setting}), f"{name}={setting!r}")
-    return _not_enforced(f"{name}={setting!r}")
+    return _ignored(f"{name}={setting!r}")
 
 
 def _python_pattern(source: str, expected: str) -> Constraint:
     try:
         return Constraint(expected, re.compile(source).search, {"pattern": source})
     except re.error:
-        return _not_enforced(f"pattern={source!r}")
+        return _ignored(f"pattern={source!r}")
 
 
 def _by_pydantic(kind: Any, item: object, expected: str) -> Constraint:
@@ -266,7 +283,7 @@ def _by_pydantic(kind: Any, item: object, expected: str) -> Constraint:
     try:
         adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(Annotated[kind, item])
     except Exception:  # pydantic has many errors for this, and the package must load all the same
-        return _not_enforced(expected)
+        return _ignored(expected)
 
     def holds(value: object) -> bool:
         try:

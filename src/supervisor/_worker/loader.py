@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from supervisor._common.checks import invalid
-from supervisor._common.source_text import decode_source
+from supervisor._common.source import decode_source
 from supervisor._worker.decorator import Lookup, is_async_taking, options_of
 from supervisor._worker.protocol import ToolInfo
 from supervisor._worker.signature import Signature

@@ -18,8 +18,8 @@ from supervisor._worker import arguments as _arguments
 from supervisor._worker import constraints
 from supervisor._worker.annotations import Annotations, schemas_of
 from supervisor._worker.canonical import encode_canonical
+from supervisor._worker.constraints import Schema
 from supervisor._worker.context import Context
-from supervisor._worker.schemas import not_enforced
 from supervisor.errors import SupervisorError
 
 _split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -122,7 +122,7 @@ class Signature:
             with self._describable(f"`{parameter}`"):
                 self._parameters[parameter.name] = _Parameter(parameter, kind)
         self.input_schema = self._input_schema()
-        if ignored := not_enforced(self.input_schema):
+        if ignored := constraints.not_enforced(self.input_schema):
             # Not an error, since a version that is stored must go on loading. This reaches its log.
             print(f"warning: {name} does not enforce {'; '.join(ignored)}", file=sys.stderr)
         self.output_schema = None
@@ -216,6 +216,13 @@ class Signature:
         except (TypeError, ValueError, RecursionError) as error:
             raise invalid(f"A keyed call's arguments must be JSON values: {error}.") from None
 
+    def are_equivalent(self, first: bytes, second: bytes) -> bool:
+        """Whether two JSON objects are valid, and give the tool the same arguments."""
+        try:
+            return self.canonical(self.bind(first, [])) == self.canonical(self.bind(second, []))
+        except SupervisorError:
+            return False
+
     def _read(
         self, name: str, parameter: _Parameter, given: msgspec.Raw | list[str], lenient: bool
     ) -> Any:
@@ -230,3 +237,20 @@ class Signature:
             raise too_deep(f"The argument {name!r} of {self._name} is") from None
         except msgspec.DecodeError as error:
             raise invalid(f"The argument {name!r} of {self._name} is wrong: {error}.") from None
+
+
+def with_root_inlined(schema: Schema) -> Schema:
+    """A copy of the schema. A dataclass's is only a reference into its own `$defs`.
+
+    Through `extra_json_schema` a package can write any reference, so one may lead nowhere.
+    """
+    definitions = schema.get("$defs")
+    name = str(schema.get("$ref")).removeprefix("#/$defs/")
+    root = definitions.get(name) if "$ref" in schema and isinstance(definitions, dict) else None
+    if not isinstance(root, dict):
+        return dict(schema)
+    return root | {key: value for key, value in schema.items() if key != "$ref"}
+
+
+def describes_object(schema: Schema) -> bool:
+    return with_root_inlined(schema).get("type") == "object"
