@@ -1,4 +1,4 @@
-"""The socket's address."""
+"""Works around the length limit on the address of a Unix socket."""
 
 import contextlib
 import os

@@ -1,4 +1,14 @@
-"""Messages over a stream socket, under trio."""
+"""Whole messages over a stream socket, under trio.
+
+Many tasks send on one channel, and any of them may be cancelled. If a send could wait, a
+cancellation could leave half a message in the stream and ruin all that follows. So `send` never
+waits. It writes what the socket takes at once, and a background task writes the rest, in order.
+
+The price is that nothing slows a sender down. One whose messages are optional should look at
+`backed_up` first, and one that must not run ahead should await `flush`.
+
+Only one task may receive at a time. `serve` does that, and runs the work that messages ask for.
+"""
 
 import contextlib
 import socket
@@ -14,7 +24,7 @@ Work = Callable[[], Awaitable[None]]
 
 
 class Channel:
-    """Owns the socket. Sending has no checkpoint, so a cancellation cannot tear a message."""
+    """One end of a connection. It owns the socket."""
 
     def __init__(self, peer: socket.socket) -> None:
         peer.setblocking(False)
@@ -73,10 +83,11 @@ class Channel:
     async def serve(
         self, nursery: trio.Nursery, next_work: Callable[[], Awaitable[Work | None]]
     ) -> None:
-        """Run each piece of work that `next_work` makes of our messages in a task of its own.
+        """Run each piece of work from `next_work` in a task of its own, until it gives `None`.
 
-        Work that comes alone keeps this task, and a new one listens, which saves it a turn of
-        the event loop. Otherwise what follows it is read first, as that may cancel it.
+        Usually one message arrives at a time. Its work then runs in this very task while a new task
+        takes over the listening, which saves a pass through the event loop. If more messages have
+        already arrived, they are read first, since one of them may cancel the work.
         """
         follows_other_work = False
         while work := await next_work():

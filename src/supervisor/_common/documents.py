@@ -11,7 +11,7 @@ Document = dict[str, Any]
 
 
 def to_the_second(timestamp: str) -> str:
-    """A document's time, as people are shown it."""
+    """Shorten a timestamp to whole seconds, for showing to people."""
     return f"{timestamp[:19]}Z"
 
 

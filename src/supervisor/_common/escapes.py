@@ -1,4 +1,4 @@
-"""Spells out the characters by which text from a command or a package could drive a terminal."""
+"""Escapes the characters with which text from a command or a package could control a terminal."""
 
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0)]
 # Line separators, and the marks that make text read in another order than it has.

@@ -14,7 +14,7 @@ def is_installed(extra: str) -> bool:
 
 
 def missing(extra: str) -> str | None:
-    """If it is not installed, what that means and what to do."""
+    """A message that says how to install the extra, or `None` if it is installed."""
     if is_installed(extra):
         return None
     _, user = EXTRAS[extra]

@@ -1,4 +1,4 @@
-"""Bounds on what crosses from one process to another. docs/errors.md lists them for users."""
+"""Limits on what crosses from one process to another. The manual lists them for users."""
 
 import itertools
 
@@ -12,10 +12,10 @@ ARGUMENTS_BYTES = 16 * _MIB
 RESULT_BYTES = 16 * _MIB
 ERROR_CHARACTERS = 64 * 1024
 ERROR_DETAILS_BYTES = _MIB
-# A package's command crosses to the runtime and back whole, so it is bounded in both directions.
+# The input and the output of a package's command each cross to or from the runtime in one message.
 PACKAGE_EXEC_BYTES = 128 * _MIB
 MESSAGE_BYTES = 2 * PACKAGE_EXEC_BYTES
-# The MCP SDK's client cannot read a message of over 200 levels, and waits on for its answer.
+# The MCP SDK's client cannot read a message of over 200 levels, and would wait for ever.
 NESTING_LEVELS = 190
 
 CLIENTS = 256
@@ -26,10 +26,10 @@ CALLS = 1024
 WAITING_COMMANDS = 4096
 # For each generation: the commands whose daemons are kept, each of which holds a keeper.
 DAEMON_SETS = 64
-# For each job: a write that is cancelled stays queued, so one that never reads could gather any.
+# For each job. A cancelled write stays queued, so input could pile up if the job never reads.
 UNREAD_INPUT_BYTES = 16 * _MIB
 
-_UP_AND_DOWN = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
+_DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
@@ -45,16 +45,17 @@ def too_deep(what: str) -> SupervisorError:
 
 
 def nests_too_deeply(json: bytes) -> bool:
-    """It builds no value, and takes one pass with no step in Python for each byte."""
+    """Measure the depth without parsing, and without a Python loop over the bytes."""
     if len(json) <= NESTING_LEVELS:
         return False
     unescaped = json.replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside_strings = unescaped.translate(_UP_AND_DOWN, _NOT_STRUCTURE).split(b'"')[::2]
+    outside_strings = unescaped.translate(_DEPTH_CHANGES, _NOT_STRUCTURE).split(b'"')[::2]
     steps = memoryview(b"".join(outside_strings)).cast("b")
     return NESTING_LEVELS + 1 in itertools.accumulate(steps)
 
 
 def abridged(text: str, most: int) -> str:
+    """Shorten a text to about `most` characters by leaving out its middle."""
     if len(text) <= most:
         return text
     half = most // 2

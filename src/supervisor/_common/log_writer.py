@@ -59,7 +59,7 @@ class LogWriter:
     def _start_thread(self) -> None:
         if self._thread is None:
             thread = threading.Thread(target=self._run, name="log writer", daemon=True)
-            with contextlib.suppress(RuntimeError):  # none can be had now; the next entry retries
+            with contextlib.suppress(RuntimeError):  # out of threads; the next entry tries again
                 thread.start()
                 self._thread = thread
 

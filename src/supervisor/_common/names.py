@@ -1,4 +1,4 @@
-"""The names of packages and tools. They must survive as `package__tool` in any client."""
+"""Checks names. Those of packages and tools must stay valid as `package__tool` in any client."""
 
 import re
 

@@ -10,9 +10,21 @@ from supervisor.errors import SupervisorError
 
 @dataclass(frozen=True)
 class Receipt:
-    """Proof that a key's call took effect: the arguments that it had, and the value to give.
+    """Proof that a keyed call took effect, as a `reconcile` lookup returns it.
 
-    Make it from the record of whatever did the work, never from a record of having asked.
+    Make it from the record of the service that did the work, never from your own record of having
+    asked for it.
+
+    ```python
+    async def lookup(ctx: Context, key: str) -> Receipt | None:
+        booking = await find_booking(key)
+        return Receipt({"slot": booking.slot}, booking.number) if booking else None
+    ```
+
+    Attributes:
+        arguments: The arguments with which the work was done. Defaults may be left out. If they
+            differ from those of the call, its outcome stays unknown.
+        value: What the tool would have returned. It is stored, and repeats of the call give it.
     """
 
     arguments: Mapping[str, Any]
@@ -20,7 +32,15 @@ class Receipt:
 
 
 class NothingDone(SupervisorError):
-    """Raise it from a tool that surely had no effect, so that the call's key is free again."""
+    """Raise this from a tool that certainly had no effect, so that its call's key is free again.
+
+    The caller gets `TOOL_FAILED`. It does not free the key if it is raised together with another
+    exception, from a `reconcile` lookup, or after an earlier attempt whose outcome is unknown.
+
+    Args:
+        message: What went wrong, for the caller.
+        **details: JSON values, which the caller finds in the error's `details`.
+    """
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(codes.TOOL_FAILED, message, **details)

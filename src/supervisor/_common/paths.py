@@ -1,4 +1,4 @@
-"""Paths as people write them where no shell reads them, such as in an agent's configuration."""
+"""Expands `~` in paths that no shell has read, such as those in an agent's configuration."""
 
 import os
 

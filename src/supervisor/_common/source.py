@@ -1,4 +1,4 @@
-"""A package's source, on its way in."""
+"""Reads the source of a package or a contract, and puts it in the form in which it is stored."""
 
 import codecs
 import os
@@ -60,7 +60,7 @@ def normalise(data: bytes) -> bytes:
 
 
 def decode_source(source: bytes, name: str) -> str:
-    """As Python reads a file: by its coding line, or else as UTF-8."""
+    """Decode it as Python would: by its coding line, or else as UTF-8."""
     import importlib.util  # on use, to keep the client quick to import
 
     try:

@@ -1,4 +1,4 @@
-"""How one contract differs from another, read from their sources. Nothing of them runs."""
+"""Compares two contracts by their syntax trees, without running either."""
 
 import ast
 import contextlib
@@ -9,7 +9,7 @@ from supervisor._common.checks import invalid
 from supervisor._common.source import decode_source
 from supervisor._store import Contract
 
-_SHARED = ""  # stands for all that is no test: imports, fixtures, helpers, marks
+_SHARED = ""  # the name for all code outside tests: imports, fixtures, helpers, marks
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
@@ -23,11 +23,11 @@ def _is_test(node: ast.stmt) -> TypeGuard[_Function]:
 
 
 def _parts(body: list[ast.stmt], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """By pytest's default names. Comments and layout do not count."""
+    """Yield each test's name and code, by pytest's default naming. Comments and layout are lost."""
     latest = {node.name: node for node in body if isinstance(node, _Definition)}
     for node in body:
         if isinstance(node, _Definition) and latest[node.name] is not node:
-            yield _SHARED, ast.dump(node)  # a namesake replaces it, so it is no test
+            yield _SHARED, ast.dump(node)  # a later one of that name replaces it
         elif _is_test(node):
             yield prefix + node.name, ast.dump(node)
         elif isinstance(node, ast.ClassDef) and (node.name.startswith("Test") or node.bases):
@@ -57,7 +57,7 @@ def test_names(source: bytes) -> list[str]:
 def between(
     old: Contract, old_source: bytes | None, new: Contract | None, new_source: bytes
 ) -> dict[str, Any]:
-    """`old_source` is `None` if it is damaged, which must not stand in the way of mending it."""
+    """`old_source` is `None` if its file is damaged, which must not prevent replacing it."""
     (before, old_shared), (after, new_shared) = _outline(old_source or b""), _outline(new_source)
     controls = set(new.controls if new else ())
     other = [

@@ -1,4 +1,4 @@
-"""The report of one gate, which is kept in the history, and the errors that tell of it."""
+"""The report of one run of the gate, which the history keeps, and the errors made from it."""
 
 import dataclasses
 import json
@@ -13,7 +13,7 @@ _FAILURES_IN_FULL = 20
 
 
 def report(package: str, digest: str, contract: Contract, run: ContractRun) -> dict[str, Any]:
-    """Its id, `evidence`, is the SHA-256 of the rest."""
+    """The report's id, under the key `evidence`, is the SHA-256 of the rest of it."""
     tests = [dataclasses.asdict(test) for test in run.tests]
     for test in [test for test in tests if test["outcome"] != "passed"][_FAILURES_IN_FULL:]:
         test["message"] = ""
@@ -51,6 +51,7 @@ def failure(evidence: dict[str, Any], run: ContractRun) -> SupervisorError:
 
 
 def distrust(package: str, misses: list[dict[str, str]], consequence: str) -> SupervisorError:
+    """The error for a contract that has failed to catch some of its controls."""
     lines = [f"The contract of {package} does not catch its controls. {consequence}"]
     lines += [
         f"  {m['digest'][:12]}::{m['test']}: {m['why']}".replace("\n", "\n    ") for m in misses

@@ -1,4 +1,8 @@
-"""What a contract's process tells the gate: one JSON object a line, written as it happens."""
+"""Turns the report of a contract's process into a verdict.
+
+The report has one JSON object a line, each written as it happens. Anything in doubt counts against
+the version: a test with no outcome, a skip, a damaged line, or a run that did not finish.
+"""
 
 import contextlib
 import json
@@ -6,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-# Starts the last line of output if the machine spoilt the run, since a full disk takes no record.
-# An exit status would not do: a contract can end with any.
+# If the machine caused the run to fail, its last line of output starts with this. The report cannot
+# say so, since the disk may be full. Nor can the exit status, since a contract can choose any.
 MACHINE_FAULT = "supervisor gate: the machine failed: "
 
 # "failed" is an assertion of the test's own. Any other exception is an "error".
@@ -23,11 +27,11 @@ class TestResult:
 
 @dataclass
 class ContractRun:
-    """One run of a contract. `problem` is what spoils it as a whole, such as a crash."""
+    """One run of a contract. `problem` is whatever makes the whole run invalid, such as a crash."""
 
     tests: list[TestResult] = field(default_factory=list)
     problem: str | None = None
-    started: bool = False  # pytest came up; until then nothing is the contract's or version's doing
+    started: bool = False  # until pytest has started, neither contract nor version is to blame
     finished: bool = False
 
     @property
@@ -39,7 +43,7 @@ class ContractRun:
         return bool(self.tests) and self.finished and not (self.problem or self.not_passed)
 
     def why_not_caught(self) -> str | None:
-        """For a control: why this run is no proof that the test catches it, if it is none."""
+        """For a run against a control: `None` if the test caught it, and else the reason."""
         if self.problem or not self.finished:
             return self.problem or "pytest did not finish"
         for test in self.not_passed:
@@ -54,7 +58,7 @@ def describe(test: TestResult) -> str:
 
 
 def read(lines: Iterable[bytes]) -> ContractRun:
-    """A test has passed only if it said so, and said nothing else."""
+    """A test has passed only if a line says so, and no line gives it another outcome."""
     run, damaged = ContractRun(), False
     tests: dict[str, TestResult] = {}
     for line in lines:
@@ -65,8 +69,8 @@ def read(lines: Iterable[bytes]) -> ContractRun:
                 outcome in get_args(Outcome)
             ):
                 earlier = tests[name].outcome if name in tests else "unfinished"
-                spoils_a_catch = earlier == "failed" and outcome == "error"
-                if earlier in ("unfinished", "passed") or spoils_a_catch:
+                is_error_after_failure = earlier == "failed" and outcome == "error"
+                if earlier in ("unfinished", "passed") or is_error_after_failure:
                     tests[name] = TestResult(name, outcome, message)
             case {"problem": str(problem)}:
                 run.problem = run.problem or problem
@@ -76,7 +80,7 @@ def read(lines: Iterable[bytes]) -> ContractRun:
                 run.finished = True
             case _:
                 damaged = True
-    # The line may have told of a failure. A run that did not finish has a better reason to give.
+    # The damaged line may have been a failure. If the run did not finish, the runner says why.
     if damaged and run.finished:
         run.problem = run.problem or "a line of the contract's report is damaged"
     run.tests = list(tests.values())

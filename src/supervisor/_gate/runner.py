@@ -1,4 +1,17 @@
-"""Runs pytest on a contract, in a scratch folder that no setting or state of ours reaches."""
+"""Runs one contract against one version, as a command.
+
+A contract is arbitrary code that may hang, crash or leave processes behind. So it runs in a process
+of its own (`supervisor.testing._contract`), under the same engine as any command, with a timeout.
+
+The verdict must depend only on the contract and the version, and the run must not touch what is
+live. So both files are copied to a new scratch folder, which also holds the run's temporary files
+and state, and the variables that lead to the workspace or configure pytest are withheld. This
+guards against accidents, and is not a sandbox.
+
+A failure of the machine must not count against the version. If pytest never started, or reports
+that it had no room to work, `run` raises `UNAVAILABLE` and gives no verdict. Once pytest has
+started, any other crash or timeout fails the version.
+"""
 
 import os
 from dataclasses import dataclass
@@ -14,9 +27,9 @@ from supervisor._gate import records, scratch
 from supervisor.errors import ExecError, SupervisorError
 
 _RUNNER_MODULE = "supervisor.testing._contract"
-_LAST_WORDS_BYTES = 2000
+_OUTPUT_TAIL_BYTES = 2000
 _WITHHELD_PREFIXES = ("PYTEST_", "SUPERVISOR_")
-# They lead back to the workspace. Git sets its own for a hook, from which a runtime may start.
+# These lead back to the workspace. Git sets its variables for a hook, which may start a runtime.
 _WITHHELD = (
     *("PWD", "OLDPWD", "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR"),
     *("GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"),
@@ -25,11 +38,13 @@ _WITHHELD = (
 
 @dataclass(frozen=True)
 class Trial:
+    """What to run: the sources of a version and of a contract."""
+
     package: str
     version: bytes
     contract: bytes
     timeout: float
-    only: str | None = None  # a test's name
+    only: str | None = None  # the name of the one test to run
 
 
 def require_extra() -> None:
@@ -42,7 +57,7 @@ def require_extra() -> None:
 
 
 async def run(driver: Driver, location: Location, trial: Trial) -> records.ContractRun:
-    """Raises only `UNAVAILABLE` or `EXEC_CLEANUP`, neither of which speaks of the version."""
+    """Raises only `UNAVAILABLE` or `EXEC_CLEANUP`, and neither is a verdict on the version."""
     try:
         folder = await trio.to_thread.run_sync(scratch.make, location)
         try:
@@ -60,7 +75,7 @@ def _could_not_run(why: str) -> SupervisorError:
     )
 
 
-def _lay_out(folder: Path, trial: Trial) -> tuple[Path, Path]:
+def _write_files(folder: Path, trial: Trial) -> tuple[Path, Path]:
     """Returns the paths of the version and of the report."""
     # In folders of their own, so that neither can be imported in place of a library.
     version, report = folder / "version" / f"{trial.package}.py", folder / "report"
@@ -75,7 +90,7 @@ def _lay_out(folder: Path, trial: Trial) -> tuple[Path, Path]:
 async def _run_in(
     folder: Path, driver: Driver, workspace: str, trial: Trial
 ) -> records.ContractRun:
-    version, report = await trio.to_thread.run_sync(_lay_out, folder, trial)
+    version, report = await trio.to_thread.run_sync(_write_files, folder, trial)
     withheld = [*_WITHHELD, *(name for name in os.environ if name.startswith(_WITHHELD_PREFIXES))]
     env = dict.fromkeys(withheld) | {
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
@@ -90,12 +105,12 @@ async def _run_in(
         "timeout": trial.timeout,
         "merge_stderr": True,
         "max_bytes": 0,
-        "tail_bytes": _LAST_WORDS_BYTES,
+        "tail_bytes": _OUTPUT_TAIL_BYTES,
         "errors": "replace",
     }
     argv = python_command(_RUNNER_MODULE, workspace, [str(report), str(version), selected])
     try:
-        # With no slot, or busy packages could hold a promotion up without end.
+        # It takes no command slot, or busy packages could delay a promotion for ever.
         result = await driver.run(make_spec(argv, options), takes_slot=False)
     except ExecError as error:
         if error.code == codes.EXEC_CLEANUP:

@@ -10,14 +10,14 @@ from supervisor._common.location import Location
 
 
 def make(location: Location) -> Path:
-    # Outside the workspace if it can be: git, for one, looks upwards for what to work on.
+    # Prefer a place outside the workspace, since tools such as git search the parent folders.
     parents = _possible_parents()
     outside = [each for each in parents if not each.is_relative_to(location.workspace)]
     return Path(tempfile.mkdtemp(prefix=_prefix(location), dir=(outside or parents)[0]))
 
 
 def remove(folder: Path) -> None:
-    """As far as it can, and despite folders that a test has made unreadable."""
+    """Remove as much as possible, even folders that a test has made unreadable."""
     for parent, names, _ in os.walk(folder):
         for path in (Path(parent, name) for name in names):
             with contextlib.suppress(OSError):
@@ -27,7 +27,7 @@ def remove(folder: Path) -> None:
 
 
 def remove_abandoned(location: Location) -> None:
-    """Those of a killed runtime. Only for the holder of the state lock, before its first gate."""
+    """Remove what a killed runtime left. Call it with the state lock, before any gate runs."""
     if not os.path.isdir(location.contracts):  # no gate has ever run
         return
     with contextlib.suppress(OSError):
@@ -45,6 +45,6 @@ def _possible_parents() -> list[Path]:
 
 
 def _prefix(location: Location) -> str:
-    """It names the state folder, so that no runtime removes another's."""
+    """It identifies the state folder, so that no runtime removes another's scratch folders."""
     status = os.stat(location.state)
     return f"gate-{status.st_dev:x}.{status.st_ino:x}-"

@@ -1,4 +1,8 @@
-"""Versions and their history, on disk. Private; it starts no process."""
+"""The state folder: versions, their history, holds and keyed calls. It starts no process.
+
+Start with `store`, which writes, and `history`, which derives every fact about a package from its
+events. Everything here blocks, so the service calls it in a thread.
+"""
 
 from supervisor._store import contracts, files, garbage, holds, keys
 from supervisor._store.backup import back_up

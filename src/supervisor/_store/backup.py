@@ -14,7 +14,7 @@ from supervisor.errors import SupervisorError
 
 
 def back_up(location: Location, folder: str) -> dict[str, Any]:
-    """Write a state folder that opens, into one that is new or empty, and check it."""
+    """Copy the state into a folder that is new or empty, and verify the copy."""
     if not folder:
         raise SupervisorError(codes.INVALID_ARGUMENT, "Name the folder to write the backup to.")
     if not database_exists(location):
@@ -50,12 +50,12 @@ def back_up(location: Location, folder: str) -> dict[str, Any]:
 
 def _copy(location: Location, copy: Location) -> None:
     files.make_folder(copy.hashes)
-    # A snapshot keeps the runtime from writing, so nearly all files are copied ahead of it.
+    # The runtime cannot write during a snapshot, so copy nearly all the files before it begins.
     _copy_files(location, copy)
     # The database gets its name last, so a backup that was cut short cannot pass for a whole one.
     with files.replacing(copy.database) as temporary, reading(location) as database:
         database.copy_to(temporary)
-        # Within the snapshot, which keeps a `gc` from dropping a record and then its file.
+        # Copy the rest inside the snapshot, where `gc` cannot drop a record and then its file.
         _copy_files(location, copy)
 
 

@@ -1,4 +1,8 @@
-"""Contracts, evidence and acceptance, as views of the history."""
+"""Contracts, evidence and acceptance, all derived from the history.
+
+A pass or an acceptance is valid only for its version and the contract that was in force. It lapses
+when a contract is set or removed, or when that version fails the gate.
+"""
 
 import contextlib
 import dataclasses
@@ -28,7 +32,7 @@ class Contract:
     controls: tuple[Control, ...]
     needs_acceptance: bool
     timeout: float
-    # The event that set it. Evidence from before that counts for nothing, even for the same file.
+    # The id of the event that set it. Earlier evidence does not count, even for the same file.
     since: int = dataclasses.field(default=0, compare=False)
 
     def as_json(self) -> dict[str, Any]:
@@ -94,7 +98,7 @@ def find_evidence(history: History, prefix: str) -> Event:
 
 
 def why_outdated(history: History, event: Event) -> str | None:
-    """For a pass or an acceptance: why it no longer speaks for its version, if it does not."""
+    """For a pass or an acceptance: why it is no longer valid, or `None` if it still is."""
     contract = current(history, event.package)
     if contract is None or contract.since > event.id:
         return f"the contract of {event.package} has changed since"

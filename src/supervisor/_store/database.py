@@ -1,4 +1,4 @@
-"""The SQLite file: its format, and its failures as our errors."""
+"""The connection to the SQLite file. It checks the format, and turns SQLite's errors into ours."""
 
 import contextlib
 import os
@@ -43,7 +43,7 @@ class Database:
 
     @staticmethod
     def create(path: str) -> None:
-        """Make a new database appear whole, so that an empty file is always damage."""
+        """Create the database atomically, so that an empty file always means damage."""
         with (
             files.replacing(path) as temporary,
             contextlib.closing(sqlite3.connect(temporary)) as connection,
@@ -52,7 +52,7 @@ class Database:
             connection.executescript(";".join(steps))
 
     def upgrade(self) -> None:
-        """Bring an older format up to date, all or not at all. Only the lock's holder may."""
+        """Bring an older format up to date, in one transaction. This needs the state lock."""
         if (found := self._format()) < FORMAT:
             self.commit([(sql, ()) for sql in schema.upgrade_from(found)])
 
@@ -95,7 +95,7 @@ class Database:
             self._connection.rollback()
 
     def copy_to(self, path: str) -> None:
-        """Through SQLite's own backup. The copy is not synced, which need not hold writers up."""
+        """Copy it with SQLite's backup. The caller syncs the copy, when writers no longer wait."""
         with contextlib.closing(sqlite3.connect(path)) as copy:
             copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
             self._connection.backup(copy)
@@ -108,7 +108,7 @@ class Database:
         try:
             yield
         except sqlite3.Error as error:
-            if _is_passing(error):
+            if _is_transient(error):
                 advice = BUSY_ADVICE if is_busy(error) else "Check the disk and its rights."
                 message = f"Cannot read {self._path} now: {error}. {advice}"
                 raise SupervisorError(codes.UNAVAILABLE, message) from None
@@ -132,7 +132,7 @@ def is_busy(error: Exception) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
 
 
-def _is_passing(error: sqlite3.Error) -> bool:
+def _is_transient(error: sqlite3.Error) -> bool:
     kinds = ("BUSY", "LOCKED", "CANTOPEN", "IOERR", "NOMEM", "PERM", "READONLY", "FULL")
     name = getattr(error, "sqlite_errorname", "")
     return name.removeprefix("SQLITE_").startswith(kinds)

@@ -1,4 +1,13 @@
-"""Frees versions that nothing can need."""
+"""Deletes the stored versions that nothing can need any more.
+
+A version is kept if it is active, is a rollback target, is in use by a worker or the gate, was
+staged in the last day, or is waiting for a person to accept or promote it. The history, contracts
+and files that are not ours are never deleted.
+
+Records are dropped before their files, so a crash leaves a spare file and never a record without
+one. A later run removes such files, and the temporary ones that a crash left. Two packages with
+the same source share one file, which stays as long as either needs it.
+"""
 
 import contextlib
 import os
@@ -19,7 +28,7 @@ STAGED_LATELY_SECONDS = 24 * 60 * 60
 def collect(
     store: Store, in_use: Container[tuple[str, str]], actor: str, *, dry_run: bool
 ) -> dict[str, Any]:
-    """Remove what is not active, `in_use`, staged lately, under review or a rollback target."""
+    """Delete the garbage, and report it. `in_use` has pairs of a package and a digest to keep."""
     history, hashes = store.history, store.location.hashes
     needed = {
         package: {history.state_of(package).digest, *history.rollback_targets(package)}
@@ -30,16 +39,17 @@ def collect(
         if (
             digest in needed[package]
             or (package, digest) in in_use
-            or _awaits_promotion(history, package, digest, staged_at)
+            or _may_soon_be_promoted(history, package, digest, staged_at)
             or contracts.is_under_review(history, package, digest)
         ):
             kept_files.add(files.path_of(hashes, digest))
         else:
             garbage.append((package, digest))
-    paths = {files.path_of(hashes, digest) for _, digest in garbage} | _debris(store.location)
+    paths = {files.path_of(hashes, digest) for _, digest in garbage} | _left_by_crashes(
+        store.location
+    )
     paths -= kept_files
     if not dry_run:
-        # Records first: a crash then leaves a spare file, never a record without one.
         for package, digest in garbage:
             store.forget(package, digest, actor)
         for path in paths:
@@ -52,15 +62,16 @@ def collect(
     }
 
 
-def _awaits_promotion(history: History, package: str, digest: str, staged_at: str) -> bool:
+def _may_soon_be_promoted(history: History, package: str, digest: str, staged_at: str) -> bool:
+    """It was staged lately, and has not been rejected since, unless it has served before."""
     if staged_at < timestamp(seconds_ago=STAGED_LATELY_SECONDS):
         return False
     rejected_since = history.has(package, digest, "rejected", since=staged_at)
     return not rejected_since or history.has_served(package, digest)
 
 
-def _debris(location: Location) -> set[str]:
-    """What a crash can leave: temporary files, and old versions that no record names."""
+def _left_by_crashes(location: Location) -> set[str]:
+    """Temporary files, and old version files. The caller spares those that a record names."""
     old = time.time() - STAGED_LATELY_SECONDS
     temporaries = {
         entry.path

@@ -1,4 +1,16 @@
-"""The history, and every view of it. No view is stored, so no two can disagree."""
+"""The history of events, and every fact that is derived from it.
+
+The history is append-only, and is the only record of what happened to a package. Its active
+version, whether it is stopped, its rollback targets and its crash count are not stored anywhere.
+They are computed from the events when asked for, so they cannot disagree with each other, and a
+crash cannot leave one of them half updated.
+
+Most questions need only the latest event of a few kinds. `History.last` finds that through an
+index, so a runtime starts equally fast however long the history is.
+
+SQLite detects damage to its own structure, but not to the values in it. So rows are checked as
+they are read, and one that makes no sense raises `STATE_CORRUPT`.
+"""
 
 import dataclasses
 import itertools
@@ -44,7 +56,7 @@ class PackageState:
     removed: bool = False
     stopped: bool = False
     chosen_by_operator: bool = False
-    unavailable: Event | None = None  # why it was given up on, if nothing has lifted that
+    unavailable: Event | None = None  # the event in which the runtime gave up on it, if still so
 
 
 class History:
@@ -54,7 +66,7 @@ class History:
         self._damaged = database.damaged
 
     def _event(self, row: tuple[Any, ...]) -> Event:
-        """SQLite checks its own structure, but not the values in it."""
+        """Make an event of a row, or raise `STATE_CORRUPT`."""
         *columns, details = row
         event = Event(*columns)
         try:
@@ -68,7 +80,11 @@ class History:
         raise self._damaged(f"event {event.id} is garbled")
 
     def events(self, package: str | None = None) -> list[Event]:
-        """Oldest first. A `promoting` is left out: confirmed it is redundant, else it is void."""
+        """The events, oldest first.
+
+        `promoting` is left out. If the promotion went through, a later event says so, and if it did
+        not, the record means nothing.
+        """
         rows = self._query(
             f"SELECT {_COLUMNS} FROM events "
             "WHERE kind != 'promoting' AND package = coalesce(?, package) ORDER BY id",
@@ -111,14 +127,14 @@ class History:
         switch = self.last(package, *SWITCHES, "removed")
         if switch and switch.kind == "removed":
             return PackageState(removed=True)
-        wanted = self.last(package, "stopped", "started", "removed")
+        stop_or_start = self.last(package, "stopped", "started", "removed")
         health = self.last(package, "unavailable", "recovered", "started", *SWITCHES)
         is_unavailable = health is not None and health.kind == "unavailable"
         if health and is_unavailable:
             health = dataclasses.replace(health, at=self._corrected(health.at))
         return PackageState(
             digest=switch.digest if switch else None,
-            stopped=wanted is not None and wanted.kind == "stopped",
+            stopped=stop_or_start is not None and stop_or_start.kind == "stopped",
             chosen_by_operator=switch is not None and switch.actor != AUTOMATIC,
             unavailable=health if is_unavailable else None,
         )
@@ -154,18 +170,18 @@ class History:
         return self.has(package, digest, *SWITCHES)
 
     def recent_crashes(self, package: str, seconds: float | None) -> int:
-        """Of the active version, since it was last given a fresh start, and within `seconds`."""
-        fresh = self.last(package, *SWITCHES, "started")
+        """Count the active version's crashes within `seconds`, since its last switch or `start`."""
+        restart = self.last(package, *SWITCHES, "started")
         times = self._query(
             "SELECT at FROM events WHERE package = ? AND kind = 'crashed' AND id > ? "
             "AND digest = ? ORDER BY id DESC",
             package,
-            fresh.id if fresh else 0,
-            fresh.digest if fresh else None,
+            restart.id if restart else 0,
+            restart.digest if restart else None,
         )
         if seconds is None:
             return len(times)
-        # One that seems to lie in the future is of unknown age, and must not count for ever.
+        # A crash that seems to lie in the future has an unknown age, and must not count for ever.
         ages = (clock.seconds_since(self._corrected(at)) for (at,) in times)
         return len(list(itertools.takewhile(lambda age: -1 < age < seconds, ages)))
 
@@ -177,17 +193,18 @@ class History:
         return clock.corrected(self._database, at)
 
     def versions(self) -> list[tuple[str, str, str]]:
-        """The package, digest and time of latest staging of all that is stored."""
+        """For each stored version: its package, its digest, and when it was last staged."""
         return self._query("SELECT package, digest, staged_at FROM versions ORDER BY 1, 3")
 
     def matching(self, package: str, prefix: str) -> list[str]:
+        """A list of the one stored digest that has this prefix, or an empty list. Several raise."""
         if not files.is_digest_prefix(prefix):
             raise invalid(f"{prefix!r} is not a digest. Give one in hex, or any unique prefix.")
         sql = "SELECT digest FROM versions WHERE package = ? AND digest BETWEEN ? AND ?"
         found = [row[0] for row in self._query(sql, package, prefix.lower(), prefix.lower() + "g")]
         if len(found) > 1:
-            shown = ", ".join(digest[:12] for digest in found[:5])
-            raise invalid(f"{prefix!r} fits several versions of {package}: {shown}. Give more.")
+            listed = ", ".join(digest[:12] for digest in found[:5])
+            raise invalid(f"{prefix!r} fits several versions of {package}: {listed}. Give more.")
         return found
 
     def resolve(self, package: str, prefix: str) -> str:

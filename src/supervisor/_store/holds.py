@@ -1,4 +1,19 @@
-"""Holds: claims on packages for a rollout, and the fence that their tokens must pass."""
+"""Holds: claims on packages for the length of a rollout.
+
+While a hold is in force, every change to its packages must come with its token. A hold expires by
+itself, so that a holder who has died does not lock the others out for ever.
+
+A holder may only have been slow, though, and go on after its hold has expired and others have made
+changes. So the token is also a fencing token: a change that comes with the token of a hold that has
+ended is refused with `FENCED`, even if nobody holds the package now. That is why the rows of old
+holds are kept. They have only a digest of the token, so reading the database does not reveal it.
+
+A holder has one hold at a time, and takes all its packages at once. Two holders therefore never
+wait for each other.
+
+Each function here reads and then writes. That is safe because the store has one writer, which does
+one thing at a time.
+"""
 
 import dataclasses
 import json
@@ -17,13 +32,13 @@ from supervisor._store.store import Store
 from supervisor.errors import SupervisorError
 
 LONGEST_TTL_SECONDS = 30 * 24 * 60 * 60
-_LOST_SHOWN_SECONDS = 24 * 60 * 60
-_NOT_LET_GO = "state IN ('offered', 'held', 'taken_over', 'broken')"
+_LOST_LISTED_SECONDS = 24 * 60 * 60
+_NOT_RELEASED = "state IN ('offered', 'held', 'taken_over', 'broken')"
 
-# "offered" binds as "held" does, but its token is not yet known to have reached the holder.
-# "expired" is never written: it is what those two are once their time is up.
+# "offered" is in force, like "held", but its token is not yet known to have reached the holder.
+# "expired" is never stored. Those two states are read as "expired" once their time is up.
 State = Literal["offered", "held", "expired", "taken_over", "broken", "released", "replaced"]
-_FATES = {
+_HOW_IT_ENDED = {
     "expired": "expired",
     "taken_over": "expired and was taken over",
     "broken": "was broken with `release --force`",
@@ -42,12 +57,12 @@ class Hold:
     state: State
 
     @property
-    def binds(self) -> bool:
+    def is_in_force(self) -> bool:
         return self.state in ("offered", "held")
 
     def as_json(self) -> dict[str, Any]:
         facts = {"holder": self.holder, "packages": self.packages, "expires_at": self.expires_at}
-        return facts | {"state": "held" if self.binds else self.state}
+        return facts | {"state": "held" if self.is_in_force else self.state}
 
     def row(self) -> Statement:
         values = dataclasses.astuple(self)
@@ -70,7 +85,7 @@ def _digest_of(token: str) -> str:
 
 
 def _from_row(database: Database, row: tuple[Any, ...], now: str) -> Hold:
-    """SQLite checks its own structure, but not the values in it."""
+    """Raises `ValueError` or `TypeError` if the row is damaged."""
     token_digest, holder, encoded, ttl, expires_at, state = row
     packages = json.loads(encoded)
     if not (
@@ -97,28 +112,29 @@ def _select(database: Database, condition: str, *parameters: object) -> list[Hol
 
 
 def check_records(database: Database) -> None:
+    """Raise `STATE_CORRUPT` if the row of any hold is damaged."""
     _select(database, "1")
 
 
 def shown(database: Database) -> list[Hold]:
-    """Those that bind, and those that were lost lately and that their holders have not let go."""
-    since = timestamp(seconds_ago=_LOST_SHOWN_SECONDS)
-    return [hold for hold in _select(database, _NOT_LET_GO) if hold.expires_at > since]
+    """The holds that `status` lists: those in force, and those lost lately and not released."""
+    since = timestamp(seconds_ago=_LOST_LISTED_SECONDS)
+    return [hold for hold in _select(database, _NOT_RELEASED) if hold.expires_at > since]
 
 
-def _binding(database: Database, package: str) -> Hold | None:
-    return next((h for h in shown(database) if h.binds and package in h.packages), None)
+def _in_force_on(database: Database, package: str) -> Hold | None:
+    return next((h for h in shown(database) if h.is_in_force and package in h.packages), None)
 
 
 def _by_token(database: Database, token: str) -> Hold | None:
     return next(iter(_select(database, "token_digest = ?", _digest_of(token))), None)
 
 
-def _unless_fenced(database: Database, token: str) -> Hold:
+def _require_in_force(database: Database, token: str) -> Hold:
     hold = _by_token(database, token)
-    if hold and hold.binds:
+    if hold and hold.is_in_force:
         return hold
-    what = f"{hold} {_FATES.get(hold.state)}" if hold else "No hold has that token"
+    what = f"{hold} {_HOW_IT_ENDED.get(hold.state)}" if hold else "No hold has that token"
     raise SupervisorError(
         codes.FENCED,
         f"{what}, so nothing was changed. Others may have acted since: see `supervisor history`, "
@@ -140,9 +156,9 @@ def _held_error(package: str, hold: Hold) -> SupervisorError:
 def check_fence(database: Database, package: str, token: str | None) -> None:
     """Raises `HELD` or `FENCED`, unless a change that comes with this token may be made now."""
     if token is None:
-        if hold := _binding(database, package):
+        if hold := _in_force_on(database, package):
             raise _held_error(package, hold)
-    elif package not in (hold := _unless_fenced(database, token)).packages:
+    elif package not in (hold := _require_in_force(database, token)).packages:
         message = f"The token is for {hold}, which leaves out {package}. Nothing was changed."
         raise SupervisorError(codes.FENCED, message)
 
@@ -163,8 +179,8 @@ def _record(
 ) -> Hold:
     first, *rest = hold.packages
     details: dict[str, Any] = {"holder": hold.holder, "expires_at": hold.expires_at}
-    if overtaken := [other.holder for other in others if other.state == "taken_over"]:
-        details["taken_from"] = overtaken
+    if taken_from := [other.holder for other in others if other.state == "taken_over"]:
+        details["taken_from"] = taken_from
     rows = [each.row() for each in (hold, *others)]
     rows += [clock.anchor(each.expires_at) for each in (hold, *others)]
     store.record(
@@ -189,18 +205,19 @@ def offer(
     check_label("holder's name", holder)
     ttl = _checked_ttl(ttl)
     lost = []
-    # However long ago they expired: a clock that is set back must not give a package two holders.
-    others = _select(store.database, _NOT_LET_GO)
+    # Include holds that expired long ago. Unless they are marked as taken over, setting the clock
+    # back would revive them, and give a package two holders.
+    others = _select(store.database, _NOT_RELEASED)
     for other in sorted(others, key=lambda hold: hold.holder != holder):
         shared = sorted(set(names) & set(other.packages))
-        if other.binds and other.holder == holder:
+        if other.is_in_force and other.holder == holder:
             raise SupervisorError(
                 codes.CONFLICT,
                 f"{other} lasts until {to_the_second(other.expires_at)}, and a holder has one at "
                 "a time. Release it, then hold all that you need at once.",
                 hold=other.as_json(),
             )
-        if other.binds and shared:
+        if other.is_in_force and shared:
             raise _held_error(shared[0], other)
         if other.holder == holder:
             lost.append(dataclasses.replace(other, state="replaced"))
@@ -211,7 +228,7 @@ def offer(
 
 
 def confirm(store: Store, token: str) -> None:
-    """The token was delivered, even if its time is up by now."""
+    """Record that the token has reached its holder, even if the hold has expired by now."""
     sql = "UPDATE holds SET state = 'held' WHERE token_digest = ? AND state = 'offered'"
     store.commit([(sql, [_digest_of(token)])])
 
@@ -225,8 +242,8 @@ def withdraw_offers(store: Store, token: str | None = None) -> None:
 
 
 def renew(store: Store, token: str, ttl: float | None, actor: str) -> Hold:
-    """From now, for `ttl` or else for as long as the last time."""
-    hold = _unless_fenced(store.database, token)
+    """Make the hold last `ttl` seconds from now, or else as long as the last time."""
+    hold = _require_in_force(store.database, token)
     ttl = hold.ttl if ttl is None else _checked_ttl(ttl)
     until = timestamp(seconds_ago=-ttl)
     renewed = dataclasses.replace(hold, ttl=ttl, expires_at=until, state="held")
@@ -234,7 +251,7 @@ def renew(store: Store, token: str, ttl: float | None, actor: str) -> Hold:
 
 
 def release(store: Store, token: str, actor: str, reason: str | None) -> Hold:
-    """Returns the hold as it was. One that was lost just leaves `status`."""
+    """End a hold, and return it as it was. If it was already lost, it is only no longer listed."""
     hold = _by_token(store.database, token)
     if hold is None:
         raise SupervisorError(
@@ -243,16 +260,16 @@ def release(store: Store, token: str, actor: str, reason: str | None) -> Hold:
             "supervisor release --force NAME",
         )
     released = dataclasses.replace(hold, state="released")
-    if hold.binds:
+    if hold.is_in_force:
         _record(store, "released", released, actor, reason)
     elif hold != released:
-        store.commit([released.row()])  # an event would read as if the package were free now
+        store.commit([released.row()])  # no event, which would suggest the package is free now
     return hold
 
 
 def break_hold(store: Store, package: str, actor: str, reason: str | None) -> Hold:
     """End the hold on this package, and so on all of its others. Returns it as it was."""
-    hold = _binding(store.database, check_name("package", package))
+    hold = _in_force_on(store.database, check_name("package", package))
     if hold is None:
         message = f"Nobody holds {package}, so nothing was released. See `supervisor status`."
         raise SupervisorError(codes.NOT_FOUND, message)

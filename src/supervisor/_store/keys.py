@@ -1,4 +1,15 @@
-"""Operations: what is known of the call that each key stands for."""
+"""The records of keyed calls. Each key has one `Operation`, which says what is known of its call.
+
+A keyed call must not take effect twice. So its record is written as "started", and synced, before
+the tool runs, and is replaced by the outcome afterwards. If the runtime is killed in between, the
+record stays "started", and a repeat learns that the outcome is unknown.
+
+A row cannot say whether its attempt is still at work, since a killed runtime updates nothing. So
+each attempt also holds a lock, which the kernel drops once its last process is gone; see
+`LivenessLocks`. The row has the number of that lock.
+
+A key that is done is never forgotten. `gc` drops only its arguments and its value.
+"""
 
 import dataclasses
 import json
@@ -13,7 +24,7 @@ from supervisor._store.store import Store, storable
 VALUE_KEPT_SECONDS = 30 * 24 * 60 * 60
 
 # "not_done" is never stored: such a key is as if it had not been used.
-# "started" is the synced intent. Once its mark is gone, it says no more than "unknown" does.
+# "started" is written before the tool runs. Once its lock is gone, it means the same as "unknown".
 # "collected" is "done" without the arguments and the value, which `gc` has dropped.
 State = Literal["not_done", "started", "unknown", "done", "collected"]
 Outcome = Literal["not_done", "unknown", "done"]
@@ -27,7 +38,7 @@ class Operation:
     state: State
     at: str
     cause: str | None  # why the outcome is not known
-    mark: int  # the last attempt's, in its runtime's `LivenessLocks`
+    mark: int  # the number of the last attempt's lock; see `LivenessLocks`
     may_run_again: bool
     request_digest: str  # of the arguments as they were sent
     arguments_digest: str
@@ -111,7 +122,7 @@ def unsettled(database: Database, location: Location) -> list[dict[str, Any]]:
 
 
 def collect_values(store: Store, *, dry_run: bool) -> int:
-    """Drop what is bulky of old, finished operations. Their keys stay, so none runs again."""
+    """Drop the arguments and values of old calls that are done, and count them. The keys stay."""
     old = "state = 'done' AND at < ?"
     before = timestamp(seconds_ago=VALUE_KEPT_SECONDS)
     [(count,)] = store.database.query(f"SELECT count(*) FROM operations WHERE {old}", before)

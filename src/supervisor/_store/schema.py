@@ -28,7 +28,8 @@ _FORMAT_1 = [
     BEGIN SELECT RAISE(ABORT, 'history is append-only'); END""",
 ]
 
-# These two hold what the history must not: what proves a token, and values that `gc` may drop.
+# These two tables have what does not belong in the history, which is shown to everyone and kept for
+# ever: the digests of tokens, and values that `gc` may drop.
 _HOLDS = """holds (
     token_digest TEXT PRIMARY KEY,
     holder TEXT NOT NULL,
@@ -63,7 +64,7 @@ _FORMAT_2 = [
 _STEPS = [_FORMAT_1, _FORMAT_2]
 FORMAT = len(_STEPS)
 
-# A reader changes nothing, so it sees an older format through temporary stand-ins.
+# A reader must not upgrade the file. These temporary tables and views make an old one look current.
 STAND_INS = {
     1: [
         "CREATE TEMP VIEW events AS SELECT *, NULL AS details FROM main.events",
@@ -75,5 +76,5 @@ STAND_INS = {
 
 def upgrade_from(found: int) -> list[str]:
     """The statements that lead to today's format; from 0, those of a new database."""
-    marks = [f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {FORMAT}"]
-    return [sql for step in _STEPS[found:] for sql in step] + marks
+    pragmas = [f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {FORMAT}"]
+    return [sql for step in _STEPS[found:] for sql in step] + pragmas

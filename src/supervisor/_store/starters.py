@@ -1,4 +1,8 @@
-"""The packages that ship with the project, as published in hashes/."""
+"""The starters, which are the packages that ship with the project, as published in hashes/.
+
+A starter can be called before the history knows of it. So the questions "which packages are there"
+and "which version does this name mean" are answered here, from the history and the starters both.
+"""
 
 import dataclasses
 import functools
@@ -39,7 +43,7 @@ class Starter:
 
 
 def folder() -> str:
-    """Inside the package when installed from a wheel; else in the checkout."""
+    """The folder of published versions: inside the installed package, or else in the checkout."""
     package = Path(__file__).parents[1]
     installed = package / "_hashes"
     return str(installed if installed.is_dir() else package.parents[1] / "hashes")
@@ -57,7 +61,7 @@ def shipped() -> dict[str, Starter]:
 
 
 def active_version(state: PackageState, starter: Starter | None) -> str | None:
-    """A starter not yet used has the version that it will get."""
+    """For a starter that has not been used yet, this is the version that it will get."""
     if state.digest is None and starter and not state.removed:
         return starter.current
     return state.digest

@@ -1,4 +1,18 @@
-"""A state folder: opened by anyone to read, and by the holder of its lock to write."""
+"""A state folder, which anyone may read and only the holder of its lock may write.
+
+Sources are kept in files that are named by their digests, and everything else in one SQLite
+database. A change is an event, appended to the history in one transaction with any rows that go
+with it. A file is synced before the event that names it is written, so a crash can leave a spare
+file but never a record without one.
+
+A write that reports an error may still have happened, for example if only the last sync failed.
+So `Store.record` reads the event back before it believes the error. If even that fails, the error
+says that the outcome is unknown.
+
+Someone may move or delete the folder under a running runtime, and another runtime may then start
+at the same path. So the store remembers which files it has open, and `check_in_place` refuses all
+further work once their paths lead elsewhere.
+"""
 
 import contextlib
 import errno
@@ -19,7 +33,7 @@ from supervisor.errors import SupervisorError
 
 # Today every version is one .py file; bundles will be another kind.
 _KIND = "py"
-# The events whose age decides something.
+# Decisions depend on the age of these events, so their times must survive a change of the clock.
 _TIMED_KINDS = ("crashed", "unavailable")
 
 
@@ -28,7 +42,7 @@ class StateFolderLost(SupervisorError):
 
 
 def storable(text: str) -> str:
-    """SQLite takes no lone surrogate, which a file's name can bring."""
+    """Escape lone surrogates, which can come from a file name and which SQLite refuses."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -53,14 +67,14 @@ def database_exists(location: Location) -> bool:
 
 @contextlib.contextmanager
 def reading(location: Location) -> Iterator[Database]:
-    """One consistent view, with or without a runtime. It creates nothing."""
+    """Give one consistent view of the database, with or without a runtime. It creates nothing."""
     database = Database(location.database if database_exists(location) else None)
     with contextlib.closing(database), database.snapshot():
         yield database
 
 
 class Store:
-    """The one writer. When a method returns, its change is synced. All of them block."""
+    """The one writer. All its methods block, and a change is synced when its method returns."""
 
     def __init__(
         self,
@@ -84,26 +98,30 @@ class Store:
             self.history = History(self.database)
             files.make_folder(location.hashes)
             self._record_workspace()
-            self._held: dict[str, os.stat_result] = {}
+            self._open_files: dict[str, os.stat_result] = {}
             for path in (location.lock, location.database, location.presence):
                 self.note_held(path)
             undo.pop_all()
 
     def note_held(self, path: str) -> None:
-        """This runtime has the file open, and depends on others finding it at this path."""
-        self._held[path] = os.stat(path)
+        """Remember a file that this runtime has open, and that others must find at this path."""
+        self._open_files[path] = os.stat(path)
 
     def still_holds(self, path: str) -> bool:
         try:
-            return os.path.samestat(os.stat(path), self._held[path])
+            return os.path.samestat(os.stat(path), self._open_files[path])
         except (FileNotFoundError, NotADirectoryError):
             return False
         except OSError:
             return True  # whatever uses the file next will report this
 
     def check_in_place(self) -> None:
-        """Before reads too: SQLite finds its journal by path, and could undo another's write."""
-        for path in list(self._held):
+        """Raise `StateFolderLost` if one of the open files is no longer at its path.
+
+        Call it before reads too. SQLite finds its journal by path, so even a read could roll back
+        the write of another runtime.
+        """
+        for path in list(self._open_files):
             if not self.still_holds(path):
                 raise StateFolderLost(
                     codes.STATE_WRITE_FAILED,
@@ -112,7 +130,7 @@ class Store:
                 )
 
     def _record_workspace(self) -> None:
-        """Tells a person whose folder this is. A workspace that moved may bring its state along."""
+        """Note whose folder this is, for people. It is not checked, since a workspace may move."""
         workspace = os.fsencode(self.location.workspace)
         if self.database.query("SELECT value FROM facts WHERE name = 'workspace'") != [
             (workspace,)
@@ -122,7 +140,7 @@ class Store:
     def close(self) -> None:
         self.database.close()
         self.liveness.release()
-        # The socket belongs to the lock's holder: a moment later it may be another runtime's.
+        # Remove the socket while we hold the lock. Afterwards it may be another runtime's.
         if self.still_holds(self.location.lock):
             with contextlib.suppress(OSError):
                 os.unlink(self.location.socket)
@@ -140,7 +158,7 @@ class Store:
         return digest
 
     def keep_contract_file(self, source: bytes) -> str:
-        """Apart from the versions, so that no control can be promoted by its digest."""
+        """Store a contract or a control. They are kept apart, so that none can be promoted."""
         with self._writing():
             files.make_folder(self.location.contracts)
             return files.write(self.location.contracts, source)
@@ -187,16 +205,16 @@ class Store:
         return Event(first, kind, package, *facts, dict(details or {}))
 
     def commit(self, statements: Sequence[Statement]) -> None:
-        """A change that is no event, and that is harmless whether or not it lands."""
+        """Write rows without an event. It must be harmless if this fails but takes effect."""
         with self._writing():
             self.database.commit(statements)
 
     def _landed(self, number: int, error: sqlite3.Error) -> bool:
-        """A write that reports an error may have happened all the same."""
+        """Whether the event was recorded although its write reported an error."""
         try:
             if not self.database.query("SELECT 1 FROM events WHERE id = ?", number):
                 return False
-            # The one step after the commit point, and so the one that failed.
+            # This sync is SQLite's only step after the commit point, so it is what failed.
             files.sync(self.location.state)
         except (SupervisorError, OSError):
             raise SupervisorError(
@@ -209,12 +227,12 @@ class Store:
         return True
 
     def sync(self) -> None:
-        """Make a write durable that landed although it reported an error."""
+        """Make durable a write that took effect although it reported an error."""
         with self._writing():
             files.sync(self.location.state)
 
     def forget(self, package: str, digest: str, actor: str) -> None:
-        """Drop a version's record. Its file may still be another package's."""
+        """Drop a version's record. Its file stays, since another package may have the same one."""
         drop = ("DELETE FROM versions WHERE package = ? AND digest = ?", (package, digest))
         self.record("collected", package, digest, actor=actor, also=[drop])
 
@@ -250,7 +268,7 @@ class Store:
             advice = "Check the limit on open files (ulimit -n), and its inodes and rights."
         else:
             advice = "Free some space or mend its rights."
-        # No "try again": whether that is safe is for the caller to say.
+        # It does not say "try again", since only the caller knows whether that is safe.
         return SupervisorError(
             codes.STATE_WRITE_FAILED,
             f"Cannot write to the state folder {self.location.state}: "

@@ -1,4 +1,9 @@
-"""What runs in the process of a package, and the protocol by which the runtime talks to it."""
+"""The code that runs in a package's own process, and the protocol for talking to that process.
+
+Start with `main`, the worker's loop, and `protocol`, its messages. `loader` runs a package's source
+and finds its tools, and `signature` checks their arguments. `context`, `decorator` and `part` hold
+what package authors import from `supervisor.sdk`.
+"""
 
 from supervisor._worker import protocol
 from supervisor._worker.constraints import Schema, not_enforced

@@ -38,6 +38,8 @@ def schemas_of(kinds: list[Any]) -> tuple[tuple[Schema, ...], Schema]:
 
 
 class Annotations:
+    """Some annotations, with their constraints attached, as msgspec types and as schemas."""
+
     def __init__(self, kinds: list[Any]) -> None:
         self.are_constrained = False
         self._kinds = kinds
@@ -75,7 +77,7 @@ class Annotations:
         return own, shared
 
     def _everything(self) -> list[Any]:
-        """Described in one go, so that a class has the same name and node wherever it is used."""
+        """All types are described at once, so that a class has one name and node wherever used."""
         classes = [each for cls, fields in self._classes.items() for each in (cls, *fields)]
         return [*self._kinds, *classes]
 
@@ -86,9 +88,9 @@ class Annotations:
             inner, *items = arguments
             rewritten = self._rewrite(inner, (*items, *metadata))
             kept = [item for item in items if isinstance(item, msgspec.Meta)]
-            if told := _constraints.documentation(items):
+            if documentation := _constraints.documentation(items):
                 self.are_constrained = True
-                kept.append(msgspec.Meta(**told))
+                kept.append(msgspec.Meta(**documentation))
             return Annotated[rewritten, *kept] if kept else rewritten
         if (inner := _unwrapped(kind)) is not None:
             return self._rewrite(inner, metadata)

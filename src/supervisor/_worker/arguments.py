@@ -1,4 +1,9 @@
-"""Walks an argument's JSON beside its type, for what msgspec's decoder does not do."""
+"""Walks an argument's JSON together with its type, for two things that msgspec does not do.
+
+It accepts a whole number such as `12.0` for an `int`, and it enforces the `Constraint`s that
+`annotations` has attached to the type. Both cost a second decoding, so `signature` asks for them
+only after msgspec has refused a float, or if the type has such constraints.
+"""
 
 import contextlib
 import decimal
@@ -14,7 +19,7 @@ from supervisor._worker.canonical import encode_canonical
 
 
 def _read_fraction(text: str) -> decimal.Decimal:
-    """Not as a float, so that it is written back with all its digits."""
+    """Use a `Decimal`, since a float would lose digits when it is written back."""
     try:
         return decimal.Decimal(text)
     except decimal.InvalidOperation:
@@ -54,9 +59,9 @@ def takes_text(kind: info.Type) -> bool:
 
 
 def with_whole_numbers(given: bytes, kind: info.Type) -> bytes:
-    """With 12 for each 12.0 that stands for an `int`.
+    """Rewrite the JSON with 12 for each 12.0 that stands for an `int`.
 
-    JSON Schema counts 12.0 as an integer, and some clients write every number so.
+    JSON Schema counts 12.0 as an integer, and some clients write every number that way.
     """
 
     def visit(value: Any, member: Member) -> Any:
@@ -83,7 +88,7 @@ def check_constraints(given: bytes, kind: info.Type, default: object) -> None:
         _, extra = member
         if CONSTRAINED in extra:
             kind, constraints = extra[CONSTRAINED]
-            # Lax, since a key is a string in JSON whatever its type.
+            # Not strict, since a key is a string in JSON whatever its type.
             typed = msgspec.json.decode(
                 _encode(value), type=kind, strict=False, dec_hook=decode_custom
             )
@@ -164,7 +169,7 @@ def _member_for(value: object, kind: info.Type) -> Member:
 
 
 def _fit(value: object, kind: info.Type) -> int:
-    """2 if it is a type for such a value, 1 if it takes the value for want of a better, else 0."""
+    """Score a type for a value: 2 if made for it, 1 if it will do failing that, and else 0."""
     if choices := _choices(kind):
         if any(type(value) is type(each) and value == each for each in choices):
             return 2

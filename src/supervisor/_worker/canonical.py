@@ -1,4 +1,8 @@
-"""One JSON text for all the ways to write the same arguments, in any process."""
+"""Gives one JSON text for all the ways to write the same arguments, in any process.
+
+State folders hold digests of this text, by which the repeat of a keyed call is recognised. So the
+output must never change, not even by a byte.
+"""
 
 import copy
 import dataclasses

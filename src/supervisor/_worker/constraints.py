@@ -1,6 +1,15 @@
-"""What the annotations of pydantic and annotated_types ask of a value.
+"""Understands the constraints of pydantic and annotated_types, such as `Field(ge=1)` and `Ge(1)`.
 
-msgspec ignores them. Neither library is imported here unless the package has imported it.
+Authors write them out of habit, and msgspec would ignore them without a word. So each one becomes
+a `Constraint`: a test for a decoded value, and the JSON Schema keywords that say the same.
+`annotations` attaches these to the types, and `arguments` runs the tests.
+
+A constraint only tests a value, and never changes it. Whatever cannot be honoured that way, such
+as a validator or an alias, is listed in the schema under `x-not-enforced`, and the author gets a
+warning. It is not an error, because a version that is already stored must still load.
+
+pydantic is slow to import and need not be installed. So constraints are recognised by their class
+names, and neither library is imported here unless the package has imported it.
 """
 
 import contextlib
@@ -38,20 +47,21 @@ _LENGTHS = {
 }
 # These ask nothing of a value that has been decoded to its type.
 _INFORMATIVE = ("Strict", "FailFast", "Unit", "Discriminator")
-# pydantic is asked about these, which test a value and leave it as it is.
+# These only test a value, without changing it, so pydantic itself can run them.
 _PYDANTIC_CLASSES = ("AllowInfNan", "PathType", "UuidVersion")
 _PYDANTIC_OPTIONS = ("pattern", "allow_inf_nan", "max_digits", "decimal_places", "ascii_only")
 
 
 @dataclass(eq=False)
 class Constraint:
-    """`expected` completes the sentence "Expected …". `holds` is None if nothing is tested.
+    """One rule for a value. `test` is None if the rule is not enforced.
 
-    With `applies_to`, only values of those classes are tested: a number has no length, for example.
+    `expected` completes the sentence "Expected …". If `applies_to` is given, only values of those
+    classes are tested: a number has no length, for example.
     """
 
     expected: str
-    holds: Callable[[Any], object] | None
+    test: Callable[[Any], object] | None
     schema: Schema = field(default_factory=dict)
     applies_to: tuple[type, ...] = ()
 
@@ -62,7 +72,7 @@ class Constraint:
                 return
         why = ""
         try:
-            if self.holds is None or self.holds(value):
+            if self.test is None or self.test(value):
                 return
         except (TypeError, ValueError, ArithmeticError, AssertionError) as error:
             why = f" ({error})"  # such as a time without a zone, against a bound that has one
@@ -76,10 +86,10 @@ def _plain(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _checked_for(kind: Any, constraint: Constraint) -> Constraint:
+def _if_applicable(kind: Any, constraint: Constraint) -> Constraint:
     """The constraint, or a note that it is not enforced if it can test no value of this type."""
     cls = get_origin(kind) or kind
-    if cls in (Any, object) or constraint.holds is None:
+    if cls in (Any, object) or constraint.test is None:
         return constraint
     if cls is Literal or issubclass(cls, enum.Enum):
         choices = get_args(kind) or cls.__members__.values()
@@ -121,21 +131,21 @@ def field_with_default(kind: Any) -> Any:
 
 def documentation(items: Iterable[Any]) -> Schema:
     """The title and the description that these items of an `Annotated` type give."""
-    told: Schema = {}
+    found: Schema = {}
     for item in items:
         if is_field(item):
-            told |= {
+            found |= {
                 key: str(getattr(item, key))
                 for key in ("title", "description")
                 if getattr(item, key)
             }
         elif type(item).__name__ in ("Doc", "DocInfo") and hasattr(item, "documentation"):
-            told["description"] = item.documentation
-    return told
+            found["description"] = item.documentation
+    return found
 
 
 def constraints_of(items: Iterable[Any], kind: Any, json_type: str | None) -> Iterator[Constraint]:
-    """For the type `kind`, which is no union, and which JSON Schema calls `json_type`."""
+    """The constraints in `Annotated[kind, *items]`. `kind` must not be a union."""
     for item in items:
         name = type(item).__name__
         if is_field(item):
@@ -147,9 +157,9 @@ def constraints_of(items: Iterable[Any], kind: Any, json_type: str | None) -> It
         elif not _is_constraint(item) or name in _INFORMATIVE or documentation([item]):
             continue
         elif name in _BOUNDS:
-            yield _checked_for(kind, _bound(item, kind, json_type))
+            yield _if_applicable(kind, _bound(item, kind, json_type))
         elif name in _LENGTHS:
-            yield _checked_for(kind, _length(item, kind, json_type))
+            yield _if_applicable(kind, _length(item, kind, json_type))
         elif name == "Predicate":
             yield Constraint(f"a value that passes {_name_of(item.func)}", item.func)
         elif name == "Timezone" and item.tz in (None, ...):
@@ -162,14 +172,16 @@ def constraints_of(items: Iterable[Any], kind: Any, json_type: str | None) -> It
             yield _ignored(f"any change that {label} makes to the value")
         elif name == "_PydanticGeneralMetadata":
             yield from (
-                _option(kind, *option) for option in vars(item).items() if option[1] is not None
+                _keyword_option(kind, *option)
+                for option in vars(item).items()
+                if option[1] is not None
             )
         else:
             yield _ignored(name)
 
 
 def validators_of(cls: type) -> list[Constraint]:
-    """A pydantic dataclass runs them in `__init__`, which msgspec does not call."""
+    """A pydantic dataclass runs its validators in `__init__`, which msgspec does not call."""
     decorators = getattr(cls, "__pydantic_decorators__", None)
     names = [*decorators.field_validators, *decorators.model_validators] if decorators else []
     return [_ignored(f"the validator {cls.__name__}.{name}") for name in names]
@@ -184,7 +196,7 @@ def _ignored(what: str) -> Constraint:
 
 
 def not_enforced(schema: object) -> list[str]:
-    """The annotations, anywhere in an input schema, that arguments are not held to."""
+    """List the annotations, anywhere in an input schema, that are not enforced."""
     found: list[str] = []
     unread = [schema]
     while unread:
@@ -250,7 +262,7 @@ def _zone(*, is_required: bool) -> Constraint:
     return Constraint(expected, lambda value: (value.tzinfo is not None) == is_required)
 
 
-def _option(kind: Any, name: str, setting: Any) -> Constraint:
+def _keyword_option(kind: Any, name: str, setting: Any) -> Constraint:
     """One keyword argument of `Field` or `constr`."""
     import pydantic
 
@@ -258,12 +270,12 @@ def _option(kind: Any, name: str, setting: Any) -> Constraint:
         source = getattr(setting, "pattern", setting)
         expected = f"text that matches {source!r}"
         constraint = _by_pydantic(str, pydantic.Field(pattern=setting), expected)
-        if constraint.holds is None:  # pydantic's own engine has no look-around
+        if constraint.test is None:  # pydantic's own engine has no look-around
             constraint = _python_pattern(source, expected)
         elif not getattr(setting, "flags", 0) & ~re.UNICODE:
             constraint.schema = {"pattern": source}
         constraint.applies_to = (type(source),)
-        return _checked_for(kind, constraint)
+        return _if_applicable(kind, constraint)
     if name in _PYDANTIC_OPTIONS:
         make: Any = pydantic.StringConstraints if name == "ascii_only" else pydantic.Field
         return _by_pydantic(kind, make(**{name: setting}), f"{name}={setting!r}")
@@ -285,11 +297,11 @@ def _by_pydantic(kind: Any, item: object, expected: str) -> Constraint:
     except Exception:  # pydantic has many errors for this, and the package must load all the same
         return _ignored(expected)
 
-    def holds(value: object) -> bool:
+    def test(value: object) -> bool:
         try:
             adapter.validate_python(value)
         except pydantic.ValidationError as error:
             raise ValueError(error.errors()[0]["msg"]) from None
         return True
 
-    return Constraint(expected, holds)
+    return Constraint(expected, test)

@@ -1,4 +1,4 @@
-"""What a tool or a hook is given."""
+"""`Context`, the first argument of every tool and hook."""
 
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -22,6 +22,8 @@ _JOB_BUFFER_BYTES = 1024 * 1024
 
 
 class RuntimeLink(Protocol):
+    """What a context needs from its worker."""
+
     jobs: RemoteJobs
 
     async def run_command(self, call: int, spec: Spec) -> ExecResult[Any]: ...
@@ -32,7 +34,15 @@ class RuntimeLink(Protocol):
 
 
 class Context(Executor):
-    """One call's view of the runtime. The commands that it runs end with that call."""
+    """What a tool or a hook is given as `ctx`. The worker makes one for each call.
+
+    Commands from `exec` and `start` belong to the call. However the call ends, they are gone before
+    its caller hears of it, and from then on starting another raises `EXEC_DISPOSED`, even in a
+    `finally` block. They run in the workspace, with the environment `env`, unless told otherwise.
+
+    A command's `input` may be at most 128 MiB, and so may its `max_bytes` together with both tails.
+    More raises `TOO_LARGE`.
+    """
 
     def __init__(
         self,
@@ -50,26 +60,37 @@ class Context(Executor):
         self._env = env
         self._key = key
         self._open = True
-        self._refused = False
+        self._has_refused = False
 
     @property
     def workspace(self) -> Path:
-        """The workspace's real path."""
+        """The workspace's absolute path, with symlinks resolved."""
         return self._workspace
 
     @property
     def key(self) -> str | None:
-        """The caller's key for this call, if it gave one. Pass it on to what does the work."""
+        """The key that the caller gave this call, or `None`.
+
+        Pass it on to the service that does the work, so that a `reconcile` lookup can ask for it.
+        """
         return self._key
 
     @cached_property
     def env(self) -> Mapping[str, str]:
-        """The calling client's environment; in hooks and under `serve`, the runtime's."""
+        """The calling client's environment, which is read-only and is never stored.
+
+        In hooks, and under `supervisor serve`, it is the runtime's own environment.
+        """
         return MappingProxyType({os.fsdecode(k): os.fsdecode(v) for k, v in self._env.items()})
 
     @cached_property
     def log(self) -> Any:
-        """A structlog logger that writes to the package's log: `ctx.log.info("hit", path=p)`."""
+        """A structlog logger that writes to the package's log, which `supervisor logs` shows.
+
+        ```python
+        ctx.log.info("cache hit", path=path)
+        ```
+        """
         import structlog
 
         processors: list[Any] = [
@@ -81,14 +102,28 @@ class Context(Executor):
         return structlog.wrap_logger(structlog.PrintLogger(), processors).bind(at=self._name)
 
     def path(self, path: StrPath) -> Path:
-        """The absolute path, with symlinks resolved. Raises `OUTSIDE_WORKSPACE` if it leaves."""
+        """Resolve a path that a caller gave, and make sure that it is inside the workspace.
+
+        The path need not exist. A symlink that is made after this check is not seen.
+
+        Args:
+            path: Absolute, or relative to the workspace. A leading `~` is expanded, unless the
+                workspace has an entry of that name.
+
+        Returns:
+            The absolute path, with symlinks resolved.
+
+        Raises:
+            SupervisorError: `OUTSIDE_WORKSPACE` if it leads out of the workspace, or
+                `INVALID_ARGUMENT` if it is not a path.
+        """
         try:
             resolved = Path(os.path.realpath(self._workspace / expand_home(path, self._workspace)))
             # After a symlink loop `realpath` stops resolving, so `loop/../link` could get out.
-            settled = resolved == Path(os.path.realpath(resolved))
+            is_fully_resolved = resolved == Path(os.path.realpath(resolved))
         except (TypeError, ValueError) as error:
             raise checks.invalid(f"{path!r} is not a path: {error}.") from None
-        if not (settled and resolved.is_relative_to(self._workspace)):
+        if not (is_fully_resolved and resolved.is_relative_to(self._workspace)):
             raise SupervisorError(
                 codes.OUTSIDE_WORKSPACE,
                 f"{os.fspath(path)!r} leads outside the workspace. Give a path inside "
@@ -102,9 +137,22 @@ class Context(Executor):
         total: float | None = None,
         message: str | None = None,
     ) -> None:
-        """Tell the caller how far the call is: `progress(3, 10, "linking")`, or just a message.
+        """Tell the caller how far the call has come.
 
-        Reports are advisory: one is dropped when the caller is not keeping up.
+        A report is dropped if the caller is not listening, or is not keeping up.
+
+        ```python
+        await ctx.progress(3, 10, "linking")
+        await ctx.progress("waiting for the server")
+        ```
+
+        Args:
+            done: How much is done, in any unit. A string here is taken as the message.
+            total: How much there is to do, if that is known.
+            message: What is happening. Only its first 1000 characters are sent.
+
+        Raises:
+            SupervisorError: `INVALID_ARGUMENT` if `done` or `total` is not a finite number.
         """
         if isinstance(done, str):
             done, message = None, done
@@ -119,7 +167,10 @@ class Context(Executor):
 
     @property
     def jobs(self) -> Mapping[str, Job[Any]]:
-        """The jobs from `start_job`, by name, oldest first. The latest that have ended stay too."""
+        """A snapshot of the jobs from `start_job`, by name, oldest first.
+
+        A job that has ended stays until its name is used again, or until there are more than 64.
+        """
         return MappingProxyType(dict(self._link.jobs.named))
 
     @overload
@@ -143,27 +194,53 @@ class Context(Executor):
     ) -> Job[bytes]: ...
 
     async def start_job(self, name: str, argv: Sequence[StrPath], **options: Any) -> Job[Any]:
-        """Start a job that outlives this call, and ends with this generation of the package.
+        """Start a job that outlives this call. Later calls find it in `jobs`.
 
-        It is never held back: its last `tail_bytes` (1 MiB) of output are kept for `read_from`, and
-        `errors` is "replace". `CONFLICT` if a job of that name is running.
+        The job belongs to the generation, which is the running instance of this version. It is
+        stopped when the version is replaced, stopped or removed, when its worker dies, and when the
+        runtime ends. Nothing restarts it.
+
+        It is never held back for want of a reader. The last `tail_bytes` of its output are kept,
+        and each caller can read them with `Job.read_from` and a cursor of its own.
+
+        ```python
+        job = await ctx.start_job("web", ["python3", "-um", "http.server", "0"])
+        port = await job.wait_for_port()
+        ```
+
+        Args:
+            name: 1 to 100 printable characters.
+            argv: The program and its arguments. No shell reads them.
+            **options: Those of `start`, except that `tail_bytes` defaults to 1 MiB and `errors`
+                to `"replace"`.
+
+        Returns:
+            The running job.
+
+        Raises:
+            SupervisorError: `CONFLICT` if a job of that name is still running, or
+                `INVALID_ARGUMENT` for a wrong name or option.
+            ExecError: `EXEC_SPAWN` if the program cannot start, `BUSY` if too many jobs are
+                running, or `EXEC_DISPOSED` if this call has ended.
         """
         if not (isinstance(name, str) and 0 < len(name) <= 100 and name.isprintable()):
             raise checks.invalid(f"A job's name is 1 to 100 printable characters, not {name!r}.")
         if options.get("tail_bytes") is None:
             options["tail_bytes"] = _JOB_BUFFER_BYTES
-        spec = await self._admit(argv, job_options({"errors": "replace", **options}))
+        spec = await self._checked_spec(argv, job_options({"errors": "replace", **options}))
         return await self._link.jobs.start_named(self._call, name, spec)
 
     @asynccontextmanager
     async def _start(self, argv: object, options: Mapping[str, Any]) -> AsyncIterator[Job[Any]]:
-        async with self._link.jobs.scoped(self._call, await self._admit(argv, options)) as job:
+        async with self._link.jobs.scoped(
+            self._call, await self._checked_spec(argv, options)
+        ) as job:
             yield job
 
     async def _exec(self, argv: object, options: Mapping[str, Any]) -> ExecResult[Any]:
-        return await self._link.run_command(self._call, await self._admit(argv, options))
+        return await self._link.run_command(self._call, await self._checked_spec(argv, options))
 
-    async def _admit(self, argv: object, options: Mapping[str, Any]) -> Spec:
+    async def _checked_spec(self, argv: object, options: Mapping[str, Any]) -> Spec:
         spec = make_spec(argv, options, base_cwd=bytes(self._workspace), base_env=self._env)
         kept = spec.max_bytes + 2 * (spec.tail_bytes or 0)
         what = "max_bytes, with both tails," if spec.tail_bytes else "max_bytes"
@@ -171,11 +248,11 @@ class Context(Executor):
         check_size("The input", len(spec.input or b""), PACKAGE_EXEC_BYTES, "Pass it in a file.")
         if self._open:
             return spec
-        # The first refusal comes even in a cancelled handler, which should learn why its
-        # clean-up did not run. A loop that retries meets its cancellation.
-        if self._refused:
+        # The first refusal is raised even in a cancelled tool, which should learn why its clean-up
+        # did not run. Later ones check for cancellation, so that a retry loop ends.
+        if self._has_refused:
             await trio.lowlevel.checkpoint()
-        self._refused = True
+        self._has_refused = True
         raise ExecError(
             codes.EXEC_DISPOSED,
             f"{self._name} can run no more commands: its call has ended, or it is being disposed.",

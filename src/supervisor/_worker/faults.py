@@ -1,4 +1,4 @@
-"""Describes what package code raised, in the package's own terms."""
+"""Turns what package code raised into an error for its author, without our own stack frames."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ from supervisor._common.outcomes import NothingDone
 from supervisor._worker.protocol import Blame, Fault, LoadFailed, encode
 from supervisor.errors import SupervisorError
 
-_MACHINERY = tuple(os.path.join(package.__path__[0], "") for package in (supervisor, trio))
+_INTERNAL_FOLDERS = tuple(os.path.join(package.__path__[0], "") for package in (supervisor, trio))
 _TRACEBACK_CHARACTERS = 8000
 _SHORTAGES = ("EMFILE", "ENFILE", "ENOMEM", "EAGAIN", "ENOSPC", "EDQUOT")
 _HOST_CODES = (codes.EXEC_KEEPER_LOST, codes.EXEC_DISPOSED, codes.BUSY)
@@ -29,7 +29,7 @@ def call_fault(tool: str, error: BaseException) -> Fault:
             fault.nothing_done = nothing_done
             frame(encode(fault))
             return fault
-        except Exception:  # the package built it from things that cannot travel
+        except Exception:  # the package built it from things that cannot be sent
             pass
     return Fault.of(SupervisorError(codes.TOOL_FAILED, f"{tool} raised {describe(error)}"))
 
@@ -42,7 +42,7 @@ def load_failure(step: str, error: BaseException) -> LoadFailed:
 def describe(error: BaseException) -> str:
     """One line that names the error, then its traceback without our frames."""
     report = traceback.TracebackException.from_exception(error)
-    _drop_machinery(report)
+    _drop_internal_frames(report)
     trace = abridged("".join(report.format()).rstrip(), _TRACEBACK_CHARACTERS)
     headline = f"{type(error).__name__}: {report}".partition("\n")[0].removesuffix(": ")
     if isinstance(error, SupervisorError):
@@ -52,17 +52,19 @@ def describe(error: BaseException) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _drop_machinery(report: traceback.TracebackException) -> None:
-    report.stack[:] = [each for each in report.stack if not each.filename.startswith(_MACHINERY)]
+def _drop_internal_frames(report: traceback.TracebackException) -> None:
+    report.stack[:] = [
+        each for each in report.stack if not each.filename.startswith(_INTERNAL_FOLDERS)
+    ]
     for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
         if linked:
-            _drop_machinery(linked)
+            _drop_internal_frames(linked)
 
 
 def _unwrap(error: BaseException) -> BaseException:
-    """A nursery wraps even a single error in a group. `EXEC_CLEANUP` outranks the others."""
+    """Take the error out of the group that a nursery put it in. `EXEC_CLEANUP` comes first."""
     if isinstance(error, BaseExceptionGroup):
-        error = error.subgroup(_tells_of_survivors) or error
+        error = error.subgroup(_is_cleanup_error) or error
     while isinstance(error, BaseExceptionGroup) and (
         len(error.exceptions) == 1 or not error.split(SupervisorError)[1]
     ):
@@ -71,13 +73,13 @@ def _unwrap(error: BaseException) -> BaseException:
 
 
 def _says_nothing_done(error: BaseException) -> bool:
-    """Not if anything else went wrong beside it, which may have had an effect."""
+    """`NothingDone` counts only alone, since an error beside it may have had an effect."""
     if isinstance(error, BaseExceptionGroup):
         return all(map(_says_nothing_done, error.exceptions))
     return isinstance(error, NothingDone)
 
 
-def _tells_of_survivors(error: BaseException) -> bool:
+def _is_cleanup_error(error: BaseException) -> bool:
     return isinstance(error, SupervisorError) and error.code == codes.EXEC_CLEANUP
 
 
@@ -94,6 +96,6 @@ def _blame(error: BaseException) -> Blame:
         if error.details.get("errno") in _SHORTAGES:
             return "host"
         if error.code == codes.EXEC_SPAWN:
-            # With no errno it was a keeper that did not start; a missing program is like a library.
+            # Without an errno, the keeper did not start. A missing program counts as a library.
             return "host" if error.details.get("errno") is None else "library"
     return "package"

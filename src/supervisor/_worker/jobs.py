@@ -1,4 +1,7 @@
-"""A package's jobs. They run under the runtime, so each operation is a question to it."""
+"""A package's jobs, as its worker sees them.
+
+Jobs run under the runtime, so each method of a `Job` sends a question and waits for the answer.
+"""
 
 import contextlib
 import weakref
@@ -12,7 +15,7 @@ from supervisor._engine import Job, Spec
 from supervisor._worker import protocol
 from supervisor.errors import ExecError, SupervisorError
 
-# Each keeps its buffer, so the oldest that have ended make way.
+# A job keeps its output in memory. Past this many, the oldest that have ended are forgotten.
 _NAMED_JOBS_KEPT = 64
 
 
@@ -22,7 +25,7 @@ class _Question:
         self.answer: protocol.JobAnswer | None = None
 
 
-class _Link:
+class _RemoteJobLink:
     def __init__(self, jobs: "RemoteJobs", job_id: int) -> None:
         self._jobs = jobs
         self.id = job_id
@@ -35,7 +38,7 @@ class _Link:
 class RemoteJobs:
     def __init__(self, send: Callable[[protocol.ToRuntime], None], ids: Iterator[int]) -> None:
         self.named: dict[str, Job[Any]] = {}
-        self._naming = trio.Lock()
+        self._names_lock = trio.Lock()
         self._send = send
         self._ids = ids
         self._questions: dict[int, _Question] = {}
@@ -73,11 +76,11 @@ class RemoteJobs:
 
     async def _start(self, call: int, name: str | None, spec: Spec) -> Job[Any]:
         await trio.lowlevel.checkpoint_if_cancelled()
-        link = _Link(self, self.new_id())
-        with trio.CancelScope(shield=True):  # or it would run with nobody to hold it
+        link = _RemoteJobLink(self, self.new_id())
+        with trio.CancelScope(shield=True):  # or the job could start with no handle to it
             pid = await self.ask(protocol.StartJob(link.id, call, name, spec))
-        # The runtime keeps its result and output for as long as anyone here can ask for them. A
-        # finalizer may run in any thread, or in the middle of a send.
+        # The runtime keeps the job's result and output until its handle here is collected. That
+        # can happen in any thread, or in the middle of a send, so the message is sent later.
         later = trio.lowlevel.current_trio_token().run_sync_soon
         weakref.finalize(link, later, self._send, protocol.Withdraw(link.id)).atexit = False
         return Job(link, spec, pid)
@@ -92,7 +95,7 @@ class RemoteJobs:
                 await job.stop()
 
     async def start_named(self, call: int, name: str, spec: Spec) -> Job[Any]:
-        async with self._naming:
+        async with self._names_lock:
             if name in self.named and await self.named[name].poll() is None:
                 message = f"The job {name!r} is still running. Stop it first, or use another name."
                 raise SupervisorError(codes.CONFLICT, message)
@@ -100,12 +103,12 @@ class RemoteJobs:
             self.named.pop(name, None)
             self.named[name] = job
             with trio.CancelScope(shield=True):  # the job runs, so its caller should get it
-                await self._forget_the_oldest(but=name)
+                await self._forget_the_oldest(keep=name)
             return job
 
-    async def _forget_the_oldest(self, but: str) -> None:
+    async def _forget_the_oldest(self, keep: str) -> None:
         for name, job in list(self.named.items()):
-            # One that could not be killed stays, to go on saying so.
+            # A job that could not be killed is kept, so that it goes on raising `EXEC_CLEANUP`.
             with contextlib.suppress(ExecError):
-                if len(self.named) > _NAMED_JOBS_KEPT and name != but and await job.poll():
+                if len(self.named) > _NAMED_JOBS_KEPT and name != keep and await job.poll():
                     del self.named[name]

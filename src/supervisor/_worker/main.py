@@ -1,6 +1,16 @@
-"""A worker: one version of one package, in a process of its own.
+"""A worker: the process that runs one version of one package.
 
-It spawns nothing itself. It can be killed at any instant, so it asks the runtime for each command.
+The runtime starts it with a socket as its stdin. The worker says `Hello`, receives the package's
+source, runs that and the `activate` hook, and reports its tools. From then on it runs each call in
+a trio task of its own, until it is told to dispose or the socket closes.
+
+A worker never starts a command itself. It runs the package's code, so it may crash, hang or be
+killed at any instant, and could not promise to clean up. `ctx.exec` therefore sends a request to
+the runtime, which owns the command and ends it with its call, whatever becomes of the worker.
+
+Whatever a tool raises, even `SystemExit`, fails only that call. A tool that blocks the event loop
+is another matter, since no message can be read. The runtime then sends the signal `WHAT_BLOCKS`,
+whose handler names the tool, and replaces the worker.
 """
 
 import contextlib
@@ -31,12 +41,12 @@ from supervisor._worker.context import Context
 from supervisor._worker.jobs import RemoteJobs
 from supervisor.errors import SupervisorError
 
-# The tasks that a tool starts inherit it.
+# The name of the tool whose code is running. The tasks that a tool starts inherit it.
 _running_tool = contextvars.ContextVar[str | None]("running_tool", default=None)
 
 
-class _Pending:
-    """A command that the runtime is running for us."""
+class _PendingCommand:
+    """A command that the runtime is running for this worker."""
 
     def __init__(self) -> None:
         self.arrived = trio.Event()
@@ -48,32 +58,33 @@ class Worker:
         self._channel = channel
         self._load = load
         self._workspace = Path(os.fsdecode(load.workspace))
-        self._entered = os.stat(".")  # the workspace, as it was when we last entered it
+        self._workspace_stat = os.stat(".")  # the workspace, as it was when we last entered it
         self._package = loader.LoadedPackage({}, None, None)
-        self._handlers: dict[int, tuple[trio.CancelScope, Context]] = {}
-        self._commands: dict[int, _Pending] = {}
+        self._calls: dict[int, tuple[trio.CancelScope, Context]] = {}
+        self._commands: dict[int, _PendingCommand] = {}
         self._command_ids = itertools.count()
         self.jobs = RemoteJobs(self._send, self._command_ids)
 
     async def serve(self) -> None:
-        signal.signal(protocol.WHAT_BLOCKS, self._tell_what_blocks)
+        signal.signal(protocol.WHAT_BLOCKS, self._report_blocking_tool)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._start)
             nursery.start_soon(self._channel.serve, nursery, self._next_work)
             try:
                 await trio.sleep_forever()
             finally:
-                # Some task has crashed. Hang up, so that the runtime ends us even if a handler
-                # will not, and let none wait for a report that nobody reads any more.
+                # Some task has crashed. Close the socket, so that the runtime ends this worker even
+                # if a tool ignores its cancellation. No more replies can come, so wake all waiters.
                 self._channel.close()
                 for pending in self._commands.values():
                     pending.arrived.set()
                 self.jobs.abandon()
 
     async def _next_work(self) -> Work:
+        """Handle messages until one of them needs a task of its own, and return that work."""
         while True:
             if (payload := await self._channel.receive()) is None:
-                _leave()
+                _exit_now()
             if work := self._handle(protocol.decode_for_worker(payload)):
                 return work
 
@@ -89,11 +100,11 @@ class Worker:
                 context = Context(
                     self, message.id, message.tool, self._workspace, message.env, message.key
                 )
-                # Recorded now: its cancellation may be the very next message.
-                self._handlers[message.id] = (trio.CancelScope(), context)
+                # Register it before its task starts, since the very next message may cancel it.
+                self._calls[message.id] = (trio.CancelScope(), context)
                 return partial(self._answer, message)
-            case protocol.Cancel() if message.id in self._handlers:
-                scope, context = self._handlers[message.id]
+            case protocol.Cancel() if message.id in self._calls:
+                scope, context = self._calls[message.id]
                 context._close()
                 scope.cancel()
             case protocol.Ping():
@@ -105,19 +116,20 @@ class Worker:
     def _send(self, message: protocol.ToRuntime) -> None:
         self._channel.send(protocol.encode(message))
 
-    def _tell_what_blocks(self, *_: object) -> None:
+    def _report_blocking_tool(self, *_: object) -> None:
+        """A signal handler, so it runs in the context of whichever task is blocking the loop."""
         if tool := _running_tool.get():
             self._send(protocol.Blocked(tool))
 
     def _follow_workspace(self) -> None:
-        """If another folder has taken the workspace's path, relative paths must lead there too."""
+        """If the workspace was replaced by another folder at the same path, change into that."""
         with contextlib.suppress(OSError):
             workspace = os.stat(self._workspace)
-            is_replaced = not os.path.samestat(workspace, self._entered)
-            # A package that has changed its own folder keeps that.
-            if is_replaced and os.path.samestat(os.stat("."), self._entered):
+            is_replaced = not os.path.samestat(workspace, self._workspace_stat)
+            # If the package has changed to a folder of its own choice, leave it there.
+            if is_replaced and os.path.samestat(os.stat("."), self._workspace_stat):
                 os.chdir(self._workspace)
-                self._entered = workspace
+                self._workspace_stat = workspace
 
     def _hook_context(self, hook: str) -> Context:
         name = f"{self._load.package}.{hook}"
@@ -139,7 +151,7 @@ class Worker:
         context._close()
 
     async def _answer(self, call: protocol.RunTool) -> None:
-        scope, context = self._handlers[call.id]
+        scope, context = self._calls[call.id]
         value = None
         _running_tool.set(call.tool)
         self._follow_workspace()
@@ -148,12 +160,13 @@ class Worker:
                 await trio.lowlevel.checkpoint_if_cancelled()
                 value = await _perform(self._package.tools[call.tool], call, context)
             self._send(protocol.ToolAnswer(call.id, value, None))
-        except BaseException as error:  # SystemExit too: the other calls go on
-            await trio.lowlevel.checkpoint_if_cancelled()  # the worker's crash is not this tool's
+        except BaseException as error:  # even SystemExit, so that the other calls go on
+            # If the whole worker is going down, do not report that as this tool's error.
+            await trio.lowlevel.checkpoint_if_cancelled()
             who = f"The lookup of {call.tool}" if call.step == "reconcile" else call.tool
             self._send(protocol.ToolAnswer(call.id, None, faults.call_fault(who, error)))
         context._close()
-        del self._handlers[call.id]
+        del self._calls[call.id]
 
     async def _dispose(self) -> NoReturn:
         context = self._hook_context("dispose")
@@ -163,13 +176,14 @@ class Worker:
                 await self._package.dispose(context)
         except BaseException as error:
             print(f"dispose raised {faults.describe(error)}", file=sys.stderr)
-        _leave()
+        _exit_now()
 
     async def run_command(self, call: int, spec: Spec) -> ExecResult[Any]:
+        """Have the runtime run a command. Even if cancelled, it waits until the command is gone."""
         await trio.lowlevel.checkpoint_if_cancelled()
         command_id = next(self._command_ids)
         self._send(protocol.RunCommand(command_id, call, spec))
-        pending = self._commands[command_id] = _Pending()
+        pending = self._commands[command_id] = _PendingCommand()
         try:
             await pending.arrived.wait()
         except trio.Cancelled:
@@ -225,8 +239,8 @@ def _unconfirmed(what: str) -> SupervisorError:
     return SupervisorError(codes.OUTCOME_UNKNOWN, f"The lookup {what}.")
 
 
-def _leave() -> NoReturn:
-    """Exit at once: a thread that the package started must not hold the worker back."""
+def _exit_now() -> NoReturn:
+    """Skip the usual shutdown, which would wait for any thread that the package has started."""
     os._exit(0)
 
 
@@ -237,7 +251,11 @@ class _EndForkedCopy(trio.abc.Instrument):
 
 
 def _disown_fork(peer: socket.socket) -> None:
-    """A copy must not speak for us, nor reach the event loop: it shares our epoll instance."""
+    """Runs in the child of a fork, which shares the worker's socket and its epoll instance.
+
+    The child must neither send messages nor take the worker's events. So it loses the socket, and
+    is ended if it returns to the event loop.
+    """
     peer.close()
     with contextlib.suppress(RuntimeError):  # forked from a thread, which runs no loop
         trio.lowlevel.add_instrument(_EndForkedCopy())
@@ -253,7 +271,7 @@ async def _run(peer: socket.socket) -> None:
 
 
 def main() -> None:
-    """Entry point. The runtime's socket arrives as stdin, and is moved out of the package's way."""
+    """The entry point. The runtime's socket arrives as stdin, which then becomes /dev/null."""
     peer = socket.socket(fileno=os.dup(0))
     with open(os.devnull, "rb") as null:
         os.dup2(null.fileno(), 0)

@@ -1,4 +1,19 @@
-"""What the runtime and a worker say to each other."""
+"""The messages between the runtime and a worker.
+
+Each is a msgspec struct, sent as MessagePack in one frame of a `Channel`. A call that runs one
+command looks like this, where `>` goes to the worker and `<` comes from it:
+
+    < Hello      > Load          < Ready, or LoadFailed
+    > RunTool    < RunCommand    > CommandEnded    < ToolAnswer
+    > Dispose
+
+Many calls and commands are under way at once, so messages carry ids. The runtime numbers the calls,
+and the worker numbers its commands, jobs and questions about jobs. A request for a command names
+its call, which is how the runtime knows what to end when that call does.
+
+Arguments and results stay JSON bytes inside a message. They are checked once, against the tool's
+types and the size limits, and can then be stored or passed on as they are.
+"""
 
 import contextlib
 import dataclasses
@@ -20,18 +35,21 @@ from supervisor._engine import Outcome, Spec
 from supervisor._result import result_from_fields
 from supervisor.errors import ExecError, SupervisorError
 
-# The id under which `activate` runs its commands; calls count up from it.
+# The call id under which `activate` runs its commands. Real calls get higher ones.
 ACTIVATION = 0
 
-# Whose fault a failure to start is. A missing library is the host's once a version has served.
+# Who is at fault when a version fails to start. A missing library counts against the version only
+# if it has never served, which the runtime decides.
 Blame = Literal["package", "library", "host"]
 
-# "read" answers with the arguments in their canonical form, and runs nothing of the tool.
+# "run" runs the tool. The other two steps are for keyed calls:
+# "read" answers with the arguments in their canonical form, and does not run the tool.
 # "reconcile" answers with the value of a receipt for these arguments, or with `NO_RECEIPT`.
 Step = Literal["run", "read", "reconcile"]
 NO_RECEIPT = b""
 
-# Answered with `Blocked`. It reaches the worker's whole process group, where others ignore it.
+# The worker answers this signal with `Blocked`. It is sent to the worker's whole process group, so
+# it has to be one that processes ignore by default.
 WHAT_BLOCKS = int(signal.SIGURG)
 
 _CODE_CHARACTERS = 200
@@ -46,14 +64,14 @@ def _details_json(details: dict[str, Any]) -> str:
 
 
 class Fault(msgspec.Struct):
-    """A `SupervisorError` in transit, bounded so that every door can pass it on."""
+    """A `SupervisorError` in transit. Its size is limited, so that every client can receive it."""
 
     code: str
     message: str
     details: str  # JSON
     of_command: bool
     result: dict[str, Any] | None
-    nothing_done: bool = False  # the tool's own word for it
+    nothing_done: bool = False  # the tool raised `NothingDone`
 
     @classmethod
     def of(cls, error: SupervisorError) -> "Fault":
@@ -61,7 +79,7 @@ class Fault(msgspec.Struct):
         if isinstance(error, ExecError) and error.result:
             result = dataclasses.asdict(error.result)
             result["argv"] = [os.fsencode(item) for item in error.result.argv]
-        # A file name that is not UTF-8 must not cost the whole message.
+        # The message may quote a file name that is not UTF-8, which could not be sent as it is.
         message = abridged(str(error.message), ERROR_CHARACTERS).encode(errors="backslashreplace")
         return cls(
             abridged(str(error.code), _CODE_CHARACTERS),
@@ -142,7 +160,7 @@ class Dispose(_Message):
 
 
 class Hello(_Message):
-    """Sent before any package code runs, so a failure before it is not the package's."""
+    """Sent before any package code runs, so a failure before it is not the package's fault."""
 
     pid: int
     release: str
@@ -179,11 +197,11 @@ class StopCommand(_Message):
 
 
 class StartJob(_Message):
-    """Answered with the pid. Its `id` names the job from then on."""
+    """The answer is a `JobAnswer` with the pid. From then on, this `id` names the job."""
 
     id: int
     call: int
-    name: str | None  # given if its generation, not its call, is to own it
+    name: str | None  # a job with a name belongs to the generation, and not to its call
     spec: Spec
 
 
@@ -197,7 +215,7 @@ class AskJob(_Message):
 
 
 class Withdraw(_Message):
-    """Nobody waits any more for the answer to this `AskJob`, or will ask of this job again."""
+    """The worker no longer wants the answer to this `AskJob`, or has let go of this job."""
 
     id: int
 
@@ -210,7 +228,7 @@ class ReportProgress(_Message):
 
 
 class ToolAnswer(_Message):
-    """A handler has ended. With neither a value nor a fault, it was cancelled."""
+    """A tool has ended. If there is neither a value nor a fault, it was cancelled."""
 
     call: int
     value: bytes | None  # JSON

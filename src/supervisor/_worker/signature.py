@@ -1,4 +1,15 @@
-"""A tool's signature, as JSON Schemas and as a check of its arguments."""
+"""Derives a tool's JSON Schemas from its signature, and turns a call's arguments into its types.
+
+msgspec does most of the work: each parameter gets a decoder for its annotation. Three things are
+added to that.
+
+- Arguments may come as command-line text. `rev=12` is a string for one tool and a number for
+  another, so the possible readings are tried against the parameter's type in turn.
+- msgspec refuses `12.0` for an `int`, although JSON Schema allows it, and ignores constraints that
+  are written for pydantic. `arguments` makes up for both, and runs only when it is needed.
+- A keyed call must be recognised when it is repeated, however its arguments are written.
+  `Signature.canonical` gives the one spelling that is stored and compared.
+"""
 
 import contextlib
 import inspect
@@ -61,19 +72,19 @@ class _Parameter:
             _arguments.check_constraints(given, self._type, self.default)
 
     def read_texts(self, texts: list[str]) -> Any:
-        """The first reading of command-line text that the parameter's type accepts."""
+        """Return the first reading of the command-line text that the parameter's type accepts."""
         for reading in self._readings(texts):
             with contextlib.suppress(msgspec.DecodeError):
                 return self._decode_text(reading)
-        # None fits. The reading that was most likely meant gives the complaint.
+        # No reading fits. Report the error of the one that was most likely meant.
         if len(texts) == 1 and texts[0].startswith(("[", "{")):
             return self._decode_text(texts[0])
         given = texts[0] if len(texts) == 1 else texts
-        # Lax, so it also takes such spellings as True for true.
+        # Not strict, so it also accepts such spellings as True for true.
         value = msgspec.convert(given, self.kind, strict=False, dec_hook=_arguments.decode_custom)
         try:
             as_json = encode_canonical(value)
-        except ValueError:  # nan or inf, which no other door lets in
+        except ValueError:  # nan or inf, which JSON arguments cannot hold either
             raise msgspec.ValidationError("Expected a finite number") from None
         self._check_constraints(as_json)
         return value
@@ -94,7 +105,7 @@ class _Parameter:
         yield f"[{','.join(texts)}]"
 
 
-class _Bound(dict[str, Any]):
+class _BoundArguments(dict[str, Any]):
     """Keyword arguments. Those named in `defaulted` were not given by the caller."""
 
     defaulted: frozenset[str] = frozenset()
@@ -119,20 +130,20 @@ class Signature:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise invalid(f"{name} cannot take `{parameter}`: arguments come by name.")
             kind = hints.get(parameter.name, Any)
-            with self._describable(f"`{parameter}`"):
+            with self._explaining_type_errors(f"`{parameter}`"):
                 self._parameters[parameter.name] = _Parameter(parameter, kind)
         self.input_schema = self._input_schema()
         if ignored := constraints.not_enforced(self.input_schema):
-            # Not an error, since a version that is stored must go on loading. This reaches its log.
+            # Only a warning in its log, since a version that is already stored must still load.
             print(f"warning: {name} does not enforce {'; '.join(ignored)}", file=sys.stderr)
         self.output_schema = None
         if "return" in hints:
-            with self._describable("its return type"):
+            with self._explaining_type_errors("its return type"):
                 (schema,), definitions = schemas_of([hints["return"]])
             self.output_schema = schema | definitions
 
     @contextlib.contextmanager
-    def _describable(self, what: str) -> Iterator[None]:
+    def _explaining_type_errors(self, what: str) -> Iterator[None]:
         try:
             yield
         except TypeError as error:
@@ -170,9 +181,10 @@ class Signature:
     def bind(
         self, arguments: bytes, texts: list[tuple[str, str]], *, lenient: bool = False
     ) -> dict[str, Any]:
-        """Keyword arguments from a JSON object and from `name=value` pairs.
+        """Make keyword arguments from a JSON object and from `name=value` pairs.
 
-        If `lenient`, a string for a parameter that takes none is read as such a pair would be.
+        If `lenient`, a JSON string for a parameter that takes no string is read as command-line
+        text.
         """
         try:
             given: dict[str, Any] = _split_arguments(arguments)
@@ -188,7 +200,7 @@ class Signature:
             if name not in self._parameters:
                 hint = suggest(name, self._parameters, "arguments")
                 raise invalid(f"{self._name} has no argument {name!r}. {hint}")
-        bound = _Bound()
+        bound = _BoundArguments()
         for name, parameter in self._parameters.items():
             if name in given:
                 bound[name] = self._read(name, parameter, given[name], lenient)
@@ -200,13 +212,13 @@ class Signature:
         return bound
 
     def canonical(self, bound: dict[str, Any]) -> bytes:
-        """One JSON text for all the ways to write the same arguments. It spells defaults out."""
-        # A default's factory may give something else each time.
-        defaulted = bound.defaulted if isinstance(bound, _Bound) else ()
+        """One JSON text for all the ways to write the same arguments, with defaults filled in."""
+        # Leave out what a default factory made, since that may differ at each call.
+        defaulted = bound.defaulted if isinstance(bound, _BoundArguments) else ()
         arguments = {name: value for name, value in bound.items() if name not in defaulted}
         for name, parameter in self._parameters.items():
             if name not in arguments and parameter.default is not inspect.Parameter.empty:
-                # A default need not be JSON, and must not come back from it as something else.
+                # Fill a default in only if it survives a round trip through JSON unchanged.
                 with contextlib.suppress(TypeError, ValueError, RecursionError):
                     default = parameter.decode(encode_canonical(parameter.default))
                     if default == parameter.default:
@@ -240,9 +252,9 @@ class Signature:
 
 
 def with_root_inlined(schema: Schema) -> Schema:
-    """A copy of the schema. A dataclass's is only a reference into its own `$defs`.
+    """Copy the schema, replacing a `$ref` at its root, as a dataclass has, by the definition.
 
-    Through `extra_json_schema` a package can write any reference, so one may lead nowhere.
+    A package can write any reference through `extra_json_schema`, so one may lead nowhere.
     """
     definitions = schema.get("$defs")
     name = str(schema.get("$ref")).removeprefix("#/$defs/")

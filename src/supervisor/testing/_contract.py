@@ -1,4 +1,16 @@
-"""The process in which the gate runs a contract: pytest, with nothing but our settings."""
+"""The process in which the gate runs a contract.
+
+`_gate.runner` starts it, and it runs pytest on the contract with fixed settings. No configuration
+file, `conftest.py` or installed plugin is loaded, so nothing but the contract decides the verdict.
+
+pytest's exit status is not enough for that verdict: it is 0 after a skip or an expected failure,
+and a contract can exit with any status it likes. So a plugin, `_Recorder`, writes a line to a
+report file for each thing that happens, and `_gate.records` judges those lines. Each is flushed at
+once, so that the report also shows how far a run had come when it crashed or timed out.
+
+The recorder tells an assertion in the test's own body ("failed") from any other exception
+("error"). Only the first proves that a test catches a known-bad version.
+"""
 
 import inspect
 import json
@@ -47,11 +59,11 @@ class _Recorder:
         self.write(started=True)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        """Also for `pytest.exit`, which can choose the status 0."""
+        """pytest also calls this for `pytest.exit`, which may exit with the status 0."""
         self.write(problem=f"the contract ended pytest early: {_message(excinfo.value)}")
 
     def pytest_pycollect_makeitem(self, name: str, obj: object) -> None:
-        """pytest passes such a class over with only a warning: a skip in all but name."""
+        """Report a test class with a constructor, which pytest would skip with only a warning."""
         if not (isinstance(obj, type) and name.startswith("Test")):
             return
         if issubclass(obj, unittest.TestCase) or not getattr(obj, "__test__", True):
@@ -85,7 +97,7 @@ class _Recorder:
             outcome = "xfailed"
         elif report.failed and not (error and _is_own_assertion(error, item)):
             outcome = "error"
-        # A pass is told last, since each subtest has a report of the phase "call".
+        # Record a pass only at teardown, since each subtest has its own "call" report.
         if outcome != "passed" or call.when == "teardown":
             self.write(test=_name(item), outcome=outcome, message=_message(error))
         return report
@@ -96,7 +108,7 @@ def _name(item: pytest.Item) -> str:
 
 
 def _leaves(error: BaseException, outer: Frames = ()) -> Iterator[tuple[BaseException, Frames]]:
-    """Each exception that is no group, with all the frames that it has come through."""
+    """Yield each exception that is not a group, with all the frames that it passed through."""
     frames = (*outer, *traceback.walk_tb(error.__traceback__))
     if isinstance(error, BaseExceptionGroup):
         for each in error.exceptions:
@@ -106,7 +118,7 @@ def _leaves(error: BaseException, outer: Frames = ()) -> Iterator[tuple[BaseExce
 
 
 def _is_own_assertion(error: BaseException, item: Any) -> bool:
-    """Raised from the test's body, not from a fixture, which trio runs in the same phase."""
+    """Whether the test's body raised it. Async fixtures run in the same phase, and do not count."""
     function = inspect.unwrap(getattr(item.parent.obj, item.originalname))
     return all(
         isinstance(leaf, AssertionError | pytest.fail.Exception)
@@ -116,7 +128,7 @@ def _is_own_assertion(error: BaseException, item: Any) -> bool:
 
 
 def _message(error: BaseException | None) -> str:
-    """With the contract's line but no traceback, whose arguments could hold secrets."""
+    """Describe an error with its line in the contract. A traceback could reveal secrets."""
     if error is None:
         return ""
     leaf, frames = next(_leaves(error))

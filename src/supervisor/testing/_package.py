@@ -18,11 +18,18 @@ _MACHINE_CODES = (codes.UNAVAILABLE, codes.STATE_WRITE_FAILED, codes.EXEC_SPAWN)
 
 
 class MachineFault(SupervisorError):
-    """The machine kept the fixture from being set up, which says nothing of the version."""
+    """The fixture could not be set up because of the machine, so the version is not to blame."""
 
 
 class PackageUnderTest:
-    """What the `package` fixture gives. `workspace` is empty at first, and removed afterwards."""
+    """What the `package` fixture gives: one version of a package, running for one test.
+
+    Import this class for type annotations. Only the fixture makes one.
+
+    Attributes:
+        workspace (Path): The package's workspace. It is empty at first, and is removed after the
+            test.
+    """
 
     def __init__(self, runtime: "Runtime", name: str, workspace: Path) -> None:
         self.workspace = workspace
@@ -37,7 +44,23 @@ class PackageUnderTest:
         timeout: float | EllipsisType | None = ...,
         key: str | None = None,
     ) -> Any:
-        """As `Runtime.call`, but the tool's name needs no package in front."""
+        """Call one of the package's tools, as `Runtime.call` does.
+
+        Args:
+            tool: The tool's name, with or without the package's in front.
+            arguments: The tool's arguments by name, as JSON values or paths.
+            timeout: Seconds that the call may take. Left out, it is the tool's own, or else 300.
+                `None` means no limit.
+            key: Makes it a keyed call, whose repeat gives the stored value.
+
+        Returns:
+            The tool's value, as JSON values: a dataclass arrives as a dict.
+
+        Raises:
+            SupervisorError: The error that the tool raised, or `TOOL_FAILED` for an exception of
+                another kind. Also `NOT_FOUND`, `INVALID_ARGUMENT`, `CALL_TIMEOUT`, `WORKER_LOST`
+                and the other errors of a call.
+        """
         __tracebackhide__ = True
         name = tool if "." in tool else f"{self._name}.{tool}"
         try:
@@ -71,6 +94,6 @@ async def _set_up(file: Path, stack: contextlib.AsyncExitStack) -> PackageUnderT
     location = Location(workspace, Path(scratch, "state"))
     service = await stack.enter_async_context(open_service(lambda: Store(location), starters={}))
     runtime = Runtime(service)
-    # Now, not at the first call: a test that expects an error must not pass on this one.
+    # Start it now. A failure at the first call would satisfy a test that expects an error.
     await runtime.promote(file.stem, await runtime.stage(file))
     return PackageUnderTest(runtime, file.stem, workspace)

@@ -26,7 +26,7 @@ def _runs_trio_tests(config: pytest.Config) -> bool:
 
 
 def _is_ours(item: pytest.Item) -> bool:
-    """Known by what it needs, since a project may have a `package` fixture of its own."""
+    """A project may have a `package` fixture of its own, so look for one that only ours needs."""
     return "_supervisor_package_file" in getattr(item, "fixturenames", ())
 
 
