@@ -8,7 +8,8 @@ import stat
 import pytest
 import trio
 
-from supervisor._api.wire import PROTOCOL, short_path
+from supervisor._api.wire import PROTOCOL
+from supervisor._common.address import short_path
 from supervisor._common.limits import CLIENTS
 from supervisor._common.location import Location
 from supervisor.errors import SupervisorError

@@ -1,7 +1,6 @@
 """Garbage on a socket costs its sender, and nobody else."""
 
 import contextlib
-import inspect
 import json
 import socket
 
@@ -10,9 +9,10 @@ import pytest
 import trio
 from hypothesis import example, given
 from hypothesis import strategies as st
-from supervisor._control.operations import Operations
 
 from fuzz.inputs import EDITS, JSON, edited, examples, pieces
+from supervisor._api import REQUEST_TYPES
+from supervisor._api.records import fields_of
 from supervisor._common.frames import FrameReader, frame
 from supervisor._engine.options import Spec
 from supervisor._worker import protocol
@@ -91,17 +91,30 @@ def client(tmp_path, monkeypatch):
         yield client
 
 
+SAMPLES = ["p", "p.t", "", "\udcff", "abc123", 1, -1, True, None, [], ["p"], {}]
+
+
+def has_right_type(field, sample):
+    try:
+        return field.accepts(field.from_json(sample) if field.from_json else sample)
+    except SupervisorError:
+        return False
+
+
 def request_for(op):
-    parameters = list(inspect.signature(getattr(Operations, op)).parameters.values())[1:]
-    values = st.sampled_from(["p", "p.t", "", "\udcff", 1, None, [], {}]) | JSON
-    params = {each.name: values for each in parameters if each.kind != each.VAR_KEYWORD}
-    return st.fixed_dictionaries(
-        {"id": JSON, "op": st.just(op), "params": st.fixed_dictionaries(params)}
-    )
+    """Half of them have the declared types, so that they get as far as their handler."""
+    fields = fields_of(REQUEST_TYPES[op])
+    anything = {field.name: st.sampled_from(SAMPLES) | JSON for field in fields}
+    well_typed = {
+        field.name: st.sampled_from([each for each in SAMPLES if has_right_type(field, each)])
+        for field in fields
+    }
+    params = st.fixed_dictionaries(well_typed) | st.fixed_dictionaries(anything)
+    return st.fixed_dictionaries({"id": JSON, "op": st.just(op), "params": params})
 
 
-# These two would end the runtime, or start the shipped packages' workers.
-OPS = sorted({op for op in vars(Operations) if op[0] != "_"} - {"shutdown", "tools"})
+# These would end the runtime, start the shipped packages' workers, or write to any path.
+OPS = sorted(REQUEST_TYPES.keys() - {"shutdown", "tools", "backup"})
 REQUESTS = st.one_of(*map(request_for, OPS)).map(lambda request: json.dumps(request).encode())
 PAYLOADS = REQUESTS | st.builds(edited, REQUESTS, EDITS)
 

@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from supervisor._service.request import Request
 
+from supervisor._api.packages import StageRequest
 from supervisor._store import files, holds
 from supervisor._store.database import Database
 from supervisor._store.starters import Starter
@@ -32,27 +32,24 @@ async def begin(nursery):
     return partial(begin_in, nursery)
 
 
-async def in_store(runtime, change, *arguments):
-    services = runtime._core.services
-    return await services.in_store(change, services.store, *arguments)
-
-
 async def take(runtime, ttl=3600, holder="ada", package="demo"):
-    token = holds.new_token()
-    await in_store(runtime, holds.offer, token, [package], holder, ttl, "tester", None)
-    await in_store(runtime, holds.confirm, token)
-    return token
+    return (await runtime.hold([package], holder, ttl)).token
 
 
-def break_it(runtime, token=None):
-    return in_store(runtime, holds.break_hold, "demo", "tester", None)
+def break_hold(runtime, token=None):
+    return runtime.release("demo", force=True)
+
+
+def set_contract(runtime, token=None):
+    Path("contract.py").write_text("def test_it(): pass\n")
+    return runtime.set_contract("demo", "contract.py", token=token)
 
 
 _INTERFERENCES = {
     "taken": lambda runtime, _: take(runtime),
-    "broken": break_it,
-    "released": lambda runtime, token: in_store(runtime, holds.release, token, "tester", None),
-    "expired": lambda runtime, token: in_store(runtime, holds.renew, token, 1e-9, "tester"),
+    "broken": break_hold,
+    "released": lambda runtime, token: runtime.release(token),
+    "expired": lambda runtime, token: runtime.renew(token, 1e-9),
 }
 
 
@@ -80,7 +77,7 @@ async def test_a_promotion_is_checked_again_at_its_commit(begin, gate, what, ste
         gate.open()
         await failure("FENCED" if token else "HELD", promotion.result())
         assert promotion.survivors == []
-        assert runtime._core._catalog.packages["demo"].standing.digest == digest("v1")
+        assert await runtime.call("demo.which") == "v1"
     assert recorded().digest == digest("v1")
     assert kinds().count("promoted") == 1 and "rejected" not in kinds()
 
@@ -107,7 +104,7 @@ async def test_no_break_falls_between_the_last_check_and_the_record(begin):
     async with opened(open_database=PausedInTheLastCheck) as runtime:
         promotion = await begin(runtime.promote("demo", digest("v2"), token=await take(runtime)))
         await pause.reached()
-        breaking = await begin(break_it(runtime))
+        breaking = await begin(break_hold(runtime))
         pause.resume()
         await promotion.result()
         await breaking.result()
@@ -116,51 +113,44 @@ async def test_no_break_falls_between_the_last_check_and_the_record(begin):
 
 
 @pytest.mark.parametrize("verb", ["start", "stop", "remove", "set_contract", "remove_contract"])
-async def test_every_other_change_is_checked_as_it_is_recorded(verb):
-    class BreaksTheHoldOnceChecked(Request):
-        def fence(self, store, package):
-            check = super().fence(store, package)
+async def test_every_other_change_is_checked_as_it_is_recorded(verb, monkeypatch):
+    check_fence = holds.check_fence
 
-            def check_and_break():
-                check()
-                holds.break_hold(store, package, "tester", None)
+    def check_and_then_break_the_hold(database, package, token):
+        check_fence(database, package, token)
+        holds.break_hold(runtime.service.store.blocking, package, "tester", None)
 
-            return check_and_break
-
-    def change(verb, request):
-        async def mutation(changer):
-            gating = changer.gating
-            if verb == "set_contract":
-                return await gating.set_contract("demo", b"def test_it(): pass\n", [], request)
-            if verb == "remove_contract":
-                return await gating.remove_contract("demo", request, approve=True)
-            return await getattr(changer, verb)("demo", request)
-
-        return runtime._core.change(mutation)
+    def change(verb, token=None):
+        if verb == "set_contract":
+            return set_contract(runtime, token)
+        if verb == "remove_contract":
+            return runtime.remove_contract("demo", approve=True, token=token)
+        return getattr(runtime, verb)("demo", token=token)
 
     given("v1")
     async with opened() as runtime:
         if before := {"start": "stop", "remove_contract": "set_contract"}.get(verb):
-            await change(before, Request("tester"))
-        request = BreaksTheHoldOnceChecked("tester", token=await take(runtime))
-        await failure("FENCED", change(verb, request))
+            await change(before)
+        token = await take(runtime)
+        with monkeypatch.context() as patch:
+            patch.setattr(holds, "check_fence", check_and_then_break_the_hold)
+            await failure("FENCED", change(verb, token))
         assert kinds()[-1] == "hold_broken"
-        await change(verb, Request("tester", token=await take(runtime)))
+        await change(verb, await take(runtime))
         assert kinds()[-2] == "held"
 
 
 async def test_what_changes_nothing_served_passes_a_hold_but_not_with_a_stale_token():
-    stale, none = Request("tester", token=holds.new_token()), Request("tester")
+    stale = holds.new_token()
     async with opened() as runtime:
-        change, contract = runtime._core.change, b"def test_it(): pass\n"
-        await change(lambda c: c.gating.set_contract("demo", contract, [], none))
+        await set_contract(runtime)
         await take(runtime)
-        await failure("FENCED", change(lambda c: c.stage("demo", source("v1"), stale)))
-        await change(lambda c: c.stage("demo", source("v1"), none))
-        await failure("FENCED", change(lambda c: c.check("demo", digest("v1"), stale)))
-        evidence = (await change(lambda c: c.check("demo", digest("v1"), none)))["evidence"]
-        await failure("FENCED", change(lambda c: c.gating.accept(evidence, stale)))
-        await change(lambda c: c.gating.accept(evidence, none))
+        await failure("FENCED", runtime.request(StageRequest("demo", source("v1"), stale)))
+        await runtime.request(StageRequest("demo", source("v1")))
+        await failure("FENCED", runtime.check("demo", digest("v1"), token=stale))
+        evidence = (await runtime.check("demo", digest("v1"))).evidence
+        await failure("FENCED", runtime.accept(evidence, token=stale))
+        await runtime.accept(evidence)
     assert kinds()[-3:] == ["held", "gate_passed", "accepted"]
 
 
@@ -181,7 +171,7 @@ async def test_a_hold_and_its_expiry_survive_a_restart():
         stale = await take(runtime, ttl=0.01, holder="bob", package="other")
         token = await take(runtime)
     async with opened() as runtime:
-        database = runtime._core.services.store.database
+        database = runtime.service.store.blocking.database
         await processes.until(lambda: holds.shown(database)[0].state == "expired")
         assert "expired" in (await failure("FENCED", runtime.rollback("demo", token=stale))).message
         await failure("HELD", runtime.rollback("demo"))
@@ -200,6 +190,6 @@ async def test_a_hold_puts_off_a_starters_upgrade_but_not_its_first_version():
         assert await runtime.call("demo.which") == "v1"
     async with release("v1", "v2") as runtime:
         assert await runtime.call("demo.which") == "v1"
-        await break_it(runtime)
+        await break_hold(runtime)
     async with release("v1", "v2") as runtime:
         assert await runtime.call("demo.which") == "v2"

@@ -71,7 +71,7 @@ async def test_a_runtime_that_ends_first_leaves_only_the_delivered_hold(serve, n
             assert "That token may not be valid" in cli.finish(client, status=1).stderr
     assert [hold["holder"] for hold in cli.document("status")["holds"]] == ["bob"]
     async with opened() as runtime:
-        database = runtime._core.services.store.database
+        database = runtime.service.store.blocking.database
         assert [hold.holder for hold in holds.shown(database)] == ["bob"]
     assert kinds() == ["held", "released"]
     await processes.until(lambda: not processes.alive())

@@ -111,8 +111,7 @@ async def test_gc_drops_old_values_and_no_key(runtime):
             database.execute("UPDATE operations SET at = ? WHERE key = ?", (at, key))
 
     async def collect(dry_run):
-        report = await runtime._core.change(lambda c: c.collect_garbage("me", dry_run=dry_run))
-        return report["values"]
+        return (await runtime.gc(dry_run)).values
 
     assert await collect(dry_run=True) == 1
     assert await runtime.call("pay.again", FIVE, key="old") == "v1 run 1"

@@ -1,7 +1,5 @@
 """A call that is done is answered from its record, and only for the same tool and arguments."""
 
-import trio
-
 from support import processes
 from support.payments import (
     FIVE,
@@ -69,13 +67,15 @@ async def test_concurrent_repeats_share_one_run(runtime, nursery, begin, gate):
     assert len(runs("a")) == len(runs("cold")) == 1
 
 
-async def test_a_waiting_repeat_has_the_tools_own_timeout(nursery, begin, gate):
-    given(extra="@tool(timeout=50)\nasync def slow(ctx): return await act(ctx)")
-    async with opened() as runtime:
-        first = await held(nursery, runtime.call("pay.slow", key="a"), gate)
+async def test_a_waiting_repeat_has_the_tools_own_timeout(nursery, begin, gate, mock_clock):
+    mock_clock.rate = 1
+    given(extra="@tool(timeout=1000)\nasync def slow(ctx): return await act(ctx)")
+    async with opened(call=10_000) as runtime:
+        first = await held(nursery, runtime.call("pay.slow", key="a", timeout=None), gate)
+        too_early = await begin(runtime.call("pay.slow", key="a"))
+        mock_clock.jump(1000)
+        assert "after 1000 s" in (await failure("CALL_TIMEOUT", too_early.result())).message
         repeat = await begin(runtime.call("pay.slow", key="a"))
-        soon = trio.current_time() + 50
-        await processes.until(lambda: all(s.deadline <= soon for s in runtime._core._calls))
         gate.open()
         assert await repeat.result() == await first.result()
 

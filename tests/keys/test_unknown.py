@@ -52,7 +52,8 @@ async def test_every_failure_of_a_tool_leaves_its_key_unknown(runtime):
     assert "4242" not in repr(events("."))
 
 
-async def test_what_a_stopped_attempt_answers_is_dropped(runtime, nursery, begin, gate):
+async def test_what_a_stopped_attempt_answers_is_dropped(runtime, nursery, begin, gate, mock_clock):
+    mock_clock.rate = 1
     for key, late in [("value", "'late'"), ("nothing", NOTHING)]:
         call = runtime.call("pay.once", FIVE, key=key)
         call = await held(nursery, call, gate, f"followed_by({{}}, lambda: {late})")
@@ -62,9 +63,8 @@ async def test_what_a_stopped_attempt_answers_is_dropped(runtime, nursery, begin
         assert has_ended(call.pid)
         await assert_stays_unknown(runtime, key)
 
-    call = await held(nursery, runtime.call("pay.once", FIVE, key="timeout"), gate)
-    (scope,) = runtime._core._calls
-    scope.relative_deadline = 0
+    call = await held(nursery, runtime.call("pay.once", FIVE, key="timeout", timeout=1000), gate)
+    mock_clock.jump(1000)
     await refused("CALL_TIMEOUT", "unknown", call.result())
     await assert_stays_unknown(runtime, "timeout")
 
@@ -98,11 +98,16 @@ async def test_nothing_done_frees_the_key(runtime):
     assert story("a") == [*["call_started", "call_not_done"] * 2, "call_started", "call_done"]
 
 
-async def test_a_process_that_could_not_be_killed_outweighs_the_tools_word(runtime, nursery, gate):
+async def test_a_process_that_could_not_be_killed_outweighs_the_tools_word(
+    runtime, nursery, gate, monkeypatch
+):
     call = runtime.call("pay.again", FIVE, key="a")
     call = await held(nursery, call, gate, f"followed_by({{}}, lambda: {NOTHING})")
     survivor = ExecError("EXEC_CLEANUP", "It lives.", pids=[call.pid])
-    runtime._core.services.unclean.append(survivor)
+    with monkeypatch.context() as patch:  # the command of some other call leaves a survivor
+        patch.setattr("supervisor._service.workers.host.cleanup_error", lambda *_: survivor)
+        after_acting(shell("true"))
+        await runtime.call("pay.once", FIVE)
     gate.open()
     error = await refused("TOOL_FAILED", "unknown", call.result())
     assert not isinstance(error, NothingDone)

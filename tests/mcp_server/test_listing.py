@@ -3,22 +3,36 @@
 import pytest
 import trio
 
+from supervisor._api.calls import ToolDescription, ToolList
+from supervisor._api.runtime import GenerationEntry, ProcessesRequest, ProcessList
 from supervisor._mcp.listing import Listing
 
 
-class SlowLink:
+def process_list(states):
+    generations = [
+        GenerationEntry(package, "", state, 0, None, None, [], [])
+        for package, state in states.items()
+    ]
+    return ProcessList(1, generations)
+
+
+def tool_list(names):
+    tools = [ToolDescription(name, "", {}, None, None, False, False, False) for name in names]
+    return ToolList(tools, [], {})
+
+
+class SlowRuntime:
     """`quick` runs, and the start of `slow` is decided after 27 s."""
 
     def __init__(self, in_the_end):
         self._in_the_end = in_the_end
 
-    async def request(self, op, package=None):
-        if op == "ps":
-            states = {"quick": "active", "slow": "starting"}
-            return {"generations": [{"package": p, "state": s} for p, s in states.items()]}
-        if package != "quick":
+    async def request(self, request):
+        if isinstance(request, ProcessesRequest):
+            return process_list({"quick": "active", "slow": "starting"})
+        if request.package != "quick":
             await trio.sleep_until(27)
-        return {"tools": [{"name": name} for name in ([package] if package else self._in_the_end)]}
+        return tool_list([request.package] if request.package else self._in_the_end)
 
 
 @pytest.mark.parametrize(("in_the_end", "news"), [(["quick", "slow"], [27]), (["quick"], [])])
@@ -26,36 +40,36 @@ async def test_a_slow_package_is_announced_if_it_comes_up(
     nursery, autojump_clock, in_the_end, news
 ):
     announced = []
-    listing = Listing(SlowLink(in_the_end), lambda: announced.append(trio.current_time()))
+    listing = Listing(SlowRuntime(in_the_end), lambda: announced.append(trio.current_time()))
     nursery.start_soon(listing.follow_up)
-    assert await listing.tools() == [{"name": "quick"}]
+    assert await listing.tools() == [tool.to_json() for tool in tool_list(["quick"]).tools]
     assert trio.current_time() == 5
     await trio.sleep(100)
     assert announced == news
     assert [tool["name"] for tool in await listing.tools()] == in_the_end
 
 
-class QueueingLink:
+class QueueingRuntime:
     """One more of its packages is up every 12 s, and it takes as long to reach the runtime."""
 
     def __init__(self):
         self._up_at = {"a": 24, "b": 36, "c": 48}
 
-    async def request(self, op, package=None):
+    async def request(self, request):
         await trio.sleep_until(12)
-        if op == "ps":
+        if isinstance(request, ProcessesRequest):
             up = [name for name, time in self._up_at.items() if time <= trio.current_time()]
-            return {"generations": [{"package": name, "state": "active"} for name in up]}
-        names = [package] if package else list(self._up_at)
+            return process_list(dict.fromkeys(up, "active"))
+        names = [request.package] if request.package else list(self._up_at)
         await trio.sleep_until(self._up_at[names[-1]])
-        return {"tools": [{"name": name} for name in names]}
+        return tool_list(names)
 
 
 async def test_a_slow_runtime_is_not_waited_for_and_each_package_is_announced(
     nursery, autojump_clock
 ):
     announced = []
-    listing = Listing(QueueingLink(), lambda: announced.append(trio.current_time()))
+    listing = Listing(QueueingRuntime(), lambda: announced.append(trio.current_time()))
     nursery.start_soon(listing.follow_up)
     assert await listing.tools() == []
     assert trio.current_time() == 7

@@ -5,7 +5,8 @@ import os
 
 import trio
 
-from supervisor._mcp.progress import Progress
+from supervisor._api.calls import Progress
+from supervisor._mcp.progress import ProgressReporter
 from support import processes
 from support.mcp_clients import bare_client
 
@@ -68,10 +69,10 @@ async def test_progress_rises_and_fills_only_the_silences(nursery, autojump_cloc
     async def record(done, total, message):
         sent.append((trio.current_time(), done, total))
 
-    progress = Progress(record)
+    progress = ProgressReporter(record)
     nursery.start_soon(progress.keep_alive)
     await trio.sleep(8)
-    await progress.report({"done": 1, "total": 4, "message": None})
+    await progress.report(Progress(done=1, total=4))
     await trio.sleep(11)
     times, numbers, totals = zip(*sent, strict=True)
     assert (times, totals) == ((5, 8, 13, 18), (None, 4, 4, 4))

@@ -26,6 +26,7 @@ from support.versions import (
     source,
     spoil,
     stage,
+    until_generations,
 )
 
 
@@ -271,5 +272,5 @@ async def test_a_removed_package_is_gone_but_gc_spares_it_while_it_drains(
         assert await collect_garbage(runtime) == []
         gate.open()
         assert await call.result() == "v1"
-        await processes.until(lambda: not runtime._core.generations)
+        await until_generations(runtime, lambda left: not left)
         assert await collect_garbage(runtime) == [digest("v1")]

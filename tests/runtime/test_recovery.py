@@ -16,6 +16,7 @@ from support import processes
 from support.running import appears, failure, has_ended, pid_in
 from support.versions import (
     digest,
+    generations,
     given,
     held_call,
     hold,
@@ -29,6 +30,7 @@ from support.versions import (
     source,
     spoil,
     stage,
+    until_generations,
 )
 
 
@@ -64,7 +66,6 @@ async def test_the_back_off_doubles_up_to_its_cap(mock_clock):
     given("v1")
     timings = {"first_back_off": 1000, "longest_back_off": 2500, "crash_window": 3600}
     async with opened(**timings) as runtime:
-        generations = runtime._core.generations
         mock_clock.rate = 1
         await runtime.call("demo.which")
         for back_off in (1000, 2000, 2500):
@@ -73,18 +74,18 @@ async def test_the_back_off_doubles_up_to_its_cap(mock_clock):
             await trio.testing.wait_all_tasks_blocked()
             mock_clock.jump(back_off - 100)
             await trio.testing.wait_all_tasks_blocked()
-            assert not generations
+            assert not await generations(runtime)
             mock_clock.jump(100)
-            await processes.until(lambda: generations)
+            await until_generations(runtime, bool)
             assert await runtime.call("demo.which") == "v1"
 
 
 async def kill_keeper(runtime):
+    """Returns once the worker's generation is disposed."""
     worker = await runtime.call("demo.pid")
-    [generation] = runtime._core.generations
     [keeper] = [process.parent for process in processes.alive() if process.pid == worker]
     os.kill(keeper, signal.SIGKILL)
-    await generation.wait_disposed()
+    await until_generations(runtime, lambda left: all(each.worker_pid != worker for each in left))
 
 
 async def test_a_version_that_cannot_start_gives_way_to_the_nearest_that_can():
@@ -131,8 +132,6 @@ async def test_a_slow_rollback_gives_way_to_what_waits_for_it(begin, gate, waiti
         await appears("activating")
         if waiting == "promotion":
             waiter = await begin(runtime.promote("demo", digest("v4")))
-            package = runtime._core._catalog.known("demo")
-            await processes.until(lambda: package._lock.statistics().tasks_waiting)
         else:
             waiter = await begin(runtime.shutdown(0)) if waiting == "shutdown" else call
         gate.open()
@@ -171,8 +170,9 @@ async def test_with_nothing_to_return_to_it_is_unavailable_and_others_go_on():
     async with opened() as runtime:
         error = await failure("UNAVAILABLE", runtime.call("demo.which"))
         assert "spoilt" in error.message
-        tools, broken = await runtime._core.all_tools()
-        assert ({t.name.partition(".")[0] for t in tools}, list(broken)) == ({"other"}, ["demo"])
+        listed = await runtime.tools()
+        assert {tool.name.partition(".")[0] for tool in listed.tools} == {"other"}
+        assert list(listed.unavailable) == ["demo"]
         assert await runtime.call("other.which") == "v2"
     mend("v1")
     async with opened() as runtime:

@@ -186,7 +186,7 @@ async def test_hurrying_skips_the_drain_and_abandons_what_has_not_swapped(nurser
         queued = await begin(runtime.promote("demo", digest("v3")))
         await appears("activating")
         await begin(runtime.shutdown(drain=3600))
-        runtime._core.hurry()
+        runtime.service.force_shutdown()
         for work in (call, starting, queued):
             await failure("SHUTTING_DOWN", work.result())
     assert_nothing_remains()
@@ -200,7 +200,7 @@ async def test_hurrying_during_a_write_goes_by_the_swap(begin, disk, kind, swapp
     async with opened(open_database=disk.open) as runtime:
         promotion = await begin(runtime.promote("demo", digest("v2")))
         await write.reached()
-        runtime._core.hurry()
+        runtime.service.force_shutdown()
         write.resume()
         if swapped:
             assert await promotion.result() == digest("v2")
@@ -250,7 +250,7 @@ async def main():
         trio.lowlevel.spawn_system_task(announce, runtime)
 
 async def announce(runtime):
-    await runtime._core.shutdown_begun.wait()
+    await runtime.service.shutdown_begun.wait()
     print("shutting down", flush=True)
 
 try:

@@ -15,6 +15,7 @@ from support.versions import (
     operate,
     recorded,
     spoil,
+    until_generations,
 )
 
 
@@ -57,7 +58,7 @@ async def test_swapping_back_to_an_incumbent_that_died_meanwhile_restarts_it(dis
         promotion = await begin(runtime.promote("demo", digest("v2")))
         await write.reached()
         await kill_worker("v1")
-        await processes.until(lambda: len(runtime._core.generations) == 1)
+        await until_generations(runtime, lambda left: len(left) == 1)
         write.resume()
         await failure("STATE_WRITE_FAILED", promotion.result())
         assert await runtime.call("demo.which") == "v1"

@@ -4,6 +4,7 @@ Each test puts a marker in its environment, which everything that it starts inhe
 """
 
 import contextlib
+import inspect
 import os
 import time
 from dataclasses import dataclass
@@ -101,9 +102,12 @@ def _attempts(condition):
 
 
 async def until(condition):
-    """Wait for something that no pipe can announce, and return its value."""
-    for value in _attempts(condition):
-        if value:
+    """Wait for something that no pipe can announce, and return its value.
+
+    `condition` may be an async function.
+    """
+    for attempt in _attempts(condition):
+        if value := await attempt if inspect.isawaitable(attempt) else attempt:
             return value
         await trio.sleep(0.01)
     return None

@@ -10,6 +10,7 @@ import sqlite3
 import threading
 from pathlib import Path
 
+from supervisor._api.runtime import ProcessesRequest
 from supervisor._common.location import Location
 from supervisor._store import files
 from supervisor._store.database import Database
@@ -110,6 +111,20 @@ async def operate(runtime, verb, package="demo"):
 
 async def collect_garbage(runtime):
     return [each.digest for each in (await runtime.gc()).removed]
+
+
+async def generations(runtime):
+    """Every generation that is not yet disposed, oldest first."""
+    return (await runtime.request(ProcessesRequest())).generations
+
+
+async def until_generations(runtime, condition):
+    """Wait until `condition` holds for the list of generations."""
+
+    async def holds():
+        return condition(await generations(runtime))
+
+    await processes.until(holds)
 
 
 def kinds(package="demo"):
