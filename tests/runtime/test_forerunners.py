@@ -78,12 +78,13 @@ async def test_a_start_beside_its_own_draining_calls_waits_for_them(nursery, gat
         Path("port").touch()
         spoil("v2", NEEDS_THE_PORT)
         await operate(runtime, "stop")
-        await operate(runtime, "start")
-        call = await begin(runtime.call("demo.which"))
+        starting = await begin(operate(runtime, "start"))
         await appears("refused")
+        call = await begin(runtime.call("demo.which"))
         Path("port").unlink()
         gate.open()
         assert (await draining.result(), await call.result()) == ("v2", "v2")
+        assert (await starting.result()).digest == digest("v2")
     assert kinds()[2:] == ["stopped", "started"]
 
 
