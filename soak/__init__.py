@@ -1,4 +1,5 @@
 """Drives a real `supervisor serve` hard, and judges it by what the kernel and the files show.
 
-Of the product it imports only the client. `python -m soak --help` says how to run it.
+Of the product it imports only the clients and their requests.
+`python -m soak --help` says how to run it.
 """

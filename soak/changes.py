@@ -8,6 +8,7 @@ from pathlib import Path
 
 from soak.service import Connection
 from soak.verdict import require
+from supervisor._api.packages import PromoteRequest, RollbackRequest
 
 _SOURCE = Path(__file__).with_name("package.py").read_text()
 
@@ -36,19 +37,19 @@ class Changes:
     def promote(self, package="work", flaw=""):
         """The answer, if the change was made."""
         reason = f"change {next(self._numbers)}"
-        source = f"{_SOURCE}\n# {reason}\n{flaw}\n"
-        digest = hashlib.sha256(source.encode()).hexdigest()
+        source = f"{_SOURCE}\n# {reason}\n{flaw}\n".encode()
+        digest = hashlib.sha256(source).hexdigest()
         if flaw:
             self._flawed.add(digest)
-        return self._change("promote", package, reason, digest, source=source, digest="")
+        return self._change(PromoteRequest(package, source=source, reason=reason), digest)
 
     def promote_and_undo(self):
         mark = self._troubles.mark()
         promoted = self.promote()
         if promoted and "worker" not in self._troubles.since(mark):
             reason = f"change {next(self._numbers)}"
-            terms = {"to": None, "expect": promoted["digest"]}
-            self._change("rollback", "work", reason, promoted["previous"], **terms)
+            request = RollbackRequest("work", expect=promoted["digest"], reason=reason)
+            self._change(request, promoted["previous"])
 
     def back_up(self):
         """Whatever is being written or killed meanwhile, the copy has all that was acknowledged."""
@@ -65,22 +66,22 @@ class Changes:
         shutil.rmtree(copy)
         self.counts["backed up"] += 1
 
-    def _change(self, op, package, reason, due, **params):
-        mark = self._troubles.mark()
-        answer = self.connection.ask(op, package=package, reason=reason, **params)
+    def _change(self, request, due):
+        reason, mark = request.reason, self._troubles.mark()
+        answer = self.connection.ask(request)
         error = answer.get("error")
         if error is None:
             require(due not in self._flawed, f"{reason}: a flawed version was promoted")
             require(answer["digest"] == due, f"{reason} gave {answer}, and not {due}")
             self.acknowledged.append((reason, due))
-            self.counts["promoted" if op == "promote" else "rolled back"] += 1
+            self.counts["promoted" if request.op == "promote" else "rolled back"] += 1
         elif error == "CANDIDATE_REJECTED" and due in self._flawed:
             self.counts["rejected"] += 1
         elif not (error == "CONFLICT" and "worker" in self._troubles.since(mark)):
             self._troubles.excuse(mark, reason, answer)
         if error not in (None, "NO_RUNTIME") and answer.get("outcome") != "unknown":
             self._refused.add(reason)
-        self.require_recorded_version_serves(package)
+        self.require_recorded_version_serves(request.package)
         return None if error else answer
 
     def require_recorded_version_serves(self, package="work"):

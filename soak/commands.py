@@ -1,13 +1,8 @@
 """Runs one command at a time, and judges its result and what it leaves."""
 
 from soak.processes import Witness
-from soak.service import Connection, Leave
+from soak.service import Connection
 from soak.verdict import require
-
-
-def _leave(progress):
-    if progress:
-        raise Leave
 
 
 class Lane:
@@ -50,6 +45,6 @@ class Lane:
             f"{package}.{kind.tool}",
             {"argv": argv, "options": options},
             timeout=kind.timeout,
-            on_wait=_leave if "left" in kind.expected else None,
+            leaves="left" in kind.expected,
         )
         return answer.get("value") or answer

@@ -1,11 +1,13 @@
 """Plants each kind of fault, to show that the soak would see it."""
 
+import contextlib
 import dataclasses
 import os
 from random import Random
 
 from soak import gauges, kinds
 from soak.processes import look_at
+from soak.public_clients import PublicClients
 from soak.rig import Rig
 from soak.verdict import Broken, eventually, require
 
@@ -30,6 +32,11 @@ def _planted(rig):
     with (rig.keyed.effects / operation.key).open("a") as effects:
         effects.write("again\n")
     yield "took effect 2 times", lambda: rig.keyed.audit(lane.connection)
+
+    with contextlib.closing(PublicClients(rig)) as clients:
+        clients.call()
+    clients.ledger.write_text(clients.ledger.read_text() * 2)
+    yield "sent twice", clients.audit
 
     rig.changes.acknowledged.append(("never made", "0" * 64))
     yield "was lost", lambda: rig.changes.audit(0)

@@ -9,6 +9,8 @@ from soak.processes import Snapshot
 from soak.service import Connection
 from soak.troubles import Troubles
 from soak.verdict import eventually, require
+from supervisor._api.calls import ToolsRequest
+from supervisor._api.packages import StartRequest, StopRequest
 
 PACKAGES = [f"crowd{number}" for number in range(9)]  # over twice what one core starts at a time
 
@@ -28,10 +30,10 @@ def run(service, seed, restarts):
         service.start()
         with contextlib.closing(Connection(service)) as connection:
             package = random.choice(PACKAGES)
-            for op in ("stop", "start"):  # each logs more than the pipe holds
-                answer = connection.ask(op, package=package, reason="x" * 70_000)
-                require("error" not in answer, f"{op} gave {answer}")
-            listed = connection.ask("tools", package=None)
+            for change in (StopRequest, StartRequest):  # each logs more than the pipe holds
+                answer = connection.ask(change(package, reason="x" * 70_000))
+                require("error" not in answer, f"{change.op} gave {answer}")
+            listed = connection.ask(ToolsRequest())
         missing = {*PACKAGES} - {tool["name"].partition(".")[0] for tool in listed["tools"]}
         require(not missing, f"after a restart {missing} did not serve: {listed['unavailable']}")
     changes.audit(workers_killed=0)

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from soak.verdict import require
+from supervisor._api.calls import ResolveRequest
 
 TOOLS = ["plain", "reconciled", "idempotent"]
 MISHAPS = ["none", "none", "declines", "fails before", "fails after"]
@@ -74,7 +75,7 @@ class Keyed:
     def _resolve(self, connection, key):
         self._troubles.wait_out()  # until then a killed runtime's attempt may still act
         mark, effect = self._troubles.mark(), self._read(key)
-        answer = connection.ask("resolve", key=key, done=bool(effect), value=effect or None)
+        answer = connection.ask(ResolveRequest(key, done=bool(effect), value=effect or None))
         if "error" in answer:
             self._troubles.excuse(mark, f"resolving {key}", answer)
         else:

@@ -5,6 +5,7 @@ from collections import Counter
 from soak.processes import Snapshot, look_at
 from soak.service import PACKAGES, Connection
 from soak.verdict import eventually, require
+from supervisor._api.packages import StartRequest
 
 TARGETS = ["worker", "keeper", "warden", "runtime"]
 
@@ -65,5 +66,5 @@ class Killer:
     def _require_serving(self, package):
         answer = self.connection.call(f"{package}.ping")
         if "no version to return to" in answer.get("message", ""):  # we killed it too often
-            self.connection.ask("start", package=package)
+            self.connection.ask(StartRequest(package))
         require("error" not in answer, f"{package} did not recover: {answer}")

@@ -13,12 +13,15 @@ from soak import gauges, kinds
 from soak.changes import FLAWS
 from soak.commands import Lane
 from soak.kills import TARGETS
+from soak.public_clients import PublicClients
 from soak.rig import Rig, listed
 from soak.service import Connection
 from soak.verdict import eventually, require
 
 LANES = 12
+_SHARING_THREADS = 4
 _COMMANDS_PER_KEY = 40
+_COMMANDS_PER_CANCELLATION = 40
 
 # Each round has a fifth of the commands: whom it kills, and whether it changes versions. From the
 # third on one runtime serves, and in the last its warden, keepers and worker live long too.
@@ -36,13 +39,14 @@ _ROUNDS_BEFORE_BASELINE = 3
 class Mix:
     def __init__(self, service, seed, commands, kill_every):
         self.rig = Rig(service)
+        self.clients = PublicClients(self.rig)
         self.right = Counter()
         self.sent = 0
         self._seed = seed
         self._round_size = commands // len(ROUNDS)
         self._kill_every = kill_every
         self._lanes = [Lane(self.rig, f"lane-{number}") for number in range(LANES)]
-        self._pool = ThreadPoolExecutor(LANES + 3)
+        self._pool = ThreadPoolExecutor(LANES + _SHARING_THREADS + 4)
         self._lock = threading.Lock()
         self._over = threading.Event()
 
@@ -53,6 +57,7 @@ class Mix:
         commands = self._draw_commands(self._random(number, "commands"))
         actors = [(self._run_commands, lane, commands) for lane in self._lanes]
         actors.append((self._make_keyed_calls, self._random(number, "keys")))
+        actors += [(self._share_a_client,)] * _SHARING_THREADS + [(self._cancel_calls,)]
         if changing:
             actors.append((self._make_changes, self._random(number, "changes")))
         running = [self._pool.submit(*actor) for actor in actors]
@@ -105,6 +110,14 @@ class Mix:
                 due = self.sent + commands
                 yield
 
+    def _share_a_client(self):
+        while not self._over.is_set():
+            self.clients.call()
+
+    def _cancel_calls(self):
+        for _ in self._paced(_COMMANDS_PER_CANCELLATION):
+            self.clients.cancel_a_call()
+
     def _make_changes(self, random):
         changes, deck = self.rig.changes, []
         with contextlib.closing(changes.connection):
@@ -140,6 +153,7 @@ def run(service, seed, commands, kill_every):
         mix.run_round(number, targets, changing)
         rig.end_what_is_kept()
         rig.changes.audit(rig.killer.counts["worker"])
+        mix.clients.audit()
         if number <= _ROUNDS_BEFORE_BASELINE:
             first = eventually(lambda: gauges.read(service))
         else:
@@ -149,10 +163,13 @@ def run(service, seed, commands, kill_every):
             yield f"round {number}: {mix.sent:,} commands, {seconds:.0f} s, load {load:.1f}"
     missing = {kind.name for kind in kinds.ALL} - mix.right.keys()
     require(not missing, f"these never gave their own result: {missing}")
+    require(mix.clients.counts["cancelled"], "no call of a public client was cancelled")
+    mix.clients.close()
     rig.finish()
     yield f"commands: {mix.sent:,} of {len(mix.right)} kinds, {mix.right.total():,} undisturbed"
     yield f"kills: {listed(rig.killer.counts)}"
     yield f"errors that kills explain: {listed(rig.troubles.excused)}"
     yield f"changes: {listed(rig.changes.counts)}"
     yield f"keys: {len(rig.keyed.done):,}, one effect each; {listed(rig.keyed.counts)}"
+    yield f"calls of the public clients, none sent twice: {listed(mix.clients.counts)}"
     yield f"at rest: {gauges.describe(first, last)}"

@@ -9,6 +9,7 @@ from soak.processes import Witness
 from soak.service import PACKAGES
 from soak.troubles import Troubles
 from soak.verdict import require
+from supervisor._api.packages import StartRequest, StopRequest
 
 
 class Rig:
@@ -28,9 +29,9 @@ class Rig:
         """Daemons and named jobs live as long as their generation, and no longer."""
         self.lane.run(kinds.KEPT_DAEMON, 0)
         require(self.kept.is_held(), "a kept daemon did not outlive its call")
-        stopped = self.lane.connection.ask("stop", package="keeps")
+        stopped = self.lane.connection.ask(StopRequest("keeps"))
         require(not self.kept.is_held(), f"a daemon or a job outlived its generation: {stopped}")
-        started = self.lane.connection.ask("start", package="keeps")
+        started = self.lane.connection.ask(StartRequest("keeps"))
         require("error" not in started, f"start gave {started}")
 
     def finish(self):

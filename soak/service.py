@@ -5,10 +5,14 @@ import os
 import sqlite3
 import subprocess
 import sys
+from functools import partial
 
 from soak.processes import Snapshot, look_at
 from soak.verdict import eventually, require
-from supervisor._client.dial import connect_if_running
+from supervisor._api.calls import CallRequest, encoded
+from supervisor._api.runtime import ProcessesRequest, ShutdownRequest
+from supervisor._client import NoRuntime, ReconnectingClient, ThreadScheduler
+from supervisor._common.coroutines import run_without_loop
 from supervisor._common.location import Location
 from supervisor.errors import SupervisorError
 
@@ -43,7 +47,8 @@ class Service:
             )
         self.runtime = look_at(self._child.pid)
         with contextlib.closing(Connection(self)) as connection:
-            eventually(lambda: require("error" not in connection.ask("ps"), "serve did not start"))
+            ask = partial(connection.ask, ProcessesRequest())
+            eventually(lambda: require("error" not in ask(), "serve did not start"))
 
     def kill(self):
         require(self._child.poll() is None, "the runtime ended by itself")
@@ -55,7 +60,7 @@ class Service:
 
     def shut_down(self):
         with contextlib.closing(Connection(self)) as connection:
-            answer = connection.ask("shutdown", drain=10)
+            answer = connection.ask(ShutdownRequest(drain=10))
         require("error" not in answer, f"shutdown gave {answer}")
         require(self._child.wait() == 0, f"serve exited with {self._child.returncode}")
         with contextlib.suppress(ChildProcessError):
@@ -94,42 +99,47 @@ class Service:
             return database.execute(sql).fetchall()
 
 
-class Leave(Exception):
-    """Raised on a progress report, to walk away from a call."""
+def answer_for(error):
+    """An error as a dict. Its `error` is the code, or "NO_RUNTIME" if no runtime answered."""
+    is_unanswered = "outcome" in error.details and "key" not in error.details
+    is_absent = isinstance(error, NoRuntime) or "`supervisor serve`, which is not" in error.message
+    is_ours = error.code == "UNAVAILABLE" and (is_unanswered or is_absent)
+    return error.details | {
+        "error": "NO_RUNTIME" if is_ours else error.code,
+        "message": error.message,
+    }
+
+
+class _Left(Exception):
+    """Ends the wait for a call whose client has left."""
 
 
 class Connection:
-    """For one thread. It connects when needed, and gives errors as answers with an `error`."""
+    """For one thread. It connects when needed, and gives replies and errors alike as dicts."""
 
     def __init__(self, service):
-        self._service = service
-        self._stack = contextlib.ExitStack()
-        self._client = None
+        self._client = ReconnectingClient(
+            service.location, ThreadScheduler(), via="soak", may_start=False
+        )
 
-    def ask(self, op, **params):
-        if self._client and self._client.pid != self._service.runtime.pid:
-            self.close()
+    def ask(self, request, on_progress=None):
         try:
-            self._client = self._client or self._stack.enter_context(
-                connect_if_running(self._service.location)
-            )
-            if self._client:
-                return self._client.request(op, **params)
-            message = "No runtime is running."
-        except Leave:
-            self.close()  # which returns once the call's commands are gone
-            return {"value": {"left": True}}
+            return run_without_loop(self._client.request(request, on_progress)).to_json()
         except SupervisorError as error:
-            unanswered = "outcome" in error.details and "key" not in error.details
-            if not (error.code == "UNAVAILABLE" and unanswered):
-                return error.details | {"error": error.code, "message": error.message}
-            message = error.message
-        self.close()
-        return {"error": "NO_RUNTIME", "message": message}
+            return answer_for(error)
 
-    def call(self, tool, arguments=None, **params):
-        return self.ask("call", tool=tool, arguments=arguments or {}, texts=[], env=None, **params)
+    def call(self, tool, arguments=None, *, leaves=False, **terms):
+        """With `leaves`, the client hangs up at the tool's first report of progress."""
+        request = CallRequest(tool, encoded(arguments), [], **terms)
+        try:
+            return self.ask(request, self._leave if leaves else None)
+        except _Left:
+            return {"value": {"left": True}}
+
+    async def _leave(self, _progress):
+        await self._client.disconnect()  # which returns once the call's commands are gone
+        raise _Left
 
     def close(self):
-        self._client = None
-        self._stack.close()
+        """The next request connects again."""
+        run_without_loop(self._client.disconnect())

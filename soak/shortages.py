@@ -13,6 +13,7 @@ from soak.commands import Lane
 from soak.processes import Snapshot
 from soak.rig import Rig, listed
 from soak.verdict import eventually, require
+from supervisor._api.packages import StartRequest, StopRequest
 
 _LANES = 4
 # A new limit retires the pool of keepers, which frees about so many descriptors.
@@ -92,11 +93,11 @@ def run(name, service, seed, levels):
                     rig.killer.kill("runtime", random)  # it must come up on a full disk too
                 operation = _work(rig, lanes, random)
                 # A worker must start in the shortage too, and fail to without blame.
-                for op in ("stop", "start"):
+                for request in (StopRequest("keeps"), StartRequest("keeps")):
                     mark = rig.troubles.mark()
-                    if "error" in (answer := rig.lane.connection.ask(op, package="keeps")):
-                        rig.troubles.excuse(mark, op, answer)
-            rig.lane.connection.ask("start", package="keeps")
+                    if "error" in (answer := rig.lane.connection.ask(request)):
+                        rig.troubles.excuse(mark, request.op, answer)
+            rig.lane.connection.ask(StartRequest("keeps"))
             rig.killer.wait_until_serving()
         require(rig.troubles.excused, "nothing failed, so there was no shortage")
         unclear = [each for each in rig.troubles.messages if not re.search(clear_words, each)]
