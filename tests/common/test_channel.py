@@ -118,7 +118,7 @@ async def test_what_came_with_a_message_is_read_before_its_work_begins(ends):
     assert heard_by_then[b"call"] == [b"call", b"cancel"]
 
 
-async def test_the_last_of_a_batch_does_not_jump_the_queue(ends):
+async def test_the_last_message_of_a_batch_does_not_run_ahead_of_the_others(ends):
     async def work(name):
         tasks[name] = trio.lowlevel.current_task().name
 

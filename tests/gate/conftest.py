@@ -1,16 +1,20 @@
 import contextlib
-import tempfile
+import re
 import textwrap
 from functools import partial
+from pathlib import Path
 
 import pytest
+import trio
 
+from gate.fixtures import scratch, without_hypothesis
 from supervisor._api.contracts import CheckRequest, ContractRules, SetContractRequest
 from supervisor._api.packages import StageRequest
+from supervisor._gate import records, runner
 from support.cli_fixtures import gate, workspace
 from support.versions import begin_in, digest, opened, source
 
-__all__ = ["gate", "workspace"]
+__all__ = ["gate", "scratch", "without_hypothesis", "workspace"]
 
 # It reads the version's label from its file, which costs no worker. A test steers it by files in
 # the workspace: `LABEL.bad` fails that version, and `held` is shell code to run first.
@@ -28,24 +32,6 @@ def test_label(request):
 """
 
 
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    """Where gates make their folders. Every test must leave it empty."""
-    folder = tmp_path / "scratch"
-    folder.mkdir()
-    monkeypatch.setenv("TMPDIR", str(folder))
-    monkeypatch.setattr(tempfile, "tempdir", None)
-    yield folder
-    assert list(folder.iterdir()) == []
-
-
-@pytest.fixture(autouse=True)
-def without_hypothesis(tmp_path, monkeypatch):
-    """As for most users. pytest-trio imports it if it can, which is a third of a run's cost."""
-    (tmp_path / "hypothesis.py").write_text("raise ImportError")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-
-
 @pytest.fixture
 async def begin(nursery):
     return partial(begin_in, nursery)
@@ -54,6 +40,26 @@ async def begin(nursery):
 @pytest.fixture
 def by_label(workspace):
     return _BY_LABEL.format(workspace=str(workspace))
+
+
+@pytest.fixture
+def simulated(by_label, monkeypatch):
+    """The contract `by_label`, judged by the same files but without starting pytest.
+
+    It is for tests of what the runtime does with a verdict, rather than of how one is reached.
+    """
+
+    async def run(_driver, _location, trial):
+        assert trial.contract == by_label.encode()
+        label = re.search("LABEL = '(.*)'", trial.version.decode())[1]
+        if Path("held").exists():
+            await trio.run_process(["sh", "held"])
+        outcome = "failed" if Path(f"{label}.bad").exists() else "passed"
+        tests = [records.TestResult("test_label", outcome)]
+        return records.ContractRun(tests, started=True, finished=True)
+
+    monkeypatch.setattr(runner, "run", run)
+    return by_label
 
 
 class Operator:

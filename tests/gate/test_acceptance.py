@@ -1,4 +1,4 @@
-"""A person's word, and what it speaks for."""
+"""A person's acceptance of a pass, and how long it stays valid."""
 
 import contextlib
 from pathlib import Path
@@ -12,8 +12,8 @@ from support.running import failure
 from support.versions import digest, kinds
 
 
-async def test_passing_acceptance_and_promotion_are_three_steps(operator, by_label):
-    await operator.set(by_label, needs_acceptance=True)
+async def test_passing_acceptance_and_promotion_are_three_steps(operator, simulated):
+    await operator.set(simulated, needs_acceptance=True)
     evidence = (await failure("APPROVAL_REQUIRED", operator.promote("v1"))).details["evidence"]
     await failure("NOT_FOUND", operator.accept(digest("v1")))
     await failure("INVALID_ARGUMENT", operator.accept(""))

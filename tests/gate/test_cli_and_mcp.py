@@ -30,7 +30,7 @@ def test_watching_goes_on_after_a_failure_and_a_person_accepts(by_label):
     assert "promoted" not in kinds()
 
 
-async def test_an_agent_meets_the_gate(operating, workspace):
+async def test_a_promotion_over_mcp_must_pass_the_gate(operating, workspace):
     given("v1", staged=["v2"])
     async with operating() as operator:
         await operator.set("def test_a(): assert False")

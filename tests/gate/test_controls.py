@@ -10,9 +10,9 @@ from support.versions import digest, kinds
 CONTROL = [("known", "test_label")]
 
 
-async def test_a_contract_that_stops_catching_its_control_promotes_nothing(operator, by_label):
+async def test_a_contract_that_stops_catching_its_control_promotes_nothing(operator, simulated):
     Path("known.bad").touch()
-    await operator.set(by_label, CONTROL)
+    await operator.set(simulated, CONTROL)
     Path("known.bad").unlink()
     error = await failure("GATE_UNTRUSTED", operator.promote("v1"))
     miss = {"digest": digest("known"), "test": "test_label", "why": "the test passed"}

@@ -46,11 +46,11 @@ async def test_only_a_version_that_passes_is_promoted(operator, by_label):
     ]
 
 
-async def test_a_contract_outlasts_removal_and_a_restart_until_it_is_removed(operating, by_label):
+async def test_a_contract_outlasts_removal_and_a_restart_until_it_is_removed(operating, simulated):
     given("v1")
     Path("v1.bad").touch()
     async with operating() as operator:
-        await operator.set(by_label)
+        await operator.set(simulated)
         await operator.runtime.remove("demo")
     async with operating() as operator:
         await failure("GATE_FAILED", operator.promote("v1"))
@@ -63,22 +63,24 @@ async def test_a_contract_outlasts_removal_and_a_restart_until_it_is_removed(ope
     assert kinds()[2:] == ["removed", "gate_failed", "contract_removed", "promoted"]
 
 
-async def test_a_rollback_is_gated_only_to_a_version_that_never_served(operating):
+async def test_a_rollback_is_gated_only_to_a_version_that_never_served(operating, simulated):
     given("v1", "v2", staged=["v3"])
+    for label in ("v1", "v3"):
+        Path(f"{label}.bad").touch()
     async with operating() as operator:
-        await operator.set("def test_a(): assert False")
+        await operator.set(simulated)
         await failure("GATE_FAILED", operator.runtime.rollback("demo", to=digest("v3")))
         assert await operator.runtime.rollback("demo") == digest("v1")
     assert kinds()[3:] == ["gate_failed", "rejected", "rolled_back"]
 
 
 async def test_a_running_gate_holds_up_a_new_contract_but_no_rollback(
-    operating, by_label, gate, begin
+    operating, simulated, gate, begin
 ):
     given("v1", "v2")
     Path("held").write_text(f"touch gating; {gate.wait}")
     async with operating() as operator:
-        await operator.set(by_label)
+        await operator.set(simulated)
         promotion = await begin(operator.promote("v3", expect=digest("v2")))
         await appears("gating")
         replacement = await begin(operator.set("def test_b(): pass", approve=True))
@@ -102,14 +104,14 @@ async def test_a_contract_that_is_set_during_a_promotion_comes_after_it(operator
 
 
 async def test_gc_keeps_what_is_in_the_gate_or_waits_for_it(
-    operating, by_label, gate, begin, monkeypatch
+    operating, simulated, gate, begin, monkeypatch
 ):
     monkeypatch.setattr(garbage, "STAGED_LATELY_SECONDS", -60)
     given(staged=["v1", "v2", "v3"])
     Path("held").write_text(f"rm held; touch gating; {gate.wait}")
     async with operating() as operator:
         runtime = operator.runtime
-        await operator.set(by_label)
+        await operator.set(simulated)
         promotion = await begin(runtime.promote("demo", digest("v1")))
         check = await begin(operator.check("v2"))
         await appears("gating")
@@ -123,7 +125,7 @@ async def test_gc_keeps_what_is_in_the_gate_or_waits_for_it(
         assert await collect_garbage(runtime) == [digest("v2")]
 
 
-async def test_shutdown_sees_a_gate_through(operator, by_label, gate, begin):
+async def test_shutdown_waits_for_a_running_gate_and_its_promotion(operator, by_label, gate, begin):
     Path("held").write_text(f"touch gating; {gate.wait}")
     await operator.set(by_label)
     await stage(operator.runtime, source("v1"))
@@ -135,7 +137,7 @@ async def test_shutdown_sees_a_gate_through(operator, by_label, gate, begin):
     assert await promotion.result() == recorded().digest == digest("v1")
 
 
-async def test_a_hurried_shutdown_abandons_a_gate_and_leaves_nothing(operator, workspace, begin):
+async def test_a_forced_shutdown_abandons_a_gate_and_leaves_nothing(operator, workspace, begin):
     script = f"setsid {SLEEP} & touch {workspace}/gating; {SLEEP}"
     await operator.set(
         f"async def test_a(package): await package.call('run', {{'script': {script!r}}})"
@@ -196,14 +198,14 @@ def shipping(*labels):
     return {"demo": Starter("demo", versions[-1], versions, "shipped")}
 
 
-async def test_a_starter_must_pass_to_arrive_and_be_accepted_to_upgrade(operating, by_label):
+async def test_a_starter_must_pass_to_arrive_and_be_accepted_to_upgrade(operating, simulated):
     async with operating(starters=shipping("v1")) as operator:
-        await operator.set(by_label, needs_acceptance=True)
+        await operator.set(simulated, needs_acceptance=True)
         Path("v1.bad").touch()
         await failure("GATE_FAILED", operator.runtime.call("demo.which"))
         await operator.unset(approve=True)
         assert await operator.runtime.call("demo.which") == "v1"
-        await operator.set(by_label, needs_acceptance=True)
+        await operator.set(simulated, needs_acceptance=True)
     for _ in range(2):
         async with operating(starters=shipping("v1", "v2")) as operator:
             assert await operator.runtime.call("demo.which") == "v1"

@@ -37,7 +37,7 @@ def read(*written):
         ([FINISHED], False, False),
     ],
 )
-def test_only_a_whole_run_passes_a_version_or_catches_a_control(written, passed, caught):
+def test_only_a_complete_run_passes_a_version_or_catches_a_control(written, passed, caught):
     run = read(*written)
     assert (run.passed, run.why_not_caught() is None) == (passed, caught)
 

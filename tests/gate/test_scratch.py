@@ -16,7 +16,7 @@ def test_stays():
 """
 
 
-def test_the_next_runtime_removes_it_and_a_runtime_of_another_state_folder_does_not(
+def test_only_the_next_runtime_of_the_same_state_removes_an_abandoned_scratch_folder(
     scratch, workspace, tmp_path
 ):
     Path("contract.py").write_text(STAYS.format(running=str(workspace / "running")))

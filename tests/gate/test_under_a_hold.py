@@ -9,12 +9,12 @@ from support.versions import digest, kinds, recorded
 
 
 @pytest.fixture
-def gating(operator, by_label, gate, begin):
+def gating(operator, simulated, gate, begin):
     """Begins a promotion of v2 with a hold's token, and returns both while its gate waits."""
 
     async def gating():
         Path("held").write_text(f"touch gating; {gate.wait}")
-        await operator.set(by_label)
+        await operator.set(simulated)
         token = (await operator.runtime.hold(["demo"], "ada", 3600)).token
         promotion = await begin(operator.promote("v2", token=token))
         await appears("gating")
@@ -23,9 +23,7 @@ def gating(operator, by_label, gate, begin):
     return gating
 
 
-async def test_a_hold_that_ends_during_the_gate_fences_a_version_that_passes(
-    operator, gating, gate
-):
+async def test_a_hold_that_expires_during_the_gate_stops_the_promotion(operator, gating, gate):
     promotion, token = await gating()
     await operator.runtime.renew(token, 1e-9)
     gate.open()
@@ -34,7 +32,9 @@ async def test_a_hold_that_ends_during_the_gate_fences_a_version_that_passes(
     assert not Path("v2.pid").exists()
 
 
-async def test_a_hold_that_is_renewed_during_the_gate_lets_it_through(operator, gating, gate):
+async def test_a_hold_that_is_renewed_during_the_gate_lets_the_promotion_through(
+    operator, gating, gate
+):
     promotion, token = await gating()
     await operator.runtime.renew(token)
     gate.open()

@@ -1,4 +1,4 @@
-"""What real pytest makes of a contract, and what reaches it."""
+"""The verdicts that real pytest gives, and what a contract is kept apart from."""
 
 import os
 import tempfile
@@ -128,7 +128,9 @@ async def test_each_test_has_the_outcome_in_its_name(operator, monkeypatch):
     ],
     ids=["empty", "skipped", "broken", "crash", "exit", "constructor"],
 )
-async def test_a_run_that_is_not_whole_fails(operator, contract, problem):
+async def test_a_contract_that_does_not_run_to_its_end_fails_the_version(
+    operator, contract, problem
+):
     await operator.set(contract)
     error = await failure("GATE_FAILED", operator.check("v1"))
     assert problem in error.details["problem"]
@@ -204,7 +206,9 @@ async def test_a_pytest_that_cannot_start_is_no_fault_of_the_version(operator, t
     assert kinds() == ["contract_set"]
 
 
-async def test_nor_is_one_that_has_not_started_by_the_timeout(operator, tmp_path):
+async def test_a_pytest_that_has_not_started_by_the_timeout_is_no_fault_of_the_version(
+    operator, tmp_path
+):
     (tmp_path / "pytest.py").write_text(f"import time; time.sleep({LONG})")
     await operator.set(PASSES, timeout=0.1)
     error = await failure("UNAVAILABLE", operator.promote("v1"))
@@ -227,13 +231,13 @@ async def test_a(package): pass
     ],
     ids=["for the fixture", "for the report"],
 )
-async def test_nor_is_a_lack_of_room(operator, contract, cause):
+async def test_a_lack_of_disk_space_is_no_fault_of_the_version(operator, contract, cause):
     await operator.set(contract)
     assert cause in (await failure("UNAVAILABLE", operator.promote("v1"))).message
     assert kinds() == ["contract_set"]
 
 
-async def test_but_a_version_that_the_fixture_cannot_start_fails(operator):
+async def test_a_version_that_the_fixture_cannot_start_fails_the_gate(operator):
     await operator.set("async def test_a(package): pass")
     broken = await stage(operator.runtime, b"import no_such_module")
     error = await failure("GATE_FAILED", operator.runtime.promote("demo", broken))

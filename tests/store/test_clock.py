@@ -44,7 +44,7 @@ def test_a_crash_is_recent_for_as_long_as_the_window(store, clocks, change):
 
 
 @pytest.mark.parametrize("change", [-48 * HOUR, 48 * HOUR])
-def test_a_hold_binds_for_as_long_as_its_ttl(store, clocks, change):
+def test_a_hold_lasts_as_long_as_its_ttl_although_the_clock_is_set(store, clocks, change):
     holds.offer(store, "token", ["demo"], "ada", 600, "tester", None)
     clocks.set_by(change)
     clocks.wait(500)

@@ -30,7 +30,7 @@ def copy_of_the_fixture(in_a_workspace_of_its_own, monkeypatch):
     monkeypatch.setenv("SUPERVISOR_STATE", "state")
 
 
-def test_it_verifies_and_its_history_reads():
+def test_a_format_1_folder_verifies_and_its_history_can_be_read():
     report = verify(Location("."))
     assert (report["events"], report["versions"]) == (14, 5)
     story = [(e.package, e.kind) for e in events(".") if e.kind != "staged"]
@@ -48,7 +48,7 @@ def test_it_verifies_and_its_history_reads():
     assert (rollback.actor, rollback.reason) == ("operator via python", "too rude")
 
 
-async def test_it_serves_and_rolls_back():
+async def test_a_format_1_folder_serves_and_rolls_back():
     async with open_runtime(".") as runtime:
         assert await runtime.call("greet.hello", {"name": "Ada"}) == "Good day Ada"
         assert await runtime.call("sums.add", {"a": 1, "b": 2}) == 3
@@ -79,7 +79,7 @@ def dump(path="state/state.db"):
         }
 
 
-def test_no_command_that_only_reads_changes_it(capsys):
+def test_no_command_that_only_reads_changes_a_format_1_folder(capsys):
     def run(*arguments, status=0):
         assert _run([*arguments, "--json"], as_json=True) == status
         return json.loads(capsys.readouterr().out)
@@ -159,7 +159,7 @@ def test_a_crash_in_the_upgrade_leaves_format_1(first):
     assert events(".") == history and verify(Location("."))["ok"]
 
 
-def test_a_reader_that_opened_it_before_the_upgrade_sees_what_came_after():
+def test_a_reader_from_before_the_upgrade_sees_what_is_written_after_it():
     with contextlib.closing(Database("state/state.db")) as reader:
         with reader.snapshot():
             assert holds.shown(reader) == []

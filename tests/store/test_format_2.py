@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from gate.fixtures import without_hypothesis
 from supervisor._common.location import Location
 from supervisor._store.database import FORMAT, Database
 from supervisor._store.store import reading
 from supervisor._store.verification import verify
 from supervisor.runtime import open_runtime
 from support.running import failure
+
+__all__ = ["without_hypothesis"]
 
 ACCEPTED, TOKEN = "275a83f3e9a3", "0" * 32
 
@@ -22,7 +25,7 @@ def copy_of_the_fixture(in_a_workspace_of_its_own, monkeypatch):
     monkeypatch.setenv("SUPERVISOR_STATE", "state")
 
 
-async def test_its_keys_hold_contract_and_acceptance_all_still_count():
+async def test_the_keys_hold_contract_and_acceptance_of_format_2_all_still_count():
     assert verify(Location("."))["versions"] == 2
     async with open_runtime(".") as runtime:
         assert await runtime.call("till.pay", {"cents": 5}, key="done") == "one"

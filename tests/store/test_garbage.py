@@ -1,4 +1,4 @@
-"""What `gc` takes, and what it never takes."""
+"""What `gc` deletes, and what it keeps."""
 
 import contextlib
 import os
@@ -41,7 +41,9 @@ def digests(labels):
         ("promoted a, promoted b, rejected a", ""),
     ],
 )
-def test_of_what_was_staged_lately_it_takes_only_rejects_that_never_served(store, story, taken):
+def test_gc_deletes_a_lately_staged_version_only_if_it_was_rejected_and_never_served(
+    store, story, taken
+):
     play(store, story)
     before = stored(store)
     assert collect(store) == digests(taken)
@@ -49,7 +51,7 @@ def test_of_what_was_staged_lately_it_takes_only_rejects_that_never_served(store
 
 
 @pytest.mark.usefixtures("a_day_later")
-def test_it_keeps_what_is_active_draining_or_a_rollback_target(store, location):
+def test_gc_keeps_what_is_active_draining_or_a_rollback_target(store, location):
     play(store, "promoted a, promoted b, promoted c, rolled_back b, promoted d, rolled_back b")
     play(store, "staged e, stopped")
     draining = {("demo", digest("d"))}
@@ -79,7 +81,9 @@ def test_it_keeps_what_is_active_draining_or_a_rollback_target(store, location):
         (True, "promoted b, gate_passed a, accepted a, promoted a, rolled_back b", False),
     ],
 )
-def test_it_keeps_what_awaits_acceptance_or_has_it(store, needs_acceptance, story, is_kept):
+def test_gc_keeps_a_version_that_awaits_acceptance_or_was_accepted(
+    store, needs_acceptance, story, is_kept
+):
     terms = Contract("c" * 64, (), needs_acceptance, 1).as_json()
     store.record("contract_set", "demo", None, actor="tester", details=terms)
     play(store, story)
@@ -93,7 +97,7 @@ def test_a_file_stays_while_another_package_has_it(store):
     assert store.load("other", digest("a")) == source("a")
 
 
-def test_it_takes_the_debris_of_a_crash_and_no_stranger(store, location):
+def test_gc_deletes_what_a_crash_left_and_no_file_that_is_not_ours(store, location):
     for name in (".incoming-x", "notes.txt"):
         Path(location.hashes, name).touch()
     for label in "ab":
@@ -104,7 +108,7 @@ def test_it_takes_the_debris_of_a_crash_and_no_stranger(store, location):
     assert stored(store) == {"notes.txt", digest("b")}
 
 
-def test_it_takes_temporary_files_beside_contracts_and_the_database_too(store, location):
+def test_gc_deletes_temporary_files_beside_contracts_and_the_database(store, location):
     contract = files.path_of(location.contracts, store.keep_contract_file(b""))
     os.utime(contract, (0, 0))
     before = contents(location.state)
@@ -114,7 +118,7 @@ def test_it_takes_temporary_files_beside_contracts_and_the_database_too(store, l
     assert contents(location.state) == before
 
 
-def test_no_file_goes_before_its_record(location):
+def test_gc_deletes_no_file_before_its_record(location):
     disk = Disk()
     with contextlib.closing(Store(location, open_database=disk.open)) as store:
         play(store, "rejected a")

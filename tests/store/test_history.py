@@ -37,7 +37,7 @@ THREE = "promoted a, promoted b, promoted c"
         ("promoted a, stopped, promoted b, started", "a"),
     ],
 )
-def test_rollback_targets(store, story, targets):
+def test_rollback_targets_follow_from_a_packages_events(store, story, targets):
     play(store, story)
     assert store.history.rollback_targets("demo") == list(map(digest, targets))
 
@@ -59,11 +59,11 @@ def test_rollback_targets(store, story, targets):
         ("promoted a, unavailable a, promoted b", "b", ""),
     ],
 )
-def test_standing(store, story, active, flags):
+def test_a_packages_state_follows_from_its_events(store, story, active, flags):
     play(store, story)
-    standing = store.history.state_of("demo")
-    assert standing.digest == (active and digest(active))
-    raised = [name for name in ("stopped", "removed", "unavailable") if getattr(standing, name)]
+    state = store.history.state_of("demo")
+    assert state.digest == (active and digest(active))
+    raised = [name for name in ("stopped", "removed", "unavailable") if getattr(state, name)]
     assert raised == flags.split()
     assert store.history.state_of("other") == PackageState()
 
@@ -109,7 +109,9 @@ def test_when_a_shipped_version_is_due(store, story, due):
     assert starter.is_due(store.history) == due
 
 
-def test_standings_show_an_unused_starter_and_hide_what_cannot_be_called(store, monkeypatch):
+def test_package_states_include_an_unused_starter_and_omit_what_cannot_be_called(
+    store, monkeypatch
+):
     shipped = {name: Starter(name, digest("new"), (digest("new"),), "") for name in ("a", "b")}
     monkeypatch.setattr(starters, "shipped", lambda: shipped)
     play(store, "promoted own")

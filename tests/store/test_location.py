@@ -67,7 +67,7 @@ def test_the_lock_names_its_holder_and_dies_with_it(location):
     Store(location).close()
 
 
-def test_a_folder_that_is_removed_during_the_look_reads_as_empty(location, monkeypatch):
+def test_a_state_folder_that_is_removed_while_being_opened_reads_as_empty(location, monkeypatch):
     os.makedirs(location.hashes)
     listdir = os.listdir
     with monkeypatch.context() as patch:

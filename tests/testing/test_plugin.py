@@ -96,7 +96,7 @@ async def test_needs_the_extra(package): pass
 """
 
 
-def test_it_leaves_other_projects_alone_even_without_the_extra():
+def test_the_plugin_leaves_other_projects_alone_even_without_the_extra():
     found, shown = outcomes({"test_other.py": UNRELATED}, "-pno:trio", "--strict-markers")
     assert sorted(found.values()) == ["ERROR", "PASSED", "PASSED", "PASSED"], shown
     assert "needs exec-supervisor[gate]" in shown

@@ -1,3 +1,5 @@
+"""Fixtures for the tests that run packages, here and in tests/service/workers."""
+
 from functools import partial
 
 import pytest

@@ -1,25 +1,51 @@
-"""A call's way from the caller to the tool and back."""
+"""A call's way to its tool and back: arguments, values and errors."""
 
 from pathlib import Path
 
-import trio
+import pytest
 
-from supervisor._common.limits import ARGUMENTS_BYTES, RESULT_BYTES
-from supervisor.runtime import open_runtime
-from support import processes
-from support.packages import install, write_package
-from support.running import descriptors, failure
+from supervisor._common.limits import ARGUMENTS_BYTES, NESTING_LEVELS, RESULT_BYTES
+from support.calls import start_call
+from support.running import failure
 
-LINES = '''
+PACKAGE = """
     @tool
     async def count(ctx: Context, path: str) -> int:
-        """Count the lines of a file."""
         Path("ran").touch()
         result = await ctx.exec(["wc", "-l", ctx.path(path)], check=True)
         return int(result.stdout.split()[0])
-'''
 
-FAILING = """
+    arrived, all_here = [], trio.Event()
+
+    @tool
+    async def meet(ctx, number: int):
+        arrived.append(number)
+        if len(arrived) == 20:
+            all_here.set()
+        await all_here.wait()
+        return int((await ctx.exec(["echo", str(number)])).stdout)
+
+    from dataclasses import dataclass
+
+    @dataclass
+    class Row:
+        text: str
+        pid: int = os.getpid()
+
+    @tool
+    async def repeat(ctx, row: Row, times: int = 1) -> Row:
+        return Row(row.text * times)
+
+    @tool
+    async def raw(ctx):
+        return {"data": b"bytes"}
+
+    @tool
+    async def wrap(ctx, value, times: int):
+        for _ in range(times):
+            value = [value]
+        return value
+
     @tool
     async def pid(ctx):
         return os.getpid()
@@ -71,108 +97,77 @@ FAILING = """
 """
 
 
-async def test_a_worker_starts_at_first_use_and_is_kept_until_the_end(workspace, tmp_path):
-    Path("three").write_text("a\nb\nc\n")
-    before = descriptors()
-    async with open_runtime(workspace) as runtime:
-        path = write_package(tmp_path, "lines", LINES)
-        await runtime.promote("named", await runtime.stage(path, name="named"))
-    async with open_runtime(workspace) as runtime:
-        assert processes.survivors() == []
-        assert await runtime.call("named.count", {"path": "three"}) == 3
-        (worker,) = processes.survivors()
-        assert await runtime.call("named.count", {"path": Path("three")}) == 3
-        assert processes.survivors() == [worker]
-    assert processes.alive() == []
-    assert descriptors() == before
-
-
-async def test_wrong_names_and_arguments_are_refused_before_the_tool_runs(runtime, serve):
-    await serve("lines", LINES)
+async def test_wrong_names_and_arguments_are_refused_before_the_tool_runs(shared):
     for code, tool, arguments, hint in [
-        ("NOT_FOUND", "lnes.count", {}, "Did you mean 'lines'?"),
-        ("NOT_FOUND", "lines.cuont", {}, "Did you mean 'lines.count'?"),
+        ("NOT_FOUND", "pp.count", {}, "Did you mean 'p'?"),
+        ("NOT_FOUND", "p.cuont", {}, "Did you mean 'p.count'?"),
         ("INVALID_ARGUMENT", "count", {}, "PACKAGE.TOOL"),
-        ("INVALID_ARGUMENT", "lines.count", {"pth": "a"}, "Did you mean 'path'?"),
-        ("INVALID_ARGUMENT", "lines.count", None, "needs the argument 'path'"),
-        ("INVALID_ARGUMENT", "lines.count", {"path": 3}, "Expected `str`"),
-        ("INVALID_ARGUMENT", "lines.count", {"path": object()}, "JSON"),
-        ("INVALID_ARGUMENT", "lines.count", ["a"], "map names to values"),
-        ("TOO_LARGE", "lines.count", {"path": "x" * ARGUMENTS_BYTES}, "in a file"),
+        ("INVALID_ARGUMENT", "p.count", {"pth": "a"}, "Did you mean 'path'?"),
+        ("INVALID_ARGUMENT", "p.count", None, "needs the argument 'path'"),
+        ("INVALID_ARGUMENT", "p.count", {"path": 3}, "Expected `str`"),
+        ("INVALID_ARGUMENT", "p.count", {"path": object()}, "JSON"),
+        ("INVALID_ARGUMENT", "p.count", ["a"], "map names to values"),
+        ("TOO_LARGE", "p.count", {"path": "x" * ARGUMENTS_BYTES}, "in a file"),
     ]:
-        assert hint in (await failure(code, runtime.call(tool, arguments))).message
+        assert hint in (await failure(code, shared.call(tool, arguments))).message
     assert not Path("ran").exists()
-    assert await runtime.call("lines.count", {"path": "ran"}) == 0
+    assert await shared.call("p.count", {"path": "ran"}) == 0
 
 
-async def test_calls_run_at_once_and_each_gets_its_own_answer(runtime, serve, start):
-    await serve(
-        "p",
-        """
-        arrived, all_here = [], trio.Event()
-
-        @tool
-        async def meet(ctx, number: int):
-            arrived.append(number)
-            if len(arrived) == 20:
-                all_here.set()
-            await all_here.wait()
-            return int((await ctx.exec(["echo", str(number)])).stdout)
-        """,
-    )
-    calls = [await start("p.meet", {"number": number}) for number in range(20)]
+async def test_calls_run_at_once_and_each_gets_its_own_answer(shared, nursery):
+    calls = [
+        await start_call(nursery, shared, "p.meet", {"number": number}) for number in range(20)
+    ]
     assert [await call.result() for call in calls] == list(range(20))
 
 
-async def test_values_cross_whole_and_a_bad_one_costs_only_its_call(runtime, serve):
-    await serve(
-        "p",
-        """
-        from dataclasses import dataclass
-
-        @dataclass
-        class Row:
-            text: str
-            pid: int = os.getpid()
-
-        @tool
-        async def repeat(ctx, row: Row, times: int = 1) -> Row:
-            return Row(row.text * times)
-
-        @tool
-        async def raw(ctx):
-            return {"data": b"bytes"}
-        """,
-    )
+async def test_values_cross_whole_and_a_bad_one_costs_only_its_call(shared):
     text = "é\0\n" * 300_000
-    row = await runtime.call("p.repeat", {"row": {"text": text}})
+    row = await shared.call("p.repeat", {"row": {"text": text}})
     assert row["text"] == text
-    assert "not JSON" in (await failure("TOOL_FAILED", runtime.call("p.raw"))).message
+    assert "not JSON" in (await failure("TOOL_FAILED", shared.call("p.raw"))).message
     too_much = {"row": {"text": "x"}, "times": RESULT_BYTES}
-    await failure("TOO_LARGE", runtime.call("p.repeat", too_much))
-    assert await runtime.call("p.repeat", {"row": {"text": ""}}) == {"text": "", "pid": row["pid"]}
+    await failure("TOO_LARGE", shared.call("p.repeat", too_much))
+    assert await shared.call("p.repeat", {"row": {"text": ""}}) == {"text": "", "pid": row["pid"]}
 
 
-async def test_a_traceback_shows_the_version_that_ran_and_none_of_ours(runtime, serve, tmp_path):
-    await serve("p", FAILING)
-    line = (tmp_path / "p.py").read_text().splitlines().index("    return 1 / by") + 1
+def nested(levels):
+    value = []
+    for _ in range(levels - 1):
+        value = [value]
+    return value
+
+
+@pytest.mark.parametrize("too_many", [NESTING_LEVELS + 1, 100_000])
+async def test_a_call_is_refused_past_the_limit_in_either_direction(shared, too_many):
+    deepest = {"value": nested(NESTING_LEVELS - 1), "times": 1}
+    assert await shared.call("p.wrap", deepest) == nested(NESTING_LEVELS)
+    deep_in = {"value": nested(too_many - 1), "times": 0}
+    assert "argument" in (await failure("TOO_LARGE", shared.call("p.wrap", deep_in))).message
+    deep_out = {"value": None, "times": too_many}
+    assert "tool ran" in (await failure("TOO_LARGE", shared.call("p.wrap", deep_out))).message
+
+
+async def test_a_traceback_shows_the_version_that_ran_and_none_of_ours(shared):
+    line = (shared.workspace.parent / "p.py").read_text().splitlines().index(
+        "    return 1 / by"
+    ) + 1
     Path("p.py").write_text("another file of that name\n" * 100)
 
-    message = (await failure("TOOL_FAILED", runtime.call("p.divides"))).message
+    message = (await failure("TOOL_FAILED", shared.call("p.divides"))).message
     assert message.startswith("p.divides raised ZeroDivisionError: division by zero\n")
     assert f'File "p.py", line {line}, in divide\n    return 1 / by\n' in message
     assert message.count("File ") == 2
 
-    message = (await failure("TOOL_FAILED", runtime.call("p.chains"))).message
+    message = (await failure("TOOL_FAILED", shared.call("p.chains"))).message
     assert "EXEC_FAILED" in message
     assert message.count("File ") == message.count('File "p.py"') == 2
 
 
-async def test_whatever_a_tool_raises_reaches_its_caller_and_spares_the_worker(runtime, serve):
-    await serve("p", FAILING)
-    worker = await runtime.call("p.pid")
+async def test_whatever_a_tool_raises_reaches_its_caller_and_spares_the_worker(shared):
+    worker = await shared.call("p.pid")
 
-    error = await failure("NOT_FOUND", runtime.call("p.refuses"))
+    error = await failure("NOT_FOUND", shared.call("p.refuses"))
     assert (error.message, error.details) == ("No branch \\udcff.", {"branch": "b"})
     for code, kinds in [
         ("CONFLICT", ["own"]),
@@ -181,65 +176,15 @@ async def test_whatever_a_tool_raises_reaches_its_caller_and_spares_the_worker(r
         ("TOOL_FAILED", ["value"]),
         ("TOOL_FAILED", ["own", "value"]),
     ]:
-        error = await failure(code, runtime.call("p.in_tasks", {"kinds": kinds}))
+        error = await failure(code, shared.call("p.in_tasks", {"kinds": kinds}))
         assert ("in a task" in error.message) == (code == "TOOL_FAILED")
-    message = (await failure("TOOL_FAILED", runtime.call("p.rambles"))).message
+    message = (await failure("TOOL_FAILED", shared.call("p.rambles"))).message
     assert "characters left out" in message
     assert len(message) < 10_000
     for how in ("details", "code"):
-        error = await failure("TOOL_FAILED", runtime.call("p.cannot_travel", {"how": how}))
+        error = await failure("TOOL_FAILED", shared.call("p.cannot_travel", {"how": how}))
         assert "Odd." in error.message
-    assert "SystemExit: 3" in (await failure("TOOL_FAILED", runtime.call("p.exits"))).message
-    await failure("TOOL_FAILED", runtime.call("p.interrupts"))
+    assert "SystemExit: 3" in (await failure("TOOL_FAILED", shared.call("p.exits"))).message
+    await failure("TOOL_FAILED", shared.call("p.interrupts"))
 
-    assert await runtime.call("p.pid") == worker
-
-
-async def test_a_calls_timeout_is_its_own_else_its_tools_else_300(workspace, tmp_path, clock):
-    body = """
-        waiting, released = [], trio.Event()
-
-        @tool
-        async def plain(ctx):
-            waiting.append(ctx)
-            await released.wait()
-
-        @tool(timeout=1000)
-        async def slow(ctx):
-            await plain(ctx)
-
-        @tool
-        async def count(ctx, release: bool = False):
-            if release:
-                released.set()
-            return len(waiting)
-    """
-    ends = []
-
-    async def call(tool, **options):
-        try:
-            ends.append(await runtime.call(tool, **options))
-        except Exception as error:
-            ends.append(str(error).partition(".")[2].partition(". ")[0])
-
-    async with open_runtime(workspace) as runtime, trio.open_nursery() as nursery:
-        await install(runtime, tmp_path, "p", body)
-        clock.rate = 0
-        nursery.start_soon(lambda: call("p.slow", timeout=100))
-        nursery.start_soon(call, "p.plain")
-        nursery.start_soon(call, "p.slow")
-        nursery.start_soon(lambda: call("p.slow", timeout=None))
-        while await runtime.call("p.count") < 4:
-            pass
-        for ended, seconds in enumerate([100.5, 200, 700], 1):
-            clock.jump(seconds)
-            while len(ends) < ended:
-                await runtime.call("p.count")
-        clock.jump(1e6)
-        await runtime.call("p.count", {"release": True})
-    assert ends == [
-        "slow was stopped after 100 s",
-        "plain was stopped after 300 s",
-        "slow was stopped after 1000 s",
-        None,
-    ]
+    assert await shared.call("p.pid") == worker

@@ -1,41 +1,22 @@
-"""What a tool can do with `ctx`."""
+"""What `ctx` tells a tool of its surroundings: the environment, paths and the log."""
 
-import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from supervisor._api.calls import CallRequest, encoded
-from supervisor._common.limits import PACKAGE_EXEC_BYTES
 from supervisor._service.workers import package_log
-from supervisor.errors import ExecError, SupervisorError
+from supervisor.errors import SupervisorError
 from supervisor.runtime import open_runtime
 from supervisor.sdk import Context
-from support.calls import commands, log_path, logged
+from support.calls import log_path, logged
 from support.packages import install
-from support.running import FLOOD, SLEEP, UNTIL_ASLEEP, failure, sh
+from support.running import failure
 
 RUNS = """
     @tool
     async def run(ctx, argv, options: dict = {}):
         return await ctx.exec(argv, **options)
-
-    @tool
-    async def binary(ctx):
-        data = bytes(range(256)) * 4096
-        return (await ctx.exec(["cat"], input=data, text=False)).stdout == data
-
-    @tool
-    async def odd_name(ctx):
-        await ctx.exec(["false", os.fsdecode(b"\\xff")], check=True, text=False)
-
-    @tool
-    async def catches(ctx):
-        try:
-            await ctx.exec(["sh", "-c", "echo out; exit 4"], check=True)
-        except ExecError as error:
-            return [error.code, error.result.code, error.result.stdout]
 
     @tool
     async def wander(ctx):
@@ -48,58 +29,6 @@ RUNS = """
         result = await ctx.exec(["printenv", "COLOUR"])
         return [ctx.env.get("COLOUR"), result.stdout]
 """
-
-
-@pytest.fixture
-async def run(runtime, serve):
-    await serve("p", RUNS)
-    return lambda argv, **options: runtime.call("p.run", {"argv": argv, "options": options})
-
-
-async def test_exec_takes_every_option_and_gives_the_whole_result(runtime, run, workspace):
-    result = await run(sh("cat; echo err >&2; exit 3"), input="é")
-    assert result["argv"] == sh("cat; echo err >&2; exit 3")
-    assert (result["stdout"], result["stderr"], result["stdout_bytes"]) == ("é", "err\n", 2)
-    assert (result["ok"], result["ended"], result["code"]) == (False, "exited", 3)
-    assert (await run(sh("kill -USR1 $$")))["signal"] == "SIGUSR1"
-    assert await runtime.call("p.binary") is True
-
-    Path("inner").mkdir()
-    assert (await run(["pwd"], cwd="inner"))["stdout"] == f"{workspace}/inner\n"
-    assert (await run(["/usr/bin/env"], env={"A": "1"}, inherit_env=False))["stdout"] == "A=1\n"
-    assert (await run(["printenv", "XDG_STATE_HOME"], env={"XDG_STATE_HOME": None}))["code"] == 1
-
-    result = await run(sh(FLOOD), max_bytes=4, allow_truncated=True)
-    assert result["stdout"] == "y\ny\n"
-    assert (result["ended"], result["truncated"]) == ("output_limit", True)
-
-    result = await run(sh(f"trap '' TERM; setsid {SLEEP} & {UNTIL_ASLEEP}"), linger=0, grace=0)
-    assert commands() == []
-    assert [(left["name"], left["forced"]) for left in result["leftovers"]] == [("sleep", True)]
-
-
-async def test_execs_errors_reach_the_tool_and_then_the_caller_with_their_results(runtime, run):
-    assert await runtime.call("p.catches") == ["EXEC_FAILED", 4, "out\n"]
-
-    script = f"echo out; {SLEEP} & {UNTIL_ASLEEP}; exit 4"
-    error = await failure("EXEC_FAILED", run(sh(script), check=True, linger=0))
-    assert isinstance(error, ExecError)
-    assert (error.result.code, error.result.stdout) == (4, "out\n")
-    assert error.result.leftovers[0].name == "sleep"
-    error = await failure("EXEC_FAILED", runtime.call("p.odd_name"))
-    assert (error.result.argv, error.result.stdout) == (("false", os.fsdecode(b"\xff")), b"")
-
-    error = await failure("EXEC_SPAWN", run(["no-such-program"]))
-    assert (error.result, error.details) == (None, {"errno": "ENOENT"})
-    assert (await failure("EXEC_TIMEOUT", run(sh(SLEEP), timeout=0.01))).result.ended == "timeout"
-    assert (await failure("EXEC_OUTPUT_LIMIT", run(sh(FLOOD), max_bytes=2))).result.stdout == "y\n"
-    assert (await failure("EXEC_INVALID_UTF8", run(["printf", r"a\377"]))).result.stdout == "a"
-    assert commands() == []
-
-    await failure("INVALID_ARGUMENT", run("git status"))
-    assert "'timeout'?" in (await failure("INVALID_ARGUMENT", run(["true"], timout=1))).message
-    await failure("TOO_LARGE", run(["true"], max_bytes=PACKAGE_EXEC_BYTES + 1))
-    assert (await run(["true"], max_bytes=PACKAGE_EXEC_BYTES))["ok"]
 
 
 async def test_commands_get_the_callers_environment_and_the_real_workspace(
@@ -149,31 +78,6 @@ def test_a_path_that_leaves_the_workspace_is_refused(ctx, given):
 def test_what_is_no_path_is_refused(ctx, given):
     with pytest.raises(SupervisorError, match="INVALID_ARGUMENT"):
         ctx.path(given)
-
-
-async def test_progress_reaches_the_caller_that_listens(runtime, serve):
-    await serve(
-        "p",
-        """
-        @tool
-        async def work(ctx):
-            await ctx.progress(3, 10, "linking")
-            await ctx.progress("x" * 5000)
-            return "done"
-
-        @tool
-        async def wrong(ctx):
-            await ctx.progress(float("nan"))
-        """,
-    )
-    reports = []
-    await runtime.request(CallRequest("p.work", encoded({}), []), reports.append)
-    assert [(report.done, report.total, report.message) for report in reports] == [
-        (3, 10, "linking"),
-        (None, None, "x" * 1000),
-    ]
-    assert await runtime.call("p.work") == "done"
-    await failure("INVALID_ARGUMENT", runtime.call("p.wrong"))
 
 
 async def test_prints_and_logs_go_to_a_capped_log_and_nowhere_else(

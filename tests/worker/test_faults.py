@@ -1,4 +1,4 @@
-"""However large an error a tool raises, every door can pass it on."""
+"""However large an error a tool raises, it is cut to a size that every client can receive."""
 
 from supervisor._common.limits import ERROR_CHARACTERS, ERROR_DETAILS_BYTES, NESTING_LEVELS
 from supervisor._worker.faults import call_fault

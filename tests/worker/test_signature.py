@@ -92,7 +92,7 @@ def test_an_integer_may_be_written_with_a_point_as_its_schema_allows(kind, text,
 
 
 @pytest.mark.parametrize("text", ["1.5", "10.05", "1.0e-1", '"1.0"', "0.0", "9007199254740992.0"])
-def test_but_nothing_else_becomes_one(text):
+def test_a_fraction_a_string_or_an_inexact_number_is_not_taken_for_an_integer(text):
     refusal(taking(Positive).bind, f'{{"value": {text}}}'.encode(), [])
 
 
@@ -187,7 +187,7 @@ def test_a_lenient_call_is_still_checked_and_text_is_never_read_twice(kind, text
     refusal(leniently, kind, text)
 
 
-def test_the_complaint_is_of_the_number_as_it_was_written():
+def test_a_type_error_names_the_type_of_the_number_as_it_was_written():
     assert "got `float`" in refusal(taking(str).bind, b'{"value": 3.0}', [])
 
 

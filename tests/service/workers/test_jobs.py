@@ -1,15 +1,18 @@
-"""`ctx.start_job` and kept daemons: what belongs to a generation, and is said to end with it."""
+"""Who owns a job or a kept daemon, and how the end of one is reported."""
 
 import contextlib
+import os
+import signal
+from pathlib import Path
 
 import pytest
 
 from supervisor._api.packages import PromoteRequest
 from support import processes
 from support.calls import commands
-from support.jobs import JOBS, LEAVES_A_DAEMON
+from support.jobs import JOBS, LEAVES_A_DAEMON, STUBBORN
 from support.packages import events, write_package
-from support.running import SLEEP, Gate, appears, failure, has_ended
+from support.running import SLEEP, Gate, appears, failure, has_ended, pid_in
 
 pytestmark = pytest.mark.usefixtures("patient")
 
@@ -146,3 +149,35 @@ async def leave_a_daemon_late(ctx):
         await failure("WORKER_LOST", call.result())
         assert call.commands == []
     assert await said_to_be_stopped() == [(digest, "daemons of bash, server")]
+
+
+async def test_a_job_is_gone_before_the_caller_hears_of_a_cancellation_or_a_death(serve, start):
+    await serve(
+        "p",
+        f"""
+        @tool
+        async def hold(ctx, name: str):
+            async with ctx.start(["sh", "-c", {STUBBORN!r}], grace=0.2) as job:
+                await job.wait_for_line("ready")
+                Path(name).write_text(f"{{os.getpid()}}\\n")
+                try:
+                    await job.read()
+                finally:
+                    try:
+                        await ctx.start_job("late", ["touch", "ran"])
+                    except ExecError as error:
+                        Path("late").write_text(error.code)
+        """,
+    )
+    cancelled = await start("p.hold", {"name": "first"})
+    await appears("first")
+    await cancelled.cancel()
+    assert cancelled.commands == []
+    assert (Path("late").read_text(), Path("ran").exists()) == ("EXEC_DISPOSED", False)
+
+    lost = await start("p.hold", {"name": "second"})
+    worker = await pid_in("second")
+    assert len(processes.named("sleep")) == 1
+    os.kill(worker, signal.SIGKILL)
+    await failure("WORKER_LOST", lost.result())
+    assert lost.commands == []

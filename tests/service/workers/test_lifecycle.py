@@ -1,13 +1,14 @@
-"""`activate`, `dispose`, and the order in which a generation ends."""
+"""A generation's life: its start at first use, `activate`, `dispose`, and the order of its end."""
 
 from pathlib import Path
 
 import pytest
 
+from supervisor.runtime import open_runtime
 from support import processes
 from support.calls import commands, logged, start_call
-from support.packages import install, tuned_runtime
-from support.running import LONG, SLEEP, appears, failure, has_ended, pid_in
+from support.packages import install, tuned_runtime, write_package
+from support.running import LONG, SLEEP, appears, descriptors, failure, has_ended, pid_in
 
 NOTE = """
     def note(*words):
@@ -22,6 +23,32 @@ NOTE = """
 
 def notes():
     return Path("notes").read_text().splitlines()
+
+
+LINES = '''
+    @tool
+    async def count(ctx: Context, path: str) -> int:
+        """Count the lines of a file."""
+        Path("ran").touch()
+        result = await ctx.exec(["wc", "-l", ctx.path(path)], check=True)
+        return int(result.stdout.split()[0])
+'''
+
+
+async def test_a_worker_starts_at_first_use_and_is_kept_until_the_end(workspace, tmp_path):
+    Path("three").write_text("a\nb\nc\n")
+    before = descriptors()
+    async with open_runtime(workspace) as runtime:
+        path = write_package(tmp_path, "lines", LINES)
+        await runtime.promote("named", await runtime.stage(path, name="named"))
+    async with open_runtime(workspace) as runtime:
+        assert processes.survivors() == []
+        assert await runtime.call("named.count", {"path": "three"}) == 3
+        (worker,) = processes.survivors()
+        assert await runtime.call("named.count", {"path": Path("three")}) == 3
+        assert processes.survivors() == [worker]
+    assert processes.alive() == []
+    assert descriptors() == before
 
 
 async def test_activate_runs_once_before_any_call_and_may_exec(runtime, serve, monkeypatch):
@@ -44,7 +71,7 @@ async def test_activate_runs_once_before_any_call_and_may_exec(runtime, serve, m
     assert notes() == ["red red"]
 
 
-async def test_a_failure_to_start_is_told_in_the_packages_own_lines(serve):
+async def test_a_failure_to_start_quotes_only_the_packages_own_lines(serve):
     Path("p.py").write_text("another file of that name\n" * 100)
     message = (await failure("CANDIDATE_REJECTED", serve("p", "def broken(:"))).message
     assert 'File "p.py", line 6\n    def broken(:\n' in message

@@ -131,7 +131,7 @@ async def test_a_busy_loop_costs_its_worker_and_no_other(workspace, tmp_path, nu
         assert await runtime.call("other.pid") == other
 
 
-async def test_a_call_on_a_condemned_worker_hears_of_that_and_not_of_its_command(
+async def test_a_call_on_a_worker_that_is_being_replaced_gets_worker_lost_and_no_exec_error(
     workspace, tmp_path, nursery
 ):
     async with tuned_runtime(workspace, yield_after_cancel=0.05) as runtime:

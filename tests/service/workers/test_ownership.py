@@ -1,4 +1,4 @@
-"""A command belongs to the call that asked for it, and is gone before the caller hears."""
+"""A command belongs to the call that asked for it, and is gone before that call ends."""
 
 import os
 import signal
@@ -162,7 +162,9 @@ async def test_a_call_that_has_ended_starts_no_command(runtime, worker, start):
     assert await runtime.call("p.pid") == worker
 
 
-async def test_nor_does_one_whose_worker_has_yet_to_hear_of_its_end(serve, start):
+async def test_a_cancelled_call_starts_no_command_before_its_worker_reads_the_cancellation(
+    serve, start
+):
     script = f"{SLEEP} & trap ': >termed; exit' TERM; : >held; wait"
     await serve(
         "p",

@@ -95,7 +95,7 @@ async def test_a_survivor_outranks_the_cancellation_of_its_call(tmp_path, nurser
     await failure("EXEC_CLEANUP", call.result())
 
 
-async def test_a_tool_cannot_keep_quiet_about_a_survivor(tmp_path, nursery):
+async def test_a_survivor_fails_the_call_even_if_the_tool_catches_the_error(tmp_path, nursery):
     async with serving(tmp_path) as runtime:
         call = await start_call(nursery, runtime, "p.swallow")
         async with guards_killed():
@@ -103,7 +103,7 @@ async def test_a_tool_cannot_keep_quiet_about_a_survivor(tmp_path, nursery):
             await failure("EXEC_CLEANUP", runtime.shutdown())
 
 
-async def test_shutdown_tells_of_a_job_that_may_still_run(tmp_path, nursery):
+async def test_shutdown_reports_a_job_that_may_still_run(tmp_path, nursery):
     async with serving(tmp_path) as runtime:
         await runtime.call("p.start_job")
         await pid_in("pid")
