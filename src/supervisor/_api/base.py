@@ -51,7 +51,7 @@ def parse_request(op: object, params: object) -> Request[Any]:
     kind = REQUEST_TYPES.get(op) if isinstance(op, str) else None
     if kind is None or not isinstance(params, dict):
         raise _unknown_request("")
-    known, required = _field_names(kind)
+    known, required = _field_names(kind.op)
     if not params.keys() <= known:
         raise _unknown_request(f" (it takes no {min(params.keys() - known)!r})")
     if not params.keys() >= required:
@@ -60,9 +60,9 @@ def parse_request(op: object, params: object) -> Request[Any]:
 
 
 @functools.cache
-def _field_names(kind: type[Record]) -> tuple[set[str], set[str]]:
+def _field_names(op: str) -> tuple[set[str], set[str]]:
     """Those of all fields, and those of the required ones."""
-    fields = fields_of(kind)
+    fields = fields_of(REQUEST_TYPES[op])
     return {each.name for each in fields}, {each.name for each in fields if each.is_required}
 
 
