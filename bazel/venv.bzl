@@ -47,23 +47,24 @@ def venv_test(name, **kwargs):
     )
 
 def pytest_suites(name, srcs, data):
-    """Makes FOLDER_test for each tests/FOLDER that holds one of `srcs`.
+    """Makes a target for each folder that holds one of `srcs`: a_b_test for tests/a/b.
 
     Args:
       name: the name of a suite of them all.
-      srcs: test files under tests/. One that is in no folder gets a target of its own.
+      srcs: test files under tests/. Those that are in no folder make up tests_test.
       data: what every test reads.
     """
-    groups = {}
+    folders = {}
     for src in srcs:
-        groups.setdefault(src.split("/")[1], []).append(src)
+        folders.setdefault(src.rpartition("/")[0], []).append(src)
 
     targets = []
-    for entry, files in groups.items():
-        targets.append(entry.removesuffix(".py") + "_test")
+    for folder, files in folders.items():
+        targets.append(folder.removeprefix("tests/").replace("/", "_") + "_test")
         venv_test(
             name = targets[-1],
-            args = ["-m pytest -q -n 4 --dist worksteal -m 'not install'", "tests/" + entry],
+            # The files and not their folder, whose subfolders have targets of their own.
+            args = ["-m pytest -q -n 4 --dist worksteal -m 'not install'"] + files,
             data = files + data,
             timeout = "eternal",  # pytest limits each test.
         )

@@ -26,14 +26,14 @@ from support.running import FLOOD, SLEEP, UNTIL_ASLEEP, sh
         (["--timeout", "soon", "--", "true"], 2, "500ms"),
     ],
 )
-def test_it_exits_as_timeout_does(arguments, status, complaint):
+def test_exec_has_the_exit_statuses_of_coreutils_timeout(arguments, status, complaint):
     stderr = cli.run("exec", *arguments, status=status).stderr
     assert processes.alive() == []
     assert complaint in stderr if complaint else stderr == ""
 
 
 @pytest.mark.parametrize("limit", [[], ["--max-bytes", "1MB"]])
-def test_input_and_output_pass_through_while_it_runs(limit):
+def test_input_and_output_pass_through_while_the_command_runs(limit):
     script = r'while read line; do echo "out $line"; printf "\377$line\n" >&2; done'
     with cli.started("exec", *limit, "--", *sh(script), stdin=subprocess.PIPE, text=False) as run:
         for word in (b"one\n", b"two\n"):
@@ -50,7 +50,7 @@ def test_no_limit_applies_unless_given_and_options_after_the_command_are_its_own
     assert os.listdir(os.environ["XDG_STATE_HOME"]) == []
 
 
-def test_what_was_cut_or_stopped_is_said():
+def test_exec_reports_truncated_output_and_stopped_leftovers():
     done = cli.run("exec", "--linger", "0", "--", *sh(f"setsid {SLEEP} & {UNTIL_ASLEEP}"))
     assert processes.alive() == []
     assert "stopped what it left running: sleep" in done.stderr
@@ -73,7 +73,7 @@ def test_json_has_the_default_limit_and_its_error_carries_the_result():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_cleans_up_before_the_exit(number):
+def test_a_signal_to_exec_ends_its_command_before_it_exits(number):
     script = f"trap 'echo trapped; exit' TERM; setsid {SLEEP} & {UNTIL_ASLEEP}; echo ready; wait"
     with cli.started("exec", "--grace", "40", "--", *sh(script)) as run:
         assert run.stdout.readline() == "ready\n"

@@ -36,7 +36,7 @@ def test_an_idle_command_exits_as_one_that_timed_out():
     assert "EXEC_IDLE_TIMEOUT" in done.stderr
 
 
-def test_the_other_flags_reach_the_command():
+def test_the_terminal_decoding_memory_and_network_flags_reach_the_command():
     flags = ["--pty", "--pty-size", "7", "9", "--errors", "replace", "--max-memory", "1g"]
     result = cli.document(
         "exec", *flags, "--network", "host", "--", *sh(r"stty size; printf '\377'")

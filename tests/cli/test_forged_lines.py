@@ -16,7 +16,7 @@ FORGERY = "[blink]x[/blink]\r\x1b[1A\u200f\nFORGED"
 ESCAPED = r"[blink]x[/blink]\r\x1b[1A\u200f\nFORGED"
 
 
-def test_a_cell_and_a_complaint_stay_on_their_line(capfd):
+def test_a_table_cell_and_an_mcp_log_message_each_stay_on_one_line(capfd):
     print_table(["WHAT"], [[FORGERY]])
     complain(FORGERY)
     assert tuple(capfd.readouterr()) == (f"WHAT\n{ESCAPED}\n", f"supervisor: {ESCAPED}\n")
@@ -46,7 +46,7 @@ async def crash(ctx):
 """
 
 
-def test_the_spinner_and_the_log_of_serve_show_it_as_text():
+def test_the_spinner_and_the_log_of_serve_escape_a_packages_text():
     with cli.on_terminal("serve", "--drain", "0") as log:
         log.read(until="ready")
         cli.promote("forges", FORGES)

@@ -28,7 +28,7 @@ def fill(writing):
     os.set_blocking(writing.fileno(), True)
 
 
-def test_it_stands_only_if_stdout_took_the_token(served_from_a_thread):
+def test_a_hold_stands_only_if_stdout_took_its_token(served_from_a_thread):
     assert "stdout is closed" in cli.run(*HOLD, status=1, under=WITHOUT_STDOUT).stderr
     assert kinds() == []
 

@@ -61,7 +61,7 @@ def test_every_change_needs_the_token_and_refuses_a_stale_one(run):
     assert "ada" in log and token.encode() not in kept and stale.encode() not in kept
 
 
-def test_renew_release_and_status(served_from_a_thread, run):
+def test_a_hold_is_renewed_released_broken_and_shown_in_status(served_from_a_thread, run):
     def document(*arguments):
         return json.loads(run(*arguments, "--json"))
 
@@ -82,7 +82,7 @@ def test_renew_release_and_status(served_from_a_thread, run):
     assert [document("release", token)["changed"] for _ in range(2)] == [True, False]
 
 
-def test_mcp_is_held_and_fenced_too(served_from_a_thread):
+def test_changes_over_mcp_need_the_token_and_refuse_a_stale_one(served_from_a_thread):
     with cli.started("mcp", "--allow-manage", stdin=subprocess.PIPE) as server:
 
         def send(method, params, **number):

@@ -17,7 +17,7 @@ def completions(*words):
     return [line.partition(",")[2] for line in done.stdout.split()]
 
 
-def test_looking_creates_no_state():
+def test_commands_that_only_read_create_no_state():
     assert cli.document("status")["pid"] is None
     assert cli.document("history") == {"events": []}
     assert cli.document("verify")["ok"]

@@ -6,7 +6,7 @@ from support.payments import given, leave_unknown, runs
 from support.versions import opened
 
 
-async def test_a_key_means_the_same_at_every_door(workspace):
+async def test_a_key_means_the_same_in_python_on_the_command_line_and_over_mcp(workspace):
     digest = given()
     async with opened() as runtime:
         await runtime.call("pay.once", {"amount": 5, "to": "12"}, key="a")

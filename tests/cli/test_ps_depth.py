@@ -9,7 +9,7 @@ down {LEVELS}
 """
 
 
-def test_every_process_of_a_long_chain_is_listed_and_the_tree_has_a_bottom(serve):
+def test_ps_lists_every_process_of_a_long_chain_with_bounded_indentation(serve):
     cli.promote()
     with cli.Wire() as wire:
         wire.send("call", **cli.call_params("probe.sh", script=RECURSION))

@@ -12,12 +12,12 @@ SIZES = {"0": 0, "10B": 10, "64KiB": 65536, "64k": 65536, "1MB": 10**6, "1.5 mib
 NEITHER = ["", "-1", "1,5", "1e3", "nan", "inf", "1m30s", "1.2.3", "\u0663", "9" * 400, "k"]
 
 
-def test_durations():
+def test_durations_are_parsed_with_their_units():
     assert {text: duration(text) for text in DURATIONS} == DURATIONS
     assert (duration("1h"), duration("1d")) == (3600, 86400)
 
 
-def test_sizes():
+def test_sizes_are_parsed_with_their_units():
     assert {text: size(text) for text in SIZES} == SIZES
 
 
@@ -28,7 +28,7 @@ def test_no_limit_is_spelt_none_and_never_zero():
 
 
 @pytest.mark.parametrize(("parse", "other_kind"), [(duration, "1KiB"), (size, "5s")])
-def test_anything_else_is_refused_with_examples(parse, other_kind):
+def test_a_malformed_duration_or_size_is_refused_with_examples(parse, other_kind):
     for text in [*NEITHER, other_kind]:
         with pytest.raises(click.BadParameter, match="is not like"):
             parse(text)

@@ -1,3 +1,3 @@
-from support.cli_fixtures import gate, serve, workspace
+from support.cli_fixtures import gate, serve, served_from_a_thread, workspace
 
-__all__ = ["gate", "serve", "workspace"]
+__all__ = ["gate", "serve", "served_from_a_thread", "workspace"]

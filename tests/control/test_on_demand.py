@@ -22,7 +22,7 @@ from support.packages import events
 from support.running import Gate, has_ended, state_of
 
 
-def test_clients_that_race_share_one_runtime_and_the_last_sees_it_out():
+def test_clients_that_race_share_one_runtime_and_the_last_waits_for_its_exit():
     together = Barrier(3, timeout=50)
 
     def use(_):

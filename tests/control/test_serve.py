@@ -51,7 +51,7 @@ def test_systemd_is_told_and_calls_get_the_service_environment_less_its_socket(a
             cli.finish(serve)
 
 
-def test_it_serves_on_with_no_systemd_no_reader_of_its_log_and_a_hangup_under_nohup():
+def test_serve_survives_a_missing_systemd_a_closed_log_and_a_hangup_under_nohup():
     nohup = "signal.signal(signal.SIGHUP, signal.SIG_IGN)"
     with cli.serving(env={"NOTIFY_SOCKET": os.path.abspath("missing")}, before=nohup) as serve:
         serve.stderr.close()

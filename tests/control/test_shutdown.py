@@ -35,7 +35,7 @@ def test_a_signal_refuses_new_work_and_lets_a_call_finish(number, gate):
         cli.logged(serve, "shut_down")
 
 
-def test_the_command_finishes_a_promotion_ends_calls_and_returns_last(serve, gate):
+def test_the_shutdown_command_finishes_a_promotion_ends_calls_and_returns_last(serve, gate):
     cli.promote()
     with cli.Wire() as caller, cli.Wire() as promoter:
         caller.send("call", **cli.call_params("probe.sh", script=cli.STAY))
@@ -79,7 +79,7 @@ def test_no_signal_however_late_spoils_a_clean_exit(serve):
     assert serve.returncode == 0
 
 
-def test_the_command_lifts_the_marker_even_when_a_signal_came_first(serve):
+def test_the_shutdown_command_removes_the_served_marker_even_after_a_signal(serve):
     cli.promote(body=cli.PROBE + STUCK_IN_DISPOSE)
     serve.terminate()
     cli.wait_for_file("disposing")
@@ -88,14 +88,14 @@ def test_the_command_lifts_the_marker_even_when_a_signal_came_first(serve):
     assert cli.document("status")["served"] is False
 
 
-def test_the_command_ends_an_on_demand_runtime_that_still_has_a_client():
+def test_the_shutdown_command_ends_an_on_demand_runtime_that_still_has_a_client():
     with connect(cli.here()) as idle:
         assert cli.document("shutdown") == {"pid": idle.pid, "stopped_jobs": []}
         assert processes.alive() == []
 
 
 @pytest.mark.parametrize("drain", ["50s", "0s"])
-def test_a_start_that_was_admitted_is_seen_through(gate, drain):
+def test_a_start_that_was_accepted_before_shutdown_is_carried_out(gate, drain):
     with cli.serving("--drain", drain) as serve, cli.Wire() as wire:
         cli.promote()
         cli.ask("stop", package="probe")

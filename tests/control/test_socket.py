@@ -60,7 +60,7 @@ def test_requests_overlap_and_a_client_that_does_not_read_holds_up_nobody(serve,
         assert wire.receive()["id"] == 1
 
 
-def test_nonsense_costs_only_its_sender(serve):
+def test_malformed_messages_affect_only_their_sender(serve):
     cli.promote()
     for garbage in (b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\2{]", b"\0\0\0\1\xff"):
         with cli.Wire() as wire:

@@ -37,7 +37,7 @@ def test_a_quantity_reads_as_it_was_written(number, unit, gap):
 
 @examples(100)
 @given(st.text("0123456789.-+e_ kmsibnaf\n\u0663", max_size=8) | st.text(LETTERS, max_size=4))
-def test_any_other_text_is_a_finite_quantity_or_is_refused(text):
+def test_any_text_is_a_finite_quantity_or_is_refused(text):
     for parse in (duration, size, time_limit):
         with contextlib.suppress(click.BadParameter):
             assert 0 <= parse(text) < math.inf or text.strip().lower() == "none"

@@ -48,26 +48,28 @@ def assert_supervisord_works(venv, folder):
 
 
 @pytest.mark.parametrize("ours_first", [True, False], ids=["ours-first", "theirs-first"])
-def test_both_work(venv, wheel, tmp_path, ours_first):
+def test_this_project_and_supervisord_both_work_in_one_environment(
+    venv, wheel, tmp_path, ours_first
+):
     for requirement in (wheel, SUPERVISORD) if ours_first else (SUPERVISORD, wheel):
         venv.install(requirement)
     venv.assert_main_job_runs()
     assert_supervisord_works(venv, tmp_path)
 
 
-def test_ours_outlives_theirs(venv, wheel):
+def test_this_project_works_after_supervisord_is_uninstalled(venv, wheel):
     venv.install(wheel, SUPERVISORD)
     venv.pip("uninstall", "--yes", "supervisor")
     venv.assert_main_job_runs()
 
 
-def test_theirs_outlives_ours(venv, wheel, tmp_path):
+def test_supervisord_works_after_this_project_is_uninstalled(venv, wheel, tmp_path):
     venv.install(wheel, SUPERVISORD)
     venv.pip("uninstall", "--yes", "exec-supervisor")
     assert_supervisord_works(venv, tmp_path)
 
 
-def test_no_name_is_shared_but_init(venv, wheel):
+def test_the_only_file_shared_with_supervisord_is_init(venv, wheel):
     venv.install(SUPERVISORD)
     theirs = {path.stem for path in venv.location_of("supervisor").parent.iterdir()}
     with zipfile.ZipFile(wheel) as archive:

@@ -58,12 +58,12 @@ def assert_gate_works(venv):
     assert venv.call("greeter.hello")["value"] == "Hello, world!"
 
 
-def test_from_a_wheel_built_from_the_sdist(venv, wheel):
+def test_a_wheel_built_from_the_sdist_installs_and_works(venv, wheel):
     venv.install(wheel)
     assert_stands_alone(venv)
 
 
-def test_from_a_git_url(venv, checkout):
+def test_an_install_from_a_git_url_works(venv, checkout):
     venv.install(f"git+{checkout.as_uri()}")
     assert_stands_alone(venv)
 
@@ -83,7 +83,7 @@ async def cancel_a_call_over_mcp(venv):
 
 # The newest anyio asks the most of trio, so the lowest of both is not the hardest case.
 @pytest.mark.parametrize("newest", ["nothing", "anyio"])
-def test_with_the_lowest_versions_that_it_asks_for(venv, wheel, checkout, newest):
+def test_the_lowest_declared_versions_of_the_dependencies_work(venv, wheel, checkout, newest):
     project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     requirements = project["dependencies"] + [each for extra in extras.values() for each in extra]

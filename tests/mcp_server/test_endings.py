@@ -68,7 +68,7 @@ async def test_sigterm_cleans_up_before_the_exit_and_an_ignored_sighup_stays_so(
         assert processes.alive() == []
 
 
-async def test_sigkill_leaves_nothing_soon_after(workspace):
+async def test_a_killed_mcp_server_soon_leaves_no_process(workspace):
     async with bare_client(workspace) as client:
         await begin_lingering(client)
         client.process.kill()

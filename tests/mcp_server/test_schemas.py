@@ -85,7 +85,7 @@ def test_a_pattern_that_every_engine_reads_is_kept(pattern):
         "[z-a]",
     ],
 )
-def test_any_other_pattern_is_told_in_words(pattern):
+def test_a_pattern_that_some_engine_cannot_read_is_described_in_words(pattern):
     plain = plain_parameter({"type": "string", "pattern": pattern, "description": "A name."})
     assert plain.keys() == {"type", "description"}
     assert (

@@ -70,7 +70,7 @@ async def test_every_kind_of_answer_stays_within_the_limit(workspace):
     assert client.longest_line <= LIMIT
 
 
-async def test_the_limit_can_be_lifted(workspace):
+async def test_the_limit_on_a_messages_size_can_be_raised(workspace):
     async with bare_client(workspace, "--max-message", "64MiB") as client:
         result = await client.call("kit__repeat", text="x", times=11 * 2**20)
         assert text_of(result) == result["structuredContent"]["result"] == "x" * 11 * 2**20

@@ -22,7 +22,7 @@ def disk():
 
 
 @pytest.fixture
-def store(workspace, no_process_outlives_the_test, disk):
+def store(in_a_workspace_of_its_own, no_process_outlives_the_test, disk):
     with contextlib.closing(Store(Location("."), open_database=disk.open)) as store:
         yield store
 
@@ -76,7 +76,7 @@ def test_a_token_that_was_never_given_is_fenced(store, token):
     refusal("NOT_FOUND", holds.release, store, token, "tester", None)
 
 
-def test_it_is_all_or_none(store):
+def test_a_hold_takes_all_of_its_packages_or_none(store):
     first = take(store, "ada", "b")
     assert "b is held by ada" in refusal("HELD", take, store, "bob", "a", "b", "c").message
     admits(store, "a")
@@ -87,7 +87,7 @@ def test_it_is_all_or_none(store):
     assert [refusal("HELD", admits, store, name).details["holder"] for name in "abc"] == ["bob"] * 3
 
 
-def test_a_holder_has_one_at_a_time(store):
+def test_a_holder_has_one_hold_at_a_time(store):
     take(store, "bob", "c", ttl=60)
     first = take(store, "ada", "a")
     for package in "abc":
@@ -189,7 +189,7 @@ def test_a_clock_set_back_gives_no_package_two_holders(store):
     admits(store, "a", second)
 
 
-def test_only_what_was_never_confirmed_is_withdrawn(store):
+def test_only_unconfirmed_holds_are_withdrawn(store):
     lost, pending = offer(store, "ada", "a"), offer(store, "bob", "b")
     kept = take(store, "cy", "c")
     take(store, "di", "d", ttl=AN_INSTANT)  # delivered, though too late to be of use
@@ -215,7 +215,7 @@ def test_only_what_was_never_confirmed_is_withdrawn(store):
         *[("ada", ["a"], ttl) for ttl in (0, -1, float("nan"), "1", True, 30 * DAY + 1)],
     ],
 )
-def test_bad_terms_hold_nothing(store, holder, packages, ttl):
+def test_a_hold_with_bad_arguments_is_refused(store, holder, packages, ttl):
     refusal("INVALID_ARGUMENT", take, store, holder, *packages, ttl=ttl)
     assert story(store) == []
     take(store, "ada", "a", ttl=30 * DAY)
@@ -255,7 +255,7 @@ def test_an_offer_whose_outcome_is_unknown_can_be_withdrawn(store, disk):
     admits(store, "a")
 
 
-def test_the_token_is_stored_nowhere(store):
+def test_a_holds_token_is_stored_nowhere(store):
     token = take(store, "ada", "a")
     holds.renew(store, token, None, "tester")
     release(store, token)

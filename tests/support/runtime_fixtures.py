@@ -1,3 +1,5 @@
+"""Fixtures for the tests that open a runtime in their own process."""
+
 import itertools
 from functools import partial
 

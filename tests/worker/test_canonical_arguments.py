@@ -58,7 +58,7 @@ def canonical(kind, given, *default):
         (Point, [b'{"x": 1}', b'{"y": 2, "x": 1}'], b'{"x": 1, "y": 3}'),
     ],
 )
-def test_the_tools_types_say_what_is_the_same(kind, same, other):
+def test_a_tools_types_decide_which_arguments_are_equal(kind, same, other):
     (text,) = {canonical(kind, given) for given in same}
     assert canonical(kind, other) != text
 
@@ -76,7 +76,7 @@ def test_a_set_has_an_order_that_no_process_changes():
     ("kind", "default", "given"),
     [(float, 2, b"2"), (Path, Path("a"), "a"), (Point, Point(1), b'{"x": 1}')],
 )
-def test_a_default_is_spelt_out(kind, default, given):
+def test_canonical_arguments_spell_out_their_defaults(kind, default, given):
     assert canonical(kind, None, default) == canonical(kind, given, default)
 
 

@@ -23,7 +23,9 @@ def open_files(pid):
     return [os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()]
 
 
-async def test_nothing_runs_again_or_is_resolved_until_its_processes_are_gone(gate, begin):
+async def test_a_killed_runtimes_key_is_not_rerun_or_resolved_until_its_processes_are_gone(
+    gate, begin
+):
     given()
     with cli.serving() as serve, cli.Wire() as wire:
         after_acting("Path('acted').touch() or trio.sleep_forever()")

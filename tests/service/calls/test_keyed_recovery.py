@@ -61,7 +61,7 @@ async def test_only_a_receipt_for_the_same_arguments_confirms(runtime):
     assert len(runs("a")) == 1
 
 
-async def test_with_both_only_no_receipt_leads_to_a_second_run(runtime):
+async def test_an_idempotent_tool_with_a_lookup_runs_again_only_if_there_is_no_receipt(runtime):
     for key in ("found", "missing"):
         await leave_unknown(runtime, "pay.both", key)
     for given_back in INCONCLUSIVE:
@@ -101,7 +101,7 @@ async def test_nothing_done_on_a_second_run_says_nothing_of_the_first(runtime):
     assert await runtime.call("pay.again", FIVE, key="a") == "v1 run 4"
 
 
-async def test_both_versions_must_be_idempotent_and_the_first_ones_defaults_hold(runtime):
+async def test_a_rerun_needs_both_versions_idempotent_and_keeps_the_first_defaults(runtime):
     await leave_unknown(runtime, "pay.again", "declared")
     await promote(runtime, "v2", idempotent=False)
     await unknown(runtime.call("pay.again", FIVE, key="declared"))

@@ -38,7 +38,7 @@ async def test_a_key_runs_its_tool_once_and_stands_for_nothing_else(runtime):
     assert listed() == {}
 
 
-async def test_a_call_that_cannot_begin_records_nothing(runtime):
+async def test_a_keyed_call_that_cannot_begin_records_nothing(runtime):
     for wrong in ({}, {"amount": "five"}, {"amount": 5, "tip": 1}):
         await refused("INVALID_ARGUMENT", "not_done", runtime.call("pay.once", wrong, key="a"))
     await refused("NOT_FOUND", "not_done", runtime.call("pay.twice", FIVE, key="a"))

@@ -98,7 +98,7 @@ async def test_nothing_done_frees_the_key(runtime):
     assert story("a") == [*["call_started", "call_not_done"] * 2, "call_started", "call_done"]
 
 
-async def test_a_process_that_could_not_be_killed_outweighs_the_tools_word(
+async def test_a_surviving_process_leaves_a_key_unknown_despite_nothing_done(
     runtime, nursery, gate, monkeypatch
 ):
     call = runtime.call("pay.again", FIVE, key="a")

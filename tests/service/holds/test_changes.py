@@ -1,6 +1,5 @@
 """A hold against changes that are under way, and against what the runtime does by itself."""
 
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,6 @@ from support.running import appears, failure
 from support.versions import (
     Disk,
     Pause,
-    begin_in,
     digest,
     given,
     hold,
@@ -25,11 +23,6 @@ from support.versions import (
     source,
     spoil,
 )
-
-
-@pytest.fixture
-async def begin(nursery):
-    return partial(begin_in, nursery)
 
 
 async def take(runtime, ttl=3600, holder="ada", package="demo"):
@@ -62,7 +55,7 @@ _INTERFERENCES = {
         ("expired", "activating"),
     ],
 )
-async def test_a_promotion_is_checked_again_at_its_commit(begin, gate, what, step):
+async def test_a_promotion_is_checked_against_holds_again_at_its_commit(begin, gate, what, step):
     given("v1", staged=["v2"])
     disk = Disk()
     async with opened(open_database=disk.open) as runtime:
@@ -82,7 +75,7 @@ async def test_a_promotion_is_checked_again_at_its_commit(begin, gate, what, ste
     assert kinds().count("promoted") == 1 and "rejected" not in kinds()
 
 
-async def test_no_break_falls_between_the_last_check_and_the_record(begin):
+async def test_no_hold_is_broken_between_a_promotions_last_check_and_its_record(begin):
     """Or the version would serve calls for a moment, and then be refused as if it never had."""
     pause = Pause()
 
@@ -113,7 +106,7 @@ async def test_no_break_falls_between_the_last_check_and_the_record(begin):
 
 
 @pytest.mark.parametrize("verb", ["start", "stop", "remove", "set_contract", "remove_contract"])
-async def test_every_other_change_is_checked_as_it_is_recorded(verb, monkeypatch):
+async def test_a_change_is_checked_against_holds_again_as_it_is_recorded(verb, monkeypatch):
     check_fence = holds.check_fence
 
     def check_and_then_break_the_hold(database, package, token):

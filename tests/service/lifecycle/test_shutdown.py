@@ -151,7 +151,7 @@ async def dispose(ctx):
 
 
 @pytest.mark.parametrize("stuck_in", ["handler", "dispose"])
-async def test_force_follows_after_a_bound(begin, stuck_in):
+async def test_a_worker_that_is_stuck_at_shutdown_is_killed_after_a_time_limit(begin, stuck_in):
     async with opened(yield_after_cancel=0.01, dispose=0.1) as runtime:
         await runtime.promote("demo", await stage(runtime, source("v1", STUBBORN)))
         if stuck_in == "handler":
@@ -177,7 +177,9 @@ async def test_the_commands_of_a_dying_generation_are_waited_for(begin):
     assert kinds() == ["promoted", "crashed"]
 
 
-async def test_hurrying_skips_the_drain_and_abandons_what_has_not_swapped(nursery, begin, gate):
+async def test_a_forced_shutdown_skips_the_drain_and_abandons_unswapped_promotions(
+    nursery, begin, gate
+):
     given("v1", staged=["v2", "v3"])
     hold("v2", gate)
     async with opened() as runtime:
@@ -194,7 +196,9 @@ async def test_hurrying_skips_the_drain_and_abandons_what_has_not_swapped(nurser
 
 
 @pytest.mark.parametrize(("kind", "swapped"), [("promoting", False), ("promoted", True)])
-async def test_hurrying_during_a_write_goes_by_the_swap(begin, disk, kind, swapped):
+async def test_a_forced_shutdown_during_a_write_keeps_a_promotion_only_if_it_has_swapped(
+    begin, disk, kind, swapped
+):
     given("v1", staged=["v2"])
     write = disk.pause(kind)
     async with opened(open_database=disk.open) as runtime:
@@ -260,7 +264,7 @@ except KeyboardInterrupt:
 """
 
 
-def test_ctrl_c_during_shutdown_hurries_it_and_is_raised_once_all_is_gone(gate):
+def test_ctrl_c_forces_a_shutdown_and_is_raised_once_every_process_is_gone(gate):
     given("v1", staged=["v2"])
     hold("v2", gate)
     with hosts.started(INTERRUPTED_HOST) as host:

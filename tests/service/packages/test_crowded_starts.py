@@ -106,7 +106,7 @@ async def test_a_new_candidate_that_raises_is_rejected_without_waiting_for_other
         gate.open()
 
 
-async def test_a_second_try_holds_up_no_other_start_and_a_third_is_the_last(begin, gate):
+async def test_a_retried_start_holds_up_no_other_and_its_third_try_is_the_last(begin, gate):
     given("v1", "v2")
     given("v3", staged=["v4", "v5", "v6"], package="other")
     Path("v2.held").write_text(f"echo >>tries; {gate.wait}")

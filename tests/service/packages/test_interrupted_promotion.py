@@ -68,7 +68,7 @@ trio.run(main)
 
 
 @pytest.mark.parametrize("fatal", DURABLE_STEPS)
-async def test_the_runtime_is_killed(fatal):
+async def test_a_runtime_killed_during_a_promotion_leaves_one_whole_version(fatal):
     given("v1")
     with hosts.started(HOST.format(fatal=fatal)) as host:
         steps, errors = host.communicate()
@@ -94,7 +94,7 @@ async def assert_rejected(runtime, promotion, incumbent, cause):
     assert (recorded().digest, kinds()[-1]) == (digest("v1"), "rejected")
 
 
-async def test_the_candidate_is_killed_at_each_step_before_the_swap(disk, gate, begin):
+async def test_a_candidate_killed_at_any_step_before_the_swap_is_rejected(disk, gate, begin):
     given("v1", staged=["v2"])
     async with opened(open_database=disk.open) as runtime:
         incumbent = await runtime.call("demo.pid")
@@ -120,7 +120,7 @@ async def test_the_candidate_is_killed_at_each_step_before_the_swap(disk, gate, 
         assert await runtime.call("demo.which") == "v2"
 
 
-async def test_the_candidate_is_killed_before_its_interpreter_is_up(monkeypatch):
+async def test_a_candidate_killed_before_its_interpreter_is_up_is_rejected(monkeypatch):
     given("v1", staged=["v2"])
     monkeypatch.setattr(
         "supervisor._service.workers.process.python_command", lambda *_: ["sh", "-c", "kill -9 $$"]

@@ -54,7 +54,7 @@ def killed_runtime(gate):
     processes.block_until(lambda: not processes.alive())
 
 
-async def test_after_a_kill_a_failed_start_waits_and_is_judged_by_its_second_try(
+async def test_a_start_that_fails_beside_a_killed_runtimes_processes_is_judged_by_its_retry(
     killed_runtime, gate, begin
 ):
     spoil("v2", NEEDS_THE_PORT)
@@ -88,7 +88,7 @@ async def test_a_start_beside_its_own_draining_calls_waits_for_them(nursery, gat
     assert kinds()[2:] == ["stopped", "started"]
 
 
-async def test_past_the_bound_it_is_unavailable_and_another_version_has_no_excuse(nursery, gate):
+async def test_lingering_processes_excuse_only_the_failed_start_of_their_own_version(nursery, gate):
     given("v1", "v2", staged=["v3"])
     async with opened(lingering=0) as runtime:
         draining = await held_call(nursery, runtime, gate)

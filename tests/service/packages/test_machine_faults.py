@@ -36,7 +36,9 @@ WAITS = ["job.wait_for_port()", "job.wait_for_line('up')", "job.write(bytes(2**2
     ],
     ids=["its keeper is lost", "it fails"],
 )
-async def test_a_job_that_ends_early_condemns_only_if_it_failed(wait, ending, code, events):
+async def test_a_job_that_ends_during_activate_rejects_the_candidate_only_if_it_failed(
+    wait, ending, code, events
+):
     source = CANDIDATE.format(script=f"read x; {ending}", wait=wait)
     async with opened() as runtime:
         await failure(code, runtime.promote("demo", await stage(runtime, source.encode())))

@@ -202,7 +202,7 @@ async def test_a_caller_that_was_cancelled_beforehand_changes_nothing():
         ("CONFLICT", ("demo", digest("v1"), digest("v1"))),
     ],
 )
-async def test_a_wrong_request_runs_nothing(code, arguments):
+async def test_a_promotion_with_wrong_arguments_runs_nothing(code, arguments):
     given(staged=["v1"])
     given(staged=["of another package"], package="other")
     async with opened() as runtime:

@@ -110,7 +110,7 @@ async def test_a_fault_that_all_versions_share_costs_no_rollback_target():
         assert await runtime.rollback("demo") == digest("v2")
 
 
-async def test_the_call_that_tries_again_does_not_go_through_the_targets_again():
+async def test_retrying_an_unavailable_version_does_not_retry_its_rollback_targets():
     given("v1", "v2")
     spoil("v2")
     with contextlib.closing(Store(Location("."))) as store:
@@ -140,7 +140,7 @@ async def test_a_slow_rollback_gives_way_to_what_waits_for_it(begin, gate, waiti
     assert ("rolled_back" in kinds()) == (waiting == "nothing")
 
 
-async def test_a_slow_rollback_that_has_tried_its_last_target_says_so(begin, gate):
+async def test_a_slow_rollback_whose_last_target_fails_marks_the_package_unavailable(begin, gate):
     given("v1", "v2")
     spoil("v2")
     spoil("v1")
@@ -163,7 +163,7 @@ async def test_a_rollback_that_began_before_shutdown_goes_on_to_a_target_that_st
     assert kinds()[6:] == ["rejected", "rolled_back"]
 
 
-async def test_with_nothing_to_return_to_it_is_unavailable_and_others_go_on():
+async def test_a_failed_package_with_no_rollback_target_is_unavailable_and_others_serve():
     given("v1")
     given("v2", package="other")
     spoil("v1")
@@ -217,7 +217,7 @@ async def test_a_lost_keeper_condemns_no_version():
     assert kinds()[2:] == ["crashed", "crashed"]
 
 
-async def test_our_own_kill_condemns_no_version(begin):
+async def test_a_worker_that_the_runtime_kills_is_not_recorded_as_a_crash(begin):
     stuck = "@tool\nasync def stick(ctx: Context) -> None: Path('stuck').touch(); time.sleep(50)"
     async with opened(yield_after_cancel=0.01) as runtime:
         await runtime.promote("demo", await stage(runtime, source("v1", stuck)))
@@ -273,7 +273,9 @@ async def test_no_automatic_rollback_starts_during_shutdown(nursery, gate, begin
     assert (kinds()[2:], Path("v1.pid").exists()) == (["crashed"] * 3, False)
 
 
-async def test_nor_does_one_that_was_waiting_for_its_turn(gate, begin, disk):
+async def test_an_automatic_rollback_that_was_queued_does_not_start_during_shutdown(
+    gate, begin, disk
+):
     given("v1", "v2", staged=["v3"])
     crashed_twice("v2")
     hold("v3", gate)

@@ -6,11 +6,8 @@ import os
 import stat
 from pathlib import Path
 
-import pytest
-
 from supervisor._common.limits import SOURCE_BYTES
 from supervisor._common.location import Location
-from supervisor.runtime import open_runtime
 from support.packages import events
 from support.running import failure
 from support.versions import opened, stage
@@ -42,7 +39,7 @@ async def test_the_stem_names_the_package_unless_a_name_is_given():
     assert [event.package for event in events(".")] == ["lines", "a" * 31]
 
 
-async def test_what_is_no_source_file_is_refused():
+async def test_staging_refuses_anything_but_a_source_file_within_the_limit():
     os.mkfifo("pipe.py")
     os.mkdir("folder.py")
     async with opened() as runtime:
@@ -53,25 +50,3 @@ async def test_what_is_no_source_file_is_refused():
         await failure("TOO_LARGE", stage(runtime, b"#" * (SOURCE_BYTES + 1)))
         assert events(".") == []
         await stage(runtime, b"#" * SOURCE_BYTES)
-
-
-async def test_a_second_runtime_is_refused_until_the_first_has_left():
-    async with open_runtime("."):
-        error = await failure("STATE_LOCKED", open_runtime(".").__aenter__())
-        assert error.details == {"pid": os.getpid()}
-        async with open_runtime(".", state="elsewhere") as other:
-            await stage(other, PROGRAM)
-    async with open_runtime("."):
-        assert (len(events(".", state="elsewhere")), events(".")) == (1, [])
-
-
-@pytest.mark.parametrize(
-    ("code", "workspace", "state"),
-    [
-        ("NOT_FOUND", "missing", None),
-        ("INVALID_ARGUMENT", 7, None),
-        ("STATE_WRITE_FAILED", ".", "/dev/null/state"),
-    ],
-)
-async def test_a_wrong_place_is_refused(code, workspace, state):
-    await failure(code, open_runtime(workspace, state).__aenter__())

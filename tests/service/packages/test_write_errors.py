@@ -19,7 +19,7 @@ from support.versions import (
 )
 
 
-async def test_if_the_first_write_fails_the_candidate_never_serves(disk):
+async def test_a_promotion_whose_first_write_fails_never_serves_the_candidate(disk):
     given("v1", staged=["v2"])
     disk.fail("promoting")
     async with opened(open_database=disk.open) as runtime:
@@ -28,7 +28,7 @@ async def test_if_the_first_write_fails_the_candidate_never_serves(disk):
     assert (recorded().digest, kinds()) == (digest("v1"), ["promoted"])
 
 
-async def test_if_the_last_write_fails_it_swaps_back(disk, begin, nursery, gate):
+async def test_a_promotion_whose_last_write_fails_swaps_back(disk, begin, nursery, gate):
     given("v1", staged=["v2"])
     write = disk.pause("promoted")
     disk.fail("promoted")
