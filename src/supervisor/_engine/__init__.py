@@ -1,15 +1,14 @@
 """Runs commands through keepers, and turns what is seen of them into results."""
 
 from supervisor._engine import job
-from supervisor._engine.bridge import Bridge, BridgedJob, Undo, shared
-from supervisor._engine.command import Command
-from supervisor._engine.driver import MAX_JOBS, MAX_RUNNING, Driver, raise_unless_gone
-from supervisor._engine.errands import CommandErrand, Errand
+from supervisor._engine.drivers.driver import MAX_JOBS, MAX_RUNNING, Driver, raise_unless_gone
+from supervisor._engine.drivers.local_job import LocalJob
+from supervisor._engine.drivers.requests import CommandErrand, Errand
+from supervisor._engine.drivers.threaded import Bridge, BridgedJob, Undo, shared
 from supervisor._engine.executor import Executor
-from supervisor._engine.inspect import live_threads
+from supervisor._engine.host.processes import live_threads
 from supervisor._engine.job import Job, JobOutput
-from supervisor._engine.local_job import LocalJob
-from supervisor._engine.options import (
+from supervisor._engine.model.options import (
     ExecOptions,
     Spec,
     StrPath,
@@ -18,8 +17,9 @@ from supervisor._engine.options import (
     job_options,
     make_spec,
 )
+from supervisor._engine.model.verdict import Outcome, cleanup_error, result_or_raise
+from supervisor._engine.pool.command import Command
 from supervisor._engine.supervisor import Supervisor, check_limits, open_supervisor
-from supervisor._engine.verdict import Outcome, cleanup_error, result_or_raise
 
 __all__ = [
     "MAX_JOBS",

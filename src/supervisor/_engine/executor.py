@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Unpack, overload
 
 from supervisor._engine.job import Job
-from supervisor._engine.options import ExecOptions, StrPath, job_options
+from supervisor._engine.model.options import ExecOptions, StrPath, job_options
 from supervisor._result import ExecResult
 
 

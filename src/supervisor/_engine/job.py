@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, Self, cast
 
 from supervisor._common import checks, codes
-from supervisor._engine.capture import decode_prefix, decode_replacing
-from supervisor._engine.options import Spec, input_bytes
-from supervisor._engine.verdict import ended_early, observe, result_or_raise, shown
+from supervisor._engine.model.capture import decode_prefix, decode_replacing
+from supervisor._engine.model.options import Spec, input_bytes
+from supervisor._engine.model.verdict import ended_early, observe, result_or_raise, shown
 from supervisor._result import ExecResult, Output
 from supervisor.errors import ExecError
 

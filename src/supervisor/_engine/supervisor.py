@@ -5,11 +5,11 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from supervisor._common import checks
-from supervisor._engine.driver import MAX_JOBS, MAX_RUNNING, Driver
+from supervisor._engine.drivers.driver import MAX_JOBS, MAX_RUNNING, Driver
+from supervisor._engine.drivers.local_job import LocalJob
 from supervisor._engine.executor import Executor
 from supervisor._engine.job import Job
-from supervisor._engine.local_job import LocalJob
-from supervisor._engine.options import make_spec
+from supervisor._engine.model.options import make_spec
 from supervisor._result import ExecResult
 
 

@@ -1,0 +1,1 @@
+"""Connects the engine to trio, and through a thread to blocking and asyncio code."""

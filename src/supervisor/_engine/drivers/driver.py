@@ -1,0 +1,114 @@
+"""Drives an engine from trio."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from supervisor._common import checks
+from supervisor._engine.model.options import Spec
+from supervisor._engine.model.verdict import Outcome, cannot_supervise, cleanup_error
+from supervisor._engine.pool.command import Command
+from supervisor._result import ExecResult
+
+# Elsewhere the import must succeed, so that opening can say what is wrong.
+if TYPE_CHECKING or sys.platform == "linux":
+    from supervisor._engine.pool.engine import Engine
+
+MAX_RUNNING = MAX_JOBS = 64
+
+
+class Driver:
+    """Owns an engine and the one task that polls it. It must be closed."""
+
+    def __init__(self, max_running: int, max_waiting: int | None, max_jobs: int = MAX_JOBS) -> None:
+        checks.require_linux()
+        try:
+            self.engine = Engine(max_running, max_waiting)
+        except OSError as error:
+            raise cannot_supervise(error) from None
+        self.max_jobs = max_jobs
+        self.jobs: Counter[Hashable] = Counter()  # by lane
+        self._closed = trio.Event()
+        self._polling = trio.CancelScope()
+        self._seeing_out: dict[trio.lowlevel.Task, tuple[trio.Event, list[Command]]] = {}
+        # A system task needs no nursery, which would wrap the caller's errors in a group, and is
+        # safe from the caller's cancellation and from KeyboardInterrupt.
+        trio.lowlevel.spawn_system_task(self._poll, name="supervisor.exec")
+
+    async def _poll(self) -> None:
+        try:
+            with self._polling:
+                while not self.engine.closed:
+                    await trio.lowlevel.wait_readable(self.engine.fileno())
+                    self.engine.poll()
+            self.engine.release()
+        finally:
+            # If this task crashed or trio is ending, a shielded wait would otherwise last for ever.
+            self._closed.set()
+            for done, _ in self._seeing_out.values():
+                done.set()
+
+    async def see_out(self, done: trio.Event, commands: list[Command]) -> None:
+        """Wait for stopped commands, come what may. Ctrl-C ends their grace, and is raised after.
+
+        The engine bounds this wait on the real clock, whatever clock trio runs on.
+        """
+        interrupt = None
+        task = trio.lowlevel.current_task()
+        self._seeing_out[task] = done, commands
+        with trio.CancelScope(shield=True):
+            while not (done.is_set() or self._closed.is_set()):
+                try:
+                    await done.wait()
+                except KeyboardInterrupt as error:  # no shield keeps it out
+                    interrupt = error
+                    self.end_grace(task)
+        del self._seeing_out[task]
+        raise_unless_gone(commands)
+        if interrupt:
+            raise interrupt
+
+    def end_grace(self, task: trio.lowlevel.Task) -> None:
+        """Kill now whatever `task` is seeing out."""
+        if task in self._seeing_out:
+            self.engine.stop(self._seeing_out[task][1], "stopped", longest_grace=0)
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(
+        self,
+        spec: Spec,
+        stdio: Mapping[int, int] | None = None,
+        sink: Callable[[int, bytes], None] | None = None,
+        *,
+        takes_slot: bool = True,
+    ) -> ExecResult[Any]:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        settled = trio.Event()
+        command = Command(spec, settled.set, takes_slot=takes_slot, stdio=stdio or {}, sink=sink)
+        self.engine.submit(command)
+        try:
+            await settled.wait()
+        except BaseException:
+            if command.end is None:
+                self.engine.stop([command], "stopped")
+            await self.see_out(settled, [command])
+            raise
+        return command.result()
+
+    @trio.lowlevel.enable_ki_protection
+    async def aclose(self) -> None:
+        """Stop every command, and wait until they, the keepers and the warden are gone."""
+        stopped = [] if self.engine.closing else self.engine.close()
+        if self.engine.closed:
+            self._polling.cancel()
+        await self.see_out(self._closed, stopped)
+
+
+def raise_unless_gone(commands: list[Command]) -> None:
+    """A survivor must be heard of even by a caller who no longer wants the result."""
+    for command in commands:
+        if isinstance(command.end, Outcome) and (error := cleanup_error(command.spec, command.end)):
+            raise error

@@ -1,0 +1,257 @@
+"""A job in the process that owns its engine, under trio. Its methods are what a `Job` asks for."""
+
+import errno
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from supervisor._common import codes
+from supervisor._common.checks import invalid
+from supervisor._common.limits import UNREAD_INPUT_BYTES
+from supervisor._engine.drivers.driver import Driver
+from supervisor._engine.host.threads import run_in_thread
+from supervisor._engine.model.options import Spec
+from supervisor._engine.model.unread import Backlog
+from supervisor._engine.model.verdict import (
+    CHECK_LIMITS,
+    Outcome,
+    ended_early,
+    result_or_raise,
+    shown,
+)
+from supervisor._engine.pool.command import Command, Live
+from supervisor.errors import ExecError, SupervisorError
+
+if TYPE_CHECKING:
+    from supervisor._engine.host.launcher import Launcher
+    from supervisor._engine.host.processes import Ports
+
+_SIGNAL_RETRY_SECONDS = 0.01
+_PORT_POLL_SECONDS = 0.02
+_LONGEST_PORT_POLL_SECONDS = 0.25
+# How long a wait for any port goes on while a hidden process may be listening already.
+_LONGEST_DOUBT_SECONDS = 30
+# How long a start or a read waits for the job's spill file to catch up.
+_SPILL_LAG_SECONDS = 1
+
+
+class LocalJob:
+    def __init__(
+        self, driver: Driver, spec: Spec, on_settled: Callable[[], None] = lambda: None
+    ) -> None:
+        self._driver = driver
+        self._spec = spec
+        self._on_settled = on_settled
+        self._settled = trio.Event()
+        self._waiters = trio.lowlevel.ParkingLot()
+        drops = spec.tail_bytes is not None
+        backlog = Backlog(spec.tail_bytes or 0 if drops else spec.max_bytes, drops=drops)
+        self._live = Live(backlog, self._waiters.unpark_all)
+        self.command = Command(spec, self._settle, takes_slot=False, live=self._live)
+
+    @classmethod
+    @trio.lowlevel.enable_ki_protection
+    async def start(
+        cls, driver: Driver, spec: Spec, launcher: "Launcher | None" = None
+    ) -> "LocalJob":
+        """A job that has begun to run. The caller must `close` it."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        job = cls(driver, spec)
+        job.command.launcher = launcher
+        job.submit()
+        try:
+            await job.started()
+        except BaseException:
+            await job.close()
+            raise
+        return job
+
+    def submit(self) -> None:
+        driver, lane = self._driver, self.command.queue_key
+        if driver.jobs[lane] >= driver.max_jobs and not driver.engine.closing:
+            message = f"{driver.max_jobs} jobs are running, which is the limit. Stop one first."
+            raise ExecError(codes.BUSY, message)
+        driver.jobs[lane] += 1
+        try:
+            driver.engine.submit(self.command)
+        except ExecError:
+            driver.jobs[lane] -= 1
+            raise
+
+    def _settle(self) -> None:
+        self._driver.jobs[self.command.queue_key] -= 1
+        end = self.command.end
+        if self._spec.text and isinstance(end, Outcome) and not end.whole:
+            self._live.backlog.drop_split_character()
+        self._settled.set()
+        self._waiters.unpark_all()
+        self._on_settled()
+
+    @property
+    def pid(self) -> int:
+        return self._live.pid or 0
+
+    @property
+    def over(self) -> bool:
+        return self.command.end is not None
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not (condition() or self.over):
+            await self._waiters.park()
+
+    @trio.lowlevel.enable_ki_protection
+    async def ask(self, op: str, *arguments: Any) -> Any:
+        await trio.lowlevel.checkpoint()
+        return await getattr(self, op)(*arguments)
+
+    async def started(self) -> int:
+        await self._until(lambda: self.pid)
+        if not self.pid:
+            result_or_raise(self._spec, self._outcome())  # raises why
+            raise ExecError(codes.EXEC_KEEPER_LOST, f"{shown(self._spec)} was lost as it started.")
+        await self._wait_for_spill()
+        return self.pid
+
+    async def _wait_for_spill(self) -> None:
+        """A caller who opens the file next must find what it has read, and no older content."""
+        if (spill := self.command.spill) and spill.written_bytes < (wanted := spill.queued_bytes):
+            with trio.move_on_after(_SPILL_LAG_SECONDS):
+                await self._until(lambda: spill.written_bytes >= wanted)
+
+    def _outcome(self) -> Outcome:
+        if isinstance(self.command.end, ExecError):
+            raise self.command.end
+        assert self.command.end
+        return self.command.end
+
+    async def read(self, cursor: int, limit: int, wait: float | None) -> tuple[bytes, int, bool]:
+        """Bytes, where they start, and whether they are the last."""
+        backlog = self._live.backlog
+        if cursor > backlog.end:
+            raise invalid(f"The cursor {cursor} is past the output's end, {backlog.end}.")
+
+        def look() -> tuple[bytes, int]:
+            found = backlog.read(cursor, limit, text=self._spec.text, complete=self.over)
+            if (keeper := self._driver.engine.keeper_of(self.command)) and keeper.current:
+                keeper.current.resume_if_room()
+            return found
+
+        data, start = look()
+        if not data and wait != 0:
+            with trio.move_on_after(math.inf if wait is None else wait):
+                await self._until(lambda: look()[0])
+            data, start = look()
+        if data:
+            await self._wait_for_spill()
+        return data, start, self.over and start + len(data) == backlog.end
+
+    def _feeder(self) -> Any:
+        keeper = self._driver.engine.keeper_of(self.command)
+        return keeper and keeper.current and keeper.current.feeder
+
+    async def write(self, data: bytes) -> None:
+        if feeder := self._feeder():
+            if feeder.ending:
+                raise invalid(
+                    f"The stdin of {shown(self._spec)} is closed, so nothing was written."
+                )
+            if feeder.queued_bytes > UNREAD_INPUT_BYTES:
+                raise ExecError(
+                    codes.BUSY,
+                    f"{shown(self._spec)} has not yet read {feeder.queued_bytes} bytes of earlier "
+                    "input, so nothing was written. Try again when it has.",
+                )
+            feeder.write(data)
+            await self._until(lambda: feeder.drained)
+            if feeder.drained:
+                return
+        raise ended_early(self._spec, await self.wait(), "had taken this input.")
+
+    async def close_stdin(self) -> None:
+        if feeder := self._feeder():
+            feeder.end()
+
+    async def signal(self, number: int) -> None:
+        engine = self._driver.engine
+        while (keeper := engine.keeper_of(self.command)) and not keeper.signal(number):
+            await trio.sleep(_SIGNAL_RETRY_SECONDS)
+
+    async def wait(self) -> Outcome:
+        await self._settled.wait()
+        return self._outcome()
+
+    async def stop(self) -> Outcome:
+        self._driver.engine.stop([self.command], "stopped")
+        return await self.wait()
+
+    async def poll(self) -> Outcome | None:
+        return self._outcome() if self.over else None
+
+    async def ports(self) -> list[int]:
+        found = await self._look_for_ports()
+        if found.in_doubt():
+            raise self._ports_unknown(found)
+        return found.certain
+
+    async def _look_for_ports(self) -> "Ports":
+        from supervisor._engine.host.processes import Ports, listening_ports
+
+        if (keeper_pid := self.command.keeper_pid) is None:
+            return Ports([], [], [])
+        look = partial(listening_ports, keeper_pid, own_network=self._spec.network == "loopback")
+        try:
+            found = await run_in_thread(look)
+        except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
+            message = f"Cannot look for the ports of {shown(self._spec)}: {error}. {CHECK_LIMITS}"
+            name = errno.errorcode.get(getattr(error, "errno", errno.EAGAIN))
+            raise SupervisorError(codes.UNAVAILABLE, message, errno=name) from None
+        # By then its keeper may be running another command.
+        return Ports([], [], []) if self.command.keeper_pid is None else found
+
+    def _ports_unknown(self, found: "Ports", port: int | None = None) -> SupervisorError:
+        question = "The ports of"
+        if port and found.possible:
+            question = f"Something listens on port {port}, but whether it is"
+        return SupervisorError(
+            codes.UNAVAILABLE,
+            f"{question} {shown(self._spec)} cannot be told: /proc hides the sockets of its "
+            f"processes {found.hidden_pids}, which are not dumpable or are another user's. It is "
+            "still running; wait for a line of its output, or connect to it.",
+            pids=found.hidden_pids,
+            ports=found.certain,
+        )
+
+    async def wait_for_port(self, port: int | None, limit: float | None) -> int | None:
+        deadline = trio.current_time() + (limit or math.inf)
+        pause = _PORT_POLL_SECONDS
+        doubt_ends = math.inf
+        while True:
+            now = trio.current_time()
+            last_look = self.over or now >= deadline
+            found = await self._look_for_ports()
+            for listening in found.certain:
+                if port in (None, listening):
+                    return listening
+            if not found.in_doubt(port):
+                doubt_ends = math.inf
+            elif last_look or now >= doubt_ends:
+                raise self._ports_unknown(found, port)
+            else:
+                # One more look at least, since a visible process may have opened it just now.
+                patience = 0 if port and found.possible else limit or _LONGEST_DOUBT_SECONDS
+                doubt_ends = min(doubt_ends, now + patience)
+            if last_look:
+                return None
+            with trio.move_on_at(min(deadline, trio.current_time() + pause)):
+                await self._settled.wait()
+            pause = min(1.5 * pause, _LONGEST_PORT_POLL_SECONDS)
+
+    @trio.lowlevel.enable_ki_protection
+    async def close(self) -> None:
+        """Stop it and wait until it is gone, come what may."""
+        if not self.over:
+            self._driver.engine.stop([self.command], "stopped")
+        await self._driver.see_out(self._settled, [self.command])

@@ -1,0 +1,103 @@
+"""Gives a command the rights of the thread that asked for it, when another runs the engine.
+
+Linux keeps capabilities, no_new_privs, seccomp filters and Landlock rules for each thread, and a
+child inherits them from the thread that starts it. So for each set of rights among its callers, a
+supervisor has one launcher: a thread that such a caller started, and that starts their wardens.
+"""
+
+import subprocess
+from _queue import SimpleQueue
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from supervisor._engine.host.rights import can_inspect, thread_rights
+from supervisor._engine.host.threads import Wakeup, popen, start_thread
+from supervisor._engine.pool.warden_link import MAX_WARDENS, WardenLink, interpreter
+
+T = TypeVar("T")
+
+_Request = tuple[Callable[[], Any], "SimpleQueue[tuple[Any, Exception | None]]"]
+
+
+class Launcher:
+    """Its thread ends when nothing refers to it any more."""
+
+    def __init__(self) -> None:
+        self.warden: WardenLink | None = None  # the last that it started
+        requests: SimpleQueue[_Request | None] = SimpleQueue()
+        self._requests = requests
+        ready = Wakeup()
+        start_thread(lambda: _serve(requests, ready))
+        ready.wait()
+
+    def __del__(self) -> None:
+        self._requests.put(None)
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Run `function`, which must be quick, on the launcher's thread."""
+        answer: SimpleQueue[tuple[T, Exception | None]] = SimpleQueue()
+        self._requests.put((function, answer))
+        value, error = answer.get()
+        if error:
+            raise error
+        return value
+
+    def has_no_more_access(self) -> bool:
+        """Whether every Landlock rule of the calling thread binds the launcher too.
+
+        The only sign of a rule is that the thread cannot inspect a process which is free of it.
+        """
+        if self.warden and self.warden.alive:
+            return self.warden.has_no_more_access()
+        child = self.call(_start_idle_child)
+        try:
+            return can_inspect(child.pid) or not self.call(lambda: can_inspect(child.pid))
+        finally:
+            self.call(child.kill)  # a Landlock rule may forbid this thread to signal it
+            self.call(child.communicate)
+
+
+def _serve(requests: "SimpleQueue[_Request | None]", ready: Wakeup) -> None:
+    ready.set()
+    while request := requests.get():
+        function, answer = request
+        try:
+            answer.put((function(), None))
+        except Exception as error:
+            answer.put((None, error))
+        del request, function, answer  # they may refer to the launcher
+
+
+def _start_idle_child() -> "subprocess.Popen[bytes]":
+    argv = [interpreter(), "-I", "-S", "-c", "open(0).read()"]
+    null = subprocess.DEVNULL
+    return popen(argv, stdin=subprocess.PIPE, stdout=null, stderr=null, start_new_session=True)
+
+
+class Launchers:
+    """Those of one supervisor. Any thread may use it, and it takes no lock."""
+
+    def __init__(self) -> None:
+        # By rights and a number. Landlock rules cannot be read, so threads that differ only in
+        # those have equal rights, and the number tells their launchers apart.
+        self._launchers: dict[tuple[object, int], Launcher] = {}
+
+    def for_this_thread(self) -> Launcher:
+        """A launcher that has no right which the calling thread lacks. It may be a new one."""
+        rights = thread_rights()
+        for number in range(MAX_WARDENS):
+            launcher = self._launchers.get((rights, number))
+            if launcher is None:
+                new = Launcher()
+                launcher = self._launchers.setdefault((rights, number), new)
+                for oldest in list(self._launchers)[:-MAX_WARDENS]:
+                    self._launchers.pop(oldest, None)
+                if launcher is new:
+                    return launcher
+            if launcher.has_no_more_access():
+                return launcher
+        self.clear()  # every number is taken by a launcher with too much access
+        return Launcher()
+
+    def clear(self) -> None:
+        self._launchers.clear()

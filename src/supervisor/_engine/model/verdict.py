@@ -1,0 +1,344 @@
+"""Turns what was observed of a command into its result, or into the error that it deserves."""
+
+import errno
+import os
+import shlex
+import signal
+from dataclasses import dataclass
+from itertools import starmap
+from typing import Any, cast
+
+from supervisor._common import codes
+from supervisor._engine.model.capture import decode_ends
+from supervisor._engine.model.options import DEFAULT_TIMEOUT, Spec
+from supervisor._keeper import KEEPER_LOST, UNPROVEN, WARDEN_LOST, Report
+from supervisor._result import Daemon, Ended, ExecResult, Leftover
+from supervisor.errors import ExecError
+
+CHECK_LIMITS = "Check this user's limits (ulimit -n and -u)."
+
+_SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS)
+# How a kernel, an emulator or a seccomp filter refuses a system call.
+_REFUSALS = (errno.ENOSYS, errno.EINVAL, errno.EPERM, errno.EOPNOTSUPP)
+
+_SHOWN_CHARACTERS = 120
+_STDERR_SHOWN_CHARACTERS = 500
+
+
+@dataclass(slots=True)
+class Outcome:
+    """The raw facts of a command that reached a keeper."""
+
+    report: Report
+    kept: tuple[bytearray, bytearray]
+    tails: tuple[bytearray, bytearray]
+    counts: list[int]
+    overflowed: bool  # past max_bytes
+    limit_reached: bool  # a limit on output that the command may not run on past
+    spill_truncated: bool
+    pipe_held: bool
+    streamed: bool  # stdout went to a job's reader
+    memory_unknown: bool = False  # /proc hid a process from the check of max_memory
+    spill_stalled: bool = False
+
+    @property
+    def held(self) -> bool:
+        return self.report.output_held or self.pipe_held
+
+    @property
+    def whole(self) -> bool:
+        """The output came to its own end."""
+        return not (self.report.reason or self.limit_reached or self.held)
+
+
+def result_or_raise(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
+    """The command's result, or else raises its `ExecError`."""
+    if outcome.report.spawn_error:
+        raise _spawn_error(spec, *outcome.report.spawn_error)
+    result = _result(spec, outcome)
+    if result.ok:
+        return result
+    error = cleanup_error(spec, outcome) or _failure(spec, outcome, result)
+    if error:
+        raise error
+    return result
+
+
+def cleanup_error(spec: Spec, outcome: Outcome) -> ExecError | None:
+    """The error for a command that may have left something alive. It outranks every other."""
+    pids = [pid for pid in outcome.report.survivors if pid]
+    if outcome.report.survivors:
+        message = (
+            f"{shown(spec)} left processes that could not be killed: {pids or 'pids unknown'}. "
+            "They belong to another user or are stuck in the kernel; end them by hand."
+        )
+    elif outcome.report.reason == UNPROVEN:
+        message = (
+            f"Both the keeper of {shown(spec)} and the warden were lost, so it may still be "
+            "running. Look for it with ps and end it by hand."
+        )
+    else:
+        return None
+    return ExecError(codes.EXEC_CLEANUP, message, _result(spec, outcome), pids=pids)
+
+
+def observe(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
+    """The result, however the command ended, unless something of it may be alive."""
+    if error := cleanup_error(spec, outcome):
+        raise error
+    return _result(spec, outcome)
+
+
+def ended_early(spec: Spec, outcome: Outcome, before: str) -> ExecError:
+    """For whoever waited for a job to do something, which it now never will."""
+    result = observe(spec, outcome)
+    if outcome.report.reason in (KEEPER_LOST, WARDEN_LOST):
+        message = f"{shown(spec)} ended (its keeper or the warden was killed) before it {before}"
+        return ExecError(codes.EXEC_FAILED, message, result, keeper_lost=True)
+    how = f"{result.ended}, {result.signal or result.code}"
+    return ExecError(codes.EXEC_FAILED, f"{shown(spec)} ended ({how}) before it {before}", result)
+
+
+def owner_is_closing() -> ExecError:
+    return ExecError(
+        codes.EXEC_DISPOSED, "The command did not start, because its owner is closing."
+    )
+
+
+def start_error(why: str, number: int | None = None, *, refused: bool = False) -> ExecError:
+    """For a command whose supervision could not start, with the advice that fits the errno."""
+    code, advice = codes.EXEC_SPAWN, ""
+    if refused or number in _REFUSALS:
+        code = codes.UNSUPPORTED_PLATFORM
+        advice = (
+            " Commands cannot be supervised here. It takes Linux 5.4 and glibc 2.27 or later, and "
+            "no emulator or seccomp profile that refuses the call, as qemu-user does."
+        )
+    elif number in _SHORTAGES:
+        advice = f" {CHECK_LIMITS}"
+    message = f"The command did not start: {why.rstrip('.')}.{advice}"
+    return ExecError(code, message, errno=errno.errorcode.get(number or 0))
+
+
+def cannot_start(error: OSError | RuntimeError) -> ExecError:
+    """As `start_error`. Python raises `RuntimeError` when it can start no thread."""
+    return start_error(str(error), error.errno if isinstance(error, OSError) else errno.EAGAIN)
+
+
+def cannot_open_terminal(error: OSError) -> ExecError:
+    advice = "Check /dev/ptmx and the limit in /proc/sys/kernel/pty/max, or do without `pty`."
+    return ExecError(
+        codes.EXEC_SPAWN,
+        f"The command did not start: cannot open a terminal for it ({error.strerror}). "
+        f"{CHECK_LIMITS if error.errno in _SHORTAGES else advice}",
+        errno=errno.errorcode.get(error.errno or 0),
+    )
+
+
+def died_starting(who: str, code: int, last_words: str = "") -> ExecError:
+    """For a warden or keeper that gave no reason. A negative `code` is a signal."""
+    how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with {code}"
+    why = f"{who} {how} as it started" + (f": {last_words}" if last_words else "")
+    return start_error(why, refused=code == -signal.SIGSYS)
+
+
+def cannot_supervise(error: BaseException) -> ExecError:
+    """For a supervisor that could not open."""
+    refused = isinstance(error, OSError) and error.errno in _REFUSALS
+    code = codes.UNSUPPORTED_PLATFORM if refused else codes.EXEC_SPAWN
+    return ExecError(code, f"Cannot supervise commands: {error}.")
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"SIGRTMIN{number - signal.SIGRTMIN:+d}"
+
+
+def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
+    report = outcome.report
+    status = None if report.status is None else os.waitstatus_to_exitcode(report.status)
+    killed_by = signal_name(-status) if status is not None and status < 0 else None
+    ended: Ended
+    if report.reason in (KEEPER_LOST, WARDEN_LOST, UNPROVEN):
+        ended = "stopped"
+    elif report.reason:
+        ended = cast(Ended, report.reason)
+    elif outcome.limit_reached:
+        ended = "output_limit"
+    elif outcome.memory_unknown and (report.max_rss or 0) > (spec.max_memory or 0):
+        ended = "memory_limit"  # the kernel tells the peak of even a hidden process, at its end
+    else:
+        ended = "signaled" if killed_by else "exited"
+
+    held, whole = outcome.held, outcome.whole
+    stdout, stdout_tail, bad_stdout = _stream(spec, outcome, 0, whole)
+    stderr, stderr_tail, bad_stderr = _stream(spec, outcome, 1, whole)
+    invalid = bad_stdout or bad_stderr
+    exceeded = outcome.overflowed or outcome.spill_truncated
+    truncated = exceeded or (invalid and spec.errors == "strict")
+    in_doubt = truncated or held or report.survivors or outcome.memory_unknown
+    return ExecResult(
+        argv=tuple(os.fsdecode(b"\0".join(spec.argv)).split("\0")),
+        ok=ended == "exited" and status == 0 and not in_doubt,
+        ended=ended,
+        code=None if killed_by else status,
+        signal=killed_by,
+        stdout=stdout,
+        stderr=stderr,
+        stdout_tail=stdout_tail,
+        stderr_tail=stderr_tail,
+        truncated=truncated,
+        output_limit_exceeded=exceeded,
+        invalid_utf8=invalid,
+        output_held=held,
+        leftovers=tuple(starmap(Leftover, report.leftovers)),
+        daemons=tuple(starmap(Daemon, report.daemons)),
+        spill_truncated=outcome.spill_truncated,
+        stdout_bytes=outcome.counts[0],
+        stderr_bytes=outcome.counts[1],
+        duration=report.duration,
+        cpu_time=report.cpu_time,
+        max_rss=report.max_rss,
+        memory_unknown=outcome.memory_unknown,
+    )
+
+
+def _stream(spec: Spec, outcome: Outcome, stream: int, whole: bool) -> tuple[Any, Any, bool]:
+    head, tail = outcome.kept[stream], outcome.tails[stream]
+    if not spec.text:
+        return bytes(head), bytes(tail), False
+    if not (head or tail):
+        return "", "", False
+    total, replace = outcome.counts[stream], spec.errors == "replace"
+    return decode_ends(head, tail, total, spec.tail_bytes or 0, whole=whole, replace=replace)
+
+
+def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError | None:
+    report = outcome.report
+    takes_part = spec.tail_bytes is not None or spec.spill or outcome.streamed
+    takes_bad_text = spec.allow_truncated or takes_part or spec.errors == "replace"
+    if report.reason in (KEEPER_LOST, WARDEN_LOST):
+        code = codes.EXEC_KEEPER_LOST
+        lost = "its keeper" if report.reason == KEEPER_LOST else "the warden"
+        what = f"was stopped because {lost} was killed. Check how far it got before you repeat it."
+    elif result.ended == "timeout":
+        code = codes.EXEC_TIMEOUT
+        what = _ran_out_of_time(spec, outcome)
+    elif result.ended == "idle_timeout":
+        code = codes.EXEC_IDLE_TIMEOUT
+        what = f"was stopped after {spec.idle_timeout:g} s without output. Raise idle_timeout."
+    elif result.ended == "memory_limit":
+        code = codes.EXEC_MEMORY_LIMIT
+        how = "was stopped for using" if report.reason else "has ended, and turns out to have used"
+        what = f"{how} more than {spec.max_memory} bytes. Raise max_memory."
+    elif result.ended == "disposed" or (result.ended == "stopped" and not outcome.streamed):
+        code, what = codes.EXEC_DISPOSED, "was stopped because its owner is closing."
+    elif outcome.limit_reached and spec.spill and not spec.allow_truncated:
+        code = codes.EXEC_OUTPUT_LIMIT
+        what = (
+            f"wrote more than its spill file could take (at most {spec.max_spill_bytes} bytes). "
+            "Raise max_spill_bytes, check the disk, or set allow_truncated."
+        )
+    elif outcome.limit_reached and not spec.allow_truncated:
+        code = codes.EXEC_OUTPUT_LIMIT
+        what = (
+            f"wrote more than {spec.max_bytes} bytes. Raise max_bytes, or set allow_truncated "
+            "to take the prefix."
+        )
+    elif result.invalid_utf8 and not takes_bad_text:
+        code = codes.EXEC_INVALID_UTF8
+        what = (
+            "wrote bytes that are not UTF-8. Set text=False to take bytes, or allow_truncated "
+            "to take the valid prefix."
+        )
+    elif spec.check and report.reason is None and result.code != 0:
+        code = codes.EXEC_FAILED
+        what = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
+        if spec.merge_stderr or spec.pty:
+            what += _last_words(result.stdout_tail or result.stdout)
+        else:
+            what += _last_words(result.stderr_tail or result.stderr)
+    else:
+        return None
+    return ExecError(code, f"{shown(spec)} {what}", result)
+
+
+def _ran_out_of_time(spec: Spec, outcome: Outcome) -> str:
+    what = f"ran past its own timeout of {spec.timeout:g} s"
+    if outcome.spill_stalled:
+        return f"{what}, and its spill file had stalled. Check that file's disk or server."
+    default = f", which is {DEFAULT_TIMEOUT:g} s by default" * (spec.timeout == DEFAULT_TIMEOUT)
+    return (
+        f"{what} and was stopped. Raise the command's `timeout` option{default}; a timeout of a "
+        "tool or call around it is separate."
+    )
+
+
+def _last_words(stderr: str | bytes) -> str:
+    tail = stderr[-_STDERR_SHOWN_CHARACTERS:].strip()
+    text = tail if isinstance(tail, str) else tail.decode(errors="replace")
+    return f": {text}" if text else "."
+
+
+def _readable(data: bytes) -> str:
+    text = data[: 4 * _SHOWN_CHARACTERS].decode(errors="replace")
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
+
+
+def shown(spec: Spec) -> str:
+    line = shlex.join([_readable(argument) for argument in spec.argv[:_SHOWN_CHARACTERS]])
+    return f"`{_readable(line.encode())}`"
+
+
+def _spawn_error(spec: Spec, number: int, step: str, path: bytes) -> ExecError:
+    name = path.decode(errors="replace")
+    if step == "cwd":
+        why = f"cannot enter the folder {name!r}: {os.strerror(number)}."
+    elif step == "network":
+        why = (
+            f"the kernel refused it a network of its own ({os.strerror(number)}). An ordinary user "
+            "needs user namespaces to be allowed."
+        )
+    elif step == "helper":
+        why = (
+            "the helper that makes its network ended early. It runs this Python in the command's "
+            "environment, so check the LD_ variables there."
+        )
+    elif step == "search":
+        why = "no such program is on the command's PATH. Install it, or give its path."
+        if b" " in path:
+            why += " Each argument must be an item of its own in argv."
+    elif step == "interpreter":
+        why = f"{name!r} exists, but its interpreter does not. Check its #! line, also for CRLF."
+    elif number == errno.E2BIG:
+        why = _too_big(spec)
+    elif number == errno.ENOEXEC:
+        why = f"{name!r} is not a program for this machine. A script needs a #! line."
+    elif number == errno.ETXTBSY:
+        why = f"{name!r} is still open for writing. Close it first."
+    elif number in (errno.EAGAIN, errno.EMFILE):
+        why = f"{os.strerror(number)}. {CHECK_LIMITS}"
+    else:
+        why = f"{os.strerror(number)}."
+    message = f"Cannot run {_readable(spec.argv[0])!r}: {why}"
+    facts: dict[str, Any] = {"cwd": name} if step == "cwd" else {}
+    if step in ("network", "helper"):
+        facts["network"] = spec.network
+    return ExecError(codes.EXEC_SPAWN, message, errno=errno.errorcode.get(number), **facts)
+
+
+def _too_big(spec: Spec) -> str:
+    variables = [len(name) + 1 + len(value) for name, value in spec.env.items()]
+    sizes = [*map(len, spec.argv), *variables]
+    one_limit = 32 * os.sysconf("SC_PAGE_SIZE")
+    if max(sizes) >= one_limit:
+        what = "an environment variable" if max(sizes) in variables else "an argument"
+        problem = f"{what} is {max(sizes)} bytes, and each must be under {one_limit}"
+    else:
+        # Each string also costs its final NUL and a pointer.
+        total = sum(sizes) + 9 * len(sizes)
+        limit = os.sysconf("SC_ARG_MAX")
+        problem = f"its arguments and environment take {total} bytes, and the limit is {limit}"
+    return f"{problem}. Pass the data as input or in a file."

@@ -1,0 +1,1 @@
+"""The engine itself: the queue of commands, and the wardens and keepers that run them."""

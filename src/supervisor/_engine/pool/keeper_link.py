@@ -1,0 +1,252 @@
+"""The host's side of one keeper, and of the command that it runs."""
+
+import contextlib
+import errno
+import os
+import socket
+import time
+from collections.abc import Callable, Sequence
+from signal import SIGCONT, SIGKILL
+from typing import Protocol
+
+from supervisor._engine.host.poller import Poller
+from supervisor._engine.host.threads import original
+from supervisor._engine.model.options import Spec
+from supervisor._engine.model.verdict import Outcome, died_starting, start_error
+from supervisor._engine.pool.command import Command
+from supervisor._engine.pool.running import Run
+from supervisor._keeper import SWEEP_SECONDS, Order, Report, linux, messages, wire
+from supervisor.errors import ExecError
+
+# Counted in ticks that the host itself has seen, so that a paused machine raises no false alarm.
+_TICKS_BEFORE_KILL = SWEEP_SECONDS + 5
+_TICKS_BEFORE_GIVING_UP = _TICKS_BEFORE_KILL + SWEEP_SECONDS + 5
+
+
+class KeeperEvents(Protocol):
+    def finished(self, command: Command, outcome: Outcome) -> None: ...
+
+    def undelivered(self, command: Command, *, stopped: bool) -> None: ...
+
+    def kept(self, command: Command, keeper: "KeeperLink") -> None: ...
+
+
+def no_descriptors_left() -> ExecError:
+    return start_error("this process has no file descriptors left", errno.EMFILE)
+
+
+class KeeperLink:
+    def __init__(
+        self,
+        poller: Poller,
+        events: KeeperEvents,
+        start_failed: Callable[[ExecError], None],
+        idle: dict["KeeperLink", None],
+        pid: int,
+        socket_fd: int,
+        pidfd: int,
+    ) -> None:
+        self.pid = pid
+        self.pidfd = pidfd
+        self.starting = True
+        self.idle_ticks = 0
+        self._poller = poller
+        self._events = events
+        self._start_failed = start_failed
+        self._idle = idle
+        connection = original("socket", "socket")(fileno=socket_fd)
+        connection.setblocking(False)
+        self._socket: socket.socket | None = connection
+        self._next_pipes: list[int] = []
+        self._last_env: dict[bytes, bytes] | None = None
+        self._run: Run | None = None
+        poller.add(socket_fd, self._read_message)
+
+    @property
+    def busy(self) -> bool:
+        return self._run is not None
+
+    @property
+    def current(self) -> Run | None:
+        return self._run
+
+    def run(self, command: Command) -> None:
+        """Hand over a command. After an error it has surely not been delivered."""
+        assert self._socket and self._next_pipes
+        spec = command.spec
+        run = Run(self._poller, command, self.pid, self.stop)
+        try:
+            given = run.open()
+            known = spec.env is self._last_env or spec.env == self._last_env
+            env = None if known else spec.env
+            times = (spec.timeout, spec.linger, spec.grace)
+            order = Order(spec.argv, env, spec.cwd, *times, tuple(given), run.flags())
+            wire.send(self._socket, (messages.RUN, *order), list(given.values()))
+        except (OSError, ExecError):
+            run.close()
+            raise
+        command.keeper_pid, self._last_env, self._run = self.pid, spec.env, run
+        run.attach(self._next_pipes)
+        self._next_pipes, self.idle_ticks = [], 0
+        del self._idle[self]
+
+    def signal(self, number: int) -> bool:
+        """False while the keeper is far behind: room must remain for a STOP."""
+        # It counts as not writable once it is a quarter full.
+        if self._socket and not linux.is_writable(self._socket.fileno()):
+            return False
+        self._send((messages.SIGNAL, number))
+        return True
+
+    def _send(self, message: wire.Message) -> None:
+        if self._socket:
+            with contextlib.suppress(OSError):  # a dead keeper is found by reading
+                wire.send(self._socket, message)
+
+    def stop(self, reason: str, longest_grace: float | None = None) -> None:
+        """Ask for the command's end. The first reason counts; a later call may cut the grace."""
+        run = self._run
+        if run is None:
+            return
+        shorter = longest_grace is not None and longest_grace < run.shortest_grace
+        if run.stop_sent and not shorter:
+            return
+        if longest_grace is not None and shorter:
+            run.shortest_grace = longest_grace
+        run.stop_sent = True
+        run.due = min(run.due, time.monotonic() + run.shortest_grace)
+        self._send((messages.STOP, reason, longest_grace))
+        run.make_room_for_last_words()
+
+    def _read_message(self) -> bool:
+        """Handle one message. False if there was none."""
+        if self._socket is None:
+            return False
+        try:
+            message, fds = wire.receive(self._socket)
+        except BlockingIOError:
+            return False
+        except ConnectionResetError:
+            # The keeper died with our last message unread. If that was the order, nothing ran.
+            if self._run and not (self._run.stop_sent or self._run.surely_began):
+                self._give_back()
+            return True
+        if not message:
+            # If it died as it started, the warden will say how.
+            starting = self.starting
+            self._hang_up()
+            self.starting = starting
+            return False
+        if message[0] == messages.CANNOT_START:
+            self._hang_up(start_error(f"a keeper cannot start: {message[2]}", message[1]))
+            return False
+        if message[0] == messages.LEAVING:
+            self._give_back()
+            self.dismiss()
+            return False
+        if message[0] == messages.STARTED and self._run:
+            self._run.began(message[1])
+            return True
+        if message[0] == messages.KEPT and self._run:
+            self._keep(self._run.command, Report(*message[1:]))
+            return True
+        if message[0] == messages.REPORT:
+            self._finish(Report(*message[1:]))
+        if len(fds) == 2:
+            self._next_pipes, self.starting = fds, False
+            self._idle[self] = None
+        elif fds or message[0] == messages.READY or not Report(*message[1:]).survivors:
+            wire.close_all(fds)
+            self._hang_up(no_descriptors_left())
+        return True
+
+    def _keep(self, command: Command, report: Report) -> None:
+        """Settle a command, and go on with its daemons as if they were another."""
+        spec = command.spec
+        plain = Spec(spec.argv, spec.cwd, {}, timeout=None, grace=spec.grace)
+        command.daemons = Command(plain, lambda: None, takes_slot=False)
+        command.daemons.keeper_pid = self.pid
+        self._finish(report)
+        self._run = Run(self._poller, command.daemons, self.pid, self.stop)
+        self._run.surely_began = True
+        self._send((messages.DRAIN,))
+        self._events.kept(command.daemons, self)
+
+    def _give_back(self) -> None:
+        """Return a command that surely did not run."""
+        run, self._run = self._run, None
+        if run:
+            run.close()
+            self._events.undelivered(run.command, stopped=run.stop_sent)
+
+    def _hang_up(self, error: ExecError | None = None) -> None:
+        if self.starting and error:
+            self._start_failed(error)
+        if self._run:
+            self._run.due = 0.0  # the warden's word on what the keeper left is due now
+        self.dismiss()
+
+    def _finish(self, report: Report) -> None:
+        run, self._run = self._run, None
+        if run:
+            self._events.finished(run.command, run.finish(report))
+
+    def _lose(
+        self, reason: str, stopped: Sequence[tuple[int, str, bool]], survivors: Sequence[int]
+    ) -> None:
+        if self._run:
+            report = Report(
+                reason,
+                duration=time.monotonic() - self._run.started,
+                leftovers=tuple(stopped),
+                survivors=tuple(survivors),
+            )
+            self._finish(report)
+
+    def exited(
+        self,
+        reason: str,
+        stopped: Sequence[tuple[int, str, bool]] = (),
+        survivors: Sequence[int] = (),
+        status: int | None = None,
+    ) -> None:
+        """The keeper is no more. A command that it did not report on ends for `reason`."""
+        while self._read_message():
+            pass
+        if status is None:
+            self._hang_up(start_error("a keeper and the warden died as it started"))
+        else:
+            self._hang_up(died_starting("a keeper", os.waitstatus_to_exitcode(status)))
+        self._lose(reason, stopped, survivors)
+        self._poller.remove(self.pidfd)
+        linux.close(self.pidfd)
+
+    def tick(self) -> None:
+        """Bound the wait for a keeper that does not answer."""
+        run = self._run
+        if run is None:
+            self.idle_ticks += 1
+            return
+        run.tick()
+        if time.monotonic() > run.due:
+            run.ticks_overdue += 1
+            if run.ticks_overdue >= _TICKS_BEFORE_GIVING_UP:
+                self.dismiss()
+                self._lose(messages.UNPROVEN, (), ())
+            elif run.ticks_overdue >= _TICKS_BEFORE_KILL:
+                linux.pidfd_signal(self.pidfd, SIGKILL)  # the warden sweeps after it
+            else:
+                linux.pidfd_signal(self.pidfd, SIGCONT)
+
+    def dismiss(self) -> None:
+        """Tell the keeper to leave."""
+        self.starting = False
+        wire.close_all(self._next_pipes)
+        self._next_pipes = []
+        self._idle.pop(self, None)
+        if self._socket:
+            self._poller.remove(self._socket.fileno())
+            # A close alone would go unnoticed while a forked copy of the host holds the socket.
+            self._socket.shutdown(socket.SHUT_RDWR)
+            self._socket.close()
+            self._socket = None

@@ -1,0 +1,251 @@
+"""A command while a keeper has it: its input, its output, and the limits that the host watches."""
+
+import contextlib
+import fcntl
+import math
+import os
+import struct
+import termios
+import time
+from collections.abc import Callable
+from functools import partial
+
+from supervisor._engine.host.poller import Poller
+from supervisor._engine.host.processes import check_memory
+from supervisor._engine.model.capture import STDOUT, Capture
+from supervisor._engine.model.verdict import Outcome, cannot_open_terminal
+from supervisor._engine.pool.command import Command
+from supervisor._engine.streams.pipes import Feeder, OutputPipe, TerminalOutput
+from supervisor._engine.streams.terminal import TerminalFeeder
+from supervisor._keeper import linux, messages, wire
+
+_SAMPLE_SECONDS = 0.1
+_LAST_WORDS_BYTES = 1024 * 1024
+
+
+class Run:
+    # On the class, since a plain command never sets them.
+    feeder: Feeder | None = None
+    stop_sent = False
+    surely_began = False
+    ticks_overdue = 0
+    _timer: int | None = None
+    _paused = False
+    _reader_is_behind = False
+    _memory_unknown = False
+    _limit_reached = False
+    _next_sample = 0.0
+
+    def __init__(
+        self, poller: Poller, command: Command, keeper_pid: int, stop: Callable[[str], None]
+    ) -> None:
+        spec = command.spec
+        self.command = command
+        self.started = self._last_output = time.monotonic()
+        self.shortest_grace = spec.grace
+        self.due = self.started + (spec.timeout or math.inf) + spec.linger + spec.grace
+        self._poller = poller
+        self._keeper_pid = keeper_pid
+        self._stop = stop
+        self._spill = command.spill
+        self._capture = Capture(spec.max_bytes, command.sink, spec.tail_bytes or 0)
+        self._outputs: list[OutputPipe] = []
+        self._lent: list[int] = []  # closed once the keeper has its copies
+        self._held: list[int] = []  # closed at the end
+
+    def flags(self) -> int:
+        spec = self.command.spec
+        return (
+            messages.MERGE_STDERR * spec.merge_stderr
+            | messages.LOOPBACK_ONLY * (spec.network == "loopback")
+            | messages.KEEP_DAEMONS * (spec.daemons == "keep")
+            | messages.TELL_START * bool(self.command.live or spec.spill or spec.pty)
+        )
+
+    def open(self) -> dict[int, int]:
+        """The descriptors for the keeper, by slot. After an error, `close` is still needed."""
+        spec, live = self.command.spec, self.command.live
+        given = dict(self.command.stdio)
+        if (cwd_fd := _open_if_current(spec.cwd)) is not None:
+            self._lent.append(cwd_fd)
+            given[messages.CWD_SLOT] = cwd_fd
+        if spec.pty:
+            given |= self._open_terminal()
+        elif spec.input is not None or live:
+            # The read end stays open here too, so that a command that stops reading can never
+            # raise SIGPIPE in a host that has not ignored it.
+            given[0], writer = os.pipe()
+            self._held.append(given[0])
+            self.feeder = Feeder(self._poller, writer, self._changed)
+            self._feed_input()
+        if spec.idle_timeout or spec.max_memory:
+            self._timer = linux.timer_fd()
+            self._poller.add(self._timer, self._check_limits)
+            linux.set_timer(self._timer, _SAMPLE_SECONDS)
+        return given
+
+    def _feed_input(self) -> None:
+        spec = self.command.spec
+        if self.feeder and (spec.input is not None or not self.command.live):
+            self.feeder.write(spec.input or b"")
+            self.feeder.end()
+
+    def _open_terminal(self) -> dict[int, int]:
+        try:
+            master, terminal = os.openpty()
+        except OSError as error:
+            raise cannot_open_terminal(error) from None
+        self._lent += (master, terminal)
+        size = struct.pack("4H", *self.command.spec.pty_size, 0, 0)
+        fcntl.ioctl(terminal, termios.TIOCSWINSZ, size)
+        self.feeder = TerminalFeeder(self._poller, os.dup(master), self._changed)
+        deliver = partial(self._take, STDOUT)
+        self._outputs.append(TerminalOutput(self._poller, os.dup(master), deliver))
+        return {messages.MASTER_SLOT: master, messages.TERMINAL_SLOT: terminal}
+
+    def attach(self, pipes: list[int]) -> None:
+        """The order has been sent. Takes over the keeper's output pipes."""
+        wire.close_all(self._lent)
+        self._lent = []
+        for stream, fd in enumerate(pipes):
+            self._outputs.append(OutputPipe(self._poller, fd, partial(self._take, stream)))
+
+    def began(self, pid: int) -> None:
+        self.surely_began = True
+        if self._spill:
+            self._spill.begin()
+        if self.command.spec.pty:  # only now, or its echo would be output of what never ran
+            self._feed_input()
+        if live := self.command.live:
+            live.pid = pid
+            live.on_change()
+
+    def _changed(self) -> None:
+        if live := self.command.live:
+            live.on_change()
+
+    def _take(self, stream: int, chunk: bytes) -> None:
+        spec, live = self.command.spec, self.command.live
+        if spec.idle_timeout:
+            self._last_output = time.monotonic()
+        if live and stream == STDOUT:
+            self._capture.counts[stream] += len(chunk)
+            live.backlog.add(chunk)
+            if live.backlog.holds_back:
+                self.pause()
+            live.on_change()
+        else:
+            self._capture.add(stream, chunk)
+        if self._spill:
+            self._spill.write(chunk)
+            self.follow_spill()
+        elif self._capture.overflowed:
+            self._on_full()
+
+    def follow_spill(self) -> None:
+        """Hold the command back while its spill file is behind, and stop it if that is full."""
+        assert self._spill
+        self._pause_or_resume()
+        if self._spill.truncated:
+            self._on_full()
+        self._changed()  # a job's reader may be waiting for the file
+
+    def _on_full(self) -> None:
+        if self.command.stops_when_full:
+            self._limit_reached = True
+            self._stop("output_limit")
+
+    def pause(self) -> None:
+        """Stop reading, which holds the command back once its pipes are full."""
+        self._reader_is_behind = True
+        self._pause_or_resume()
+
+    def resume_if_room(self) -> None:
+        live = self.command.live
+        if self._reader_is_behind and not (live and live.backlog.holds_back):
+            self._reader_is_behind = False
+            self._pause_or_resume()
+
+    def _pause_or_resume(self) -> None:
+        paused = self._reader_is_behind or bool(self._spill and self._spill.holds_back)
+        if paused != self._paused:
+            self._paused, self._last_output = paused, time.monotonic()
+            for output in self._outputs:
+                if paused:
+                    output.pause()
+                else:
+                    output.resume()
+
+    def make_room_for_last_words(self) -> None:
+        """A trap that prints must get to its clean-up, even if the job's reader has left."""
+        if self.command.live:
+            self.command.live.backlog.stop_holding_back(_LAST_WORDS_BYTES)
+            self.resume_if_room()
+
+    def _check_limits(self) -> None:
+        assert self._timer is not None
+        linux.discard_pending(self._timer)
+        spec = self.command.spec
+        if self.stop_sent:
+            return
+        if spec.idle_timeout and self._is_idle(spec.idle_timeout):
+            self._stop("idle_timeout")
+        if spec.max_memory and (began := time.monotonic()) >= self._next_sample:
+            with contextlib.suppress(OSError):  # no descriptor is free; the next sample may work
+                memory = check_memory(self._keeper_pid, spec.max_memory)
+                self._memory_unknown = self._memory_unknown or memory.partly_hidden
+                if memory.exceeded:
+                    self._stop("memory_limit")
+            # A large tree is slow to measure, and gets a fifth of the host's time at most.
+            self._next_sample = began + 5 * (time.monotonic() - began)
+
+    def _is_idle(self, limit: float) -> bool:
+        """A job that we hold back is not idle, nor is one whose output we have yet to read."""
+        if self._paused or time.monotonic() - self._last_output < limit:
+            return False
+        for output in self._outputs:
+            output.catch_up()
+        return time.monotonic() - self._last_output >= limit
+
+    def tick(self) -> None:
+        if self.feeder:
+            self.feeder.tick()
+
+    def close(self) -> bool:
+        """True if some process still holds the output."""
+        if self.feeder:
+            self.feeder.close()
+        # They refer back to us, and would keep all the output until the cyclic collector runs.
+        outputs, self._outputs, self.feeder = self._outputs, [], None
+        held = [output.finish() for output in outputs]
+        if self._timer is not None:
+            self._poller.remove(self._timer)
+            self._held.append(self._timer)
+        wire.close_all(self._lent + self._held)
+        return any(held)
+
+    def finish(self, report: messages.Report) -> Outcome:
+        if self._spill and not report.spawn_error:
+            self._spill.begin()  # its keeper may have been lost before it told of the start
+        held = self.close()
+        capture = self._capture
+        return Outcome(
+            report,
+            capture.kept,
+            capture.tails,
+            capture.counts,
+            capture.overflowed,
+            self._limit_reached,
+            self._spill is not None and self._spill.truncated,
+            held,
+            self.command.live is not None,
+            self._memory_unknown,
+        )
+
+
+def _open_if_current(cwd: bytes) -> int | None:
+    """The host's own folder goes by descriptor: its user may have no right to the path."""
+    try:
+        return os.open(".", os.O_PATH) if cwd == os.getcwdb() else None
+    except (FileNotFoundError, PermissionError):
+        return None

@@ -1,0 +1,1 @@
+"""Moves bytes to and from a command, through pipes, a terminal or a spill file."""

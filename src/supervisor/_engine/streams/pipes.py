@@ -1,0 +1,171 @@
+"""The host's ends of a command's pipes."""
+
+import contextlib
+import fcntl
+import os
+import select
+import sys
+import termios
+from collections import deque
+from collections.abc import Callable
+
+from supervisor._engine.host.poller import Poller
+from supervisor._keeper import linux
+
+_USUAL_PIPE_BYTES = 64 * 1024
+_GROWN_PIPE_BYTES = 1024 * 1024
+
+_stdin_writers: set[int] = set()
+
+
+def _let_go_of_stdin() -> None:
+    """A forked copy of the host would keep a command from ever seeing the end of its input."""
+    while _stdin_writers:
+        with contextlib.suppress(OSError):
+            fd = _stdin_writers.pop()
+            null = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(null, fd, inheritable=False)  # not closed: a copied feeder still names it
+            linux.close(null)
+
+
+os.register_at_fork(after_in_child=_let_go_of_stdin)
+
+
+class OutputPipe:
+    """Hands each chunk that a command writes to `deliver`. Owns the descriptor."""
+
+    def __init__(self, poller: Poller, fd: int, deliver: Callable[[bytes], None]) -> None:
+        self._poller = poller
+        self._fd = fd
+        self._deliver = deliver
+        self._chunk_bytes = _USUAL_PIPE_BYTES
+        self._at_end = False
+        poller.add(fd, self._on_readable)
+
+    def _on_readable(self) -> None:
+        if self._read(self._chunk_bytes) == self._chunk_bytes < _GROWN_PIPE_BYTES:
+            # Large pipes count against the user's quota, so one grows only as it fills.
+            self._chunk_bytes *= 4
+            with contextlib.suppress(OSError):
+                if fcntl.fcntl(self._fd, fcntl.F_GETPIPE_SZ) < self._chunk_bytes:
+                    fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, self._chunk_bytes)
+
+    def _read(self, size: int) -> int:
+        try:
+            chunk = os.read(self._fd, size)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            chunk = b""  # a terminal's end of file
+        if chunk:
+            self._deliver(chunk)
+        else:
+            self._at_end = True
+            self._poller.remove(self._fd)
+        return len(chunk)
+
+    def catch_up(self) -> None:
+        if not self._at_end:
+            self._on_readable()
+
+    def pause(self) -> None:
+        self._poller.remove(self._fd)
+
+    def resume(self) -> None:
+        if not self._at_end:
+            self._poller.add(self._fd, self._on_readable)
+
+    def finish(self) -> bool:
+        """Take what is queued, and close. True if some process still holds the other end."""
+        if not self._at_end and self._read(self._chunk_bytes):
+            self._read_queued()
+        self._poller.remove(self._fd)
+        linux.close(self._fd)
+        return not self._at_end
+
+    def _read_queued(self) -> None:
+        """Only what is queued now: a holder outside the command could write for ever."""
+        answer = fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4))
+        if queued := int.from_bytes(answer, sys.byteorder):
+            self._read(queued)
+        self._read(1)
+
+
+class TerminalOutput(OutputPipe):
+    def _read_queued(self) -> None:
+        # A terminal tells only of the first 4 KiB that it holds, and holds less than this.
+        room = _GROWN_PIPE_BYTES
+        while room > 0 and (taken := self._read(room)):
+            room -= taken
+
+
+class Feeder:
+    """Feeds a command's stdin as fast as it reads. Owns the descriptor."""
+
+    def __init__(self, poller: Poller, fd: int, on_drained: Callable[[], None]) -> None:
+        _stdin_writers.add(fd)
+        os.set_blocking(fd, False)
+        self.ending = False
+        self.queued_bytes = 0
+        self._poller = poller
+        self._fd: int | None = fd
+        self._on_drained = on_drained
+        self._unwritten: deque[memoryview] = deque()
+
+    @property
+    def drained(self) -> bool:
+        return not self._unwritten
+
+    def write(self, data: bytes) -> None:
+        if data and self._fd is not None:
+            self._unwritten.append(memoryview(data))
+            self.queued_bytes += len(data)
+            if len(self._unwritten) == 1:
+                self._watch()
+                self._on_writable()
+
+    def end(self) -> None:
+        """End of file follows what was written."""
+        self.ending = True
+        if not self._unwritten:
+            self._end_now()
+
+    def tick(self) -> None:
+        pass
+
+    def _end_now(self) -> None:
+        self.close()
+
+    def _watch(self) -> None:
+        assert self._fd is not None
+        self._poller.add(self._fd, self._on_writable, select.EPOLLOUT)
+
+    def _write_some(self, fd: int, data: memoryview) -> int:
+        return os.write(fd, data)
+
+    def _on_writable(self) -> None:
+        assert self._fd is not None
+        try:
+            while self._unwritten:
+                written = self._write_some(self._fd, self._unwritten[0])
+                self._unwritten[0] = self._unwritten[0][written:]
+                self.queued_bytes -= written
+                if self._unwritten[0]:
+                    return
+                self._unwritten.popleft()
+        except BlockingIOError:
+            return
+        except OSError:
+            self._poller.remove(self._fd)  # a terminal that has hung up: the rest stays unwritten
+            return
+        self._poller.remove(self._fd)
+        self._on_drained()
+        if self.ending:
+            self._end_now()
+
+    def close(self) -> None:
+        if self._fd is not None:
+            self._poller.remove(self._fd)
+            _stdin_writers.discard(self._fd)
+            linux.close(self._fd)
+            self._fd = None

@@ -1,0 +1,159 @@
+"""Finalizers and signal handlers, which may call the library from any point of any thread."""
+
+import textwrap
+
+from support import hosts, processes
+from support.running import SLEEP, sh
+
+PRELUDE = f"""
+from supervisor._engine.drivers.requests import TaskErrand
+
+gc.disable()
+READY = {sh(f"echo ready; exec {SLEEP}")}
+
+def collect_on_the_engines_thread(runner):
+    async def collect(_driver):
+        gc.collect()
+
+    runner._bridge.wait_for(TaskErrand(collect))
+
+def abandon(thing):
+    cycle = [thing]
+    cycle.append(cycle)
+
+class Finalized:
+    def __init__(self, function):
+        self.function = function
+
+    def __del__(self):
+        try:
+            print(self.function())
+        except SupervisorError as error:
+            print(error.code)
+
+def lines(runner):
+    with runner.start(READY) as job:
+        yield from job
+
+def begun(generator):
+    next(generator)
+    return generator
+"""
+
+
+def run(body):
+    return hosts.run(hosts.plain_program(PRELUDE + textwrap.dedent(body))).split()
+
+
+def test_a_job_or_supervisor_that_is_collected_on_the_engines_thread_ends():
+    body = """
+        def lines_of_its_own():
+            with blocking.open_supervisor() as own:
+                yield from lines(own)
+
+        with blocking.open_supervisor() as runner:
+            abandon([begun(lines(runner)), begun(lines_of_its_own())])
+            print(len(processes.survivors()))
+            collect_on_the_engines_thread(runner)
+            processes.block_until(lambda: len(processes.alive()) == 2)  # a warden and its keeper
+            print(processes.survivors(), runner.exec(["true"]).ok)
+    """
+    assert run(body) == ["2", "[]", "True"]
+
+
+def test_a_finalizer_on_the_engines_thread_can_run_commands_and_stop_a_job():
+    body = """
+        def own_job():
+            with runner.start(["echo", "job"]) as own:
+                return own.read()
+
+        with blocking.open_supervisor() as runner, runner.start(READY) as job:
+            for use in (
+                lambda: blocking.run(["echo", "shared"]).stdout,
+                lambda: runner.exec(["echo", "open"]).stdout,
+                lambda: asyncio.run(aio.run(["echo", "asyncio"])).stdout,
+                own_job,
+                job.wait,
+                job.stop,
+            ):
+                abandon(Finalized(use))
+                collect_on_the_engines_thread(runner)
+            print(job.wait().ended)
+    """
+    assert run(body) == ["shared", "open", "asyncio", "job", *["UNAVAILABLE"] * 2, "stopped"]
+    assert processes.alive() == []
+
+
+def test_the_commands_of_an_abandoned_asyncio_task_end():
+    body = """
+        inside = []
+
+        async def in_a_block():
+            async with aio.open_supervisor() as runner, runner.start(READY):
+                inside.append(True)
+                await asyncio.Event().wait()
+
+        async def both_run():
+            while not inside or len(processes.named("sleep")) < 2:
+                await asyncio.sleep(0.01)
+
+        loop = asyncio.new_event_loop()
+        loop.set_exception_handler(lambda *_: None)  # it tells of each task that is destroyed
+        tasks = [loop.create_task(in_a_block()), loop.create_task(aio.run(READY))]
+        loop.run_until_complete(both_run())
+        loop.close()
+        tasks[1].get_coro().close()  # a command that runs keeps its task from the collector
+        del tasks
+        with blocking.open_supervisor() as runner:
+            collect_on_the_engines_thread(runner)
+        processes.block_until(lambda: not processes.survivors())
+        print("gone")
+    """
+    assert run(body) == ["gone"]
+
+
+def test_a_finalizer_at_the_interpreters_exit_does_not_wait_for_a_thread_that_has_stopped():
+    body = """
+        def forever():
+            with blocking.open_supervisor() as runner:
+                yield from lines(runner)
+
+        unfinished = begun(forever())
+        late = Finalized(lambda: blocking.run(["true"]))
+    """
+    assert run(body) == ["EXEC_DISPOSED"]
+    processes.block_until(lambda: not processes.alive())
+
+
+def test_a_signal_handler_can_run_a_command_between_any_two_lines_of_a_call():
+    body = """
+        results, seen = [], set()
+        signal.signal(signal.SIGUSR1, lambda *_: results.append(blocking.run(["true"]).ok))
+
+        def interrupt_each_line(frame, event, _):
+            name = os.path.basename(frame.f_code.co_filename)
+            place = name, frame.f_lineno
+            if name in ("threaded.py", "trio_thread.py", "launcher.py") and place not in seen:
+                seen.add(place)
+                signal.raise_signal(signal.SIGUSR1)
+            return interrupt_each_line
+
+        sys.settrace(interrupt_each_line)
+        with blocking.open_supervisor() as runner:
+            results += [runner.exec(["true"]).ok, blocking.run(["true"]).ok]
+        sys.settrace(None)
+        print(all(results), len(results) == len(seen) + 2 > 20)
+    """
+    assert run(body) == ["True", "True"]
+
+
+def test_a_finalizer_can_run_on_a_thread_that_the_engine_is_starting():
+    body = """
+        bootstrap = threading.Thread._bootstrap_inner
+        threading.Thread._bootstrap_inner = lambda thread: (gc.collect(), bootstrap(thread))
+
+        with blocking.open_supervisor() as runner, runner.start(READY) as job:
+            abandon(begun(lines(runner)))
+            print(job.listening_ports())
+    """
+    assert run(body) == ["[]"]
