@@ -10,7 +10,7 @@ from typing import Any, Generic, Protocol, Self, cast
 from supervisor._common import checks, codes
 from supervisor._engine.model.capture import decode_prefix, decode_replacing
 from supervisor._engine.model.options import Spec, input_bytes
-from supervisor._engine.model.verdict import ended_early, observe, result_or_raise, shown
+from supervisor._engine.model.verdict import ended_early, observe, quoted, result_or_raise
 from supervisor._result import ExecResult, Output
 from supervisor.errors import ExecError
 
@@ -74,7 +74,7 @@ class Job(Generic[Output]):
             if stopped_short and not data:
                 raise ExecError(
                     codes.EXEC_INVALID_UTF8,
-                    f"{shown(self._spec)} wrote bytes that are not UTF-8, at offset {start}. Start "
+                    f"{quoted(self._spec)} wrote bytes that are not UTF-8, at offset {start}. Start "
                     "it with errors='replace', or with text=False.",
                     offset=start,
                 )
@@ -197,6 +197,6 @@ class Job(Generic[Output]):
     async def _not_ready(self, what: str, limit: float | None, hint: str = "") -> ExecError:
         if outcome := await self._link.ask("poll"):
             return ended_early(self._spec, outcome, f"{what}.{hint}")
-        name = shown(self._spec)
+        name = quoted(self._spec)
         message = f"{name} has not {what} after {limit:g} s, and is still running.{hint}"
         return ExecError(codes.EXEC_TIMEOUT, message)

@@ -5,7 +5,7 @@ only the standard library, and each other by relative name.
 """
 
 from . import linux, messages, wire
-from .messages import KEEPER_LOST, SWEEP_SECONDS, UNPROVEN, WARDEN_LOST, Order, Report
+from .messages import KEEPER_LOST, SWEEP_SECONDS, UNPROVEN, WARDEN_LOST, Report, SpawnRequest
 from .tree import best_child_lister, is_running
 
 __all__ = [
@@ -13,8 +13,8 @@ __all__ = [
     "SWEEP_SECONDS",
     "UNPROVEN",
     "WARDEN_LOST",
-    "Order",
     "Report",
+    "SpawnRequest",
     "best_child_lister",
     "is_running",
     "linux",

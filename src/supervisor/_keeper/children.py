@@ -26,13 +26,13 @@ class Children:
         self.leader = leader
         self.status: int | None = None
         self.gone = False
-        self.backlog = False
+        self.more_to_reap = False
         self.cpu_time = 0.0
         self._max_rss_kib = 0
 
     def reap(self) -> bool:
         """Collect a batch of ended children. True once there is no child at all."""
-        self.backlog = False
+        self.more_to_reap = False
         for _ in range(REAP_BATCH):
             pid = libc.wait4(-1, _status, os.WNOHANG, _usage)
             if pid <= 0:
@@ -44,7 +44,7 @@ class Children:
             self.cpu_time += user + system + (user_micros + system_micros) / 1e6
             if max_rss_kib > self._max_rss_kib:
                 self._max_rss_kib = max_rss_kib
-        self.backlog = True
+        self.more_to_reap = True
         return False
 
     def max_rss(self) -> int | None:

@@ -13,7 +13,7 @@ import socket
 import struct
 import sys
 
-_NEWS = 3
+_PROGRESS_FD = 3
 _CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
@@ -35,7 +35,7 @@ def _isolate() -> None:
 
 
 def _main() -> None:
-    os.set_inheritable(_NEWS, False)
+    os.set_inheritable(_PROGRESS_FD, False)
     try:
         # Python changes some of what it inherits: the locale's variable, and two signals.
         with open("/proc/self/environ", "rb") as file:
@@ -43,10 +43,10 @@ def _main() -> None:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         _isolate()
-        os.write(_NEWS, b"isolated ")
+        os.write(_PROGRESS_FD, b"isolated ")
         os.execve(sys.argv[1], sys.argv[2:], {name: value for name, _, value in entries})
     except OSError as error:
-        os.write(_NEWS, b"%d" % (error.errno or 0))
+        os.write(_PROGRESS_FD, b"%d" % (error.errno or 0))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from . import linux, messages, wire
 from .children import Children
-from .messages import Order, Report
+from .messages import Report, SpawnRequest
 from .pipes import OutputPipes, spare_pipes
 from .spawn import Spawner, SpawnError
 from .tree import Tree
@@ -45,13 +45,13 @@ class Keeper:
 
     def serve(self) -> None:
         """Run the host's commands until it, or the warden, leaves."""
-        self._tell((messages.READY,), self._pipes)
-        while received := self._next_order():
+        self._send((messages.READY,), self._pipes)
+        while received := self._next_request():
             self._stop_reason, self._grace_ends = None, math.inf
             report = self._run(*received)
             self._pipes.close_writers()
             following = None if self._dismissed or report.survivors else self._next_pipes
-            self._tell((messages.REPORT, *report), following)
+            self._send((messages.REPORT, *report), following)
             if report.survivors:
                 self._stay_with_survivors()
             if following is None:
@@ -61,17 +61,17 @@ class Keeper:
             wire.close_all(self._pipes.readers)
             self._pipes, self._next_pipes = following, None
 
-    def _tell(self, message: wire.Message, pipes: OutputPipes | None) -> None:
+    def _send(self, message: wire.Message, pipes: OutputPipes | None) -> None:
         try:
             wire.send(self._host, message, pipes.readers if pipes else ())
         except ConnectionError:
             self._dismissed = True
 
-    def _next_order(self) -> tuple[Order, list[int]] | None:
+    def _next_request(self) -> tuple[SpawnRequest, list[int]] | None:
         while True:
             ready = [fd for fd, _ in self._poller.poll()]
             if self._warden_pidfd in ready or self._host_pidfd in ready:
-                self._tell((messages.LEAVING,), None)
+                self._send((messages.LEAVING,), None)
                 return None
             if self._child_signals in ready:
                 linux.discard_pending(self._child_signals)
@@ -80,7 +80,7 @@ class Keeper:
             if not message:
                 return None
             if message[0] == messages.RUN:  # anything else crossed our last report
-                return Order(*message[1:]), fds
+                return SpawnRequest(*message[1:]), fds
 
     def _receive(self) -> tuple[wire.Message, list[int]]:
         try:
@@ -88,17 +88,17 @@ class Keeper:
         except ConnectionError:
             return (), []
 
-    def _run(self, order: Order, fds: list[int]) -> Report:
-        given = dict(zip(order.slots, fds, strict=True))
+    def _run(self, request: SpawnRequest, fds: list[int]) -> Report:
+        given = dict(zip(request.slots, fds, strict=True))
         stdout, stderr = self._pipes.writers
         stdout = given.get(1, stdout)
-        stderr = stdout if order.flags & messages.MERGE_STDERR else given.get(2, stderr)
+        stderr = stdout if request.flags & messages.MERGE_STDERR else given.get(2, stderr)
         stdio = (given.get(0, self._null), stdout, stderr)
         if (terminal := given.pop(messages.TERMINAL_SLOT, None)) is not None:
             self._pipes.include(given.pop(messages.MASTER_SLOT), terminal)
         started = time.monotonic()
         try:
-            leader = self._spawner.spawn(order, stdio, terminal, given.get(messages.CWD_SLOT))
+            leader = self._spawner.spawn(request, stdio, terminal, given.get(messages.CWD_SLOT))
         except SpawnError as error:
             number, step, path = error.args
             return Report(spawn_error=(number, step, path[: messages.MAX_PATH_BYTES]))
@@ -106,25 +106,25 @@ class Keeper:
             wire.close_all(given.values())
             # Made now, while the command runs, rather than while the host waits.
             self._next_pipes = spare_pipes()
-        if order.flags & messages.TELL_START:
-            self._tell((messages.STARTED, leader), None)
-        return self._see_out(order, Children(leader), started)
+        if request.flags & messages.REPORT_START:
+            self._send((messages.STARTED, leader), None)
+        return self._wait_until_gone(request, Children(leader), started)
 
-    def _see_out(self, order: Order, children: Children, started: float) -> Report:
+    def _wait_until_gone(self, request: SpawnRequest, children: Children, started: float) -> Report:
         """Wait for the command, then its descendants; stop them; kill them."""
-        deadline = math.inf if order.timeout is None else time.monotonic() + order.timeout
+        deadline = math.inf if request.timeout is None else time.monotonic() + request.timeout
         self._wait(children, lambda: children.status is not None or self._stopping(), deadline)
         reason, held = None, False
         if children.status is None:
             reason = self._stop_reason or "timeout"
         elif not children.gone:
-            self._wait(children, self._stopping, time.monotonic() + order.linger)
+            self._wait(children, self._stopping, time.monotonic() + request.linger)
             held = not children.gone and self._pipes.held_by_others()
         if children.gone:
             return _report(children, started, reason, held)
         tree = Tree()
-        self._shorten_grace(order.grace)
-        if order.flags & messages.KEEP_DAEMONS and self._stop_group(tree, children):
+        self._shorten_grace(request.grace)
+        if request.flags & messages.KEEP_DAEMONS and self._stop_group(tree, children):
             leftovers = tree.stopped(but={children.leader})
             report = _report(children, started, reason, held, leftovers)
             daemons = tree.alive()[: messages.MAX_DAEMONS_LISTED]
@@ -132,7 +132,7 @@ class Keeper:
                 return report
             self._stay_with_daemons(children, report._replace(daemons=daemons))
             tree, reason, held = Tree(), self._stop_reason, False
-            self._shorten_grace(order.grace)
+            self._shorten_grace(request.grace)
         tree.terminate()
         self._wait(children, lambda: False, math.inf, in_grace=True)
         survivors = () if children.gone else tree.sweep(children.reap, self._child_signals)
@@ -165,7 +165,7 @@ class Keeper:
     def _stay_with_daemons(self, children: Children, report: Report) -> None:
         """Settle the command, then wait until its daemons end or are to be stopped."""
         self._pipes.close_writers()
-        self._tell((messages.KEPT, *report), None)
+        self._send((messages.KEPT, *report), None)
         self._stop_reason, self._grace_ends, self._awaiting_drain = None, math.inf, True
         self._wait(children, lambda: self._dismissed or self._stopping(), math.inf)
         self._awaiting_drain = False
@@ -187,7 +187,7 @@ class Keeper:
         """Handle events until all children are gone, `done()` holds or the time is up."""
         while not children.gone and not done():
             left = (self._grace_ends if in_grace else deadline) - time.monotonic()
-            pause = 0 if children.backlog else min(max(left, 0), _LONGEST_POLL_SECONDS)
+            pause = 0 if children.more_to_reap else min(max(left, 0), _LONGEST_POLL_SECONDS)
             for fd, _ in self._poller.poll(pause * 1000):
                 self._handle(fd, children)
             children.reap()
@@ -206,13 +206,13 @@ class Keeper:
                 self._draining.remove(fd)
                 self._poller.unregister(fd)
         elif fd != self._host_pidfd and (message := self._receive()[0]):
-            self._obey(message, children)
+            self._handle_message(message, children)
         else:
             self._poller.unregister(fd)
             self._dismiss("disposed")
             self._drain()
 
-    def _obey(self, message: wire.Message, children: Children) -> None:
+    def _handle_message(self, message: wire.Message, children: Children) -> None:
         if message[0] == messages.DRAIN:
             self._awaiting_drain = False
             self._drain()

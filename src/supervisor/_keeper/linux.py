@@ -73,11 +73,11 @@ def memory_file() -> int:
 
 
 def event_fd() -> int:
-    """A descriptor that is readable from `ring` until it is read."""
+    """A descriptor that is readable from `notify` until it is read."""
     return _checked("eventfd", libc.eventfd(0, os.O_CLOEXEC | os.O_NONBLOCK))
 
 
-def ring(fd: int) -> None:
+def notify(fd: int) -> None:
     os.write(fd, (1).to_bytes(8, sys.byteorder))
 
 

@@ -4,14 +4,14 @@ host -> warden   (HELLO,) with the host's pidfd, once; then (FORK,)
 warden -> host   (FORKED, pid) with the keeper's socket and pidfd
                  (FORK_FAILED, errno, why)
                  (EXITED, pid, status, stopped, survivors), once all that the keeper left was swept
-host -> keeper   (RUN, *Order) with the descriptors that the order names
+host -> keeper   (RUN, *SpawnRequest) with the descriptors that the request names
                  (STOP, reason, longest grace or None)
                  (SIGNAL, number) for a job's process group
                  (DRAIN,) after KEPT: the host has let go of the output pipes
 keeper -> host   (READY,) or (REPORT, *Report), with the output pipes for its next command
-                 (STARTED, pid), if the order asks for it
+                 (STARTED, pid), if the request asks for it
                  (KEPT, *Report): the command is over, and a later REPORT is of its daemons
-                 (LEAVING,) while idle: an order that is on its way will not run
+                 (LEAVING,) while idle: a request that is on its way will not run
 either -> host   (CANNOT_START, errno, why), just before it exits
 """
 
@@ -20,10 +20,10 @@ from typing import NamedTuple
 HELLO, FORK, FORKED, FORK_FAILED, EXITED, RUN, STOP, READY, REPORT, LEAVING = range(10)
 SIGNAL, DRAIN, STARTED, KEPT, CANNOT_START = range(10, 15)
 
-# The flags of an order.
-MERGE_STDERR, LOOPBACK_ONLY, KEEP_DAEMONS, TELL_START = 1, 2, 4, 8
+# The flags of a request.
+MERGE_STDERR, LOOPBACK_ONLY, KEEP_DAEMONS, REPORT_START = 1, 2, 4, 8
 
-# An order's slots, beside those of stdin, stdout and stderr.
+# A request's slots, beside those of stdin, stdout and stderr.
 CWD_SLOT, MASTER_SLOT, TERMINAL_SLOT = 3, 4, 5
 
 # How long the final sweep goes on killing before it reports what is left.
@@ -40,7 +40,7 @@ KEEPER_LOST = "keeper_lost"
 UNPROVEN = "unproven"
 
 
-class Order(NamedTuple):
+class SpawnRequest(NamedTuple):
     argv: tuple[bytes, ...]
     env: dict[bytes, bytes] | None  # None: equal to the last that this keeper was sent
     cwd: bytes

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 
 from .linux import SIGSET_BYTES, libc
-from .messages import LOOPBACK_ONLY, Order
+from .messages import LOOPBACK_ONLY, SpawnRequest
 
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
 _OPAQUE_BYTES = 512  # room for posix_spawnattr_t or posix_spawn_file_actions_t in any C library
@@ -26,7 +26,7 @@ class SpawnError(Exception):
     """Its arguments are the errno, the step that failed and the path that it failed on."""
 
 
-def _clean_slate() -> "ctypes.Array[ctypes.c_char]":
+def _spawn_attributes() -> "ctypes.Array[ctypes.c_char]":
     # `os.posix_spawn` lacks `setsid` in portable builds, and cannot reset the two signals that
     # the C library reserves, which would then start out ignored.
     attributes = ctypes.create_string_buffer(_OPAQUE_BYTES)
@@ -40,27 +40,31 @@ def _clean_slate() -> "ctypes.Array[ctypes.c_char]":
 
 class Spawner:
     def __init__(self) -> None:
-        self._attributes = _clean_slate()
+        self._attributes = _spawn_attributes()
         self._search_path = b""
         self._env = _string_array([])
 
     def spawn(
-        self, order: Order, stdio: tuple[int, ...], terminal: int | None, cwd_fd: int | None
+        self,
+        request: SpawnRequest,
+        stdio: tuple[int, ...],
+        terminal: int | None,
+        cwd_fd: int | None,
     ) -> int:
-        """Start the order's program and return its pid, or raise `SpawnError`."""
-        if order.env is not None:
-            self._search_path = order.env.get(b"PATH", os.defpath.encode())
-            self._env = _string_array([name + b"=" + value for name, value in order.env.items()])
+        """Start the request's program and return its pid, or raise `SpawnError`."""
+        if request.env is not None:
+            self._search_path = request.env.get(b"PATH", os.defpath.encode())
+            self._env = _string_array([name + b"=" + value for name, value in request.env.items()])
         try:
-            os.chdir(order.cwd if cwd_fd is None else cwd_fd)
+            os.chdir(request.cwd if cwd_fd is None else cwd_fd)
         except OSError as error:
-            raise SpawnError(error.errno, "cwd", order.cwd) from None
+            raise SpawnError(error.errno, "cwd", request.cwd) from None
         try:
-            name = order.argv[0]
+            name = request.argv[0]
             path = name if b"/" in name else self._search(name)
-            if order.flags & LOOPBACK_ONLY:
-                return self._start_isolated(path, order.argv, stdio, terminal)
-            return self._start(path, order.argv, stdio, terminal)
+            if request.flags & LOOPBACK_ONLY:
+                return self._start_isolated(path, request.argv, stdio, terminal)
+            return self._start(path, request.argv, stdio, terminal)
         finally:
             os.chdir(b"/")  # an idle keeper must not keep a file system mounted
 
@@ -69,13 +73,13 @@ class Spawner:
     ) -> int:
         """Through a helper, since `posix_spawn` cannot unshare and a pooled keeper must not."""
         reader, writer = os.pipe()
-        with open(reader, "rb") as news:
+        with open(reader, "rb") as progress:
             try:
                 helper = (*_ISOLATE, path, *argv)
                 pid = self._start(_ISOLATE[0], helper, (*stdio, writer), terminal)
             finally:
                 os.close(writer)
-            words = news.read().split()  # it ends at the exec
+            words = progress.read().split()  # it ends at the exec
         if words == [b"isolated"]:
             return pid
         os.waitpid(pid, 0)

@@ -30,7 +30,7 @@ class Warden:
         # The warden never blocks on the host: a stalled host must not stall the sweep.
         self._outbox: collections.deque[tuple[wire.Message, list[int]]] = collections.deque()
         self._serving = True
-        self._backlog = False
+        self._more_to_reap = False
 
     def serve(self) -> None:
         """Serve until the host has left and the last keeper has followed."""
@@ -40,9 +40,9 @@ class Warden:
             if self._serving:
                 poller.register(self._host_pidfd, select.POLLIN)
                 poller.register(self._host, select.POLLIN | (select.POLLOUT if self._outbox else 0))
-            ready = [fd for fd, _ in poller.poll(0 if self._backlog else None)]
-            if self._backlog or self._child_signals in ready:
-                self._look_after_children()
+            ready = [fd for fd, _ in poller.poll(0 if self._more_to_reap else None)]
+            if self._more_to_reap or self._child_signals in ready:
+                self._reap_and_sweep()
             if self._host_pidfd in ready:
                 self._serving = False
             elif self._host.fileno() in ready:
@@ -82,7 +82,7 @@ class Warden:
             os.close(self._child_signals)
             for _, fds in self._outbox:
                 wire.close_all(fds)
-            with _starting(host):
+            with _reporting_failure_to(host):
                 os.setsid()
                 linux.become_subreaper(b"exec-keeper")
                 keeper = Keeper(host, self._host_pidfd, self._own_pidfd)
@@ -93,7 +93,7 @@ class Warden:
         finally:
             os._exit(status)
 
-    def _look_after_children(self) -> None:
+    def _reap_and_sweep(self) -> None:
         linux.discard_pending(self._child_signals)
         self._reap_batch()
         strays = Tree(spared=self._keepers)
@@ -114,7 +114,7 @@ class Warden:
         return not strays.children()
 
     def _reap_batch(self) -> None:
-        self._backlog = False
+        self._more_to_reap = False
         for _ in range(REAP_BATCH):
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
@@ -129,7 +129,7 @@ class Warden:
             else:
                 self._keepers.remove(pid)
                 self._exited.append((pid, status))
-        self._backlog = True
+        self._more_to_reap = True
 
     def _flush(self) -> None:
         while self._outbox:
@@ -151,7 +151,7 @@ def _cause(error: OSError) -> tuple[int | None, str]:
 
 
 @contextlib.contextmanager
-def _starting(host: socket.socket) -> Iterator[None]:
+def _reporting_failure_to(host: socket.socket) -> Iterator[None]:
     """Tell the host why this process cannot start, before it dies of that."""
     try:
         yield
@@ -160,7 +160,7 @@ def _starting(host: socket.socket) -> Iterator[None]:
         raise
 
 
-def _deafen() -> None:
+def _ignore_signals() -> None:
     """Ignore every signal that a terminal, a service manager or a command might send."""
     for number in signal.valid_signals() - {signal.SIGCHLD}:
         with contextlib.suppress(OSError):  # SIGKILL and SIGSTOP
@@ -172,10 +172,10 @@ def _deafen() -> None:
 
 def main() -> None:
     """Entry point: stdin is the host's socket, and its first message carries the host's pidfd."""
-    _deafen()
+    _ignore_signals()
     host = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # /dev/null
-    with _starting(host):
+    with _reporting_failure_to(host):
         linux.become_subreaper(b"exec-warden")
         os.chdir("/")
         _, (host_pidfd, *_kept_open) = wire.receive(host)

@@ -12,103 +12,112 @@ from typing import Any, Literal, Unpack, overload
 from supervisor._engine import (
     MAX_JOBS,
     MAX_RUNNING,
-    Bridge,
-    BridgedJob,
-    CommandErrand,
-    Errand,
+    CommandRequest,
     ExecOptions,
     Executor,
     Job,
     StrPath,
+    ThreadedDriver,
+    ThreadedJob,
+    ThreadRequest,
     Undo,
     check_limits,
     make_spec,
-    shared,
+    shared_driver,
 )
 from supervisor._result import ExecResult
 
 __all__ = ["Supervisor", "open_supervisor", "run"]
 
 
-async def _wait_for(bridge: Bridge, errand: Errand, undo: Undo | None = None) -> Any:
-    """As `Bridge.wait_for`."""
+async def _wait_for(
+    driver: ThreadedDriver, request: ThreadRequest, undo: Undo | None = None
+) -> Any:
+    """As `ThreadedDriver.wait_for`."""
     loop = asyncio._get_running_loop()
-    if loop is None and not errand.is_clean_up:
+    if loop is None and not request.is_clean_up:
         raise RuntimeError("no running event loop")
-    if loop is None or not bridge.can_wait():  # the collector is closing an abandoned coroutine
-        return bridge.send_without_waiting(errand)
+    if loop is None or not driver.can_wait():  # the collector is closing an abandoned coroutine
+        return driver.send_without_waiting(request)
     finished = asyncio.Event()
 
     def on_done() -> None:
         with contextlib.suppress(RuntimeError):  # the loop was closed under its task
             loop.call_soon_threadsafe(finished.set)
 
-    errand.on_done = on_done
-    bridge.send(errand)
+    request.on_done = on_done
+    driver.send(request)
     try:
         await finished.wait()
     except GeneratorExit:  # its task was abandoned, and can wait for nothing any more
-        bridge.abandon(errand, undo)
+        driver.abandon(request, undo)
         raise
     except asyncio.CancelledError:
-        bridge.cancel(errand)
-        while not errand.done:
+        driver.cancel(request)
+        while not request.done:
             with contextlib.suppress(asyncio.CancelledError):
                 await finished.wait()
-        errand.raise_if_unclean()
-        if undo and errand.value:
-            await _wait_for(bridge, undo(errand.value))
+        request.raise_cleanup_error()
+        if undo and request.value:
+            await _wait_for(driver, undo(request.value))
         raise
-    return errand.result()
+    return request.result()
 
 
-class Supervisor(Executor):
+class AsyncioSupervisor(Executor):
     """As `supervisor.exec.Supervisor`. Any number of event loops and threads may share one."""
 
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
+    def __init__(self, driver: ThreadedDriver) -> None:
+        self._driver = driver
 
     async def _exec(self, argv: object, options: Mapping[str, Any]) -> ExecResult[Any]:
-        if not self._bridge.can_wait():
-            async with self._stand_in() as runner:
+        if not self._driver.can_wait():
+            async with self._temporary_supervisor() as runner:
                 return await runner._exec(argv, options)
-        errand = CommandErrand(make_spec(argv, options), self._bridge.launcher())
-        result: ExecResult[Any] = await _wait_for(self._bridge, errand)
+        request = CommandRequest(make_spec(argv, options), self._driver.launcher())
+        result: ExecResult[Any] = await _wait_for(self._driver, request)
         return result
 
     @contextlib.asynccontextmanager
     async def _start(self, argv: object, options: Mapping[str, Any]) -> AsyncIterator[Job[Any]]:
-        if not self._bridge.can_wait():
-            async with self._stand_in() as runner, runner._start(argv, options) as other:
+        if not self._driver.can_wait():
+            async with (
+                self._temporary_supervisor() as runner,
+                runner._start(argv, options) as other,
+            ):
                 yield other
             return
-        bridged = BridgedJob(functools.partial(_wait_for, self._bridge))
-        job = await bridged.start(make_spec(argv, options), self._bridge.launcher())
+        threaded_job = ThreadedJob(functools.partial(_wait_for, self._driver))
+        job = await threaded_job.start(make_spec(argv, options), self._driver.launcher())
         try:
             yield job
         finally:
-            await bridged.close()
+            await threaded_job.close()
 
-    def _stand_in(self) -> contextlib.AbstractAsyncContextManager["Supervisor"]:
+    def _temporary_supervisor(self) -> contextlib.AbstractAsyncContextManager["AsyncioSupervisor"]:
         """Another supervisor, for a finalizer that has interrupted a thread of this one's."""
-        self._bridge.check_open()
+        self._driver.check_open()
         return open_supervisor()
 
     async def aclose(self) -> None:
         """Refuse new commands, stop the others, and wait until no process of ours remains."""
-        await _wait_for(self._bridge, self._bridge.closing())
+        await _wait_for(self._driver, self._driver.closing())
+
+
+# The name under which this class was released.
+Supervisor = AsyncioSupervisor
 
 
 @contextlib.asynccontextmanager
 async def open_supervisor(
     max_running: int = MAX_RUNNING, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
-) -> AsyncIterator[Supervisor]:
+) -> AsyncIterator[AsyncioSupervisor]:
     """As `supervisor.exec.open_supervisor`."""
-    bridge = Bridge(check_limits(max_running, max_waiting, max_jobs))
-    runner = Supervisor(bridge)
-    with bridge.opening() as opening:
+    driver = ThreadedDriver(check_limits(max_running, max_waiting, max_jobs))
+    runner = AsyncioSupervisor(driver)
+    with driver.opening() as opening:
         try:
-            await _wait_for(bridge, opening)
+            await _wait_for(driver, opening)
             yield runner
         finally:
             await runner.aclose()
@@ -128,4 +137,4 @@ async def run(
 
 async def run(argv: Sequence[StrPath], **options: Any) -> ExecResult[Any]:
     """`exec`, on a supervisor that the whole process shares and that closes at its exit."""
-    return await Supervisor(shared())._exec(argv, options)
+    return await AsyncioSupervisor(shared_driver())._exec(argv, options)

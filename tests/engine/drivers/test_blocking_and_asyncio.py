@@ -215,14 +215,14 @@ def test_output_is_freed_with_its_result_and_waits_for_no_collector():
 
 def test_a_crash_of_the_thread_is_an_error_and_not_a_hang():
     body = f"""
-        from supervisor._engine.drivers.threaded import Bridge
-        from supervisor._engine.drivers.requests import TaskErrand
+        from supervisor._engine.drivers.threaded import ThreadedDriver
+        from supervisor._engine.drivers.requests import TaskRequest
         from supervisor._engine.model.options import make_spec
 
         sys.unraisablehook = lambda _: None
         spec = make_spec({TREE}, {{}})
         try:
-            Bridge().wait_for(TaskErrand(lambda driver: driver.run(spec, sink=lambda *_: 1 / 0)))
+            ThreadedDriver().wait_for(TaskRequest(lambda driver: driver.run(spec, sink=lambda *_: 1 / 0)))
         except SupervisorError as error:
             print(error.code, flush=True)
         os._exit(0)

@@ -6,7 +6,7 @@ from support import hosts, processes
 from support.running import SLEEP, sh
 
 PRELUDE = f"""
-from supervisor._engine.drivers.requests import TaskErrand
+from supervisor._engine.drivers.requests import TaskRequest
 
 gc.disable()
 READY = {sh(f"echo ready; exec {SLEEP}")}
@@ -15,7 +15,7 @@ def collect_on_the_engines_thread(runner):
     async def collect(_driver):
         gc.collect()
 
-    runner._bridge.wait_for(TaskErrand(collect))
+    runner._driver.wait_for(TaskRequest(collect))
 
 def abandon(thing):
     cycle = [thing]

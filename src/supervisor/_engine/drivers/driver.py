@@ -9,7 +9,8 @@ import trio
 
 from supervisor._common import checks
 from supervisor._engine.model.options import Spec
-from supervisor._engine.model.verdict import Outcome, cannot_supervise, cleanup_error
+from supervisor._engine.model.start_errors import cannot_supervise
+from supervisor._engine.model.verdict import Outcome, cleanup_error
 from supervisor._engine.pool.command import Command
 from supervisor._result import ExecResult
 
@@ -33,7 +34,7 @@ class Driver:
         self.jobs: Counter[Hashable] = Counter()  # by lane
         self._closed = trio.Event()
         self._polling = trio.CancelScope()
-        self._seeing_out: dict[trio.lowlevel.Task, tuple[trio.Event, list[Command]]] = {}
+        self._waiting_until_gone: dict[trio.lowlevel.Task, tuple[trio.Event, list[Command]]] = {}
         # A system task needs no nursery, which would wrap the caller's errors in a group, and is
         # safe from the caller's cancellation and from KeyboardInterrupt.
         trio.lowlevel.spawn_system_task(self._poll, name="supervisor.exec")
@@ -48,17 +49,17 @@ class Driver:
         finally:
             # If this task crashed or trio is ending, a shielded wait would otherwise last for ever.
             self._closed.set()
-            for done, _ in self._seeing_out.values():
+            for done, _ in self._waiting_until_gone.values():
                 done.set()
 
-    async def see_out(self, done: trio.Event, commands: list[Command]) -> None:
+    async def wait_until_gone(self, done: trio.Event, commands: list[Command]) -> None:
         """Wait for stopped commands, come what may. Ctrl-C ends their grace, and is raised after.
 
         The engine bounds this wait on the real clock, whatever clock trio runs on.
         """
         interrupt = None
         task = trio.lowlevel.current_task()
-        self._seeing_out[task] = done, commands
+        self._waiting_until_gone[task] = done, commands
         with trio.CancelScope(shield=True):
             while not (done.is_set() or self._closed.is_set()):
                 try:
@@ -66,15 +67,15 @@ class Driver:
                 except KeyboardInterrupt as error:  # no shield keeps it out
                     interrupt = error
                     self.end_grace(task)
-        del self._seeing_out[task]
+        del self._waiting_until_gone[task]
         raise_unless_gone(commands)
         if interrupt:
             raise interrupt
 
     def end_grace(self, task: trio.lowlevel.Task) -> None:
         """Kill now whatever `task` is seeing out."""
-        if task in self._seeing_out:
-            self.engine.stop(self._seeing_out[task][1], "stopped", longest_grace=0)
+        if task in self._waiting_until_gone:
+            self.engine.stop(self._waiting_until_gone[task][1], "stopped", longest_grace=0)
 
     @trio.lowlevel.enable_ki_protection
     async def run(
@@ -86,15 +87,15 @@ class Driver:
         takes_slot: bool = True,
     ) -> ExecResult[Any]:
         await trio.lowlevel.checkpoint_if_cancelled()
-        settled = trio.Event()
-        command = Command(spec, settled.set, takes_slot=takes_slot, stdio=stdio or {}, sink=sink)
+        ended = trio.Event()
+        command = Command(spec, ended.set, takes_slot=takes_slot, stdio=stdio or {}, sink=sink)
         self.engine.submit(command)
         try:
-            await settled.wait()
+            await ended.wait()
         except BaseException:
             if command.end is None:
                 self.engine.stop([command], "stopped")
-            await self.see_out(settled, [command])
+            await self.wait_until_gone(ended, [command])
             raise
         return command.result()
 
@@ -104,7 +105,7 @@ class Driver:
         stopped = [] if self.engine.closing else self.engine.close()
         if self.engine.closed:
             self._polling.cancel()
-        await self.see_out(self._closed, stopped)
+        await self.wait_until_gone(self._closed, stopped)
 
 
 def raise_unless_gone(commands: list[Command]) -> None:

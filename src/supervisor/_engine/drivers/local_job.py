@@ -14,15 +14,10 @@ from supervisor._common.limits import UNREAD_INPUT_BYTES
 from supervisor._engine.drivers.driver import Driver
 from supervisor._engine.host.threads import run_in_thread
 from supervisor._engine.model.options import Spec
-from supervisor._engine.model.unread import Backlog
-from supervisor._engine.model.verdict import (
-    CHECK_LIMITS,
-    Outcome,
-    ended_early,
-    result_or_raise,
-    shown,
-)
-from supervisor._engine.pool.command import Command, Live
+from supervisor._engine.model.start_errors import CHECK_LIMITS
+from supervisor._engine.model.unread import UnreadOutput
+from supervisor._engine.model.verdict import Outcome, ended_early, quoted, result_or_raise
+from supervisor._engine.pool.command import Command, RunningJobState
 from supervisor.errors import ExecError, SupervisorError
 
 if TYPE_CHECKING:
@@ -40,17 +35,17 @@ _SPILL_LAG_SECONDS = 1
 
 class LocalJob:
     def __init__(
-        self, driver: Driver, spec: Spec, on_settled: Callable[[], None] = lambda: None
+        self, driver: Driver, spec: Spec, on_ended: Callable[[], None] = lambda: None
     ) -> None:
         self._driver = driver
         self._spec = spec
-        self._on_settled = on_settled
-        self._settled = trio.Event()
+        self._on_ended = on_ended
+        self._ended = trio.Event()
         self._waiters = trio.lowlevel.ParkingLot()
         drops = spec.tail_bytes is not None
-        backlog = Backlog(spec.tail_bytes or 0 if drops else spec.max_bytes, drops=drops)
-        self._live = Live(backlog, self._waiters.unpark_all)
-        self.command = Command(spec, self._settle, takes_slot=False, live=self._live)
+        unread = UnreadOutput(spec.tail_bytes or 0 if drops else spec.max_bytes, drops=drops)
+        self._state = RunningJobState(unread, self._waiters.unpark_all)
+        self.command = Command(spec, self._on_command_end, takes_slot=False, job_state=self._state)
 
     @classmethod
     @trio.lowlevel.enable_ki_protection
@@ -70,29 +65,29 @@ class LocalJob:
         return job
 
     def submit(self) -> None:
-        driver, lane = self._driver, self.command.queue_key
-        if driver.jobs[lane] >= driver.max_jobs and not driver.engine.closing:
+        driver, queue_key = self._driver, self.command.queue_key
+        if driver.jobs[queue_key] >= driver.max_jobs and not driver.engine.closing:
             message = f"{driver.max_jobs} jobs are running, which is the limit. Stop one first."
             raise ExecError(codes.BUSY, message)
-        driver.jobs[lane] += 1
+        driver.jobs[queue_key] += 1
         try:
             driver.engine.submit(self.command)
         except ExecError:
-            driver.jobs[lane] -= 1
+            driver.jobs[queue_key] -= 1
             raise
 
-    def _settle(self) -> None:
+    def _on_command_end(self) -> None:
         self._driver.jobs[self.command.queue_key] -= 1
         end = self.command.end
         if self._spec.text and isinstance(end, Outcome) and not end.whole:
-            self._live.backlog.drop_split_character()
-        self._settled.set()
+            self._state.unread.drop_split_character()
+        self._ended.set()
         self._waiters.unpark_all()
-        self._on_settled()
+        self._on_ended()
 
     @property
     def pid(self) -> int:
-        return self._live.pid or 0
+        return self._state.pid or 0
 
     @property
     def over(self) -> bool:
@@ -111,7 +106,7 @@ class LocalJob:
         await self._until(lambda: self.pid)
         if not self.pid:
             result_or_raise(self._spec, self._outcome())  # raises why
-            raise ExecError(codes.EXEC_KEEPER_LOST, f"{shown(self._spec)} was lost as it started.")
+            raise ExecError(codes.EXEC_KEEPER_LOST, f"{quoted(self._spec)} was lost as it started.")
         await self._wait_for_spill()
         return self.pid
 
@@ -129,12 +124,12 @@ class LocalJob:
 
     async def read(self, cursor: int, limit: int, wait: float | None) -> tuple[bytes, int, bool]:
         """Bytes, where they start, and whether they are the last."""
-        backlog = self._live.backlog
-        if cursor > backlog.end:
-            raise invalid(f"The cursor {cursor} is past the output's end, {backlog.end}.")
+        unread = self._state.unread
+        if cursor > unread.end:
+            raise invalid(f"The cursor {cursor} is past the output's end, {unread.end}.")
 
         def look() -> tuple[bytes, int]:
-            found = backlog.read(cursor, limit, text=self._spec.text, complete=self.over)
+            found = unread.read(cursor, limit, text=self._spec.text, complete=self.over)
             if (keeper := self._driver.engine.keeper_of(self.command)) and keeper.current:
                 keeper.current.resume_if_room()
             return found
@@ -146,33 +141,33 @@ class LocalJob:
             data, start = look()
         if data:
             await self._wait_for_spill()
-        return data, start, self.over and start + len(data) == backlog.end
+        return data, start, self.over and start + len(data) == unread.end
 
-    def _feeder(self) -> Any:
+    def _stdin(self) -> Any:
         keeper = self._driver.engine.keeper_of(self.command)
-        return keeper and keeper.current and keeper.current.feeder
+        return keeper and keeper.current and keeper.current.stdin
 
     async def write(self, data: bytes) -> None:
-        if feeder := self._feeder():
-            if feeder.ending:
+        if stdin := self._stdin():
+            if stdin.ending:
                 raise invalid(
-                    f"The stdin of {shown(self._spec)} is closed, so nothing was written."
+                    f"The stdin of {quoted(self._spec)} is closed, so nothing was written."
                 )
-            if feeder.queued_bytes > UNREAD_INPUT_BYTES:
+            if stdin.queued_bytes > UNREAD_INPUT_BYTES:
                 raise ExecError(
                     codes.BUSY,
-                    f"{shown(self._spec)} has not yet read {feeder.queued_bytes} bytes of earlier "
+                    f"{quoted(self._spec)} has not yet read {stdin.queued_bytes} bytes of earlier "
                     "input, so nothing was written. Try again when it has.",
                 )
-            feeder.write(data)
-            await self._until(lambda: feeder.drained)
-            if feeder.drained:
+            stdin.write(data)
+            await self._until(lambda: stdin.drained)
+            if stdin.drained:
                 return
         raise ended_early(self._spec, await self.wait(), "had taken this input.")
 
     async def close_stdin(self) -> None:
-        if feeder := self._feeder():
-            feeder.end()
+        if stdin := self._stdin():
+            stdin.end()
 
     async def signal(self, number: int) -> None:
         engine = self._driver.engine
@@ -180,7 +175,7 @@ class LocalJob:
             await trio.sleep(_SIGNAL_RETRY_SECONDS)
 
     async def wait(self) -> Outcome:
-        await self._settled.wait()
+        await self._ended.wait()
         return self._outcome()
 
     async def stop(self) -> Outcome:
@@ -205,7 +200,7 @@ class LocalJob:
         try:
             found = await run_in_thread(look)
         except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
-            message = f"Cannot look for the ports of {shown(self._spec)}: {error}. {CHECK_LIMITS}"
+            message = f"Cannot look for the ports of {quoted(self._spec)}: {error}. {CHECK_LIMITS}"
             name = errno.errorcode.get(getattr(error, "errno", errno.EAGAIN))
             raise SupervisorError(codes.UNAVAILABLE, message, errno=name) from None
         # By then its keeper may be running another command.
@@ -217,7 +212,7 @@ class LocalJob:
             question = f"Something listens on port {port}, but whether it is"
         return SupervisorError(
             codes.UNAVAILABLE,
-            f"{question} {shown(self._spec)} cannot be told: /proc hides the sockets of its "
+            f"{question} {quoted(self._spec)} cannot be told: /proc hides the sockets of its "
             f"processes {found.hidden_pids}, which are not dumpable or are another user's. It is "
             "still running; wait for a line of its output, or connect to it.",
             pids=found.hidden_pids,
@@ -246,7 +241,7 @@ class LocalJob:
             if last_look:
                 return None
             with trio.move_on_at(min(deadline, trio.current_time() + pause)):
-                await self._settled.wait()
+                await self._ended.wait()
             pause = min(1.5 * pause, _LONGEST_PORT_POLL_SECONDS)
 
     @trio.lowlevel.enable_ki_protection
@@ -254,4 +249,4 @@ class LocalJob:
         """Stop it and wait until it is gone, come what may."""
         if not self.over:
             self._driver.engine.stop([self.command], "stopped")
-        await self._driver.see_out(self._settled, [self.command])
+        await self._driver.wait_until_gone(self._ended, [self.command])

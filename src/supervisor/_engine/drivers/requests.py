@@ -1,4 +1,4 @@
-"""Work that a caller outside trio hands to the bridge's thread, where all of these methods run."""
+"""Work that a caller outside trio hands to the driver's thread, where all of these methods run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Work = Callable[[Driver], Awaitable[Any]]
 
 
-class Errand(ABC):
+class ThreadRequest(ABC):
     is_clean_up = False  # so it is worth doing even for a caller who cannot wait for it
     has_result = True
 
@@ -27,14 +27,14 @@ class Errand(ABC):
         self.begun = self.done = self.cancelled = False
         self.value: Any = None
         self.error: BaseException | None = None
-        self._under_way: set[Errand] = set()
+        self._pending: set[ThreadRequest] = set()
 
-    def keep_in(self, under_way: "set[Errand]") -> None:
+    def keep_in(self, pending: "set[ThreadRequest]") -> None:
         """Be a member of that set until done. Any thread may call this."""
-        self._under_way = under_way
-        under_way.add(self)
+        self._pending = pending
+        pending.add(self)
         if self.done:
-            under_way.discard(self)
+            pending.discard(self)
 
     @abstractmethod
     def begin(self, driver: Driver) -> None: ...
@@ -46,7 +46,7 @@ class Errand(ABC):
     def finish(self, error: BaseException | None = None) -> None:
         if not self.done:
             self.error, self.done = error, True
-            self._under_way.discard(self)
+            self._pending.discard(self)
             self.on_done()
 
     def result(self) -> Any:
@@ -54,13 +54,13 @@ class Errand(ABC):
             raise self.error
         return self.value
 
-    def raise_if_unclean(self) -> None:
+    def raise_cleanup_error(self) -> None:
         """A survivor must be heard of even by a caller who no longer wants the result."""
         if isinstance(self.error, ExecError) and self.error.code == codes.EXEC_CLEANUP:
             raise self.error
 
 
-class TaskErrand(Errand):
+class TaskRequest(ThreadRequest):
     def __init__(self, work: Work, *, is_clean_up: bool = False, has_result: bool = False) -> None:
         super().__init__()
         self.is_clean_up, self.has_result = is_clean_up, has_result
@@ -89,12 +89,12 @@ class TaskErrand(Errand):
             self._scope.cancel()
 
 
-class CommandErrand(Errand):
+class CommandRequest(ThreadRequest):
     """As `Driver.run`, but with no task, which would cost each command two turns of the loop."""
 
     def __init__(self, spec: Spec, launcher: "Launcher") -> None:
         super().__init__()
-        self._command = Command(spec, self._on_settled, launcher=launcher)
+        self._command = Command(spec, self._on_ended, launcher=launcher)
 
     def begin(self, driver: Driver) -> None:
         if self.cancelled:
@@ -102,7 +102,7 @@ class CommandErrand(Errand):
         else:
             driver.engine.submit(self._command)
 
-    def _on_settled(self) -> None:
+    def _on_ended(self) -> None:
         self._command.on_settled = lambda: None  # or the result waits for the cyclic collector
         try:
             self.value = self._command.result()

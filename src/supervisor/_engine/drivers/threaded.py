@@ -18,11 +18,11 @@ import trio
 from supervisor._common import checks, codes
 from supervisor._engine.drivers.driver import MAX_JOBS, MAX_RUNNING, Driver
 from supervisor._engine.drivers.local_job import LocalJob
-from supervisor._engine.drivers.requests import Errand, TaskErrand
+from supervisor._engine.drivers.requests import TaskRequest, ThreadRequest
 from supervisor._engine.host.threads import Wakeup, cooperative_wakeup, this_thread
 from supervisor._engine.job import Job
 from supervisor._engine.model.options import Spec
-from supervisor._engine.model.verdict import cannot_start, owner_is_closing
+from supervisor._engine.model.start_errors import cannot_start, owner_is_closing
 from supervisor.errors import ExecError
 
 # Elsewhere the import must succeed, so that opening can say what is wrong.
@@ -30,7 +30,7 @@ if TYPE_CHECKING or sys.platform == "linux":
     from supervisor._engine.drivers.trio_thread import TrioThread
     from supervisor._engine.host.launcher import Launcher, Launchers
 
-Undo = Callable[[Any], Errand]
+Undo = Callable[[Any], ThreadRequest]
 
 _MAX_FAILED_CANCELS = 10
 
@@ -49,8 +49,8 @@ def _process_thread() -> "TrioThread":
     return _process_threads[pid]
 
 
-class _Session:
-    """The part of a bridge that belongs to one process. Its methods run on `thread`."""
+class _PerProcess:
+    """The part of a driver that belongs to one process. Its methods run on `thread`."""
 
     def __init__(self, thread: "TrioThread", limits: tuple[int, int | None, int]) -> None:
         self.thread = thread
@@ -58,60 +58,60 @@ class _Session:
         self.driver: Driver | None = None
         self._limits = limits
 
-    def begin(self, errand: Errand) -> None:
-        errand.begun = True
+    def begin(self, request: ThreadRequest) -> None:
+        request.begun = True
         try:
             self.driver = self.driver or Driver(*self._limits)
-            errand.begin(self.driver)
+            request.begin(self.driver)
         except Exception as error:
-            errand.finish(error)
+            request.finish(error)
 
-    def cancel(self, errand: Errand, end_grace: bool) -> None:
-        if errand.begun and not errand.done and self.driver:
-            errand.cancel(self.driver, end_grace=end_grace)
-        errand.cancelled = True
-        if not errand.begun:  # its caller was interrupted before it had sent it
-            self.begin(errand)
+    def cancel(self, request: ThreadRequest, end_grace: bool) -> None:
+        if request.begun and not request.done and self.driver:
+            request.cancel(self.driver, end_grace=end_grace)
+        request.cancelled = True
+        if not request.begun:  # its caller was interrupted before it had sent it
+            self.begin(request)
 
 
-class Bridge:
+class ThreadedDriver:
     """A supervisor's driver. A forked child gets a new one, without the parent's commands."""
 
     def __init__(self, limits: tuple[int, int | None, int] = (MAX_RUNNING, None, MAX_JOBS)) -> None:
         checks.require_linux()
         self._limits = limits
-        self._sessions: dict[int, _Session] = {}  # by process id
+        self._per_process: dict[int, _PerProcess] = {}  # by process id
         self._closed_in: int | None = None  # a process id
-        # The token of our own thread, if a finalizer opened this bridge there. The bridge then has
+        # The token of our own thread, if a finalizer opened this driver there. The driver then has
         # a trio thread to itself, so that one of our threads can safely wait for it.
         self._opened_by: object = None
 
     @contextlib.contextmanager
-    def opening(self) -> Iterator[Errand]:
-        """Spans the supervisor's life. The errand makes the driver, which checks the machine."""
+    def opening(self) -> Iterator[ThreadRequest]:
+        """Spans the supervisor's life. The request makes the driver, which checks the machine."""
         self.check_open()
-        errand = TaskErrand(lambda _driver: trio.lowlevel.checkpoint())
+        request = TaskRequest(lambda _driver: trio.lowlevel.checkpoint())
         if not this_thread.is_ours:
-            yield errand
+            yield request
             return
-        session = self._sessions[os.getpid()] = _Session(TrioThread(), self._limits)
+        process = self._per_process[os.getpid()] = _PerProcess(TrioThread(), self._limits)
         self._opened_by = this_thread.token
         try:
-            yield errand
+            yield request
         finally:
-            self._sessions.clear()
+            self._per_process.clear()
             self._opened_by = None
-            session.thread.stop()
+            process.thread.stop()
 
-    def closing(self) -> Errand:
+    def closing(self) -> ThreadRequest:
         self._closed_in = os.getpid()
         if self.in_use:
-            self._session().launchers.clear()
-        return TaskErrand(Driver.aclose, is_clean_up=True)
+            self._this_process().launchers.clear()
+        return TaskRequest(Driver.aclose, is_clean_up=True)
 
     @property
     def in_use(self) -> bool:
-        return os.getpid() in self._sessions
+        return os.getpid() in self._per_process
 
     def can_wait(self) -> bool:
         """False on our own threads, and once Python has stopped all but the main thread."""
@@ -127,85 +127,85 @@ class Bridge:
         """For a command that the calling thread asks for."""
         self.check_open()
         try:
-            return self._session().launchers.for_this_thread()
+            return self._this_process().launchers.for_this_thread()
         except (OSError, RuntimeError) as error:
             raise cannot_start(error) from None
 
-    def _session(self) -> _Session:
+    def _this_process(self) -> _PerProcess:
         pid = os.getpid()
-        return self._sessions.get(pid) or self._sessions.setdefault(
-            pid, _Session(_process_thread(), self._limits)
+        return self._per_process.get(pid) or self._per_process.setdefault(
+            pid, _PerProcess(_process_thread(), self._limits)
         )
 
-    def send(self, errand: Errand) -> None:
-        """Safe from any thread. Errands start in the order in which they were sent."""
-        session = self._session()
-        errand.keep_in(session.thread.under_way)
-        session.thread.call_soon(partial(session.begin, errand))
+    def send(self, request: ThreadRequest) -> None:
+        """Safe from any thread. Requests start in the order in which they were sent."""
+        process = self._this_process()
+        request.keep_in(process.thread.pending)
+        process.thread.call_soon(partial(process.begin, request))
 
-    def cancel(self, errand: Errand, *, end_grace: bool = False) -> None:
-        """With `end_grace`, an errand that is already cleaning up kills what it waits for."""
+    def cancel(self, request: ThreadRequest, *, end_grace: bool = False) -> None:
+        """With `end_grace`, a request that is already cleaning up kills what it waits for."""
         if self.in_use:
-            session = self._session()
-            errand.keep_in(session.thread.under_way)
-            session.thread.call_soon(partial(session.cancel, errand, end_grace))
+            process = self._this_process()
+            request.keep_in(process.thread.pending)
+            process.thread.call_soon(partial(process.cancel, request, end_grace))
 
-    def abandon(self, errand: Errand, undo: Undo | None) -> None:
-        """Cancel an errand that nobody will wait for, and undo it if it succeeds all the same."""
+    def abandon(self, request: ThreadRequest, undo: Undo | None) -> None:
+        """Cancel a request that nobody will wait for, and undo it if it succeeds all the same."""
 
         def undo_if_it_succeeded() -> None:
-            if undo and errand.value:
-                self.send(undo(errand.value))
+            if undo and request.value:
+                self.send(undo(request.value))
 
-        errand.on_done = undo_if_it_succeeded
-        if errand.done:
+        request.on_done = undo_if_it_succeeded
+        if request.done:
             undo_if_it_succeeded()
-        self.cancel(errand)
+        self.cancel(request)
 
-    def send_without_waiting(self, errand: Errand) -> None:
+    def send_without_waiting(self, request: ThreadRequest) -> None:
         """For a finalizer that cannot wait. A clean-up goes on alone, and all else is refused."""
-        if errand.is_clean_up and self.in_use:
-            self.send(errand)
-        if not errand.is_clean_up or errand.has_result:
-            done = "The job is being stopped" if errand.is_clean_up else "Nothing was done"
+        if request.is_clean_up and self.in_use:
+            self.send(request)
+        if not request.is_clean_up or request.has_result:
+            done = "The job is being stopped" if request.is_clean_up else "Nothing was done"
             raise ExecError(
                 codes.UNAVAILABLE,
                 f"This finalizer runs where it cannot wait for the supervisor's thread. {done}. "
                 "Use a job before it becomes garbage, or only leave its block.",
             )
 
-    def wait_for(self, errand: Errand, undo: Undo | None = None) -> Any:
+    def wait_for(self, request: ThreadRequest, undo: Undo | None = None) -> Any:
         """Block until it is done. Ctrl-C cancels it, and is raised once it has settled.
 
         A Ctrl-C during a clean-up ends the grace.
-        If the errand succeeded all the same, `undo` gets its value, since nobody else will.
+        If the request succeeded all the same, `undo` gets its value, since nobody else will.
         """
         if not self.can_wait():
-            return self.send_without_waiting(errand)
-        self._session()  # if its thread cannot start, there is nothing to cancel
+            return self.send_without_waiting(request)
+        self._this_process()  # if its thread cannot start, there is nothing to cancel
         finished = cooperative_wakeup()
-        errand.on_done = finished.set
+        request.on_done = finished.set
         try:
-            self.send(errand)
+            self.send(request)
             finished.wait()
         except BaseException:
-            self._cancel_and_wait(errand, finished)
-            errand.raise_if_unclean()
-            if undo and errand.value:
-                self.wait_for(undo(errand.value))
+            self._cancel_and_wait(request, finished)
+            request.raise_cleanup_error()
+            if undo and request.value:
+                self.wait_for(undo(request.value))
             raise
-        return errand.result()
+        return request.result()
 
-    def _cancel_and_wait(self, errand: Errand, finished: Wakeup) -> None:
-        """Further interruptions are dropped, since a cancelled errand ends in a bounded time.
+    def _cancel_and_wait(self, request: ThreadRequest, finished: Wakeup) -> None:
+        """Further interruptions are dropped, since a cancelled request ends in a bounded time.
 
         But if `cancel` itself fails many times in a row, its error is raised.
         """
         failed_cancels = 0
-        while not errand.done:
+        while not request.done:
             try:
                 failed_cancels += 1
-                self.cancel(errand, end_grace=True)
+                self.cancel(request, end_grace=True)
                 failed_cancels = 0
                 finished.wait()
             except BaseException:
@@ -213,50 +213,50 @@ class Bridge:
                     raise
 
 
-_shared: list[Bridge] = []
+_shared: list[ThreadedDriver] = []
 
 
-def shared() -> Bridge:
+def shared_driver() -> ThreadedDriver:
     """The supervisor of the one-line `run`. It closes when the interpreter exits."""
     if not _shared:
-        _shared.append(Bridge())  # of two that race, the first counts
+        _shared.append(ThreadedDriver())  # of two that race, the first counts
         atexit.register(_close_at_exit, _shared[0])
     return _shared[0]
 
 
-def _close_at_exit(bridge: Bridge) -> None:
-    if bridge.in_use:
-        bridge.wait_for(bridge.closing())
+def _close_at_exit(driver: ThreadedDriver) -> None:
+    if driver.in_use:
+        driver.wait_for(driver.closing())
 
 
-class BridgedJob:
-    """A job on the bridge's thread. `wait_for` waits for an errand in the caller's own way."""
+class ThreadedJob:
+    """A job on the driver's thread. `wait_for` waits for a request in the caller's own way."""
 
     _local: LocalJob
 
-    def __init__(self, wait_for: Callable[[Errand, Undo | None], Awaitable[Any]]) -> None:
+    def __init__(self, wait_for: Callable[[ThreadRequest, Undo | None], Awaitable[Any]]) -> None:
         self._wait_for = wait_for
         self._owner_pid = os.getpid()
 
     async def start(self, spec: Spec, launcher: "Launcher") -> Job[Any]:
-        starting = TaskErrand(lambda driver: LocalJob.start(driver, spec, launcher))
+        starting = TaskRequest(lambda driver: LocalJob.start(driver, spec, launcher))
         self._local = await self._wait_for(starting, _closing_job)
         return Job(self, spec, self._local.pid)
 
     async def ask(self, op: str, *arguments: Any) -> Any:
         if self._owner_pid != os.getpid():
             raise ExecError(codes.EXEC_DISPOSED, "This job belongs to the process that started it.")
-        errand = TaskErrand(
+        request = TaskRequest(
             lambda _driver: getattr(self._local, op)(*arguments),
             is_clean_up=op == "stop",
             has_result=True,
         )
-        return await self._wait_for(errand, None)
+        return await self._wait_for(request, None)
 
     async def close(self) -> None:
         if self._owner_pid == os.getpid():
             await self._wait_for(_closing_job(self._local), None)
 
 
-def _closing_job(job: LocalJob) -> Errand:
-    return TaskErrand(lambda _driver: job.close(), is_clean_up=True)
+def _closing_job(job: LocalJob) -> ThreadRequest:
+    return TaskRequest(lambda _driver: job.close(), is_clean_up=True)

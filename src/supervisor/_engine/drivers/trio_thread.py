@@ -7,9 +7,9 @@ from collections.abc import Callable
 import trio
 
 from supervisor._common import codes
-from supervisor._engine.drivers.requests import Errand
+from supervisor._engine.drivers.requests import ThreadRequest
 from supervisor._engine.host.threads import Wakeup, originals_for_trio, start_thread
-from supervisor._engine.model.verdict import cannot_supervise
+from supervisor._engine.model.start_errors import cannot_supervise
 from supervisor._keeper import linux
 from supervisor.errors import ExecError
 
@@ -22,33 +22,35 @@ class TrioThread:
     """
 
     def __init__(self) -> None:
-        self.under_way: set[Errand] = set()  # if the thread crashes, their callers must be woken
+        self.pending: set[ThreadRequest] = (
+            set()
+        )  # if the thread crashes, their callers must be woken
         self._inbox: deque[Callable[[], None]] = deque()
         self._stopping = trio.CancelScope()
         self._started = self._ended = False
         self._start_error: BaseException | None = None
         self._ready = Wakeup()
         try:
-            self._bell = linux.event_fd()
+            self._event_fd = linux.event_fd()
             # Not when the thread ends, since another thread may be about to ring.
-            close_bell = weakref.finalize(self, linux.close, self._bell)
-            close_bell.atexit = False
+            close_event_fd = weakref.finalize(self, linux.close, self._event_fd)
+            close_event_fd.atexit = False
             with originals_for_trio():
                 start_thread(self._run)
                 self._ready.wait()
         except (OSError, RuntimeError) as error:
             raise cannot_supervise(error) from None
         if self._start_error:
-            close_bell()
+            close_event_fd()
             raise cannot_supervise(self._start_error.__cause__ or self._start_error)
 
     def call_soon(self, function: Callable[[], None]) -> None:
-        """Call `function` on the thread, in order. If it has crashed, errands under way fail."""
+        """Call `function` on the thread, in order. If it has crashed, requests under way fail."""
         self._inbox.append(function)
         if self._ended:
-            self._fail_errands()
+            self._fail_requests()
         else:
-            linux.ring(self._bell)
+            linux.notify(self._event_fd)
 
     def stop(self) -> None:
         """End the thread, after the calls that came before."""
@@ -64,7 +66,7 @@ class TrioThread:
         finally:
             self._ended = True
             self._ready.set()
-            self._fail_errands()
+            self._fail_requests()
 
     async def _serve(self) -> None:
         await trio.lowlevel.checkpoint()  # trio's own tasks start, and may fail, meanwhile
@@ -72,14 +74,14 @@ class TrioThread:
         self._ready.set()
         with self._stopping:
             while True:
-                await trio.lowlevel.wait_readable(self._bell)
-                linux.discard_pending(self._bell)
+                await trio.lowlevel.wait_readable(self._event_fd)
+                linux.discard_pending(self._event_fd)
                 for _ in range(len(self._inbox)):
                     self._inbox.popleft()()
 
-    def _fail_errands(self) -> None:
+    def _fail_requests(self) -> None:
         message = (
             "The supervisor's thread crashed, so its commands may run until this process exits."
         )
-        for errand in list(self.under_way):
-            errand.finish(ExecError(codes.EXEC_CLEANUP, message, pids=[]))
+        for request in list(self.pending):
+            request.finish(ExecError(codes.EXEC_CLEANUP, message, pids=[]))

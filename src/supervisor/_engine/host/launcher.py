@@ -5,26 +5,39 @@ child inherits them from the thread that starts it. So for each set of rights am
 supervisor has one launcher: a thread that such a caller started, and that starts their wardens.
 """
 
+import os
+import shutil
 import subprocess
+import sys
 from _queue import SimpleQueue
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from supervisor._engine.host.rights import can_inspect, thread_rights
 from supervisor._engine.host.threads import Wakeup, popen, start_thread
-from supervisor._engine.pool.warden_link import MAX_WARDENS, WardenLink, interpreter
 
 T = TypeVar("T")
 
-_Request = tuple[Callable[[], Any], "SimpleQueue[tuple[Any, Exception | None]]"]
+# Threads with different rights cannot share a warden. A supervisor keeps at most this many in use.
+MAX_WARDENS = 16
+
+_LauncherCall = tuple[Callable[[], Any], "SimpleQueue[tuple[Any, Exception | None]]"]
+
+
+class LaunchedWarden(Protocol):
+    """What a launcher needs to know of a warden that it started."""
+
+    alive: bool
+
+    def has_no_more_access(self) -> bool: ...
 
 
 class Launcher:
     """Its thread ends when nothing refers to it any more."""
 
     def __init__(self) -> None:
-        self.warden: WardenLink | None = None  # the last that it started
-        requests: SimpleQueue[_Request | None] = SimpleQueue()
+        self.warden: LaunchedWarden | None = None  # the last that it started
+        requests: SimpleQueue[_LauncherCall | None] = SimpleQueue()
         self._requests = requests
         ready = Wakeup()
         start_thread(lambda: _serve(requests, ready))
@@ -57,7 +70,7 @@ class Launcher:
             self.call(child.communicate)
 
 
-def _serve(requests: "SimpleQueue[_Request | None]", ready: Wakeup) -> None:
+def _serve(requests: "SimpleQueue[_LauncherCall | None]", ready: Wakeup) -> None:
     ready.set()
     while request := requests.get():
         function, answer = request
@@ -101,3 +114,10 @@ class Launchers:
 
     def clear(self) -> None:
         self._launchers.clear()
+
+
+def interpreter() -> str:
+    """Ours, unless the host has given up the right to it. Any Python 3.11+ can be a warden."""
+    if sys.executable and os.access(sys.executable, os.X_OK, effective_ids=True):
+        return sys.executable
+    return shutil.which("python3", path=os.defpath) or sys.executable

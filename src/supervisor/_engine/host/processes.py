@@ -6,12 +6,15 @@ user's, and if it is mounted with `hidepid` it hides the process itself. Each an
 
 import contextlib
 import os
+import re
 import socket
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from supervisor._common import codes
 from supervisor._engine.host.threads import is_patched
 from supervisor._keeper import best_child_lister, is_running, linux
+from supervisor.errors import SupervisorError
 
 # A tree may grow as fast as we walk it.
 _MAX_PROCESSES = 10_000
@@ -32,6 +35,28 @@ class Ports(NamedTuple):
     def in_doubt(self, port: int | None = None) -> bool:
         """Whether a hidden process may listen on this port, or on any."""
         return self.possible is None or (port in self.possible if port else bool(self.possible))
+
+
+def check_machine() -> None:
+    """Raise `UNSUPPORTED_PLATFORM` unless this process can find and signal its descendants."""
+    pids = None
+    with contextlib.suppress(FileNotFoundError), open("/proc/self/status", "rb") as status:
+        # One pid for each namespace from that of /proc down to ours.
+        pids = re.findall(rb"\n(?:NSpid|Pid):\t([^\n]*)", status.read())
+    if not pids or pids[-1].split() != [b"%d" % os.getpid()]:
+        raise SupervisorError(
+            codes.UNSUPPORTED_PLATFORM,
+            "/proc is missing or belongs to another pid namespace, so its pids would name the "
+            "wrong processes. Mount a fresh one, as `unshare --mount-proc` does.",
+        )
+    try:
+        linux.close(linux.pidfd_open(os.getpid()))
+    except OSError as error:
+        raise SupervisorError(
+            codes.UNSUPPORTED_PLATFORM,
+            f"This system refuses pidfd_open ({os.strerror(error.errno or 0)}). It takes Linux "
+            "5.4 or later, and a container profile that allows the call.",
+        ) from None
 
 
 def live_threads(keeper_pid: int) -> tuple[dict[int, int], list[int]]:

@@ -2,12 +2,9 @@
 
 import contextlib
 import os
-import re
 
-from supervisor._common import codes
 from supervisor._engine.host.threads import this_thread
 from supervisor._keeper import linux
-from supervisor.errors import SupervisorError
 
 _PAGE_BYTES = 4096
 _THREAD_STATUS = "/proc/thread-self/status"
@@ -16,28 +13,6 @@ _INHERITED = (
     (b"\nUid:", b"\nFDSize:"),
     (b"\nCapInh:", b"\nvoluntary"),  # also seccomp and CPU affinity
 )
-
-
-def check_machine() -> None:
-    """Raise `UNSUPPORTED_PLATFORM` unless this process can find and signal its descendants."""
-    pids = None
-    with contextlib.suppress(FileNotFoundError), open("/proc/self/status", "rb") as status:
-        # One pid for each namespace from that of /proc down to ours.
-        pids = re.findall(rb"\n(?:NSpid|Pid):\t([^\n]*)", status.read())
-    if not pids or pids[-1].split() != [b"%d" % os.getpid()]:
-        raise SupervisorError(
-            codes.UNSUPPORTED_PLATFORM,
-            "/proc is missing or belongs to another pid namespace, so its pids would name the "
-            "wrong processes. Mount a fresh one, as `unshare --mount-proc` does.",
-        )
-    try:
-        linux.close(linux.pidfd_open(os.getpid()))
-    except OSError as error:
-        raise SupervisorError(
-            codes.UNSUPPORTED_PLATFORM,
-            f"This system refuses pidfd_open ({os.strerror(error.errno or 0)}). It takes Linux "
-            "5.4 or later, and a container profile that allows the call.",
-        ) from None
 
 
 def _read_status(fd: int) -> bytes:
@@ -86,7 +61,7 @@ def can_inspect(pid: int) -> bool:
     return True
 
 
-class Identity:
+class InheritedState:
     """Reads what a child of this thread would inherit, so that a stale pool can be told."""
 
     def __init__(self) -> None:

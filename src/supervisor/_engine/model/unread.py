@@ -5,7 +5,7 @@ from supervisor._engine.model.capture import split_end, split_start
 _LONGEST_CHARACTER = 4
 
 
-class Backlog:
+class UnreadOutput:
     """When it is full, either the oldest bytes are dropped or the writer is to be held back."""
 
     def __init__(self, capacity: int, *, drops: bool) -> None:

@@ -3,7 +3,6 @@
 import errno
 import os
 import shlex
-import signal
 from dataclasses import dataclass
 from itertools import starmap
 from typing import Any, cast
@@ -11,18 +10,13 @@ from typing import Any, cast
 from supervisor._common import codes
 from supervisor._engine.model.capture import decode_ends
 from supervisor._engine.model.options import DEFAULT_TIMEOUT, Spec
+from supervisor._engine.model.start_errors import CHECK_LIMITS, signal_name
 from supervisor._keeper import KEEPER_LOST, UNPROVEN, WARDEN_LOST, Report
 from supervisor._result import Daemon, Ended, ExecResult, Leftover
 from supervisor.errors import ExecError
 
-CHECK_LIMITS = "Check this user's limits (ulimit -n and -u)."
-
-_SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS)
-# How a kernel, an emulator or a seccomp filter refuses a system call.
-_REFUSALS = (errno.ENOSYS, errno.EINVAL, errno.EPERM, errno.EOPNOTSUPP)
-
 _SHOWN_CHARACTERS = 120
-_STDERR_SHOWN_CHARACTERS = 500
+_TAIL_SHOWN_CHARACTERS = 500
 
 
 @dataclass(slots=True)
@@ -69,12 +63,12 @@ def cleanup_error(spec: Spec, outcome: Outcome) -> ExecError | None:
     pids = [pid for pid in outcome.report.survivors if pid]
     if outcome.report.survivors:
         message = (
-            f"{shown(spec)} left processes that could not be killed: {pids or 'pids unknown'}. "
+            f"{quoted(spec)} left processes that could not be killed: {pids or 'pids unknown'}. "
             "They belong to another user or are stuck in the kernel; end them by hand."
         )
     elif outcome.report.reason == UNPROVEN:
         message = (
-            f"Both the keeper of {shown(spec)} and the warden were lost, so it may still be "
+            f"Both the keeper of {quoted(spec)} and the warden were lost, so it may still be "
             "running. Look for it with ps and end it by hand."
         )
     else:
@@ -93,67 +87,10 @@ def ended_early(spec: Spec, outcome: Outcome, before: str) -> ExecError:
     """For whoever waited for a job to do something, which it now never will."""
     result = observe(spec, outcome)
     if outcome.report.reason in (KEEPER_LOST, WARDEN_LOST):
-        message = f"{shown(spec)} ended (its keeper or the warden was killed) before it {before}"
+        message = f"{quoted(spec)} ended (its keeper or the warden was killed) before it {before}"
         return ExecError(codes.EXEC_FAILED, message, result, keeper_lost=True)
     how = f"{result.ended}, {result.signal or result.code}"
-    return ExecError(codes.EXEC_FAILED, f"{shown(spec)} ended ({how}) before it {before}", result)
-
-
-def owner_is_closing() -> ExecError:
-    return ExecError(
-        codes.EXEC_DISPOSED, "The command did not start, because its owner is closing."
-    )
-
-
-def start_error(why: str, number: int | None = None, *, refused: bool = False) -> ExecError:
-    """For a command whose supervision could not start, with the advice that fits the errno."""
-    code, advice = codes.EXEC_SPAWN, ""
-    if refused or number in _REFUSALS:
-        code = codes.UNSUPPORTED_PLATFORM
-        advice = (
-            " Commands cannot be supervised here. It takes Linux 5.4 and glibc 2.27 or later, and "
-            "no emulator or seccomp profile that refuses the call, as qemu-user does."
-        )
-    elif number in _SHORTAGES:
-        advice = f" {CHECK_LIMITS}"
-    message = f"The command did not start: {why.rstrip('.')}.{advice}"
-    return ExecError(code, message, errno=errno.errorcode.get(number or 0))
-
-
-def cannot_start(error: OSError | RuntimeError) -> ExecError:
-    """As `start_error`. Python raises `RuntimeError` when it can start no thread."""
-    return start_error(str(error), error.errno if isinstance(error, OSError) else errno.EAGAIN)
-
-
-def cannot_open_terminal(error: OSError) -> ExecError:
-    advice = "Check /dev/ptmx and the limit in /proc/sys/kernel/pty/max, or do without `pty`."
-    return ExecError(
-        codes.EXEC_SPAWN,
-        f"The command did not start: cannot open a terminal for it ({error.strerror}). "
-        f"{CHECK_LIMITS if error.errno in _SHORTAGES else advice}",
-        errno=errno.errorcode.get(error.errno or 0),
-    )
-
-
-def died_starting(who: str, code: int, last_words: str = "") -> ExecError:
-    """For a warden or keeper that gave no reason. A negative `code` is a signal."""
-    how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with {code}"
-    why = f"{who} {how} as it started" + (f": {last_words}" if last_words else "")
-    return start_error(why, refused=code == -signal.SIGSYS)
-
-
-def cannot_supervise(error: BaseException) -> ExecError:
-    """For a supervisor that could not open."""
-    refused = isinstance(error, OSError) and error.errno in _REFUSALS
-    code = codes.UNSUPPORTED_PLATFORM if refused else codes.EXEC_SPAWN
-    return ExecError(code, f"Cannot supervise commands: {error}.")
-
-
-def signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"SIGRTMIN{number - signal.SIGRTMIN:+d}"
+    return ExecError(codes.EXEC_FAILED, f"{quoted(spec)} ended ({how}) before it {before}", result)
 
 
 def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
@@ -257,12 +194,12 @@ def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError
         code = codes.EXEC_FAILED
         what = f"was killed by {result.signal}" if result.signal else f"exited with {result.code}"
         if spec.merge_stderr or spec.pty:
-            what += _last_words(result.stdout_tail or result.stdout)
+            what += _output_tail(result.stdout_tail or result.stdout)
         else:
-            what += _last_words(result.stderr_tail or result.stderr)
+            what += _output_tail(result.stderr_tail or result.stderr)
     else:
         return None
-    return ExecError(code, f"{shown(spec)} {what}", result)
+    return ExecError(code, f"{quoted(spec)} {what}", result)
 
 
 def _ran_out_of_time(spec: Spec, outcome: Outcome) -> str:
@@ -276,8 +213,8 @@ def _ran_out_of_time(spec: Spec, outcome: Outcome) -> str:
     )
 
 
-def _last_words(stderr: str | bytes) -> str:
-    tail = stderr[-_STDERR_SHOWN_CHARACTERS:].strip()
+def _output_tail(output: str | bytes) -> str:
+    tail = output[-_TAIL_SHOWN_CHARACTERS:].strip()
     text = tail if isinstance(tail, str) else tail.decode(errors="replace")
     return f": {text}" if text else "."
 
@@ -287,7 +224,7 @@ def _readable(data: bytes) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
 
 
-def shown(spec: Spec) -> str:
+def quoted(spec: Spec) -> str:
     line = shlex.join([_readable(argument) for argument in spec.argv[:_SHOWN_CHARACTERS]])
     return f"`{_readable(line.encode())}`"
 

@@ -5,27 +5,23 @@ readable. So no checkpoint can fall between "is it still open?" and the record o
 """
 
 import contextlib
-import math
 import os
-import time
 from collections import Counter, deque
 from collections.abc import Hashable
-from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice
 
 from supervisor._common import codes
-from supervisor._engine.host.launcher import Launcher
+from supervisor._engine.host.launcher import MAX_WARDENS, Launcher
 from supervisor._engine.host.poller import Poller
-from supervisor._engine.host.rights import Identity, check_machine
-from supervisor._engine.host.threads import start_thread
-from supervisor._engine.model.verdict import Outcome, cannot_start, owner_is_closing
-from supervisor._engine.pool.command import Command
+from supervisor._engine.host.processes import check_machine
+from supervisor._engine.host.rights import InheritedState
+from supervisor._engine.model.start_errors import cannot_start, owner_is_closing
+from supervisor._engine.model.verdict import Outcome
+from supervisor._engine.pool.command import Command, CommandQueue
 from supervisor._engine.pool.keeper_link import KeeperLink
-from supervisor._engine.pool.queue import Queue
-from supervisor._engine.pool.running import Run
-from supervisor._engine.pool.warden_link import FORKS_AT_ONCE, MAX_WARDENS, WardenLink
-from supervisor._engine.streams.spill import Spill
+from supervisor._engine.pool.running import RunningCommand
+from supervisor._engine.pool.spill_waits import SpillWaits
+from supervisor._engine.pool.warden_link import FORKS_AT_ONCE, WardenLink
 from supervisor._keeper import linux
 from supervisor.errors import ExecError
 
@@ -36,17 +32,6 @@ _MAX_FAILED_STARTS = 3
 # while their caches are warm.
 _STARTS_PER_POLL = 8
 
-# A spill file gets this long to close, even if its command has been stopped or is out of time.
-_SPILL_PATIENCE_SECONDS = 3
-
-
-@dataclass(slots=True)
-class _SpillWait:
-    """A command that waits for its spill file: to open or, once it has an `end`, to close."""
-
-    end: Outcome | ExecError | None
-    deadline: float
-
 
 class Engine:
     def __init__(self, max_running: int, max_waiting: int | None) -> None:
@@ -55,27 +40,27 @@ class Engine:
         self._max_waiting = max_waiting
         with contextlib.ExitStack() as stack:
             self._poller = stack.enter_context(contextlib.closing(Poller()))
-            self._identity = stack.enter_context(contextlib.closing(Identity()))
+            self._inherited_state = stack.enter_context(contextlib.closing(InheritedState()))
             self._timer = linux.timer_fd()
             stack.callback(linux.close, self._timer)
             self._poller.add(self._timer, self._on_timer)
-            self._bell = linux.event_fd()
-            stack.callback(linux.close, self._bell)
-            self._poller.add(self._bell, self._on_bell)
+            self._event_fd = linux.event_fd()
+            stack.callback(linux.close, self._event_fd)
+            self._poller.add(self._event_fd, self._on_event)
             self._descriptors = stack.pop_all()
         self._ticking = self._tick_due = False
-        self._bell_rung = self._submitted_since_poll = False
+        self._poll_requested = self._submitted_since_poll = False
         self._inherited: object = None
         self._wardens: list[WardenLink] = []
         # The one that takes each launcher's commands. The last was used last.
         self._serving: dict[Launcher | None, WardenLink] = {}
-        self._spill_waits: dict[Command, _SpillWait] = {}
-        self._waiting = Queue()
-        self._waiting_slotless = Queue()
+        self._spill_waits = SpillWaits(self._poller, self)
+        self._waiting = CommandQueue()
+        self._waiting_slotless = CommandQueue()
         self._running: dict[Command, KeeperLink] = {}
         self._slots_taken = 0
         self._slots_of: Counter[Hashable] = Counter()  # by lane
-        self._settled: deque[Command] = deque()
+        self._ended: deque[Command] = deque()
         self._pid = os.getpid()
         self.closing = False
         self.kept_open: list[int] = []  # by each warden and keeper that starts from now on
@@ -111,7 +96,7 @@ class Engine:
         self._inherited = None
         fits = self._slots_taken + command.takes_slot <= self._max_running
         if alone and fits and self._start(command):
-            self._follow_up()
+            self._finish_step()
         else:
             self._queue_of(command).add(command)
             self._ask_for_poll()
@@ -126,15 +111,11 @@ class Engine:
             if keeper := self._running.get(command):
                 keeper.stop(reason, longest_grace)
                 command.stop_asked = True
-            elif wait := self._spill_waits.get(command):
-                command.stop_asked = True
-                if wait.end is None:
-                    self._end_spill_wait(command)
-                    self._settle(command, owner_is_closing())
-                wait.deadline = min(wait.deadline, time.monotonic() + _SPILL_PATIENCE_SECONDS)
+            elif command in self._spill_waits:
+                self._spill_waits.stop(command)
             elif command.end is None:
                 self._refuse(command, owner_is_closing())
-        self._follow_up()
+        self._finish_step()
 
     def close(self) -> list[Command]:
         """Refuse all new work and stop the rest. Returns the commands that were running."""
@@ -144,7 +125,7 @@ class Engine:
         self.stop([*self._waiting, *self._waiting_slotless, *begun], "disposed")
         return self.stopped_by_close
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[RunningCommand]:
         return [keeper.current for keeper in self._running.values() if keeper.current]
 
     def keeper_of(self, command: Command) -> KeeperLink | None:
@@ -153,18 +134,17 @@ class Engine:
     def poll(self) -> None:
         self._submitted_since_poll = False
         self._poller.run_ready()
-        if not self._settled:  # a report comes on the heels of the end of file that woke us
+        if not self._ended:  # a report comes on the heels of the end of file that woke us
             self._poller.run_ready()
         # After the rest, so that a report which is already here is not taken for overdue.
         if self._tick_due:
             self._tick_due = False
             for warden in self._wardens:
                 warden.tick()
-            for command in list(self._spill_waits):
-                self._follow_spill(command)
+            self._spill_waits.tick()
         if self._waiting.length or self._waiting_slotless.length:
             self._dispatch()
-        self._follow_up()
+        self._finish_step()
 
     def release(self) -> None:
         """Free the engine's own descriptors, once it is `closed`."""
@@ -174,7 +154,7 @@ class Engine:
 
     def finished(self, command: Command, outcome: Outcome) -> None:
         self._leave_keeper(command)
-        self._settle(command, outcome)
+        self.end_command(command, outcome)
 
     def undelivered(self, command: Command, *, stopped: bool) -> None:
         self._leave_keeper(command)
@@ -195,71 +175,36 @@ class Engine:
             if command.failed_starts >= _MAX_FAILED_STARTS:
                 self._refuse(command, error)
 
-    def _leave_keeper(self, command: Command) -> None:
-        del self._running[command]
-        self._count_slot(command, -1)
-        command.keeper_pid = None
+    def spill_opened(self, command: Command) -> None:
+        self._queue_of(command).add(command, in_front=True)
 
-    def _count_slot(self, command: Command, change: int) -> None:
+    def spill_progressed(self, command: Command) -> None:
+        if (keeper := self._running.get(command)) and keeper.current:
+            keeper.current.follow_spill()
+
+    def count_slot(self, command: Command, change: int) -> None:
         self._slots_taken += change * command.takes_slot
         self._slots_of[command.queue_key] += change * command.takes_slot
 
-    def _refuse(self, command: Command, error: ExecError) -> None:
-        self._queue_of(command).remove(command)
-        self._settle(command, error)
-
-    def _settle(self, command: Command, end: Outcome | ExecError) -> None:
+    def end_command(self, command: Command, end: Outcome | ExecError) -> None:
         if command.spill:
-            command.spill.close()
-            self._wait_for_spill(command, end)
+            self._spill_waits.close(command, end)
         else:
             command.end, command.launcher = end, None
-            self._settled.append(command)
+            self._ended.append(command)
 
-    # A command with a spill file waits twice: before it starts, and before it settles. It holds
-    # a slot meanwhile, which bounds the threads and the memory that a stalled disk can tie up.
+    # The engine's own steps.
 
-    def _open_spill(self, command: Command, path: bytes) -> None:
-        launcher = command.launcher
-        command.spill = Spill(
-            self._poller,
-            path,
-            command.spec.max_spill_bytes,
-            (lambda run: launcher.call(partial(start_thread, run))) if launcher else start_thread,
-        )
-        command.spill.on_change = partial(self._follow_spill, command)
-        self._wait_for_spill(command, None)
+    def _leave_keeper(self, command: Command) -> None:
+        del self._running[command]
+        self.count_slot(command, -1)
+        command.keeper_pid = None
 
-    def _wait_for_spill(self, command: Command, end: Outcome | ExecError | None) -> None:
-        time_left = command.spec.timeout or math.inf
-        if command.stop_asked or isinstance(end, ExecError):
-            time_left = 0
-        elif end:
-            time_left = 0 if end.report.reason else time_left - end.report.duration
-        deadline = time.monotonic() + max(time_left, _SPILL_PATIENCE_SECONDS)
-        self._spill_waits[command] = _SpillWait(end, deadline)
-        self._count_slot(command, 1)
+    def _refuse(self, command: Command, error: ExecError) -> None:
+        self._queue_of(command).remove(command)
+        self.end_command(command, error)
 
-    def _end_spill_wait(self, command: Command) -> None:
-        del self._spill_waits[command]
-        self._count_slot(command, -1)
-
-    def _follow_spill(self, command: Command) -> None:
-        spill, wait = command.spill, self._spill_waits.get(command)
-        assert spill
-        if wait is None:
-            if (keeper := self._running.get(command)) and keeper.current:
-                keeper.current.follow_spill()
-            return
-        if wait.end is None and spill.opened:
-            self._end_spill_wait(command)
-            self._queue_of(command).add(command, in_front=True)
-        elif spill.closed or time.monotonic() >= wait.deadline:
-            self._end_spill_wait(command)
-            command.spill = None
-            self._settle(command, spill.result_or_raise(command, wait.end))
-
-    def _queue_of(self, command: Command) -> Queue:
+    def _queue_of(self, command: Command) -> CommandQueue:
         return self._waiting if command.takes_slot else self._waiting_slotless
 
     def _next(self) -> Command | None:
@@ -268,12 +213,12 @@ class Engine:
         if self._waiting.length and self._slots_taken < self._max_running:
             return self._waiting.first()
         # Or commands that never end could keep every other lane from running any.
-        for command in self._waiting.first_of_each_lane():
+        for command in self._waiting.first_of_each_key():
             if not self._slots_of[command.queue_key]:
                 return command
         return None
 
-    def _follow_up(self) -> None:
+    def _finish_step(self) -> None:
         for warden in self._wardens.copy():
             if warden.retired or self.closing:
                 warden.wind_down()
@@ -284,8 +229,8 @@ class Engine:
             self._ticking = True
             linux.set_timer(self._timer, 1)
         # Last, with the engine's state whole again: a callback may submit or stop commands.
-        while self._settled:
-            self._settled.popleft().on_settled()
+        while self._ended:
+            self._ended.popleft().on_settled()
 
     def _dispatch(self) -> None:
         self._inherited = None
@@ -309,7 +254,7 @@ class Engine:
         """Hand it to a keeper, or settle it with an error. False if no keeper is idle."""
         try:
             if command.spec.spill and not command.spill:
-                self._open_spill(command, command.spec.spill)
+                self._spill_waits.open(command, command.spec.spill)
                 return True
             warden = self._current_warden(command.launcher)
             while keeper := warden.idle_keeper():
@@ -319,22 +264,22 @@ class Engine:
                     keeper.dismiss()  # it died while idle
                     continue
                 self._running[command] = keeper
-                self._count_slot(command, 1)
+                self.count_slot(command, 1)
                 return True
             return False
         except ExecError as error:
-            self._settle(command, error)
+            self.end_command(command, error)
         except (OSError, RuntimeError) as error:
-            self._settle(command, cannot_start(error))
+            self.end_command(command, cannot_start(error))
         return True
 
     def _current_warden(self, launcher: Launcher | None) -> WardenLink:
         """A warden whose commands inherit what a child of their caller would inherit right now."""
         # One look serves a whole batch, within which no code of the host's thread runs.
         if self._inherited is None:
-            self._inherited = self._identity.read()
+            self._inherited = self._inherited_state.read()
             for each in self._serving.values():
-                each.retired = each.retired or each.identity != self._inherited
+                each.retired = each.retired or each.inherited != self._inherited
             # Only the warden of this thread's own commands: other callers check for themselves.
             own = self._serving.get(None)
             if own and not own.has_no_more_access() and own.is_running():
@@ -360,13 +305,13 @@ class Engine:
         )
 
     def _ask_for_poll(self) -> None:
-        if not self._bell_rung:
-            self._bell_rung = True
-            linux.ring(self._bell)
+        if not self._poll_requested:
+            self._poll_requested = True
+            linux.notify(self._event_fd)
 
-    def _on_bell(self) -> None:
-        self._bell_rung = False
-        linux.discard_pending(self._bell)
+    def _on_event(self) -> None:
+        self._poll_requested = False
+        linux.discard_pending(self._event_fd)
 
     def _on_timer(self) -> None:
         linux.discard_pending(self._timer)

@@ -12,10 +12,11 @@ from typing import Protocol
 from supervisor._engine.host.poller import Poller
 from supervisor._engine.host.threads import original
 from supervisor._engine.model.options import Spec
-from supervisor._engine.model.verdict import Outcome, died_starting, start_error
+from supervisor._engine.model.start_errors import died_starting, start_error
+from supervisor._engine.model.verdict import Outcome
 from supervisor._engine.pool.command import Command
-from supervisor._engine.pool.running import Run
-from supervisor._keeper import SWEEP_SECONDS, Order, Report, linux, messages, wire
+from supervisor._engine.pool.running import RunningCommand
+from supervisor._keeper import SWEEP_SECONDS, Report, SpawnRequest, linux, messages, wire
 from supervisor.errors import ExecError
 
 # Counted in ticks that the host itself has seen, so that a paused machine raises no false alarm.
@@ -59,7 +60,7 @@ class KeeperLink:
         self._socket: socket.socket | None = connection
         self._next_pipes: list[int] = []
         self._last_env: dict[bytes, bytes] | None = None
-        self._run: Run | None = None
+        self._run: RunningCommand | None = None
         poller.add(socket_fd, self._read_message)
 
     @property
@@ -67,21 +68,21 @@ class KeeperLink:
         return self._run is not None
 
     @property
-    def current(self) -> Run | None:
+    def current(self) -> RunningCommand | None:
         return self._run
 
     def run(self, command: Command) -> None:
         """Hand over a command. After an error it has surely not been delivered."""
         assert self._socket and self._next_pipes
         spec = command.spec
-        run = Run(self._poller, command, self.pid, self.stop)
+        run = RunningCommand(self._poller, command, self.pid, self.stop)
         try:
             given = run.open()
             known = spec.env is self._last_env or spec.env == self._last_env
             env = None if known else spec.env
             times = (spec.timeout, spec.linger, spec.grace)
-            order = Order(spec.argv, env, spec.cwd, *times, tuple(given), run.flags())
-            wire.send(self._socket, (messages.RUN, *order), list(given.values()))
+            request = SpawnRequest(spec.argv, env, spec.cwd, *times, tuple(given), run.flags())
+            wire.send(self._socket, (messages.RUN, *request), list(given.values()))
         except (OSError, ExecError):
             run.close()
             raise
@@ -116,7 +117,7 @@ class KeeperLink:
         run.stop_sent = True
         run.due = min(run.due, time.monotonic() + run.shortest_grace)
         self._send((messages.STOP, reason, longest_grace))
-        run.make_room_for_last_words()
+        run.make_room_for_final_output()
 
     def _read_message(self) -> bool:
         """Handle one message. False if there was none."""
@@ -127,7 +128,7 @@ class KeeperLink:
         except BlockingIOError:
             return False
         except ConnectionResetError:
-            # The keeper died with our last message unread. If that was the order, nothing ran.
+            # The keeper died with our last message unread. If that was the request, nothing ran.
             if self._run and not (self._run.stop_sent or self._run.surely_began):
                 self._give_back()
             return True
@@ -167,7 +168,7 @@ class KeeperLink:
         command.daemons = Command(plain, lambda: None, takes_slot=False)
         command.daemons.keeper_pid = self.pid
         self._finish(report)
-        self._run = Run(self._poller, command.daemons, self.pid, self.stop)
+        self._run = RunningCommand(self._poller, command.daemons, self.pid, self.stop)
         self._run.surely_began = True
         self._send((messages.DRAIN,))
         self._events.kept(command.daemons, self)

@@ -13,19 +13,20 @@ from functools import partial
 from supervisor._engine.host.poller import Poller
 from supervisor._engine.host.processes import check_memory
 from supervisor._engine.model.capture import STDOUT, Capture
-from supervisor._engine.model.verdict import Outcome, cannot_open_terminal
+from supervisor._engine.model.start_errors import cannot_open_terminal
+from supervisor._engine.model.verdict import Outcome
 from supervisor._engine.pool.command import Command
-from supervisor._engine.streams.pipes import Feeder, OutputPipe, TerminalOutput
-from supervisor._engine.streams.terminal import TerminalFeeder
+from supervisor._engine.streams.pipes import OutputPipe, StdinWriter, TerminalOutput
+from supervisor._engine.streams.terminal import TerminalWriter
 from supervisor._keeper import linux, messages, wire
 
 _SAMPLE_SECONDS = 0.1
-_LAST_WORDS_BYTES = 1024 * 1024
+_FINAL_OUTPUT_BYTES = 1024 * 1024
 
 
-class Run:
+class RunningCommand:
     # On the class, since a plain command never sets them.
-    feeder: Feeder | None = None
+    stdin: StdinWriter | None = None
     stop_sent = False
     surely_began = False
     ticks_overdue = 0
@@ -59,36 +60,36 @@ class Run:
             messages.MERGE_STDERR * spec.merge_stderr
             | messages.LOOPBACK_ONLY * (spec.network == "loopback")
             | messages.KEEP_DAEMONS * (spec.daemons == "keep")
-            | messages.TELL_START * bool(self.command.live or spec.spill or spec.pty)
+            | messages.REPORT_START * bool(self.command.job_state or spec.spill or spec.pty)
         )
 
     def open(self) -> dict[int, int]:
         """The descriptors for the keeper, by slot. After an error, `close` is still needed."""
-        spec, live = self.command.spec, self.command.live
+        spec, job = self.command.spec, self.command.job_state
         given = dict(self.command.stdio)
         if (cwd_fd := _open_if_current(spec.cwd)) is not None:
             self._lent.append(cwd_fd)
             given[messages.CWD_SLOT] = cwd_fd
         if spec.pty:
             given |= self._open_terminal()
-        elif spec.input is not None or live:
+        elif spec.input is not None or job:
             # The read end stays open here too, so that a command that stops reading can never
             # raise SIGPIPE in a host that has not ignored it.
             given[0], writer = os.pipe()
             self._held.append(given[0])
-            self.feeder = Feeder(self._poller, writer, self._changed)
-            self._feed_input()
+            self.stdin = StdinWriter(self._poller, writer, self._changed)
+            self._write_input()
         if spec.idle_timeout or spec.max_memory:
             self._timer = linux.timer_fd()
             self._poller.add(self._timer, self._check_limits)
             linux.set_timer(self._timer, _SAMPLE_SECONDS)
         return given
 
-    def _feed_input(self) -> None:
+    def _write_input(self) -> None:
         spec = self.command.spec
-        if self.feeder and (spec.input is not None or not self.command.live):
-            self.feeder.write(spec.input or b"")
-            self.feeder.end()
+        if self.stdin and (spec.input is not None or not self.command.job_state):
+            self.stdin.write(spec.input or b"")
+            self.stdin.end()
 
     def _open_terminal(self) -> dict[int, int]:
         try:
@@ -98,7 +99,7 @@ class Run:
         self._lent += (master, terminal)
         size = struct.pack("4H", *self.command.spec.pty_size, 0, 0)
         fcntl.ioctl(terminal, termios.TIOCSWINSZ, size)
-        self.feeder = TerminalFeeder(self._poller, os.dup(master), self._changed)
+        self.stdin = TerminalWriter(self._poller, os.dup(master), self._changed)
         deliver = partial(self._take, STDOUT)
         self._outputs.append(TerminalOutput(self._poller, os.dup(master), deliver))
         return {messages.MASTER_SLOT: master, messages.TERMINAL_SLOT: terminal}
@@ -115,25 +116,25 @@ class Run:
         if self._spill:
             self._spill.begin()
         if self.command.spec.pty:  # only now, or its echo would be output of what never ran
-            self._feed_input()
-        if live := self.command.live:
-            live.pid = pid
-            live.on_change()
+            self._write_input()
+        if job := self.command.job_state:
+            job.pid = pid
+            job.on_change()
 
     def _changed(self) -> None:
-        if live := self.command.live:
-            live.on_change()
+        if job := self.command.job_state:
+            job.on_change()
 
     def _take(self, stream: int, chunk: bytes) -> None:
-        spec, live = self.command.spec, self.command.live
+        spec, job = self.command.spec, self.command.job_state
         if spec.idle_timeout:
             self._last_output = time.monotonic()
-        if live and stream == STDOUT:
+        if job and stream == STDOUT:
             self._capture.counts[stream] += len(chunk)
-            live.backlog.add(chunk)
-            if live.backlog.holds_back:
+            job.unread.add(chunk)
+            if job.unread.holds_back:
                 self.pause()
-            live.on_change()
+            job.on_change()
         else:
             self._capture.add(stream, chunk)
         if self._spill:
@@ -161,8 +162,8 @@ class Run:
         self._pause_or_resume()
 
     def resume_if_room(self) -> None:
-        live = self.command.live
-        if self._reader_is_behind and not (live and live.backlog.holds_back):
+        job = self.command.job_state
+        if self._reader_is_behind and not (job and job.unread.holds_back):
             self._reader_is_behind = False
             self._pause_or_resume()
 
@@ -176,10 +177,10 @@ class Run:
                 else:
                     output.resume()
 
-    def make_room_for_last_words(self) -> None:
+    def make_room_for_final_output(self) -> None:
         """A trap that prints must get to its clean-up, even if the job's reader has left."""
-        if self.command.live:
-            self.command.live.backlog.stop_holding_back(_LAST_WORDS_BYTES)
+        if self.command.job_state:
+            self.command.job_state.unread.stop_holding_back(_FINAL_OUTPUT_BYTES)
             self.resume_if_room()
 
     def _check_limits(self) -> None:
@@ -208,15 +209,15 @@ class Run:
         return time.monotonic() - self._last_output >= limit
 
     def tick(self) -> None:
-        if self.feeder:
-            self.feeder.tick()
+        if self.stdin:
+            self.stdin.tick()
 
     def close(self) -> bool:
         """True if some process still holds the output."""
-        if self.feeder:
-            self.feeder.close()
+        if self.stdin:
+            self.stdin.close()
         # They refer back to us, and would keep all the output until the cyclic collector runs.
-        outputs, self._outputs, self.feeder = self._outputs, [], None
+        outputs, self._outputs, self.stdin = self._outputs, [], None
         held = [output.finish() for output in outputs]
         if self._timer is not None:
             self._poller.remove(self._timer)
@@ -238,7 +239,7 @@ class Run:
             self._limit_reached,
             self._spill is not None and self._spill.truncated,
             held,
-            self.command.live is not None,
+            self.command.job_state is not None,
             self._memory_unknown,
         )
 

@@ -3,30 +3,23 @@
 import _socket
 import contextlib
 import os
-import shutil
 import signal
 import socket
 import subprocess
-import sys
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from supervisor._engine.host.launcher import Launcher, interpreter
 from supervisor._engine.host.poller import Poller
 from supervisor._engine.host.rights import can_inspect
 from supervisor._engine.host.threads import original, popen
-from supervisor._engine.model.verdict import died_starting, start_error
+from supervisor._engine.model.start_errors import died_starting, start_error
 from supervisor._engine.pool.keeper_link import KeeperEvents, KeeperLink, no_descriptors_left
 from supervisor._keeper import linux, messages, wire
 from supervisor.errors import ExecError
 
-if TYPE_CHECKING:
-    from supervisor._engine.host.launcher import Launcher
-
-# Threads with different rights cannot share a warden. A supervisor keeps at most this many in use.
-MAX_WARDENS = 16
-
 _LAUNCH = "import sys; sys.path.append(sys.argv[1]); from _keeper.warden import main; main()"
-_GUARD_PARENT = os.path.dirname(os.path.dirname(os.path.abspath(messages.__file__)))
+_KEEPER_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.abspath(messages.__file__)))
 
 FORKS_AT_ONCE = 8
 _IDLE_TICKS = 30
@@ -39,7 +32,7 @@ class WardenEvents(KeeperEvents, Protocol):
 
 
 class WardenLink:
-    """Starts a warden without waiting for it. `identity` is what its commands will inherit.
+    """Starts a warden without waiting for it. `inherited` is what its commands will inherit.
 
     It and its keepers hold the descriptors `kept_open` until they exit; no command gets them.
     """
@@ -48,11 +41,11 @@ class WardenLink:
         self,
         poller: Poller,
         events: WardenEvents,
-        identity: object,
+        inherited: object,
         kept_open: list[int],
-        launcher: "Launcher | None",
+        launcher: Launcher | None,
     ) -> None:
-        self.identity = identity
+        self.inherited = inherited
         self.retired = False
         self._poller = poller
         self._events = events
@@ -173,7 +166,7 @@ class WardenLink:
         if self._forks_asked and not self.retired:
             code = self._process.poll() or 0
             self._start_failed(
-                self._own_error or died_starting("the warden", code, self._last_words())
+                self._own_error or died_starting("the warden", code, self._stderr_tail())
             )
         self._forks_asked = self._silent_ticks = 0
         self.alive, self.retired = False, True
@@ -188,7 +181,7 @@ class WardenLink:
         for keeper in self._keepers.values():
             self._poller.add(keeper.pidfd, partial(self._on_orphan_exit, keeper))
 
-    def _last_words(self) -> str:
+    def _stderr_tail(self) -> str:
         assert self._process.stderr
         os.set_blocking(self._process.stderr.fileno(), False)
         lines = (self._process.stderr.read() or b"").decode(errors="replace").strip().splitlines()
@@ -223,7 +216,7 @@ def _launch(kept_open: list[int]) -> "tuple[subprocess.Popen[bytes], socket.sock
             finally:
                 linux.close(host_pidfd)
             process = popen(
-                [interpreter(), "-I", "-S", "-c", _LAUNCH, _GUARD_PARENT],
+                [interpreter(), "-I", "-S", "-c", _LAUNCH, _KEEPER_PACKAGE_PARENT],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
@@ -236,10 +229,3 @@ def _launch(kept_open: list[int]) -> "tuple[subprocess.Popen[bytes], socket.sock
         ours.setblocking(False)
         undo.pop_all()
     return process, ours, pidfd, can_inspect(process.pid)
-
-
-def interpreter() -> str:
-    """Ours, unless the host has given up the right to it. Any Python 3.11+ can be a warden."""
-    if sys.executable and os.access(sys.executable, os.X_OK, effective_ids=True):
-        return sys.executable
-    return shutil.which("python3", path=os.defpath) or sys.executable

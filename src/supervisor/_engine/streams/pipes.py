@@ -18,17 +18,17 @@ _GROWN_PIPE_BYTES = 1024 * 1024
 _stdin_writers: set[int] = set()
 
 
-def _let_go_of_stdin() -> None:
+def _release_stdin_writers() -> None:
     """A forked copy of the host would keep a command from ever seeing the end of its input."""
     while _stdin_writers:
         with contextlib.suppress(OSError):
             fd = _stdin_writers.pop()
             null = os.open(os.devnull, os.O_WRONLY)
-            os.dup2(null, fd, inheritable=False)  # not closed: a copied feeder still names it
+            os.dup2(null, fd, inheritable=False)  # not closed: a copied stdin still names it
             linux.close(null)
 
 
-os.register_at_fork(after_in_child=_let_go_of_stdin)
+os.register_at_fork(after_in_child=_release_stdin_writers)
 
 
 class OutputPipe:
@@ -99,7 +99,7 @@ class TerminalOutput(OutputPipe):
             room -= taken
 
 
-class Feeder:
+class StdinWriter:
     """Feeds a command's stdin as fast as it reads. Owns the descriptor."""
 
     def __init__(self, poller: Poller, fd: int, on_drained: Callable[[], None]) -> None:

@@ -13,8 +13,6 @@ from collections.abc import Callable
 
 from supervisor._common import codes
 from supervisor._engine.host.poller import Poller
-from supervisor._engine.model.verdict import Outcome
-from supervisor._engine.pool.command import Command
 from supervisor._keeper import linux
 from supervisor.errors import ExecError
 
@@ -46,15 +44,15 @@ class Spill:
         self._room = limit
         self._chunks: SimpleQueue[bytes | None] = SimpleQueue()
         self.queued_bytes = self.written_bytes = 0  # each is changed by one thread only
-        self._abandoned = False
+        self.abandoned = False  # it stalled, and the engine gave up on it
         with contextlib.ExitStack() as undo:
-            self._bell = linux.event_fd()
-            undo.callback(linux.close, self._bell)
+            self._event_fd = linux.event_fd()
+            undo.callback(linux.close, self._event_fd)
             # The thread has its own copy, since it may outlive the engine.
-            self._threads_bell = os.dup(self._bell)
-            undo.callback(linux.close, self._threads_bell)
-            poller.add(self._bell, self._on_bell)
-            undo.callback(poller.remove, self._bell)
+            self._threads_event_fd = os.dup(self._event_fd)
+            undo.callback(linux.close, self._threads_event_fd)
+            poller.add(self._event_fd, self._on_event)
+            undo.callback(poller.remove, self._event_fd)
             start_thread(self._run)
             undo.pop_all()
 
@@ -79,34 +77,27 @@ class Spill:
         """Begin to close, after all that was written."""
         self._chunks.put(None)
 
-    def result_or_raise(
-        self, command: Command, end: Outcome | ExecError | None
-    ) -> Outcome | ExecError:
-        """Stop waiting for the file. Returns the command's end, corrected for any failure."""
-        stalled = not self.closed
-        if stalled:
+    def detach(self) -> None:
+        """Stop waiting for the file. If it is not closed yet, drop all that is still unwritten."""
+        if not self.closed:
             self._abandon()
         self.on_change = lambda: None
-        self._poller.remove(self._bell)
-        linux.close(self._bell)
-        if not isinstance(end, Outcome):
-            return end or self._refusal or _refusal(self._path, errno.ETIMEDOUT)
-        end.spill_truncated, end.spill_stalled = self.truncated, stalled
-        if stalled and not (end.report.reason or command.stop_asked):
-            end.report = end.report._replace(reason="timeout")
-        elif self.truncated and not stalled and command.stops_when_full:
-            end.limit_reached = True
-        return end
+        self._poller.remove(self._event_fd)
+        linux.close(self._event_fd)
+
+    def open_error(self) -> ExecError:
+        """Why the file never opened."""
+        return self._refusal or _refusal(self._path, errno.ETIMEDOUT)
 
     def _abandon(self) -> None:
-        self._abandoned = self.truncated = True
+        self.abandoned = self.truncated = True
         with contextlib.suppress(Empty):
             while True:
                 self._chunks.get_nowait()
         self.close()
 
-    def _on_bell(self) -> None:
-        linux.discard_pending(self._bell)
+    def _on_event(self) -> None:
+        linux.discard_pending(self._event_fd)
         self.on_change()
 
     # The rest runs on the file's thread.
@@ -119,25 +110,25 @@ class Spill:
             self._refusal = _refusal(self._path, error.errno or 0)
         else:
             self.opened = True
-            linux.ring(self._threads_bell)
+            linux.notify(self._threads_event_fd)
             begun = self._write_chunks(fd)
             try:
                 linux.close(fd)
             except OSError:  # some file systems tell of a failed write only now
                 self.truncated = True
             # Once the caller has had its answer, the path may be another command's.
-            if is_new and not begun and not self._abandoned:
+            if is_new and not begun and not self.abandoned:
                 with contextlib.suppress(OSError):
                     os.unlink(self._path)
         finally:
             self.closed = True
-            linux.ring(self._threads_bell)
-            linux.close(self._threads_bell)
+            linux.notify(self._threads_event_fd)
+            linux.close(self._threads_event_fd)
 
     def _write_chunks(self, fd: int) -> bool:
         """Write until told to close. False if the command never began."""
         begun = failed = False
-        while (chunk := self._chunks.get()) is not None and not self._abandoned:
+        while (chunk := self._chunks.get()) is not None and not self.abandoned:
             try:
                 if not begun:
                     begun = True
@@ -149,7 +140,7 @@ class Spill:
                 failed = self.truncated = True
             self.written_bytes += len(chunk) + _CHUNK_OVERHEAD_BYTES
             if self._chunks.empty():
-                linux.ring(self._threads_bell)
+                linux.notify(self._threads_event_fd)
         return begun
 
 

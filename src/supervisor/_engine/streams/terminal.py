@@ -16,13 +16,13 @@ import time
 from collections.abc import Callable
 
 from supervisor._engine.host.poller import Poller
-from supervisor._engine.streams.pipes import Feeder
+from supervisor._engine.streams.pipes import StdinWriter
 from supervisor._keeper import linux
 
 _LINE_BYTES = 4095
 _RETRY_SECONDS = 0.01
 # A program that waits in poll or epoll cannot be seen to read.
-_PATIENCE_SECONDS = 2
+_READER_WAIT_SECONDS = 2
 _TIOCGPTPEER = 0x5441
 
 _LINE_ENDING_KEYS = (termios.VEOF, termios.VEOL, termios.VKILL)
@@ -56,7 +56,7 @@ class _Mode:
         return b"".join(self._keys[key] for key in keys).replace(b"\0", b"")  # NUL: turned off
 
 
-class TerminalFeeder(Feeder):
+class TerminalWriter(StdinWriter):
     """A terminal has no end of file, only Ctrl-D, which ends one read, or a line that has begun."""
 
     def __init__(self, poller: Poller, fd: int, on_drained: Callable[[], None]) -> None:
@@ -103,7 +103,7 @@ class TerminalFeeder(Feeder):
             self._waiting_since = None
             return True
         self._waiting_since = self._waiting_since or time.monotonic()
-        return time.monotonic() - self._waiting_since >= _PATIENCE_SECONDS
+        return time.monotonic() - self._waiting_since >= _READER_WAIT_SECONDS
 
     def _retry_soon(self) -> None:
         assert self._fd is not None
