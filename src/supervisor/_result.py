@@ -1,6 +1,7 @@
-"""The one shape that describes a command's end, whether it is returned or raised."""
+"""The result of a command. The same class is returned on success and attached to an error."""
 
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
@@ -17,10 +18,28 @@ Ended = Literal[
     "disposed",
 ]
 
+# The flags that `repr` shows whenever they are set.
+_WARNINGS = (
+    "truncated",
+    "output_limit_exceeded",
+    "invalid_utf8",
+    "output_held",
+    "spill_truncated",
+    "memory_unknown",
+)
+# Roughly how many characters `repr` spends on one field.
+_FIELD_WIDTH = 60
+
 
 @dataclass(frozen=True, slots=True)
 class Leftover:
-    """A descendant that had to be stopped; `forced` if it took SIGKILL."""
+    """A descendant that was still running at the command's end, and was stopped.
+
+    Attributes:
+        pid: The process id that it had.
+        name: Its name as `ps` shows it, or `"?"` if `/proc` hid it.
+        forced: Whether it took `SIGKILL` to end it.
+    """
 
     pid: int
     name: str
@@ -29,29 +48,56 @@ class Leftover:
 
 @dataclass(frozen=True, slots=True)
 class Daemon:
-    """A descendant that `daemons="keep"` let live on."""
+    """A descendant that `daemons="keep"` allowed to live on.
+
+    Attributes:
+        pid: Its process id.
+        name: Its name as `ps` shows it, or `"?"` if `/proc` hid it.
+    """
 
     pid: int
     name: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class ExecResult(Generic[Output]):
-    """What is known of a command that has ended.
+    """What is known about a command that has ended. It is immutable.
+
+    Its `repr` is a summary. It abridges long values and leaves out fields that have nothing to
+    report, but it shows every warning. `dataclasses.asdict` gives all the fields in full.
 
     Attributes:
-        ended: "exited", "signaled" by a signal that was not ours, or why we stopped it.
-        code, signal: as observed; the other is `None`, and both if the exit was not seen.
-        stdout, stderr: always a true prefix of the stream.
-        stdout_tail, stderr_tail: with `tail_bytes`, the end of what came after that prefix.
-        spill_truncated: the spill file holds only a prefix of the output.
-        ok: exited by itself with 0, and not `truncated`, `output_held` or `memory_unknown`.
-        truncated: something was left out, for `output_limit_exceeded` or `invalid_utf8`.
-        output_held: another process still held an output pipe, so more might have come.
-        stdout_bytes, stderr_bytes: bytes read, kept or not.
-        cpu_time: seconds; a lower bound for the whole tree.
-        max_rss: bytes, of the largest one process; `None` where it cannot be told.
-        memory_unknown: /proc hid one of its processes, so `max_memory` could not be enforced.
+        argv: The program and its arguments.
+        ok: Whether it exited by itself with code 0, and none of `truncated`, `output_held` and
+            `memory_unknown` is set.
+        ended: `"exited"`, or `"signaled"` for a signal that the supervisor did not send. Otherwise
+            it is why the command was stopped: `"timeout"`, `"idle_timeout"`, `"memory_limit"`,
+            `"output_limit"`, `"disposed"` (its owner closed), or `"stopped"` (a job was stopped, or
+            a process that supervised it was killed).
+        code: The exit code. It is `None` if a signal ended the program or its exit was not seen.
+        signal: The name of the signal that ended the program, such as `"SIGSEGV"`, or `None`.
+        stdout: The standard output, or its start if it is `truncated`. No marker is added to it.
+        stderr: The standard error, in the same way.
+        stdout_tail: With `tail_bytes`, the end of the output that came after `stdout`. Otherwise it
+            is empty.
+        stderr_tail: The same for `stderr`.
+        truncated: Whether output was left out, because of a limit or bytes that are not UTF-8.
+        output_limit_exceeded: Whether the output went past `max_bytes`, or `spill_truncated` is
+            set.
+        invalid_utf8: Whether the output had bytes that are not UTF-8.
+        output_held: Whether another process still held an output pipe at the end, so that more
+            output might have come.
+        spill_truncated: Whether the spill file holds only the start of the output.
+        leftovers: The descendants that had to be stopped, up to 1,000.
+        daemons: The descendants that `daemons="keep"` allowed to live on, up to 100.
+        stdout_bytes: How many bytes of standard output were read, whether or not they were kept.
+        stderr_bytes: The same for standard error.
+        duration: The seconds from the program's start until all of its processes were gone.
+        cpu_time: The seconds of CPU time that all of its processes used. It is a lower bound.
+        max_rss: The peak resident memory of its largest process, in bytes. It is `None` if that is
+            not known, as for a very small process.
+        memory_unknown: Whether `/proc` hid one of its processes, so that `max_memory` could not be
+            enforced.
     """
 
     argv: tuple[str, ...]
@@ -76,6 +122,68 @@ class ExecResult(Generic[Output]):
     cpu_time: float
     max_rss: int | None
     memory_unknown: bool = False
+
+    def __repr__(self) -> str:
+        # Warnings come before the output, so that they survive a log that cuts long lines.
+        shown = {
+            "argv": _abridged_items(self.argv, _abridged_text),
+            "ok": repr(self.ok),
+            "ended": repr(self.ended),
+        }
+        if self.signal:
+            shown["signal"] = repr(self.signal)
+        else:
+            shown["code"] = repr(self.code)
+        shown |= {name: "True" for name in _WARNINGS if getattr(self, name)}
+        for name in ("leftovers", "daemons"):
+            if processes := getattr(self, name):
+                shown[name] = _abridged_items(processes, repr)
+        for stream in ("stdout", "stderr"):
+            shown |= self._stream_summary(stream)
+        shown["duration"] = f"{self.duration:.3f}"
+        return f"ExecResult({', '.join(f'{name}={value}' for name, value in shown.items())})"
+
+    def _stream_summary(self, stream: str) -> dict[str, str]:
+        """A stream's fields for `repr`. Its size is among them unless all of it is visible."""
+        head, tail, size = (getattr(self, stream + end) for end in ("", "_tail", "_bytes"))
+        shown = {}
+        if head or stream == "stdout":
+            shown[stream] = _abridged_text(head)
+        if tail:
+            shown[f"{stream}_tail"] = _abridged_text(tail)
+        if size and not (_fits(head) and size == _byte_length(head)):
+            shown[f"{stream}_bytes"] = str(size)
+        return shown
+
+
+def _byte_length(text: str | bytes) -> int:
+    return len(text.encode(errors="replace") if isinstance(text, str) else text)
+
+
+def _fits(text: str | bytes) -> bool:
+    return len(text) <= _FIELD_WIDTH and len(repr(text)) <= _FIELD_WIDTH
+
+
+def _abridged_text(text: str | bytes) -> str:
+    """Its `repr`, or its two ends. The dots are outside the quotes, so they cannot be output."""
+    if _fits(text):
+        return repr(text)
+    kept = min(_FIELD_WIDTH, len(text) - 1) // 2
+    # An escaped character takes up to ten columns.
+    while len(both_ends := f"{text[:kept]!r}...{text[-kept:]!r}") > _FIELD_WIDTH:
+        kept -= 1
+    return both_ends
+
+
+def _abridged_items(items: Sequence[Any], show: Callable[[Any], str]) -> str:
+    """A tuple's first item, as many more as fit, and a count of the rest."""
+    shown: list[str] = []
+    for item in items:
+        if shown and len(", ".join([*shown, show(item)])) > 2 * _FIELD_WIDTH:
+            shown.append(f"...{len(items) - len(shown)} more")
+            break
+        shown.append(show(item))
+    return f"({', '.join(shown)}{',' if len(items) == 1 else ''})"
 
 
 def result_from_fields(fields: dict[str, Any]) -> ExecResult[Any]:
