@@ -1,4 +1,15 @@
-"""The errors that this project raises. Each has a string `code` that programs can rely on."""
+"""The errors that this project raises. Each has a string `code` that programs can rely on.
+
+```python
+from supervisor.errors import ExecError
+from supervisor.exec import blocking
+
+try:
+    blocking.run(["sh", "-c", "exit 3"], check=True)
+except ExecError as error:
+    print(error.code, error.result.code)  # EXEC_FAILED 3
+```
+"""
 
 from __future__ import annotations
 
@@ -11,9 +22,14 @@ __all__ = ["ExecError", "SupervisorError"]
 
 
 class SupervisorError(Exception):
-    """A failure with a stable `code` and a `message` that names the cause and the next step.
+    """The base class of this project's errors. `str(error)` is its code and its message.
 
-    `details` holds further facts as JSON values, such as the `pids` of an `EXEC_CLEANUP`.
+    Attributes:
+        code (str): What went wrong, such as `"INVALID_ARGUMENT"`. Codes are stable, so compare this
+            and not the message.
+        message (str): The cause and the next step, for a person to read.
+        details (dict[str, Any]): Further facts as JSON values, such as the `pids` of an
+            `EXEC_CLEANUP`. They are the constructor's keyword arguments.
     """
 
     def __init__(self, code: str, message: str, **details: Any) -> None:
@@ -27,7 +43,14 @@ class SupervisorError(Exception):
 
 
 class ExecError(SupervisorError):
-    """A command failed. `result` is all that was known when it ended; `None` if it never ran."""
+    """A command or job could not start, or did not end well.
+
+    It has the `code`, `message` and `details` of every `SupervisorError`.
+
+    Attributes:
+        result (ExecResult | None): All that was known when the command ended, including its output
+            so far. It is `None` if the command never ran or is still running.
+    """
 
     def __init__(
         self, code: str, message: str, result: ExecResult[Any] | None = None, **details: Any

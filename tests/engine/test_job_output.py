@@ -43,7 +43,7 @@ async def test_what_was_in_the_pipe_of_a_held_job_is_read_after_its_end(runner, 
     assert await everything(job) == "first\n" + NUMBERS[: NUMBERS.index("1001")]
 
 
-async def test_with_a_tail_it_runs_on_and_says_what_was_dropped(runner):
+async def test_a_job_with_tail_bytes_runs_on_and_says_what_was_dropped(runner):
     total = len(NUMBERS)
     async with runner.start(["seq", "300000"], tail_bytes=14, spill="log") as job:
         await job.wait()
@@ -115,7 +115,7 @@ async def test_bad_bytes_are_refused_at_their_offset_or_replaced(runner):
         assert await job.read_from() == JobOutput("ab\ufffdc", 4, 0, True, invalid_utf8=True)
 
 
-async def test_stderr_apart_goes_to_the_result_and_never_stalls_the_job(runner):
+async def test_unmerged_stderr_goes_to_the_result_and_never_stalls_the_job(runner):
     argv = sh("seq 300000 >&2; echo done")
     async with runner.start(argv, merge_stderr=False, max_bytes=4) as job:
         assert await everything(job) == "done\n"

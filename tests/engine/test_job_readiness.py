@@ -43,14 +43,14 @@ async def test_only_a_port_that_the_job_itself_listens_on_counts(runner, address
         assert await job.listening_ports() == []
 
 
-async def test_a_line_by_text_or_pattern_and_the_rest_stays_unread(runner):
+async def test_wait_for_line_matches_text_or_a_pattern_and_leaves_the_rest_unread(runner):
     async with runner.start(sh(f"printf 'abc\\nup a.c\\nport 80\\nrest\\n'; {SLEEP}")) as job:
         assert await job.wait_for_line("a.c") == "up a.c\n"
         assert await job.wait_for_line(re.compile(r"\d+$")) == "port 80\n"
         assert await job.readline() == "rest\n"
 
 
-async def test_both_fail_as_soon_as_the_job_is_over(runner):
+async def test_waits_for_a_port_or_a_line_fail_as_soon_as_the_job_is_over(runner):
     async with runner.start(sh("echo no lu''ck; exit 3")) as job:
         error = await failure("EXEC_FAILED", job.wait_for_line("ready", timeout=None))
         assert "no luck" in error.message
@@ -60,7 +60,7 @@ async def test_both_fail_as_soon_as_the_job_is_over(runner):
         assert processes.survivors() == []
 
 
-async def test_a_timeout_leaves_the_job_running(runner):
+async def test_a_readiness_timeout_leaves_the_job_running(runner):
     async with runner.start(["cat"]) as job:
         await job.write("rea")
         await failure("EXEC_TIMEOUT", job.wait_for_line("ready", timeout=0.01))
@@ -68,7 +68,7 @@ async def test_a_timeout_leaves_the_job_running(runner):
         assert await job.wait_for_line("ready") == "ready\n"
 
 
-async def test_bad_arguments(runner):
+async def test_readiness_waits_refuse_bad_arguments(runner):
     async with runner.start(["cat"]) as job:
         for call in (job.wait_for_port(0), job.wait_for_port(2**16), job.wait_for_line(b"bytes")):
             await failure("INVALID_ARGUMENT", call)

@@ -15,7 +15,7 @@ from support.running import FLOOD, SLEEP, UNTIL_ASLEEP, descriptors, failure, py
 TREE = sh(f"setsid {SLEEP} & {UNTIL_ASLEEP}; echo ready; wait")
 
 
-async def test_a_conversation(runner):
+async def test_a_job_answers_what_is_written_to_its_stdin(runner):
     async with runner.start(sh("echo $$; cat; echo bye >&2; exit 3")) as job:
         assert await job.readline() == f"{job.pid}\n"
         await job.write("one\n")
@@ -65,7 +65,7 @@ async def test_a_signal_reaches_the_group_and_after_the_end_reaches_nothing(runn
 
 
 @pytest.mark.parametrize("ending", ["leaves", "raises", "is cancelled"])
-async def test_all_are_gone_when_the_block(runner, ending):
+async def test_all_processes_of_a_job_are_gone_when_its_block_ends(runner, ending):
     with trio.CancelScope() as scope:
         try:
             async with runner.start(TREE) as job:

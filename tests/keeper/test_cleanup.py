@@ -1,4 +1,4 @@
-"""Nothing of a command is alive when it settles, however it ends and whatever it started."""
+"""When a command is over, its processes are gone, however it ended and whatever it started."""
 
 import fcntl
 import os
@@ -49,7 +49,7 @@ DESCENDANTS = f"""
     ],
     ids=["exit", "signal", "check", "overflow", "truncation", "bad-utf8", "keeper-killed"],
 )
-async def test_all_are_gone_after(start, gate, last_line, options, code):
+async def test_all_processes_are_gone_after_the_program_ends(start, gate, last_line, options, code):
     script = f"{DESCENDANTS}\ntouch ready; {gate.wait}; {last_line}"
     pending = await start(sh(script), grace=0.1, **options)
     await appears("ready")
@@ -60,19 +60,19 @@ async def test_all_are_gone_after(start, gate, last_line, options, code):
     assert (pending.error and pending.error.code) == code
 
 
-async def test_all_are_gone_after_a_timeout(runner):
+async def test_all_processes_are_gone_after_a_timeout(runner):
     result = await timed_out(runner, sh(f"{DESCENDANTS}\necho ready; wait"), grace=0.1)
     assert len(result.leftovers) >= 6
 
 
-async def test_all_are_gone_after_cancellation(start):
+async def test_all_processes_are_gone_after_cancellation(start):
     pending = await start(sh(f"{DESCENDANTS}\ntouch ready; wait"), grace=0.1)
     await appears("ready")
     await pending.cancel()
     assert pending.survivors == []
 
 
-async def test_all_are_gone_after_disposal(runner, start):
+async def test_all_processes_are_gone_after_the_supervisor_closes(runner, start):
     pending = await start(sh(f"{DESCENDANTS}\necho so far; touch ready; wait"), grace=0.1)
     await appears("ready")
     await runner.aclose()
@@ -81,7 +81,7 @@ async def test_all_are_gone_after_disposal(runner, start):
     assert (result.ended, result.stdout, pending.survivors) == ("disposed", "so far\n", [])
 
 
-async def test_the_grace_ends_as_soon_as_all_are_gone(start):
+async def test_the_grace_ends_as_soon_as_all_processes_are_gone(start):
     pending = await start(sh(f"{SLEEP} & {UNTIL_ASLEEP}; touch ready; wait"), grace=1e6)
     await appears("ready")
     await pending.cancel()
@@ -198,7 +198,7 @@ async def test_stopping_one_command_spares_another_and_its_orphans(runner, start
 
 @pytest.mark.parametrize("step", ["pass", "os.setsid()"])
 @pytest.mark.parametrize("ending", ["pass", "os.kill(keeper, 9)"], ids=["exit", "keeper-killed"])
-async def test_a_fork_and_exit_hopper_is_caught(start, step, ending):
+async def test_a_process_that_keeps_forking_and_exiting_is_killed(start, step, ending):
     # No look at /proc is sure to see a hopper, but every hop inherits the lock.
     source = f"""if True:
         import fcntl, os, signal, time
@@ -256,7 +256,7 @@ async def test_a_leftover_that_looks_like_a_zombie_is_stopped(start, gate):
     assert (leftover.pid, leftover.forced, state_of(pid)) == (pid, False, None)
 
 
-async def test_a_name_that_looks_like_the_rest_of_a_stat_line(runner):
+async def test_a_process_name_that_looks_like_a_stat_line_is_read_correctly(runner):
     source = f"""if True:
         import os, time
         with open("/proc/self/comm", "wb") as comm:
@@ -268,7 +268,7 @@ async def test_a_name_that_looks_like_the_rest_of_a_stat_line(runner):
     assert (leftover.name, leftover.forced) == ("a) Z 1 (\ufffd", False)
 
 
-async def test_more_children_than_one_batch_of_reaping(runner):
+async def test_more_children_than_one_batch_are_all_reaped(runner):
     script = f"trap '' TERM; for i in $(seq 300); do {SLEEP} & done"
     result = await runner.exec(sh(script), linger=0, grace=0)
     assert processes.survivors() == []

@@ -74,7 +74,9 @@ async def test_cancelling_spares_the_daemon_and_closing_does_not(runner, start):
 
 
 @pytest.mark.parametrize("closing", [False, True])
-async def test_a_stop_that_crosses_the_report(runner, start, gate, closing):
+async def test_a_stop_that_crosses_the_keepers_report_ends_the_daemon_only_if_closing(
+    runner, start, gate, closing
+):
     pending = await start(sh(f"{SERVER}; echo $$ >leader; {gate.wait}"), **KEEP)
     daemon, leader = await pid_in("daemon"), await pid_in("leader")
     (keeper,) = processes.named("exec-keeper")

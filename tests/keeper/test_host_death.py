@@ -28,7 +28,7 @@ def kill_and_see_all_go(host, but=()):
     processes.block_until(lambda: {process.pid for process in processes.alive()} == set(but))
 
 
-def test_all_go_when_the_host_is_killed():
+def test_all_processes_end_when_the_host_is_killed():
     body = f"await runner.exec(sh({STUBBORN!r}), grace=0.1)"
     with hosts.started(hosts.program(body)) as host:
         wait_for("ready")
@@ -40,7 +40,7 @@ def test_all_go_when_the_host_is_killed():
     ["len(processes.alive()) > 0", "processes.named('exec-keeper')", "processes.named('sleep')"],
     ids=["warden-starting", "keepers-starting", "commands-starting"],
 )
-def test_all_go_when_the_host_is_killed_mid_spawn(moment):
+def test_all_processes_end_when_the_host_is_killed_mid_spawn(moment):
     body = f"""
         async with trio.open_nursery() as nursery:
             for _ in range(40):
@@ -61,7 +61,7 @@ FORK_A_COPY = f"""
 """
 
 
-def test_all_go_although_a_forked_copy_of_the_host_holds_its_sockets():
+def test_all_processes_end_although_a_forked_copy_of_the_host_holds_its_sockets():
     body = f"""
     async with trio.open_nursery() as nursery:
         await start_in(nursery, runner, sh({STUBBORN!r}), grace=0.1)
@@ -99,7 +99,7 @@ def test_a_trap_that_prints_still_cleans_up_when_the_host_is_dead():
     assert not Path("lock").exists()
 
 
-def test_all_go_when_the_host_and_the_keeper_are_killed():
+def test_all_processes_end_when_the_host_and_the_keeper_are_killed():
     with hosts.started(hosts.program(f"await runner.exec(sh({STUBBORN!r}), grace=45)")) as host:
         wait_for("ready")
         (keeper,) = processes.named("exec-keeper")
@@ -143,7 +143,7 @@ UNMOVED = f"""
 """
 
 
-def test_ctrl_c_raises_a_bare_keyboard_interrupt_once_all_are_gone():
+def test_ctrl_c_raises_a_bare_keyboard_interrupt_once_all_processes_are_gone():
     body = f"""
         try:
             await runner.exec(sh({STUBBORN!r}), grace=0.2)

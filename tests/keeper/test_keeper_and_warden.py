@@ -27,7 +27,7 @@ def parent_of(pid):
     return parent
 
 
-async def idle_guards(runner):
+async def idle_keeper_and_warden(runner):
     keeper = int((await runner.exec(sh("echo $PPID"))).stdout)
     return keeper, parent_of(keeper)
 
@@ -37,30 +37,32 @@ def halt(pid):
     processes.block_until(lambda: state_of(pid) == "T")
 
 
-async def test_a_keeper_is_reused_and_both_have_their_own_name_and_session(runner):
-    keeper, warden = await idle_guards(runner)
-    assert await idle_guards(runner) == (keeper, warden)
+async def test_keeper_and_warden_are_reused_and_have_their_own_names_and_sessions(runner):
+    keeper, warden = await idle_keeper_and_warden(runner)
+    assert await idle_keeper_and_warden(runner) == (keeper, warden)
     names = {process.pid: process.name for process in processes.alive()}
     assert names == {keeper: "exec-keeper", warden: "exec-warden"}
     assert (os.getsid(keeper), os.getsid(warden)) == (keeper, warden)
 
 
-async def test_both_ignore_the_signals_of_a_terminal_or_a_service_manager(runner, start, gate):
-    guards = await idle_guards(runner)
+async def test_keeper_and_warden_ignore_the_signals_of_a_terminal_or_service_manager(
+    runner, start, gate
+):
+    pids = await idle_keeper_and_warden(runner)
     pending = await start(sh(f"echo $PPID >keeper; {gate.wait}"))
     await pid_in("keeper")
-    for pid in guards:
+    for pid in pids:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
             os.kill(pid, number)
     gate.open()
     assert (await pending.result()).ok
-    assert await idle_guards(runner) == guards
+    assert await idle_keeper_and_warden(runner) == pids
 
 
-async def test_a_command_that_kills_its_own_group_harms_no_guard(runner):
-    guards = await idle_guards(runner)
+async def test_a_command_that_kills_its_own_group_harms_neither_keeper_nor_warden(runner):
+    pids = await idle_keeper_and_warden(runner)
     assert (await runner.exec(sh("kill -9 0"))).signal == "SIGKILL"
-    assert await idle_guards(runner) == guards
+    assert await idle_keeper_and_warden(runner) == pids
 
 
 async def test_a_killed_keeper_leaves_nothing_and_claims_no_exit(runner, start):
@@ -95,7 +97,7 @@ async def test_a_stopped_keeper_is_continued(runner):
 
 
 async def test_a_stopped_warden_and_keeper_are_both_continued(runner):
-    keeper, warden = await idle_guards(runner)
+    keeper, warden = await idle_keeper_and_warden(runner)
     halt(warden)
     halt(keeper)
     assert (await runner.exec(["true"], timeout=None)).ok
@@ -106,18 +108,18 @@ async def test_a_stopped_warden_and_keeper_are_both_continued(runner):
 
 @pytest.mark.parametrize("noticed", [False, True])
 @pytest.mark.parametrize("victim", [0, 1], ids=["keeper", "warden"])
-async def test_a_guard_that_died_idle_costs_no_command(runner, victim, noticed):
-    guards = await idle_guards(runner)
-    os.kill(guards[victim], signal.SIGKILL)
+async def test_the_death_of_an_idle_keeper_or_warden_fails_no_command(runner, victim, noticed):
+    pids = await idle_keeper_and_warden(runner)
+    os.kill(pids[victim], signal.SIGKILL)
     if noticed:
-        await processes.until(lambda: state_of(guards[victim]) is None)
+        await processes.until(lambda: state_of(pids[victim]) is None)
     else:
-        processes.block_until(lambda: has_ended(guards[victim]))
+        processes.block_until(lambda: has_ended(pids[victim]))
     assert (await runner.exec(sh("echo once >>runs; cat runs"))).stdout == "once\n"
 
 
-async def test_an_order_that_a_dying_keeper_never_read_runs_once_elsewhere(runner, start):
-    keeper, warden = await idle_guards(runner)
+async def test_a_request_that_a_dying_keeper_never_read_runs_once_elsewhere(runner, start):
+    keeper, warden = await idle_keeper_and_warden(runner)
     halt(warden)
     halt(keeper)
     pending = await start(sh("cat >>runs; echo $PPID"), input="once")
@@ -127,8 +129,8 @@ async def test_an_order_that_a_dying_keeper_never_read_runs_once_elsewhere(runne
     assert Path("runs").read_text() == "once"
 
 
-async def test_an_unread_order_that_was_cancelled_is_no_alarm_when_the_warden_dies(runner, start):
-    keeper, warden = await idle_guards(runner)
+async def test_a_cancelled_unread_request_gives_no_error_when_the_warden_dies(runner, start):
+    keeper, warden = await idle_keeper_and_warden(runner)
     halt(warden)
     halt(keeper)
     pending = await start(["touch", "ran"])
@@ -163,7 +165,7 @@ async def test_a_keeper_that_was_stopped_when_its_warden_died_is_continued(start
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
-async def test_both_killed_together_is_never_a_success(runner, start, cancelled):
+async def test_killing_keeper_and_warden_together_is_never_a_success(runner, start, cancelled):
     pending = await start(sh(f"echo $PPID >keeper; echo $$ >pid; exec {SLEEP}"))
     pid, keeper = await pid_in("pid"), await pid_in("keeper")
     warden = parent_of(keeper)
@@ -192,7 +194,7 @@ async def test_a_warden_that_cannot_start_is_an_error_in_its_own_words(runner, m
     assert (await runner.exec(["true"])).ok
 
 
-async def test_the_guards_import_nothing_from_the_folder_or_the_environment(runner, monkeypatch):
+async def test_keeper_and_warden_import_nothing_from_cwd_or_the_environment(runner, monkeypatch):
     for name in ("select", "ctypes", "sitecustomize"):
         Path(f"{name}.py").write_text("raise SystemExit('imported')")
     monkeypatch.setenv("PYTHONPATH", os.getcwd())

@@ -51,7 +51,7 @@ async def test_two_jobs_listen_on_one_port_that_the_host_has_taken(runner, port)
             assert await job.readline() == "met\n"
 
 
-async def test_the_helper_leaves_no_trace_on_the_command(runner):
+async def test_the_network_helper_leaves_no_trace_on_the_command(runner):
     needs_namespaces()
     probes = (
         ["env"],
@@ -73,7 +73,7 @@ async def test_a_program_that_cannot_run_is_not_blamed_on_the_network(runner):
     assert error.details == {"errno": "ENOENT"}
 
 
-async def test_with_a_terminal_and_nothing_outlives_it(runner):
+async def test_a_loopback_command_can_have_a_terminal_and_leaves_no_process(runner):
     needs_namespaces()
     argv = sh(f"setsid {SLEEP} & {UNTIL_ASLEEP}; echo hello >/dev/tty")
     result = await runner.exec(argv, network="loopback", pty=True, linger=0)
@@ -81,7 +81,7 @@ async def test_with_a_terminal_and_nothing_outlives_it(runner):
     assert (result.stdout, len(result.leftovers)) == ("hello\r\n", 1)
 
 
-def test_as_an_ordinary_user(port):
+def test_an_ordinary_user_can_have_a_loopback_network(port):
     under = hosts.as_nobody() if os.geteuid() == 0 else ()
     needs_namespaces(*under)
     body = f"""
@@ -94,7 +94,7 @@ def test_as_an_ordinary_user(port):
     assert hosts.run(hosts.program(body), under).split() == ["True", "True", user]
 
 
-def test_where_the_kernel_refuses_the_command_does_not_run():
+def test_a_command_does_not_run_if_the_kernel_refuses_it_a_network():
     # The limit is of a user namespace of the test's own, so the machine's is untouched.
     forbid = 'echo 0 >/proc/sys/user/max_net_namespaces && exec "$@"'
     under = hosts.unshared("--user", "--map-root-user", "sh", "-c", forbid, "sh")

@@ -25,7 +25,7 @@ async def refused(runner, argv, errno, **options):
     return error
 
 
-async def test_a_missing_program(runner):
+async def test_a_missing_program_is_a_spawn_error(runner):
     assert "PATH" in (await refused(runner, ["no-such-program"], "ENOENT")).message
     assert "./absent" in (await refused(runner, ["./absent"], "ENOENT")).message
     assert "item of its own" in (await refused(runner, ["git status"], "ENOENT")).message
@@ -39,11 +39,11 @@ async def test_a_missing_program(runner):
         ("#!/bin/sh\r\n", 0o755, "ENOENT", "interpreter"),
     ],
 )
-async def test_a_file_that_cannot_run(runner, text, mode, errno, hint):
+async def test_a_file_that_cannot_run_is_a_spawn_error(runner, text, mode, errno, hint):
     assert hint in (await refused(runner, [script("tool", text, mode)], errno)).message
 
 
-async def test_a_cwd_that_cannot_be_entered(runner):
+async def test_a_cwd_that_cannot_be_entered_is_a_spawn_error(runner):
     error = await refused(runner, ["true"], "ENOENT", cwd="/no/such/folder")
     assert error.details["cwd"] == "/no/such/folder"
     await refused(runner, ["true"], "ENOTDIR", cwd=script("file"))
@@ -54,7 +54,7 @@ async def test_an_absurd_path_gives_a_short_error(runner):
     assert len(error.message) < 5000
 
 
-async def test_the_hosts_folder_was_deleted(runner, tmp_path, monkeypatch):
+async def test_a_host_whose_folder_was_deleted_needs_an_absolute_cwd(runner, tmp_path, monkeypatch):
     (tmp_path / "doomed").mkdir()
     monkeypatch.chdir("doomed")
     (tmp_path / "doomed").rmdir()
@@ -94,12 +94,12 @@ async def test_one_string_too_long_names_its_size_and_the_limit(runner):
     assert (await runner.exec(["true", "x" * (limit - 1)])).ok
 
 
-async def test_too_much_in_all_names_the_limit(runner):
+async def test_arguments_that_are_too_large_together_name_the_limit(runner):
     error = await refused(runner, ["true", *["x" * 100_000] * 80], "E2BIG")
     assert f"the limit is {os.sysconf('SC_ARG_MAX')}" in error.message
 
 
-async def test_a_program_that_stays_open_for_writing(runner):
+async def test_a_program_that_stays_open_for_writing_is_a_spawn_error(runner):
     tool = script("tool")
     with tool.open("a"):
         assert "open for writing" in (await refused(runner, [tool], "ETXTBSY")).message

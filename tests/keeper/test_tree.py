@@ -50,7 +50,7 @@ PROGRAM = """
 
 
 @pytest.mark.parametrize("lister", ["tree.scanned_children", "lambda: tree.listed_children"])
-def test_a_tree_is_asked_then_forced_and_the_spared_are_spared(lister):
+def test_a_tree_gets_sigterm_then_sigkill_except_for_spared_children(lister):
     if "listed" in lister and not os.path.exists("/proc/thread-self/children"):
         pytest.skip("this kernel does not list children")
     assert hosts.run(PROGRAM.format(lister=lister)) == "() set()\n"

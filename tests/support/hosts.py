@@ -1,4 +1,4 @@
-"""Hosts in processes of their own, for tests that kill one or change what it is."""
+"""Runs a host, a program that uses the library, in a process that a test can kill or restrict."""
 
 import contextlib
 import functools

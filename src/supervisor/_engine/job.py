@@ -1,4 +1,4 @@
-"""A running command, as its user sees it. It knows no event loop: all waiting is its link's."""
+"""The public `Job` class. It works under any event loop, because its link does all waiting."""
 
 import os
 import re
@@ -24,13 +24,14 @@ class JobLink(Protocol):
 
 @dataclass(frozen=True)
 class JobOutput(Generic[Output]):
-    """A piece of a job's output.
+    """A piece of a job's output, as `read_from` returns it.
 
     Attributes:
-        cursor: where the next piece starts, in bytes from the start of the output.
-        dropped: bytes between the cursor that was asked for and `data` that are no longer kept.
-        ended: the job is over, and nothing follows `data`.
-        invalid_utf8: `data` has U+FFFD in place of bytes that are not UTF-8.
+        data: Text in whole characters, or bytes if the job has `text=False`.
+        cursor: Where the next piece starts, in bytes from the start of the output.
+        dropped: How many bytes between the requested cursor and `data` are no longer kept.
+        ended: Whether the job is over and nothing follows `data`.
+        invalid_utf8: Whether `data` has U+FFFD in place of bytes that are not UTF-8.
     """
 
     data: Output
@@ -41,11 +42,23 @@ class JobOutput(Generic[Output]):
 
 
 class Job(Generic[Output]):
-    """A command that is running. One task at a time may read, while others do the rest.
+    """A program that runs beside your code. Get one from `start`.
+
+    Only one task at a time may read its output. Other tasks may call the other methods meanwhile.
 
     Attributes:
-        pid, argv: of the command itself.
-        dropped: bytes that `read` and `readline` have skipped, because they were no longer kept.
+        pid (int): The process id of the program itself.
+        argv (tuple[str, ...]): The program and its arguments.
+        dropped (int): How many bytes `read` and `readline` have skipped because they were no longer
+            kept.
+
+    Example:
+        ```python
+        async with runner.start(["seq", "3"]) as job:
+            async for line in job:
+                print(line, end="")
+            result = await job.wait()
+        ```
     """
 
     def __init__(self, link: JobLink, spec: Spec, pid: int) -> None:
@@ -62,7 +75,24 @@ class Job(Generic[Output]):
     async def read_from(
         self, cursor: int = 0, *, max_bytes: int = CHUNK_BYTES, wait: float | None = 0
     ) -> JobOutput[Output]:
-        """The output from `cursor` on, after up to `wait` seconds for some; `None` is no limit."""
+        """Read the output from a given position, independently of `read` and `readline`.
+
+        Unless the job has `tail_bytes`, this frees the output before `cursor`.
+
+        Args:
+            cursor: Where to start, in bytes from the start of the output. To continue, pass the
+                `cursor` of the last piece.
+            max_bytes: The most to return. It is raised to 4 if it is less, to fit any character.
+            wait: How many seconds to wait if there is no output yet. `None` sets no limit.
+
+        Returns:
+            The next piece of output. Its `data` is empty if none came in time.
+
+        Raises:
+            SupervisorError: `INVALID_ARGUMENT` if `cursor` is past the end of the output.
+            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not UTF-8, unless the job was
+                started with `errors="replace"` or `text=False`.
+        """
         asked = (checks.count("cursor", cursor), checks.count("max_bytes", max_bytes, 1))
         patience = None if wait is None else checks.seconds("wait", wait)
         raw, start, ended = await self._link.ask("read", *asked, patience)
@@ -74,8 +104,8 @@ class Job(Generic[Output]):
             if stopped_short and not data:
                 raise ExecError(
                     codes.EXEC_INVALID_UTF8,
-                    f"{quoted(self._spec)} wrote bytes that are not UTF-8, at offset {start}. Start "
-                    "it with errors='replace', or with text=False.",
+                    f"{quoted(self._spec)} wrote bytes that are not UTF-8, at offset {start}. "
+                    "Start it with errors='replace', or with text=False.",
                     offset=start,
                 )
             if stopped_short:  # the next read raises
@@ -83,17 +113,34 @@ class Job(Generic[Output]):
         return JobOutput(data, start + len(raw), start - cursor, ended, invalid)
 
     async def read(self) -> Output:
-        """The next chunk of output, as soon as there is one. Empty at the end."""
+        """Read the next chunk of output, and wait if there is none yet.
+
+        Returns:
+            The chunk. It is empty only when the job is over and all output has been read.
+
+        Raises:
+            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not UTF-8, unless the job was
+                started with `errors="replace"` or `text=False`.
+        """
         while self._offset == len(self._unread) and not self._ended:
             self._store(await self.read_from(self._cursor, wait=None))
         return self._take(len(self._unread))
 
     async def readline(self) -> Output:
-        """The next line, with its newline. Empty at the end. One over `max_bytes` is split."""
+        """Read the next line of output, and wait until it is complete.
+
+        Returns:
+            The line with its newline, or an empty value at the end of the output. A line that is
+                longer than both `max_bytes` and 64 KiB comes in pieces.
+
+        Raises:
+            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not UTF-8, unless the job was
+                started with `errors="replace"` or `text=False`.
+        """
         return cast(Output, await self._line(None))
 
     def __aiter__(self) -> Self:
-        """Its lines."""
+        """Iterate over the lines of output, as `readline` gives them."""
         return self
 
     async def __anext__(self) -> Output:
@@ -126,43 +173,105 @@ class Job(Generic[Output]):
         return cast(Output, self._unread[start:end])
 
     async def write(self, data: str | bytes) -> None:
-        """Write to stdin, and wait until the pipe has taken it all."""
+        """Write to the job's stdin, and wait until the pipe has taken all of it.
+
+        Interrupting the wait does not take the data back.
+
+        Args:
+            data: Bytes, or text to encode as UTF-8.
+
+        Raises:
+            SupervisorError: `INVALID_ARGUMENT` if stdin has been closed.
+            ExecError: `EXEC_FAILED` if the job ends first, or `BUSY` if too much earlier input is
+                still waiting to be written.
+        """
         await self._link.ask("write", input_bytes("data", data) or b"")
 
     async def close_stdin(self) -> None:
+        """End the job's input, after all that has been written. On a terminal, type Ctrl-D."""
         await self._link.ask("close_stdin")
 
     async def signal(self, signal: int | str) -> None:
-        """Send a signal, such as "SIGINT", to the command's process group, if it still runs."""
+        """Send a signal to the job's process group. Do nothing if the program has exited.
+
+        Args:
+            signal: A number, or a name such as `"SIGINT"`.
+
+        Raises:
+            SupervisorError: `INVALID_ARGUMENT` if there is no such signal.
+        """
         number = getattr(signals.Signals, signal, None) if isinstance(signal, str) else signal
         if isinstance(number, bool) or not isinstance(number, int) or not 0 < number < signals.NSIG:
             raise checks.invalid(f"{signal!r} is not a signal. Give one such as 'SIGINT'.")
         await self._link.ask("signal", int(number))
 
     async def wait(self) -> ExecResult[Output]:
-        """Wait until the job is over, and return or raise as `exec` would.
+        """Wait until the job is over and all of its processes are gone.
 
-        It reads nothing, so a job with more than `max_bytes` unread waits for a reader.
+        This reads no output, so a job with more than `max_bytes` unread blocks until someone reads.
+
+        Returns:
+            The result. Its `stdout` is empty, because that stream goes to the job's reader.
+
+        Raises:
+            ExecError: What `exec` would raise, such as `EXEC_TIMEOUT`, or `EXEC_FAILED` with
+                `check`. Having been stopped by `stop` is not an error.
         """
         return result_or_raise(self._spec, await self._link.ask("wait"))
 
     async def stop(self) -> ExecResult[Output]:
-        """Stop it as a timeout would, and give its result, however it ended."""
+        """Stop the job, and wait until all of its processes are gone.
+
+        They get `SIGTERM`, and `SIGKILL` after the `grace`. Unread output can still be read.
+
+        Returns:
+            The result, however the job ended.
+
+        Raises:
+            ExecError: `EXEC_CLEANUP` if one of its processes may still be alive.
+        """
         return observe(self._spec, await self._link.ask("stop"))
 
     async def poll(self) -> ExecResult[Output] | None:
-        """Its result, however it ended, or `None` while anything of it runs."""
+        """Check whether the job is over, without waiting for it.
+
+        Returns:
+            The result, however the job ended, or `None` while any of its processes runs.
+
+        Raises:
+            ExecError: `EXEC_CLEANUP` if one of its processes may still be alive.
+        """
         outcome = await self._link.ask("poll")
         return None if outcome is None else observe(self._spec, outcome)
 
     async def listening_ports(self) -> list[int]:
-        """The TCP ports on which the job, or any descendant, listens now."""
+        """Find the TCP ports on which the job or any of its descendants listens now.
+
+        Returns:
+            The ports, in ascending order.
+
+        Raises:
+            SupervisorError: `UNAVAILABLE` if `/proc` hides a process of the job that may be
+                listening, or if there are too few descriptors or threads to look.
+        """
         return list(await self._link.ask("ports"))
 
     async def wait_for_port(self, port: int | None = None, *, timeout: float | None = 30) -> int:
-        """Wait until the job itself listens on `port`, or on any, and return the port.
+        """Wait until the job or one of its descendants listens on a TCP port.
 
-        `EXEC_FAILED` as soon as the job is over. After `EXEC_TIMEOUT` it is still running.
+        It makes no connection, and another program's listener does not count.
+
+        Args:
+            port: The port to wait for. `None` accepts any.
+            timeout: How many seconds to wait. `None` sets no limit.
+
+        Returns:
+            The port.
+
+        Raises:
+            ExecError: `EXEC_FAILED` as soon as the job is over, or `EXEC_TIMEOUT`, which leaves the
+                job running.
+            SupervisorError: `UNAVAILABLE`, as for `listening_ports`.
         """
         if port is not None and not 0 < checks.count("port", port) < 2**16:
             raise checks.invalid(f"{port} is not a port. For any port, leave it out.")
@@ -174,9 +283,19 @@ class Job(Generic[Output]):
     async def wait_for_line(
         self, pattern: Output | re.Pattern[Output], *, timeout: float | None = 30
     ) -> Output:
-        """Read lines until one holds this text or matches this compiled pattern, and return it.
+        """Read lines until one matches. The lines before it are discarded.
 
-        It fails as `wait_for_port` does.
+        Args:
+            pattern: Text that the line must contain, or a compiled pattern to search it for. Use
+                bytes if the job has `text=False`.
+            timeout: How many seconds to wait. `None` sets no limit.
+
+        Returns:
+            The line that matched.
+
+        Raises:
+            ExecError: `EXEC_FAILED` as soon as the job is over, or `EXEC_TIMEOUT`, which leaves the
+                job running.
         """
         text = pattern.pattern if isinstance(pattern, re.Pattern) else pattern
         if not isinstance(text, type(self._unread)):

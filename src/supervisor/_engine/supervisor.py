@@ -1,4 +1,4 @@
-"""The public face of the engine."""
+"""The public supervisor for trio, and the `exec` and `start` methods that others share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from supervisor._result import ExecResult
 
 
 class Executor(ABC):
-    """Gives a class the typed `exec` and `start` methods."""
+    """Gives a class the typed and documented `exec` and `start` methods."""
 
     @overload
     async def exec(
@@ -32,31 +32,78 @@ class Executor(ABC):
     ) -> ExecResult[Any]: ...
 
     async def exec(self, argv: Sequence[StrPath], **options: Any) -> ExecResult[Any]:
-        """Run `argv`, with no shell, and return once it and all its descendants are gone.
+        """Run a program, and return once it and every process that it started are gone.
 
-        That holds when it raises or is cancelled too; the one exception is `EXEC_CLEANUP`.
+        They are also gone when this raises or is cancelled. The only exceptions are the error
+        `EXEC_CLEANUP` and the option `daemons="keep"`. A non-zero exit code is not an error unless
+        `check` is set. All times are in seconds.
 
-        Options, with times in seconds:
-            cwd: the folder to run in.
-            env: laid over the inherited environment; a `None` value removes a name.
-            inherit_env (True): `False` starts from an empty environment.
-            input: text or bytes for stdin, which is otherwise /dev/null.
-            timeout (60): from the spawn; `None` for none.
-            linger (0.25): how long descendants get to end by themselves after the exit.
-            grace (2): between SIGTERM and SIGKILL.
-            max_bytes (1 MiB): stdout and stderr together; one byte more stops the command.
-            allow_truncated (False): return a marked prefix on overflow or bad UTF-8.
-            text (True): `False` gives bytes.
-            check (False): raise `EXEC_FAILED` on a non-zero code or a signal that was not ours.
-            tail_bytes: run on past `max_bytes`, and keep this much of each stream's end.
-            spill, max_spill_bytes (1 GiB): run on past `max_bytes`, with all output in this file.
-            merge_stderr (False): stderr goes to stdout, in the true order.
-            errors ("strict"): "replace" goes on past bad UTF-8, and sets `invalid_utf8`.
-            pty (False), pty_size ((24, 80)): run on a terminal of so many rows and columns.
-            idle_timeout: stop it after so long without output.
-            max_memory: stop it when its whole tree is seen to use more bytes. Sampled.
-            network ("host"): "loopback" gives it a network of its own, with only `lo`.
-            daemons ("stop"): "keep" lets what left its process group live until the owner closes.
+        Args:
+            argv: The program and its arguments. No shell is involved. A program name without a `/`
+                is looked up in the command's own `PATH`.
+
+        Keyword Args:
+            cwd (str | PathLike | None): The folder to run in. The default is the caller's.
+            env (Mapping[str, str | None] | None): Variables to add to the inherited environment. A
+                value of `None` removes one.
+            inherit_env (bool): `False` starts from an empty environment. Default: `True`.
+            input (str | bytes | None): The data for stdin. Without it, stdin is `/dev/null`.
+            timeout (float | None): How long it may run, not counting any wait for its turn. `None`
+                sets no limit. Default: 60.
+            linger (float): How long descendants get to end by themselves after the program has
+                exited. Default: 0.25.
+            grace (float): The longest wait between `SIGTERM` and `SIGKILL`. Default: 2.
+            max_bytes (int): How much of stdout and stderr together is kept. One byte more stops the
+                command, unless `tail_bytes` or `spill` is set. Default: 1 MiB.
+            allow_truncated (bool): Return a result marked `truncated`, instead of raising, for
+                output that is too long or is not UTF-8. Default: `False`.
+            text (bool): `False` gives the output as bytes. Default: `True`, which decodes UTF-8.
+            check (bool): Raise `EXEC_FAILED` for a non-zero exit code, or for death by a signal
+                that the supervisor did not send. Default: `False`.
+            tail_bytes (int | None): Let it run on past `max_bytes`, and also keep this many bytes
+                from the end of each stream.
+            spill (str | PathLike | None): Let it run on past `max_bytes`, and write all output to
+                this file. A relative path starts from the caller's folder, not from `cwd`.
+            max_spill_bytes (int): The most that the spill file may hold. More stops the command,
+                unless `tail_bytes` is set. Default: 1 GiB.
+            merge_stderr (bool): Send stderr to stdout, in the order written. Default: `False`.
+            errors (str): `"replace"` puts U+FFFD in place of bytes that are not UTF-8, and sets
+                `invalid_utf8`. Default: `"strict"`.
+            pty (bool): Run it on a terminal, which has one output stream. Default: `False`.
+            pty_size (tuple[int, int]): The terminal's rows and columns. Default: `(24, 80)`.
+            idle_timeout (float | None): Stop it after this long without output.
+            max_memory (int | None): Stop it when its processes together use more than this many
+                bytes. Memory is sampled, so a brief peak can pass unseen.
+            network (str): `"loopback"` gives it a network of its own, with only a loopback
+                interface. Default: `"host"`.
+            daemons (str): `"keep"` lets descendants that have left its process group live until
+                their owner closes. Default: `"stop"`.
+
+        Returns:
+            How the command ended, and its output.
+
+        Raises:
+            SupervisorError: `INVALID_ARGUMENT` for a bad `argv` or option.
+            ExecError: With one of these codes. If the command ran, the error has its `result`.
+
+                - `BUSY`: too many commands are already waiting.
+                - `UNSUPPORTED_PLATFORM`: this machine refuses a system call that is needed.
+                - `EXEC_SPAWN`: the program could not be started.
+                - `EXEC_TIMEOUT`, `EXEC_IDLE_TIMEOUT`, `EXEC_MEMORY_LIMIT`, `EXEC_OUTPUT_LIMIT`: it
+                  went past that limit.
+                - `EXEC_INVALID_UTF8`: its output is not UTF-8.
+                - `EXEC_FAILED`: it failed, and `check` is set.
+                - `EXEC_DISPOSED`: its owner is closing.
+                - `EXEC_KEEPER_LOST`: it was stopped because a process that supervised it was
+                  killed.
+                - `EXEC_CLEANUP`: one of its processes may still be alive. This takes the place of
+                  any other error, and of a cancellation.
+
+        Example:
+            ```python
+            result = await runner.exec(["sort"], input="b\\na\\n", timeout=10, check=True)
+            print(result.stdout.split())  # ['a', 'b']
+            ```
         """
         return await self._exec(argv, options)
 
@@ -73,11 +120,36 @@ class Executor(ABC):
     def start(
         self, argv: Sequence[StrPath], **options: Any
     ) -> AbstractAsyncContextManager[Job[Any]]:
-        """Run `argv` as a job, for the length of an `async with` block, which then stops it.
+        """Start a program as a job, which runs for the length of an `async with` block.
 
-        The options are those of `exec`, but `timeout` is `None` and `merge_stderr` is `True`.
-        `max_bytes` bounds the unread output, past which the job is held back; with `tail_bytes`
-        it is never held back, and unread output older than that is dropped.
+        Leaving the block stops the job, and waits until every process that it started is gone. That
+        does not raise for the way in which the job ended. Call `wait` on the job for that.
+
+        Args:
+            argv: The program and its arguments, as for `exec`.
+            **options: The options of `exec`, with these differences:
+
+                - `timeout` defaults to `None`, and `merge_stderr` to `True`.
+                - Stdin stays open for `write`, unless `input` is given.
+                - `max_bytes` bounds the unread output. Past it, the job blocks until you read.
+                - With `tail_bytes` the job never blocks, and only that much of the newest output is
+                  kept. Use this for a server whose output nobody reads.
+
+        Returns:
+            A context manager that gives the job once its program has started.
+
+        Raises:
+            SupervisorError: `INVALID_ARGUMENT` for a bad `argv` or option.
+            ExecError: On entering the block, `EXEC_SPAWN` if the program could not be started,
+                `BUSY` if too many jobs are running, or `EXEC_DISPOSED` if its owner is closing. On
+                leaving it, `EXEC_CLEANUP` if a process may still be alive.
+
+        Example:
+            ```python
+            async with runner.start(["cat"]) as job:
+                await job.write("hello\\n")
+                print(await job.readline(), end="")  # hello
+            ```
         """
         return self._start(argv, job_options(options))
 
@@ -91,7 +163,10 @@ class Executor(ABC):
 
 
 class Supervisor(Executor):
-    """Runs commands, and owns them. Get one from `open_supervisor`."""
+    """Runs commands and jobs under trio, and owns their processes.
+
+    Get one from `open_supervisor`. Any number of tasks may use it at once.
+    """
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
@@ -109,10 +184,13 @@ class Supervisor(Executor):
             await local.close()
 
     async def aclose(self) -> None:
-        """Refuse new commands, stop the others, and wait until no process of ours remains.
+        """Refuse new commands, stop the others, and wait until all their processes are gone.
 
-        Their callers get `EXEC_DISPOSED`. It is idempotent, and cancellation does not cut it
-        short. Raises `EXEC_CLEANUP` if one of the commands that it stopped cannot be killed.
+        The callers of those commands get `EXEC_DISPOSED`. Leaving the supervisor's block calls this
+        method. It may be called more than once, and cancellation does not cut it short.
+
+        Raises:
+            ExecError: `EXEC_CLEANUP` if a process of a command that it stopped could not be killed.
         """
         await self._driver.aclose()
 
@@ -121,10 +199,30 @@ class Supervisor(Executor):
 async def open_supervisor(
     max_running: int = MAX_RUNNING, max_waiting: int | None = None, max_jobs: int = MAX_JOBS
 ) -> AsyncIterator[Supervisor]:
-    """Open a supervisor. Leaving the block closes it.
+    """Open a supervisor for the length of an `async with` block.
 
-    Past `max_running`, commands wait in order; past `max_waiting`, they get `BUSY`. Jobs do not
-    count as running and never wait: past `max_jobs`, they get `BUSY`.
+    Leaving the block stops every command and job that still runs, and waits until they are gone.
+
+    Args:
+        max_running: How many commands may run at once. Further ones wait in order.
+        max_waiting: How many commands may wait. Further ones get `BUSY`. `None` sets no limit.
+        max_jobs: How many jobs may run at once. Further ones get `BUSY`. Jobs never wait, and do
+            not count towards `max_running`.
+
+    Yields:
+        The supervisor.
+
+    Raises:
+        SupervisorError: `INVALID_ARGUMENT` for a bad limit, or `UNSUPPORTED_PLATFORM` if commands
+            cannot be supervised on this machine.
+        ExecError: `EXEC_SPAWN` if this process is out of descriptors or threads. On leaving the
+            block, `EXEC_CLEANUP` if a process could not be killed.
+
+    Example:
+        ```python
+        async with open_supervisor(max_running=4) as runner:
+            result = await runner.exec(["git", "status"], timeout=10)
+        ```
     """
     driver = Driver(*check_limits(max_running, max_waiting, max_jobs))
     try:

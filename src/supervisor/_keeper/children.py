@@ -1,4 +1,4 @@
-"""Reaping, which is the only proof that a command is gone."""
+"""Reaps a keeper's children. Having no child left is the only proof that a command is gone."""
 
 import ctypes
 import errno
@@ -11,15 +11,16 @@ from .tree import REAP_BATCH
 # The kernel's counts of resident pages are approximate.
 _RSS_SLACK_KIB = 1024
 
-# `os.wait4` imports a module and builds 16 fields for each child, then raises for the last call.
+# We call libc's `wait4` with these buffers. `os.wait4` is slower: it imports a module and builds
+# 16 fields for each child, and raises an exception when there are no more.
 _status = (ctypes.c_int * 1)()
 _usage = (ctypes.c_long * 34)()  # struct rusage, all longs in glibc, with room to spare
 
 
 class Children:
-    """What reaping has shown of one command."""
+    """What reaping has shown of one command. `leader` is the pid of the program itself."""
 
-    # A child's peak starts at its spawner's, so a figure at or below ours says nothing.
+    # A child's peak memory starts at its parent's, so a figure at or below ours says nothing.
     _rss_floor_kib = 0
 
     def __init__(self, leader: int) -> None:
@@ -48,7 +49,7 @@ class Children:
         return False
 
     def max_rss(self) -> int | None:
-        if self._max_rss_kib > Children._rss_floor_kib:  # else no need to look: ours only rises
+        if self._max_rss_kib > Children._rss_floor_kib:  # our own peak can only have risen
             ours = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             Children._rss_floor_kib = ours + _RSS_SLACK_KIB
         return self._max_rss_kib * 1024 if self._max_rss_kib > Children._rss_floor_kib else None

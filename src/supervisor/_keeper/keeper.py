@@ -1,7 +1,25 @@
-"""A keeper runs one command at a time and reports when nothing of it is left.
+"""A keeper runs one command at a time, and reports when none of its processes is left.
 
-It is a subreaper, so every orphan of the command becomes its child, and `waitpid` giving ECHILD
-proves that all are gone. It also runs the command's clock, which a stalled host cannot stretch.
+A process group cannot contain a command, because any process can leave its group with `setsid`. So
+the keeper is a *subreaper*: the kernel makes it the parent of every orphan among its descendants.
+While any descendant lives, the keeper therefore has a child, and ECHILD from `wait4` proves that
+all are gone. It runs only one command at a time, so every child belongs to that command.
+
+`_wait_until_gone` has the steps of a command's end:
+
+1. Wait until the program exits, its timeout passes, or the host asks for a stop.
+2. If it exited, give its descendants `linger` seconds to follow.
+3. Send SIGTERM to all that is left, and wait for `grace` seconds.
+4. Send SIGKILL until nothing is left. Whatever outlives that is reported as a survivor.
+
+With `daemons="keep"`, steps 3 and 4 first cover only the program's own process group. The keeper
+then reports the command as over, and stays with the daemons until they end or are to be stopped.
+
+The keeper times these steps itself, so a stalled host cannot stretch a timeout. It also watches the
+pidfds of the host and the warden. If either dies, it stops its command in the same way and exits.
+
+Output does not pass through the keeper. It makes each command's pipes ahead of time and sends the
+read ends to the host with its previous report, so starting a command takes a single message.
 """
 
 import contextlib
@@ -79,7 +97,7 @@ class Keeper:
             message, fds = self._receive()
             if not message:
                 return None
-            if message[0] == messages.RUN:  # anything else crossed our last report
+            if message[0] == messages.RUN:  # any other message was for the last command
                 return SpawnRequest(*message[1:]), fds
 
     def _receive(self) -> tuple[wire.Message, list[int]]:
@@ -111,7 +129,7 @@ class Keeper:
         return self._wait_until_gone(request, Children(leader), started)
 
     def _wait_until_gone(self, request: SpawnRequest, children: Children, started: float) -> Report:
-        """Wait for the command, then its descendants; stop them; kill them."""
+        """Take a command through the steps that the module's docstring lists."""
         deadline = math.inf if request.timeout is None else time.monotonic() + request.timeout
         self._wait(children, lambda: children.status is not None or self._stopping(), deadline)
         reason, held = None, False
@@ -140,7 +158,7 @@ class Keeper:
         return _report(children, started, reason, held, leftovers, survivors)
 
     def _stop_group(self, tree: Tree, children: Children) -> bool:
-        """End the command's own process group alone. False if everything must end after all."""
+        """End only the command's own process group. False if the daemons must end as well."""
 
         def all_must_end() -> bool:
             # The memory limit is on the whole tree, and a daemon may be what broke it.
@@ -163,7 +181,7 @@ class Keeper:
         return not all_must_end()
 
     def _stay_with_daemons(self, children: Children, report: Report) -> None:
-        """Settle the command, then wait until its daemons end or are to be stopped."""
+        """Report the command as over, then wait until its daemons end or are to be stopped."""
         self._pipes.close_writers()
         self._send((messages.KEPT, *report), None)
         self._stop_reason, self._grace_ends, self._awaiting_drain = None, math.inf, True
@@ -227,7 +245,7 @@ class Keeper:
                 self._shorten_grace(longest_grace)
 
     def _drain(self) -> None:
-        """Nobody else reads the output now, and what prints must not block or die of it."""
+        """Discard the output from now on. The host no longer reads it, and writers would block."""
         for reader in self._pipes.readers:
             self._draining.add(reader)
             self._poller.register(reader, select.POLLIN)
@@ -237,7 +255,10 @@ class Keeper:
         self._stop_reason = self._stop_reason or reason
 
     def _stay_with_survivors(self) -> None:
-        """Keep what could not be killed from the warden, which would blame another command."""
+        """Stay the parent of what could not be killed.
+
+        If we exited, the warden would adopt it and later blame it on another command.
+        """
         survivors = Children(leader=0)
         survivors.status = 0  # there is no leader left to signal
         self._wait(survivors, lambda: self._dismissed, math.inf)

@@ -115,4 +115,4 @@ def discard_pending(fd: int, most: int = 256) -> bool:
     except BlockingIOError:
         return True
     except OSError:
-        return False  # a terminal's way to say so
+        return False  # a terminal reports its end of file as an error

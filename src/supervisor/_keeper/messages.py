@@ -23,7 +23,7 @@ SIGNAL, DRAIN, STARTED, KEPT, CANNOT_START = range(10, 15)
 # The flags of a request.
 MERGE_STDERR, LOOPBACK_ONLY, KEEP_DAEMONS, REPORT_START = 1, 2, 4, 8
 
-# A request's slots, beside those of stdin, stdout and stderr.
+# A slot says what an attached descriptor is for. Slots 0 to 2 are stdin, stdout and stderr.
 CWD_SLOT, MASTER_SLOT, TERMINAL_SLOT = 3, 4, 5
 
 # How long the final sweep goes on killing before it reports what is left.
@@ -37,12 +37,12 @@ MAX_PATH_BYTES = 4096
 # Reasons for an end that are faults of the supervision itself.
 WARDEN_LOST = "warden_lost"
 KEEPER_LOST = "keeper_lost"
-UNPROVEN = "unproven"
+UNPROVEN = "unproven"  # both were lost, so the command may still be running
 
 
 class SpawnRequest(NamedTuple):
     argv: tuple[bytes, ...]
-    env: dict[bytes, bytes] | None  # None: equal to the last that this keeper was sent
+    env: dict[bytes, bytes] | None  # None means the same as in this keeper's last request
     cwd: bytes
     timeout: float | None
     linger: float
@@ -58,6 +58,7 @@ class Report(NamedTuple):
     cpu_time: float = 0.0
     max_rss: int | None = None
     output_held: bool = False
+    # Leftovers had to be stopped and are gone. Survivors could not be killed.
     leftovers: tuple[tuple[int, str, bool], ...] = ()  # pid, name, forced
     survivors: tuple[int, ...] = ()
     spawn_error: tuple[int, str, bytes] | None = None  # errno, the step that failed, its path

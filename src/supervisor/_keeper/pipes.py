@@ -7,9 +7,10 @@ from . import wire
 
 
 class OutputPipes:
-    """A command's stdout and stderr.
+    """The pipes for a command's stdout and stderr.
 
-    They are made here because a fork in one of the host's threads could catch a write end.
+    The keeper makes them because, if the host did, a fork in another of its threads could inherit a
+    write end and keep the pipe from ever ending.
     """
 
     def __init__(self) -> None:
@@ -21,23 +22,28 @@ class OutputPipes:
             os.set_blocking(fd, False)
 
     def include(self, master: int, terminal: int) -> None:
-        """Hold a terminal's two sides in the same way."""
+        """Also hold the two sides of the command's terminal."""
         self.readers += (master,)
         self._terminal = terminal
 
     def let_pipes_end(self) -> None:
-        """Put off until a SIGCHLD, so that one wake of the host mostly finds the report too."""
+        """Close our write ends, so that the host can see the end of file.
+
+        The keeper puts this off until a SIGCHLD. The host then usually wakes only once, and finds
+        both the end of file and the report.
+        """
         wire.close_all(self.writers)
         self.writers = ()
 
     def close_writers(self) -> None:
-        """The terminal too, which waits for the very end, since the command can open it anew."""
+        """Also close the terminal. It stays open until now, since a command can reopen it."""
         self.let_pipes_end()
         if self._terminal is not None:
             os.close(self._terminal)
             self._terminal = None
 
     def held_by_others(self) -> bool:
+        """Close our write ends, and return whether any other process still holds one."""
         self.close_writers()
         poller = select.poll()
         for fd in self.readers:

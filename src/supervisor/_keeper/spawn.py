@@ -71,7 +71,10 @@ class Spawner:
     def _start_isolated(
         self, path: bytes, argv: Sequence[bytes], stdio: tuple[int, ...], terminal: int | None
     ) -> int:
-        """Through a helper, since `posix_spawn` cannot unshare and a pooled keeper must not."""
+        """Start the program in a network of its own, through the helper script `isolate.py`.
+
+        `posix_spawn` cannot enter a new namespace, and the keeper must not, since it is reused.
+        """
         reader, writer = os.pipe()
         with open(reader, "rb") as progress:
             try:
@@ -79,7 +82,7 @@ class Spawner:
                 pid = self._start(_ISOLATE[0], helper, (*stdio, writer), terminal)
             finally:
                 os.close(writer)
-            words = progress.read().split()  # it ends at the exec
+            words = progress.read().split()  # the pipe closes when the helper calls exec
         if words == [b"isolated"]:
             return pid
         os.waitpid(pid, 0)
@@ -127,7 +130,7 @@ def _redirections(stdio: tuple[int, ...], terminal: int | None) -> "ctypes.Array
     libc.posix_spawn_file_actions_init(actions)
     failures = []
     if terminal is not None:
-        # A session's leader makes a terminal its own by opening it, where a copy would not do.
+        # A session's leader gets a controlling terminal by opening one. `dup2` does not do that.
         path = b"/proc/self/fd/%d" % terminal
         failures.append(libc.posix_spawn_file_actions_addopen(actions, 0, path, os.O_RDWR, 0))
         stdio = (0, 0, 0, *stdio[3:])

@@ -1,7 +1,19 @@
 """Finds and signals the descendants of this process, which must be a subreaper.
 
-Nothing here proves that a tree is gone: only `waitpid` can. A pid is signalled only while it
-cannot be reused, that is, as our own unreaped child or through a pidfd.
+The tree is read from /proc, and it changes while we read: processes fork, exit and get new parents.
+So a walk can miss a process, and nothing here proves that a tree is gone. Only reaping can.
+
+`terminate` is a best effort. It walks the tree once and sends each process one SIGTERM. `sweep`
+must not miss anything, so it does not rely on a walk. It kills our direct children, which makes
+their children ours, and repeats until the caller's `reap` finds no child left.
+
+A pid can be reused as soon as its process is reaped, and a signal must never hit a stranger. So
+there are only two ways in which a process is signalled. Our own child, or the group that it leads,
+is signalled by number, which is safe because only we can reap it. Any other process is signalled
+through a pidfd, after a check that the pidfd names the process that the walk saw.
+
+A /proc that is mounted with `hidepid` hides some processes. They still appear in their parent's
+list of children, so they are stopped like the others, but their names are unknown.
 """
 
 import contextlib
@@ -69,7 +81,7 @@ def is_running(pid: int) -> bool:
 
 
 def _describe_child(pid: int, parent: int) -> Process | None:
-    """As `describe`, for a pid in the kernel's list of `parent`'s children, which hides none."""
+    """Like `describe`, but also for a child of `parent` that /proc hides."""
     if process := describe(pid):
         return process
     try:
@@ -90,7 +102,7 @@ def listed_children(pid: int) -> list[int]:
 
 
 def scanned_children() -> ChildLister:
-    """The same from one scan of every process, for kernels built without those lists."""
+    """List children from one scan of every process, for kernels built without those lists."""
     children: dict[int, list[int]] = {}
     for entry in os.listdir("/proc"):
         if entry.isdigit() and (process := describe(int(entry))):
@@ -103,14 +115,14 @@ def best_child_lister() -> ChildLister:
 
 
 class Tree:
-    """Our descendants, less the children in `spared` and theirs."""
+    """Our descendants, except the children in `spared` and their descendants."""
 
     def __init__(
         self, spared: Container[int] = (), lister: Callable[[], ChildLister] = best_child_lister
     ) -> None:
         self._spared = spared
         self._lister = lister
-        self._saw_all = True  # in the last walk
+        self._saw_all = True  # whether the last walk was complete
         self._stopped: dict[int, tuple[int, str, bool]] = {}
 
     def stopped(self, but: Container[int | None]) -> tuple[tuple[int, str, bool], ...]:
@@ -136,14 +148,14 @@ class Tree:
         return bool(members) or self._saw_all
 
     def terminate(self, only_group: int | None = None) -> None:
-        """Ask them to end. A stopped process must be continued to hear it."""
+        """Send SIGTERM, and SIGCONT so that a stopped process can act on it."""
         self._signal_all((signal.SIGTERM, signal.SIGCONT), only_group)
 
     def kill(self, only_group: int | None = None) -> None:
         self._signal_all((signal.SIGKILL,), only_group)
 
     def sweep(self, reap: Callable[[], bool], child_signals: int) -> tuple[int, ...]:
-        """Kill until `reap` says that nothing is left. Returns what outlived the bound."""
+        """Kill until `reap` says that nothing is left. Returns the pids that outlive the limit."""
         deadline = time.monotonic() + SWEEP_SECONDS
         self.kill()
         while True:
@@ -161,7 +173,7 @@ class Tree:
 
     def _kill_children(self) -> None:
         children = self.children()
-        # Newest first, and before any slow look at them: that is where a forker is.
+        # A process that keeps forking is among the newest. Kill those first, before reading /proc.
         for pid in reversed(children):
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
@@ -177,7 +189,7 @@ class Tree:
         children_of = self._lister()
         found: dict[int, Process] = {}
         self._saw_all = True
-        # Our own children again at the end: a parent that ends mid-walk hands us its own.
+        # List our children twice, since we adopt the children of a process that ends mid-walk.
         for _ in range(2):
             pending = [(pid, me) for pid in children_of(me) if pid not in self._spared]
             for pid, parent in pending:
@@ -195,7 +207,7 @@ class Tree:
     def _signal_all(self, numbers: tuple[int, ...], only_group: int | None) -> None:
         # The snapshot comes first, so that what a trap starts in order to clean up is left alone.
         processes = [p for p in self._walk() if only_group in (None, p.group)]
-        # A whole group at once leaves no moment in which a member could fork and be missed.
+        # Signalling a whole group is atomic, so a member cannot fork a child that is missed.
         me = os.getpid()
         groups = {p.pid for p in processes if p.parent == me and p.group == p.pid}
         for group in groups:
@@ -221,7 +233,7 @@ def _exists(pid_or_minus_group: int) -> bool:
 
 
 def _was_killed(child: Process) -> bool:
-    """For a hidden child of ours, whose status only `waitid` can tell. It stays unreaped."""
+    """Whether SIGKILL ended, or is ending, a child that /proc hides. It stays unreaped."""
     if child.born is not None:
         return False
     end = os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -229,7 +241,10 @@ def _was_killed(child: Process) -> bool:
 
 
 def _signal_unless_in(groups: set[int], process: Process, numbers: tuple[int, ...]) -> None:
-    """Many programs take a second SIGTERM as an order to skip their clean-up."""
+    """Signal a process through a pidfd, unless it got the signal as a member of `groups`.
+
+    Many programs take a second SIGTERM as an order to skip their clean-up.
+    """
     try:
         pidfd = linux.pidfd_open(process.pid)
     except OSError:
@@ -237,7 +252,7 @@ def _signal_unless_in(groups: set[int], process: Process, numbers: tuple[int, ..
     now = _describe_child(process.pid, process.parent)
     if now and now.born is not None and process.born is not None:
         is_same = now.born == process.born
-    else:  # a hidden process shows no time of birth, so a list of children must vouch for it
+    else:  # a hidden process has no start time, so check that it is still in the tree
         is_same = process.pid in listed_children(process.parent) + listed_children(os.getpid())
     if now and is_same and now.group not in groups:
         for number in numbers:

@@ -1,6 +1,18 @@
-"""The warden forks keepers, and kills whatever a dead keeper leaves.
+"""The warden forks keepers, and kills whatever a dead keeper leaves behind.
 
-It is a subreaper too, so any child of its that is not a keeper is a stray.
+It exists for two reasons. First, a keeper can be killed, even by its own command, and the command's
+processes then need another parent that will end them. The host cannot be that parent, because a
+library must not make its host adopt orphans. Second, forking this small process is much cheaper
+than starting Python for every keeper, and much safer than forking a host that has threads.
+
+The warden is a subreaper, as each keeper is, and it starts nothing but keepers. So any other child
+that it has is a *stray*, left by a keeper that died. When a keeper exits with any status but 0, the
+warden kills all strays, and only then tells the host. So by the time that a caller hears of a lost
+keeper, the command's processes are gone.
+
+The warden and its keepers ignore every signal that can be ignored, and each has its own session.
+A Ctrl-C or a SIGTERM that ends the host therefore leaves them alive to clean up. The warden exits
+when the host has left and the last keeper has exited.
 """
 
 import collections
@@ -94,6 +106,7 @@ class Warden:
             os._exit(status)
 
     def _reap_and_sweep(self) -> None:
+        """Reap the children that have ended, and kill the strays if a keeper has died."""
         linux.discard_pending(self._child_signals)
         self._reap_batch()
         strays = Tree(spared=self._keepers)
@@ -103,14 +116,14 @@ class Warden:
         # The strays of keepers that died together cannot be told apart.
         alone = sum(status != 0 for _, status in self._exited) == 1
         stopped = strays.stopped(but=survivors) if alone else ()
-        # Only now may the host hear of the loss.
+        # The strays are gone, so the host may now end the commands of these keepers.
         for pid, status in self._exited:
             self._outbox.append(((messages.EXITED, pid, status, stopped, survivors), []))
         self._exited.clear()
 
     def _reap_strays(self, strays: Tree) -> bool:
         self._reap_batch()
-        # Exact: while a stray lives it has an ancestor, if only a zombie, among our children.
+        # This is exact: a live stray is our child, or has an ancestor that is, if only a zombie.
         return not strays.children()
 
     def _reap_batch(self) -> None:
@@ -125,7 +138,7 @@ class Warden:
             if pid not in self._keepers:
                 continue
             if os.WIFSTOPPED(status):
-                os.kill(pid, signal.SIGCONT)  # it holds a command's clock
+                os.kill(pid, signal.SIGCONT)  # a stopped keeper cannot enforce a timeout
             else:
                 self._keepers.remove(pid)
                 self._exited.append((pid, status))
@@ -181,6 +194,6 @@ def main() -> None:
         _, (host_pidfd, *_kept_open) = wire.receive(host)
         warden = Warden(host, host_pidfd)
     host.setblocking(False)
-    gc.freeze()  # or each keeper's collector would copy the pages that they share
+    gc.freeze()  # otherwise each keeper's garbage collector would copy the shared pages
     warden.serve()
     os._exit(0)

@@ -13,7 +13,7 @@ from . import linux
 Message = tuple[Any, ...]
 
 # A packet holds about 200 KiB, but arguments and environment may hold megabytes. A longer message
-# travels in a memory file, attached last to a marker that is no marshalled tuple.
+# travels in a memory file, which is the last descriptor of a packet that holds only this marker.
 _PACKET_BYTES = 64 * 1024
 _IN_FILE = b"\0"
 _ANCILLARY_BYTES = socket.CMSG_SPACE(8 * array.array("i").itemsize)

@@ -1,7 +1,21 @@
-"""Run a command, and know that nothing of it is left.
+"""Run commands and jobs from trio code, and leave no process behind.
 
-async with open_supervisor() as runner:
-    result = await runner.exec(["git", "status"], timeout=10)
+When a command returns, fails or times out, every process that it started is gone. For code that
+does not use trio, `supervisor.exec.blocking` and `supervisor.exec.aio` offer the same.
+
+```python
+import trio
+from supervisor.exec import open_supervisor
+
+
+async def main():
+    async with open_supervisor() as runner:
+        result = await runner.exec(["echo", "hello"], timeout=10)
+        print(result.stdout, end="")  # hello
+
+
+trio.run(main)
+```
 """
 
 from supervisor._engine import Job, JobOutput, Supervisor, open_supervisor

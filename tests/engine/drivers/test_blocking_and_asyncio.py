@@ -27,7 +27,7 @@ def code_of(function, *arguments, **options):
     return caught.value.code
 
 
-def test_blocking_commands_and_jobs():
+def test_the_blocking_supervisor_runs_commands_and_jobs():
     with blocking.open_supervisor() as runner:
         assert runner.exec(["cat"], input="hi", text=False).stdout == b"hi"
         assert code_of(runner.exec, ["false"], check=True) == "EXEC_FAILED"
@@ -115,7 +115,7 @@ def test_a_job_that_starts_as_its_task_is_cancelled_is_stopped():
     asyncio.run(main())
 
 
-def test_an_asyncio_job_and_its_errors():
+def test_an_asyncio_job_runs_and_raises_its_errors():
     async def main():
         async with (
             aio.open_supervisor() as runner,
@@ -139,7 +139,7 @@ CTRL_C = {
 
 
 @pytest.mark.parametrize("form", CTRL_C)
-def test_ctrl_c_is_raised_once_all_are_gone_and_a_second_ends_the_grace(form):
+def test_ctrl_c_is_raised_once_all_processes_are_gone_and_a_second_ends_the_grace(form):
     call, moments = CTRL_C[form]
     body = f"""
         try:
@@ -221,11 +221,18 @@ def test_a_crash_of_the_thread_is_an_error_and_not_a_hang():
 
         sys.unraisablehook = lambda _: None
         spec = make_spec({TREE}, {{}})
+        crash = TaskRequest(lambda driver: driver.run(spec, sink=lambda *_: 1 / 0))
         try:
-            ThreadedDriver().wait_for(TaskRequest(lambda driver: driver.run(spec, sink=lambda *_: 1 / 0)))
+            ThreadedDriver().wait_for(crash)
         except SupervisorError as error:
             print(error.code, flush=True)
         os._exit(0)
     """
     assert hosts.run(program(body)) == "EXEC_CLEANUP\n"
     processes.block_until(lambda: not processes.alive())
+
+
+def test_the_released_class_names_are_aliases_of_the_blocking_and_asyncio_classes():
+    assert blocking.Job is blocking.BlockingJob
+    assert blocking.Supervisor is blocking.BlockingSupervisor
+    assert aio.Supervisor is aio.AsyncioSupervisor

@@ -35,7 +35,7 @@ def test_a_change_of_umask_limits_or_priority_reaches_the_next_command():
     ]
 
 
-def test_a_command_that_runs_through_such_a_change_is_undisturbed(gate):
+def test_a_running_command_is_undisturbed_when_the_hosts_umask_changes(gate):
     body = f"""
         os.umask(0o022)
         async with trio.open_nursery() as nursery:
@@ -48,7 +48,7 @@ def test_a_command_that_runs_through_such_a_change_is_undisturbed(gate):
     assert hosts.run(hosts.program(body)) == "0077\n0022\n"
 
 
-def test_such_a_change_reaches_commands_that_were_waiting(gate):
+def test_a_change_of_umask_reaches_commands_that_were_waiting(gate):
     body = f"""
         os.umask(0o022)
         async with open_supervisor(max_running=1) as one, trio.open_nursery() as nursery:
@@ -144,7 +144,7 @@ def test_a_command_reads_nothing_of_the_hosts_stdin():
         assert hosts.finish(host) == "'' protocol\n\n"
 
 
-def test_a_host_whose_standard_streams_are_closed():
+def test_a_host_whose_standard_streams_are_closed_can_run_commands():
     body = """
         result = await runner.exec(sh("cat; echo err >&2"), input="in")
         Path("answer").write_text(result.stdout + result.stderr)

@@ -39,17 +39,17 @@ def workout(under):
     return int(pid), int(uid)
 
 
-def test_as_an_unprivileged_user():
+def test_commands_are_supervised_as_an_unprivileged_user():
     _, uid = workout(hosts.as_nobody() if os.geteuid() == 0 else ())
     assert uid != 0
 
 
-def test_as_pid_1():
+def test_commands_are_supervised_when_the_host_is_pid_1():
     pid, _ = workout(hosts.unshared(*PID_NAMESPACE))
     assert pid == 1
 
 
-def test_under_a_pid_1_that_reaps_nothing():
+def test_commands_are_supervised_under_a_pid_1_that_reaps_nothing():
     init = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))"
     pid, _ = workout([*hosts.unshared(*PID_NAMESPACE), sys.executable, "-c", init])
     assert pid != 1
@@ -88,9 +88,20 @@ def test_a_missing_proc_is_refused():
     assert "/proc" in refusal(hosts.unshared(*hide))
 
 
-def test_off_linux_the_import_works_and_opening_is_refused():
-    before = "sys.platform = 'darwin'; sys.modules.update(termios=None, resource=None, fcntl=None)"
-    assert "darwin" in refusal(before=before)
+# What each system lacks, as far as this project could trip over it.
+OTHER_SYSTEMS = {
+    "darwin": "del socket.MSG_CMSG_CLOEXEC, socket.MSG_NOSIGNAL",
+    "win32": "del os.register_at_fork, socket.CMSG_SPACE; sys.modules['posix'] = None",
+}
+
+
+@pytest.mark.parametrize("system", OTHER_SYSTEMS)
+def test_off_linux_the_import_works_and_opening_is_refused(system):
+    before = (
+        f"import os, socket; sys.platform = {system!r}; {OTHER_SYSTEMS[system]}; "
+        "sys.modules.update(termios=None, resource=None, fcntl=None)"
+    )
+    assert system in refusal(before=before)
 
 
 # The command may become another user, whom its keeper may not signal.
@@ -101,6 +112,13 @@ ENDINGS = {
     "keeper-killed": ("kill -9 $PPID; wait", "pass"),
     "closed": ("wait", "await failure('EXEC_CLEANUP', other.aclose())"),
 }
+
+# The sweep gives up after five seconds. One ending waits that out, and the others shorten it.
+SHORT_SWEEP = """
+from supervisor._engine.pool import warden_link
+shorten = "from _keeper import tree; tree.SWEEP_SECONDS = 1; main()"
+warden_link._LAUNCH = warden_link._LAUNCH.replace("main()", shorten)
+"""
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -121,7 +139,8 @@ def test_what_cannot_be_killed_is_named(ending):
                 assert (await other.exec(["true"])).ok
         print(error.details["pids"])
     """
-    pids = json.loads(hosts.run(hosts.program(body), hosts.as_nobody("setuid")))
+    before = "" if ending == "exit" else SHORT_SWEEP
+    pids = json.loads(hosts.run(hosts.program(body, before), hosts.as_nobody("setuid")))
     (survivor,) = processes.alive()
     os.kill(survivor.pid, signal.SIGKILL)
     processes.block_until(lambda: has_ended(survivor.pid))

@@ -77,7 +77,7 @@ async def test_bad_limits_are_refused(limits):
 
 
 @pytest.mark.parametrize("timeout", [None, 10**8, 10**400, float("inf")], ids=lambda t: str(t)[:9])
-async def test_the_largest_values_work(runner, timeout):
+async def test_the_largest_option_values_work(runner, timeout):
     options = {"timeout": timeout, "linger": 1e9, "grace": 1e9, "max_bytes": 10**30}
     assert (await runner.exec(["true"], **options)).ok
 

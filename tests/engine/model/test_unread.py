@@ -36,7 +36,7 @@ def follow(unread, data, schedule, *, text):
 
 
 @given(mixed, capacities, steps, st.booleans())
-def test_holding_back_loses_nothing(data, capacity, schedule, text):
+def test_unread_output_that_holds_the_writer_back_loses_nothing(data, capacity, schedule, text):
     reads = follow(UnreadOutput(capacity, drops=False), data, schedule, text=text)
     assert all(cursor == start for cursor, start, _ in reads)
     assert b"".join(piece for *_, piece in reads) == data

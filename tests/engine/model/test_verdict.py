@@ -13,7 +13,7 @@ from support import processes
 from support.running import LONG, SLEEP, failure, has_ended, pid_in, python, sh, timed_out
 
 
-async def test_every_field_of_a_plain_success(runner):
+async def test_a_plain_success_has_the_expected_value_in_every_field(runner):
     argv = sh("printf out; printf é >&2")
     fields = dataclasses.asdict(await runner.exec(argv))
     assert fields.pop("duration") > 0
@@ -63,7 +63,7 @@ async def test_an_exit_code_is_never_taken_for_a_signal_or_a_failed_spawn(runner
     ("number", "name"),
     [(9, "SIGKILL"), (11, "SIGSEGV"), (15, "SIGTERM"), (signal.SIGRTMIN + 2, "SIGRTMIN+2")],
 )
-async def test_a_signal_that_was_not_ours(runner, number, name):
+async def test_a_signal_that_was_not_ours_is_reported_as_signaled(runner, number, name):
     result = await runner.exec(sh(f"ulimit -c 0; kill -{int(number)} $$"))
     assert (result.ok, result.ended, result.code, result.signal) == (False, "signaled", None, name)
 
@@ -92,7 +92,7 @@ async def test_exiting_with_zero_after_a_timeout_is_no_success(runner):
     assert result.stdout == "ready\nbye\n"
 
 
-async def test_the_first_reason_wins(runner):
+async def test_the_first_reason_to_stop_a_command_is_the_one_reported(runner):
     script = f"{SLEEP} & trap 'seq 1000; exit' TERM; echo ready; wait"
     result = await timed_out(runner, sh(script), max_bytes=10, grace=LONG)
     assert (result.ended, result.output_limit_exceeded) == ("timeout", True)

@@ -28,7 +28,7 @@ async def test_max_running_commands_run_at_once_and_no_more(nursery, gate):
     assert max(2 * lines[:n].count("in") - n for n in range(len(lines))) == 3
 
 
-def test_a_burst_starts_whole_with_no_other_event_to_prompt_it(gate):
+def test_every_command_of_a_burst_starts_without_another_event(gate):
     def submit(count):
         commands = [Command(make_spec(sh(gate.wait), {}), lambda: None) for _ in range(count)]
         for command in commands:
@@ -63,7 +63,7 @@ async def test_commands_wait_in_order(nursery):
     assert Path("log").read_text().split() == list("0123456789")
 
 
-async def test_waiting_does_not_count_against_the_timeout(nursery):
+async def test_waiting_for_a_slot_does_not_count_against_the_timeout(nursery):
     async with open_supervisor(max_running=1) as runner:
         await start_in(nursery, runner, ["sleep", "3.2"])
         assert (await runner.exec(["true"], timeout=3)).ok
@@ -146,7 +146,7 @@ async def test_a_late_stop_never_hits_the_next_command(runner):
         assert (await runner.exec(["echo", "next"])).ok
 
 
-async def test_many_at_once_each_get_their_own_answer(runner):
+async def test_many_concurrent_commands_each_get_their_own_result(runner):
     async def one(number):
         result = await runner.exec(sh(f"cat; echo $N >&2; exit {number}"), **given(number))
         answers[number] = (result.stdout, result.stderr, result.code)
@@ -161,7 +161,7 @@ async def test_many_at_once_each_get_their_own_answer(runner):
     assert answers == {n: (f"in {n}", f"{n}\n", n) for n in range(200)}
 
 
-async def test_errors_leave_the_block_bare():
+async def test_an_error_leaves_the_supervisors_block_without_an_exception_group():
     with pytest.raises(ExecError, match="EXEC_FAILED"):
         async with open_supervisor() as runner:
             await runner.exec(["false"], check=True)

@@ -8,18 +8,18 @@ from support import hosts, processes
 from support.running import LONG, SLEEP, appears, descriptors, failure, sh, start_in
 
 
-async def test_200_timeouts_in_a_row_leak_nothing_in_the_host_or_a_guard(runner):
+async def test_200_timeouts_leak_no_descriptor_in_the_host_keeper_or_warden(runner):
     def counts():
-        guards = {p.pid: len(os.listdir(f"/proc/{p.pid}/fd")) for p in processes.alive()}
-        return len(descriptors()), guards
+        others = {p.pid: len(os.listdir(f"/proc/{p.pid}/fd")) for p in processes.alive()}
+        return len(descriptors()), others
 
     await runner.exec(["true"])
-    host, guards = counts()
+    host, others = counts()
     for _ in range(200):
         await failure("EXEC_TIMEOUT", runner.exec(["sleep", str(LONG)], timeout=0.001, input="x"))
     assert counts()[0] == host
     # A keeper closes the last command's pipes just after its report.
-    await processes.until(lambda: all(n <= guards[pid] for pid, n in counts()[1].items()))
+    await processes.until(lambda: all(n <= others[pid] for pid, n in counts()[1].items()))
 
 
 async def test_no_way_to_end_leaks_a_descriptor(nursery):

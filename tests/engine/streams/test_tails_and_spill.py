@@ -53,7 +53,7 @@ async def test_a_spill_holds_the_whole_output_in_place_of_what_was_there(runner)
     assert Path("log").read_text() == ""
 
 
-async def test_a_spill_is_capped_too(runner):
+async def test_a_spill_file_is_capped_by_max_spill_bytes(runner):
     options = {"max_bytes": 4, "spill": "log", "max_spill_bytes": 100_000}
     error = await failure("EXEC_OUTPUT_LIMIT", runner.exec(sh(FLOOD), **options))
     assert processes.survivors() == []

@@ -16,7 +16,7 @@ async def read_until(job, ending):
     return seen
 
 
-async def test_it_has_a_terminal_of_that_size_and_the_next_command_has_none(runner):
+async def test_pty_gives_a_terminal_of_the_given_size_to_that_command_alone(runner):
     argv = sh("test -t 0 && test -t 1 && test -t 2 && stty size </dev/tty >&2")
     result = await runner.exec(argv, pty=True, pty_size=(30, 100))
     assert (result.ok, result.stdout, result.stderr) == (True, "30 100\r\n", "")
@@ -35,14 +35,14 @@ async def test_term_is_set_only_where_the_host_has_none(runner, monkeypatch):
     assert await term() == await term(pty=True, env={"TERM": None}) == ""
 
 
-async def test_its_last_output_is_never_lost(runner):
+async def test_the_last_output_on_a_terminal_is_never_lost(runner):
     for count in (1, 1000, 10_000) * 3:
         result = await runner.exec(["seq", str(count)], pty=True)
         assert result.ok
         assert result.stdout.split("\r\n") == [*map(str, range(1, count + 1)), ""]
 
 
-async def test_it_can_let_go_of_its_terminal_and_open_it_again(runner):
+async def test_a_command_can_close_its_terminal_and_open_it_again(runner):
     # The keeper has reaped the orphan once it can no longer be signalled.
     script = """
         exec </dev/null >/dev/null 2>&1
@@ -54,7 +54,7 @@ async def test_it_can_let_go_of_its_terminal_and_open_it_again(runner):
     assert (result.ok, result.stdout) == (True, "again\r\n")
 
 
-async def test_the_last_output_of_a_job_that_was_held_back(runner, gate):
+async def test_the_last_terminal_output_of_a_job_that_was_held_back_is_read(runner, gate):
     async with runner.start(sh(f"echo first; {gate.wait}; seq 1200"), pty=True, max_bytes=4) as job:
         await job.read_from(0, wait=None)
         gate.open()
@@ -62,12 +62,12 @@ async def test_the_last_output_of_a_job_that_was_held_back(runner, gate):
         assert [line.strip() async for line in job] == ["first", *map(str, range(1, 1201))]
 
 
-async def test_input_is_echoed_and_has_an_end(runner):
+async def test_terminal_input_is_echoed_and_has_an_end(runner):
     assert (await runner.exec(["wc", "-c"], pty=True)).stdout == "0\r\n"
     assert (await runner.exec(["wc", "-c"], pty=True, input="a\nb")).stdout == "a\r\nb3\r\n"
 
 
-async def test_a_prompt_for_a_secret(runner):
+async def test_a_prompt_for_a_secret_can_be_answered_on_a_terminal(runner):
     script = "stty -echo; printf 'Password: ' >/dev/tty; read word </dev/tty; echo ${#word}"
     async with runner.start(sh(script), pty=True) as job:
         await read_until(job, "Password: ")
@@ -75,7 +75,7 @@ async def test_a_prompt_for_a_secret(runner):
         assert await job.readline() == "6\r\n"
 
 
-async def test_a_repl(runner):
+async def test_a_repl_can_be_driven_on_a_terminal(runner):
     async with runner.start(
         [sys.executable, "-I", "-S", "-q"], pty=True, env={"TERM": "dumb"}
     ) as job:
@@ -92,7 +92,7 @@ async def test_a_typed_ctrl_c_interrupts(runner):
         assert (await job.wait()).signal == "SIGINT"
 
 
-async def test_nothing_outlives_it(runner):
+async def test_no_process_outlives_a_command_on_a_terminal(runner):
     escape = f"setsid {SLEEP} & {UNTIL_ASLEEP}; echo ready"
     result = await runner.exec(sh(escape), pty=True, linger=0)
     assert processes.survivors() == []
@@ -118,7 +118,8 @@ async def test_a_long_line_from_several_writes_arrives_whole(runner):
     assert Path("got").read_text() == "y" * 6000 + "\n"
 
 
-async def test_a_long_line_reaches_a_program_that_polls(runner):
+async def test_a_long_line_reaches_a_program_that_polls(runner, monkeypatch):
+    monkeypatch.setattr("supervisor._engine.streams.terminal._READER_WAIT_SECONDS", 0.2)
     source = """
 import os, select
 data = b""

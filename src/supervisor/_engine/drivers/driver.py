@@ -1,4 +1,8 @@
-"""Drives an engine from trio."""
+"""Drives an engine from trio.
+
+One system task polls the engine. A caller submits a command and waits for an event. If that wait is
+cancelled, the caller stops the command and waits again, shielded, until its processes are gone.
+"""
 
 import sys
 from collections import Counter
@@ -31,7 +35,7 @@ class Driver:
         except OSError as error:
             raise cannot_supervise(error) from None
         self.max_jobs = max_jobs
-        self.jobs: Counter[Hashable] = Counter()  # by lane
+        self.jobs: Counter[Hashable] = Counter()  # by queue key
         self._closed = trio.Event()
         self._polling = trio.CancelScope()
         self._waiting_until_gone: dict[trio.lowlevel.Task, tuple[trio.Event, list[Command]]] = {}
@@ -53,9 +57,10 @@ class Driver:
                 done.set()
 
     async def wait_until_gone(self, done: trio.Event, commands: list[Command]) -> None:
-        """Wait for stopped commands, come what may. Ctrl-C ends their grace, and is raised after.
+        """Wait for stopped commands, even if cancelled. Raises `EXEC_CLEANUP` for a survivor.
 
-        The engine bounds this wait on the real clock, whatever clock trio runs on.
+        Ctrl-C ends their grace, and is raised when they are gone. The engine bounds this wait on
+        the real clock, whatever clock trio runs on.
         """
         interrupt = None
         task = trio.lowlevel.current_task()
@@ -64,7 +69,7 @@ class Driver:
             while not (done.is_set() or self._closed.is_set()):
                 try:
                     await done.wait()
-                except KeyboardInterrupt as error:  # no shield keeps it out
+                except KeyboardInterrupt as error:  # a shield does not block this
                     interrupt = error
                     self.end_grace(task)
         del self._waiting_until_gone[task]
@@ -73,7 +78,7 @@ class Driver:
             raise interrupt
 
     def end_grace(self, task: trio.lowlevel.Task) -> None:
-        """Kill now whatever `task` is seeing out."""
+        """Kill the commands for which `task` is waiting in `wait_until_gone`, if any."""
         if task in self._waiting_until_gone:
             self.engine.stop(self._waiting_until_gone[task][1], "stopped", longest_grace=0)
 
@@ -109,7 +114,7 @@ class Driver:
 
 
 def raise_unless_gone(commands: list[Command]) -> None:
-    """A survivor must be heard of even by a caller who no longer wants the result."""
+    """Raise `EXEC_CLEANUP` if a process may be alive, even for a caller who wants no result."""
     for command in commands:
         if isinstance(command.end, Outcome) and (error := cleanup_error(command.spec, command.end)):
             raise error

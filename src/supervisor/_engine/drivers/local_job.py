@@ -1,4 +1,8 @@
-"""A job in the process that owns its engine, under trio. Its methods are what a `Job` asks for."""
+"""The side of a job that runs beside its engine, under trio.
+
+The public `Job` calls these methods by name through a link. The link is this object itself under
+trio, a `ThreadedJob` for blocking and asyncio callers, and a socket for a tool in a worker.
+"""
 
 import errno
 import math
@@ -52,7 +56,7 @@ class LocalJob:
     async def start(
         cls, driver: Driver, spec: Spec, launcher: "Launcher | None" = None
     ) -> "LocalJob":
-        """A job that has begun to run. The caller must `close` it."""
+        """Start a job, and return when it runs. The caller must `close` it."""
         await trio.lowlevel.checkpoint_if_cancelled()
         job = cls(driver, spec)
         job.command.launcher = launcher
@@ -105,13 +109,13 @@ class LocalJob:
     async def started(self) -> int:
         await self._until(lambda: self.pid)
         if not self.pid:
-            result_or_raise(self._spec, self._outcome())  # raises why
+            result_or_raise(self._spec, self._outcome())  # raises the cause, if it is known
             raise ExecError(codes.EXEC_KEEPER_LOST, f"{quoted(self._spec)} was lost as it started.")
         await self._wait_for_spill()
         return self.pid
 
     async def _wait_for_spill(self) -> None:
-        """A caller who opens the file next must find what it has read, and no older content."""
+        """Wait briefly, so that the spill file has what the caller has read and nothing older."""
         if (spill := self.command.spill) and spill.written_bytes < (wanted := spill.queued_bytes):
             with trio.move_on_after(_SPILL_LAG_SECONDS):
                 await self._until(lambda: spill.written_bytes >= wanted)
@@ -123,7 +127,7 @@ class LocalJob:
         return self.command.end
 
     async def read(self, cursor: int, limit: int, wait: float | None) -> tuple[bytes, int, bool]:
-        """Bytes, where they start, and whether they are the last."""
+        """Return some output, its offset in the stream, and whether it is the last."""
         unread = self._state.unread
         if cursor > unread.end:
             raise invalid(f"The cursor {cursor} is past the output's end, {unread.end}.")
@@ -203,7 +207,7 @@ class LocalJob:
             message = f"Cannot look for the ports of {quoted(self._spec)}: {error}. {CHECK_LIMITS}"
             name = errno.errorcode.get(getattr(error, "errno", errno.EAGAIN))
             raise SupervisorError(codes.UNAVAILABLE, message, errno=name) from None
-        # By then its keeper may be running another command.
+        # If the job ended meanwhile, these ports may belong to its keeper's next command.
         return Ports([], [], []) if self.command.keeper_pid is None else found
 
     def _ports_unknown(self, found: "Ports", port: int | None = None) -> SupervisorError:
@@ -235,7 +239,7 @@ class LocalJob:
             elif last_look or now >= doubt_ends:
                 raise self._ports_unknown(found, port)
             else:
-                # One more look at least, since a visible process may have opened it just now.
+                # Look at least once more, since a visible process may have opened it just now.
                 patience = 0 if port and found.possible else limit or _LONGEST_DOUBT_SECONDS
                 doubt_ends = min(doubt_ends, now + patience)
             if last_look:
@@ -246,7 +250,7 @@ class LocalJob:
 
     @trio.lowlevel.enable_ki_protection
     async def close(self) -> None:
-        """Stop it and wait until it is gone, come what may."""
+        """Stop the job and wait until it is gone, even if cancelled."""
         if not self.over:
             self._driver.engine.stop([self.command], "stopped")
         await self._driver.wait_until_gone(self._ended, [self.command])

@@ -1,4 +1,4 @@
-"""Work that a caller outside trio hands to the driver's thread, where all of these methods run."""
+"""The work that a blocking or asyncio caller hands to the trio thread."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
@@ -19,7 +19,13 @@ Work = Callable[[Driver], Awaitable[Any]]
 
 
 class ThreadRequest(ABC):
-    is_clean_up = False  # so it is worth doing even for a caller who cannot wait for it
+    """One piece of work, and its value or error.
+
+    The caller sets `on_done`, sends the request, and reads the result once it is `done`. `begin`
+    and `cancel` run on the trio thread.
+    """
+
+    is_clean_up = False  # a clean-up is done even for a caller who cannot wait for it
     has_result = True
 
     def __init__(self) -> None:
@@ -30,7 +36,7 @@ class ThreadRequest(ABC):
         self._pending: set[ThreadRequest] = set()
 
     def keep_in(self, pending: "set[ThreadRequest]") -> None:
-        """Be a member of that set until done. Any thread may call this."""
+        """Stay in the `pending` set until done. Any thread may call this."""
         self._pending = pending
         pending.add(self)
         if self.done:
@@ -41,7 +47,7 @@ class ThreadRequest(ABC):
 
     @abstractmethod
     def cancel(self, driver: Driver, *, end_grace: bool) -> None:
-        """With `end_grace`, one that is already cleaning up kills what it waits for."""
+        """With `end_grace`, a request that is already stopping processes kills them now."""
 
     def finish(self, error: BaseException | None = None) -> None:
         if not self.done:
@@ -55,12 +61,14 @@ class ThreadRequest(ABC):
         return self.value
 
     def raise_cleanup_error(self) -> None:
-        """A survivor must be heard of even by a caller who no longer wants the result."""
+        """Raise `EXEC_CLEANUP` if a process may be alive, even for a caller who has left."""
         if isinstance(self.error, ExecError) and self.error.code == codes.EXEC_CLEANUP:
             raise self.error
 
 
 class TaskRequest(ThreadRequest):
+    """Runs an async function in a trio task."""
+
     def __init__(self, work: Work, *, is_clean_up: bool = False, has_result: bool = False) -> None:
         super().__init__()
         self.is_clean_up, self.has_result = is_clean_up, has_result
@@ -90,7 +98,7 @@ class TaskRequest(ThreadRequest):
 
 
 class CommandRequest(ThreadRequest):
-    """As `Driver.run`, but with no task, which would cost each command two turns of the loop."""
+    """Does what `Driver.run` does, but without a task, which saves two turns of trio's loop."""
 
     def __init__(self, spec: Spec, launcher: "Launcher") -> None:
         super().__init__()
@@ -103,7 +111,8 @@ class CommandRequest(ThreadRequest):
             driver.engine.submit(self._command)
 
     def _on_ended(self) -> None:
-        self._command.on_settled = lambda: None  # or the result waits for the cyclic collector
+        # Break the reference cycle, or the output would stay in memory until a garbage collection.
+        self._command.on_settled = lambda: None
         try:
             self.value = self._command.result()
         except Exception as error:

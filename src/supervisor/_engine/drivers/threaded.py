@@ -1,8 +1,22 @@
-"""Lends a driver, which runs under trio in a thread of its own, to callers outside trio.
+"""Runs a driver on a background thread, for blocking and asyncio callers.
 
-A finalizer or a signal handler can call in between any two lines, so nothing here takes a lock.
-The garbage collector also runs finalizers on our own threads, which must not wait for themselves:
-there, a new command gets a supervisor with a thread of its own, and a close is only begun.
+A process has one trio thread, which all of its supervisors share. Each has its own `Driver` there.
+A caller wraps its work in a `ThreadRequest`, sends that to the thread, and waits in its own way:
+`wait_for` blocks, and `supervisor.exec.aio` awaits an asyncio event. An interrupted caller cancels
+the request and then waits on, so that its processes are gone before the interruption is raised.
+If the request succeeded all the same, an `Undo` reverses it, for instance by stopping a new job.
+
+Three cases shape the code.
+
+A finalizer or a signal handler can call in between any two lines, on the same thread. So nothing
+here takes a lock. Shared state changes only by single operations such as `dict.setdefault`.
+
+The garbage collector also runs finalizers on our own threads, which must not wait for themselves.
+`can_wait` detects this. A new command then gets a temporary supervisor with a trio thread of its
+own, a clean-up is begun but not waited for, and any other request is refused.
+
+A forked child has a copy of these objects but none of the threads. So state is kept by process id,
+and a child starts afresh and leaves its parent's commands alone.
 """
 
 import atexit
@@ -36,11 +50,12 @@ _MAX_FAILED_CANCELS = 10
 
 # By process id, since a fork leaves the thread behind. `setdefault` decides a race.
 _process_threads: "dict[int, TrioThread]" = {}
-os.register_at_fork(after_in_child=_process_threads.clear)
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=_process_threads.clear)
 
 
 def _process_thread() -> "TrioThread":
-    """The one trio thread of a process. It lasts as long as the process, and holds no process."""
+    """The trio thread of this process. It is started on first use and never stopped."""
     pid = os.getpid()
     if pid not in _process_threads:
         new = TrioThread()
@@ -50,7 +65,7 @@ def _process_thread() -> "TrioThread":
 
 
 class _PerProcess:
-    """The part of a driver that belongs to one process. Its methods run on `thread`."""
+    """The state of a `ThreadedDriver` in one process. Its methods run on `thread`."""
 
     def __init__(self, thread: "TrioThread", limits: tuple[int, int | None, int]) -> None:
         self.thread = thread
@@ -75,7 +90,7 @@ class _PerProcess:
 
 
 class ThreadedDriver:
-    """A supervisor's driver. A forked child gets a new one, without the parent's commands."""
+    """The driver of one blocking or asyncio supervisor. Any thread may use it."""
 
     def __init__(self, limits: tuple[int, int | None, int] = (MAX_RUNNING, None, MAX_JOBS)) -> None:
         checks.require_linux()
@@ -88,7 +103,7 @@ class ThreadedDriver:
 
     @contextlib.contextmanager
     def opening(self) -> Iterator[ThreadRequest]:
-        """Spans the supervisor's life. The request makes the driver, which checks the machine."""
+        """Spans the supervisor's life. Send the request that it yields, to check the machine."""
         self.check_open()
         request = TaskRequest(lambda _driver: trio.lowlevel.checkpoint())
         if not this_thread.is_ours:
@@ -104,6 +119,7 @@ class ThreadedDriver:
             process.thread.stop()
 
     def closing(self) -> ThreadRequest:
+        """Refuse new commands from now on, and return the request that stops the others."""
         self._closed_in = os.getpid()
         if self.in_use:
             self._this_process().launchers.clear()
@@ -114,7 +130,10 @@ class ThreadedDriver:
         return os.getpid() in self._per_process
 
     def can_wait(self) -> bool:
-        """False on our own threads, and once Python has stopped all but the main thread."""
+        """Whether the calling thread can wait for the trio thread without a deadlock.
+
+        It cannot if it is one of our own, or if Python is exiting and has stopped other threads.
+        """
         if this_thread.is_ours:
             return self._opened_by is this_thread.token
         return not sys.is_finalizing()
@@ -124,7 +143,7 @@ class ThreadedDriver:
             raise owner_is_closing()
 
     def launcher(self) -> "Launcher":
-        """For a command that the calling thread asks for."""
+        """The launcher that gives a command the rights of the calling thread."""
         self.check_open()
         try:
             return self._this_process().launchers.for_this_thread()
@@ -144,7 +163,7 @@ class ThreadedDriver:
         process.thread.call_soon(partial(process.begin, request))
 
     def cancel(self, request: ThreadRequest, *, end_grace: bool = False) -> None:
-        """With `end_grace`, a request that is already cleaning up kills what it waits for."""
+        """With `end_grace`, a request that is already stopping processes kills them now."""
         if self.in_use:
             process = self._this_process()
             request.keep_in(process.thread.pending)
@@ -163,7 +182,7 @@ class ThreadedDriver:
         self.cancel(request)
 
     def send_without_waiting(self, request: ThreadRequest) -> None:
-        """For a finalizer that cannot wait. A clean-up goes on alone, and all else is refused."""
+        """For a finalizer that cannot wait: begin a clean-up, and refuse anything else."""
         if request.is_clean_up and self.in_use:
             self.send(request)
         if not request.is_clean_up or request.has_result:
@@ -175,9 +194,9 @@ class ThreadedDriver:
             )
 
     def wait_for(self, request: ThreadRequest, undo: Undo | None = None) -> Any:
-        """Block until it is done. Ctrl-C cancels it, and is raised once it has settled.
+        """Send a request, block until it is done, and return its value.
 
-        A Ctrl-C during a clean-up ends the grace.
+        Ctrl-C cancels it, and is raised once it is done. A Ctrl-C during a clean-up ends the grace.
         If the request succeeded all the same, `undo` gets its value, since nobody else will.
         """
         if not self.can_wait():
@@ -217,9 +236,9 @@ _shared: list[ThreadedDriver] = []
 
 
 def shared_driver() -> ThreadedDriver:
-    """The supervisor of the one-line `run`. It closes when the interpreter exits."""
+    """The driver behind the `run` functions. It closes when the interpreter exits."""
     if not _shared:
-        _shared.append(ThreadedDriver())  # of two that race, the first counts
+        _shared.append(ThreadedDriver())  # if two threads race, both use the first
         atexit.register(_close_at_exit, _shared[0])
     return _shared[0]
 
@@ -230,7 +249,7 @@ def _close_at_exit(driver: ThreadedDriver) -> None:
 
 
 class ThreadedJob:
-    """A job on the driver's thread. `wait_for` waits for a request in the caller's own way."""
+    """Links a `Job` to its `LocalJob` on the trio thread. `wait_for` waits in the caller's way."""
 
     _local: LocalJob
 

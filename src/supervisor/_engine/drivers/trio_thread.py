@@ -1,4 +1,4 @@
-"""A thread that runs trio for callers outside it."""
+"""A background thread that runs trio, for callers that do not."""
 
 import weakref
 from collections import deque
@@ -15,10 +15,10 @@ from supervisor.errors import ExecError
 
 
 class TrioThread:
-    """Raises `ExecError` if it cannot start.
+    """Starts the thread, or raises `ExecError`.
 
-    Work arrives through a queue of its own. Trio's `run_sync_soon` holds a lock, which a signal
-    handler could keep held while it waits for this thread.
+    Work arrives through a plain queue and an eventfd. Trio's own `run_sync_soon` takes a lock, and
+    a signal handler that interrupted its holder and then waited for this thread would deadlock.
     """
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class TrioThread:
         self._ready = Wakeup()
         try:
             self._event_fd = linux.event_fd()
-            # Not when the thread ends, since another thread may be about to ring.
+            # It must outlast the thread, since another thread may be about to write to it.
             close_event_fd = weakref.finalize(self, linux.close, self._event_fd)
             close_event_fd.atexit = False
             with originals_for_trio():
@@ -45,7 +45,7 @@ class TrioThread:
             raise cannot_supervise(self._start_error.__cause__ or self._start_error)
 
     def call_soon(self, function: Callable[[], None]) -> None:
-        """Call `function` on the thread, in order. If it has crashed, requests under way fail."""
+        """Call `function` on the thread, in order. If the thread has crashed, requests fail."""
         self._inbox.append(function)
         if self._ended:
             self._fail_requests()

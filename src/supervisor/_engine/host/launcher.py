@@ -1,8 +1,17 @@
-"""Gives a command the rights of the thread that asked for it, when another runs the engine.
+"""Gives a command the rights of the thread that asked for it, when another thread runs the engine.
 
 Linux keeps capabilities, no_new_privs, seccomp filters and Landlock rules for each thread, and a
-child inherits them from the thread that starts it. So for each set of rights among its callers, a
-supervisor has one launcher: a thread that such a caller started, and that starts their wardens.
+child inherits them from the thread that starts it. For blocking and asyncio callers the engine runs
+on a background thread. If that thread started the warden, a caller who had given up a right would
+get it back in every command.
+
+A *launcher* prevents this. It is a helper thread that the caller starts, so it inherits exactly the
+caller's rights. The engine starts the warden on the launcher's thread, and keepers and commands
+inherit from that warden. Callers with equal rights share one launcher, and so one pool of keepers.
+
+Most rights can be read from /proc and compared. Landlock rules cannot. The only sign of one is that
+a thread which has it cannot inspect a process which lacks it. So before a caller reuses a launcher,
+it tries to inspect a process that the launcher started, and takes another launcher if that fails.
 """
 
 import os
@@ -33,7 +42,7 @@ class LaunchedWarden(Protocol):
 
 
 class Launcher:
-    """Its thread ends when nothing refers to it any more."""
+    """A thread with the rights of its creator. It ends when nothing refers to this object."""
 
     def __init__(self) -> None:
         self.warden: LaunchedWarden | None = None  # the last that it started
@@ -56,10 +65,7 @@ class Launcher:
         return value
 
     def has_no_more_access(self) -> bool:
-        """Whether every Landlock rule of the calling thread binds the launcher too.
-
-        The only sign of a rule is that the thread cannot inspect a process which is free of it.
-        """
+        """Whether every Landlock rule of the calling thread also binds the launcher."""
         if self.warden and self.warden.alive:
             return self.warden.has_no_more_access()
         child = self.call(_start_idle_child)
@@ -88,11 +94,11 @@ def _start_idle_child() -> "subprocess.Popen[bytes]":
 
 
 class Launchers:
-    """Those of one supervisor. Any thread may use it, and it takes no lock."""
+    """The launchers of one supervisor. Any thread may use it, and it takes no lock."""
 
     def __init__(self) -> None:
-        # By rights and a number. Landlock rules cannot be read, so threads that differ only in
-        # those have equal rights, and the number tells their launchers apart.
+        # The key is the rights and a number. Threads that differ only in their Landlock rules seem
+        # to have equal rights, so the number tells their launchers apart.
         self._launchers: dict[tuple[object, int], Launcher] = {}
 
     def for_this_thread(self) -> Launcher:
@@ -117,7 +123,10 @@ class Launchers:
 
 
 def interpreter() -> str:
-    """Ours, unless the host has given up the right to it. Any Python 3.11+ can be a warden."""
+    """The Python that runs a warden: ours, or the system's if we may no longer execute ours.
+
+    Any Python from 3.11 on will do.
+    """
     if sys.executable and os.access(sys.executable, os.X_OK, effective_ids=True):
         return sys.executable
     return shutil.which("python3", path=os.defpath) or sys.executable

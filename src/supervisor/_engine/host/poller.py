@@ -19,7 +19,7 @@ class Poller:
         self._handlers[fd] = handler
 
     def remove(self, fd: int) -> None:
-        """Must precede the close: epoll goes on watching while any process holds a copy."""
+        """Call this before closing `fd`: epoll watches it for as long as any copy is open."""
         if self._handlers.pop(fd, None):
             self._epoll.unregister(fd)
 

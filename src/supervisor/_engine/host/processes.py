@@ -1,7 +1,8 @@
-"""Looks at the live processes under a keeper. Never on the path of a plain command.
+"""Finds the memory use and listening ports of the processes under a keeper, through /proc.
 
 /proc does not show everything. It hides the sockets of a process that is not dumpable or is another
-user's, and if it is mounted with `hidepid` it hides the process itself. Each answer here says so.
+user's, and if it is mounted with `hidepid` it hides the process itself. So each answer here also
+says what was hidden. A command without `max_memory` or a wait for a port pays for none of this.
 """
 
 import contextlib
@@ -61,11 +62,11 @@ def check_machine() -> None:
 
 def live_threads(keeper_pid: int) -> tuple[dict[int, int], list[int]]:
     """A running thread of each descendant, by pid, and the descendants that /proc hides."""
-    # With no descriptor free this raises, where each look below would seem to find nothing.
+    # Raise now if no descriptor is free. Otherwise every read below would seem to find nothing.
     linux.close(os.open("/proc", os.O_PATH))
     if not _live_thread(keeper_pid) and is_running(keeper_pid):
         return {}, [keeper_pid]
-    # Not psutil's `children`, which reads every process on the machine.
+    # psutil's `children` is too slow here, because it reads every process on the machine.
     children_of = best_child_lister()
     pids = list(children_of(keeper_pid))
     for pid in pids:
@@ -124,7 +125,7 @@ def listening_ports(keeper_pid: int, *, own_network: bool) -> Ports:
         try:
             inodes.update(_socket_inodes(thread))
         except PermissionError:
-            if _has_memory(thread):  # a thread that is exiting is closed to us too
+            if _has_memory(thread):  # a thread that is merely exiting gives the same error
                 hidden.append(pid)
     if not inodes and not hidden:
         return Ports([], [], [])
@@ -133,7 +134,7 @@ def listening_ports(keeper_pid: int, *, own_network: bool) -> Ports:
     listeners = list(_listeners_seen_by([*threads.values()]) if own_network else _listeners_here())
     certain = {port for inode, port in listeners if inode in inodes}
     others = {port for _, port in listeners} - certain if hidden else set()
-    if own_network:  # nobody else is in it
+    if own_network:  # every listener in that network belongs to the command
         return Ports(sorted(certain | others), [], [])
     return Ports(sorted(certain), sorted(others), hidden)
 
@@ -160,7 +161,7 @@ def _listeners_here() -> Iterator[tuple[int, int]]:
             for family in (socket.AF_INET, socket.AF_INET6):
                 for entry in diag.get_sock_stats(family=family, states=1 << _TCP_LISTEN):
                     yield entry["idiag_inode"], entry["idiag_sport"]
-    except (NetlinkError, OSError):  # sock_diag is an option of the kernel's
+    except (NetlinkError, OSError):  # the kernel may be built without sock_diag
         yield from _listeners_seen_by([os.getpid()])
 
 

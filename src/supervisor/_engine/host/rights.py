@@ -1,4 +1,8 @@
-"""What the host process is, and whether this machine lets us keep the promise."""
+"""Reads what a child of the calling thread would inherit: its ids, rights and limits.
+
+Keepers are reused, so a command inherits from a warden that may have started long ago. The values
+read here are only compared with earlier ones, to notice when that warden is out of date.
+"""
 
 import contextlib
 import os
@@ -18,18 +22,18 @@ _INHERITED = (
 def _read_status(fd: int) -> bytes:
     size = _PAGE_BYTES
     while len(status := os.pread(fd, size, 0)) == size:
-        size *= 4  # hundreds of groups
+        size *= 4  # a user with hundreds of groups needs more than a page
     return status
 
 
 def _thread_status() -> bytes:
-    # A file object, since a Ctrl-C on the caller's thread could leak a bare descriptor.
+    # Use a file object, since a Ctrl-C on the caller's thread could leak a bare descriptor.
     with open(_THREAD_STATUS, "rb", buffering=0) as status:
         return _read_status(status.fileno())
 
 
 def _inherited(status: bytes) -> tuple[object, ...]:
-    # The lines between these change by themselves.
+    # Only these ranges of lines are compared. The others, such as memory use, change all the time.
     lines = [status[status.find(first) : status.find(end)] for first, end in _INHERITED]
     return *lines, *os.getgroups(), os.getpriority(os.PRIO_PROCESS, 0), linux.secure_bits()
 
@@ -38,14 +42,14 @@ def _seccomp_lines(status: bytes) -> bytes:
     return status[status.find(b"\nSeccomp") : status.find(b"\nSpeculation")]
 
 
-# Filters that are there this early, such as a container's, are taken to be every thread's.
+# We assume that filters which exist at import time, such as a container's, bind every thread.
 _common_seccomp = b""
 with contextlib.suppress(OSError):
     _common_seccomp = _seccomp_lines(_thread_status())
 
 
 def thread_rights() -> object:
-    """Equal for two threads if their children would have the same rights, Landlock apart."""
+    """A value that is equal for two threads with the same rights, apart from Landlock rules."""
     status = _thread_status()
     # /proc only counts seccomp filters, so two threads with one more each may well differ.
     has_own_filter = _seccomp_lines(status) != _common_seccomp
@@ -53,7 +57,7 @@ def thread_rights() -> object:
 
 
 def can_inspect(pid: int) -> bool:
-    """False, among other cases, if this thread has a Landlock rule that the process has not."""
+    """Whether this thread may look into a process. It may not if it has more Landlock rules."""
     try:
         os.readlink(f"/proc/{pid}/ns/pid")  # unlike the other links, it lasts until the reaping
     except OSError:
@@ -62,7 +66,10 @@ def can_inspect(pid: int) -> bool:
 
 
 class InheritedState:
-    """Reads what a child of this thread would inherit, so that a stale pool can be told."""
+    """Reads what a child of the thread that created this object would inherit now.
+
+    It keeps its /proc files open, because they are read before every batch of commands.
+    """
 
     def __init__(self) -> None:
         # `os.umask` cannot read without writing, which other threads would notice.

@@ -66,7 +66,7 @@ def originals_for_trio() -> Iterator[None]:
 
 
 class _Local(original("_thread", "_local")):  # type: ignore[misc]
-    is_ours = False
+    is_ours = False  # whether `start_thread` started this thread
 
     def __init__(self) -> None:
         self.token = object()  # unlike a thread's id, it never passes to a later thread
@@ -134,7 +134,7 @@ class _GreenletWakeup(Wakeup):
         self._loop.run_callback_threadsafe(self._event.set)
 
     def wait(self) -> None:
-        # With no watcher active, gevent takes a wait for another thread for a deadlock.
+        # Without an active watcher, gevent mistakes a wait for another thread for a deadlock.
         with self._loop.async_() as watcher:
             watcher.start(lambda: None)
             try:
@@ -144,7 +144,7 @@ class _GreenletWakeup(Wakeup):
 
 
 def cooperative_wakeup() -> Wakeup:
-    """A `Wakeup` that lets other greenlets run, where there may be any."""
+    """A `Wakeup` that lets other greenlets run, if gevent is in use."""
     if is_patched() and not this_thread.is_ours:
         gevent = sys.modules["gevent"]
         # A finalizer or a signal handler may be running in the hub, which cannot switch away.

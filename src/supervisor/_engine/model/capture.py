@@ -1,4 +1,4 @@
-"""The byte budget and the UTF-8 edge. No I/O."""
+"""Keeps a command's output within its byte limit, and decodes it without splitting characters."""
 
 import codecs
 import re
@@ -89,7 +89,7 @@ def decode_ends(
     if not tail_bytes:
         return prefix, "", invalid
     follows_prefix = total == len(head) + len(tail)
-    if follows_prefix:  # so what the prefix could not use belongs to the tail
+    if follows_prefix:  # the bytes that the prefix could not decode then belong to the tail
         used = len(prefix.encode())
         if replace:
             used = len(head) - (0 if whole and total == len(head) else split_end(head))

@@ -1,4 +1,4 @@
-"""The options of a command: declared once, checked once."""
+"""Declares the options of a command, checks them, and turns them into a `Spec`."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,10 @@ _Changes: TypeAlias = list[tuple[bytes, bytes | None]]
 
 
 class ExecOptions(TypedDict, total=False):
-    """Every option but `text`, which picks the result's type."""
+    """The options of `exec` and `start`, for type checkers. `exec` says what each one means.
+
+    `text` is left out, because it selects the overload that gives the result its type.
+    """
 
     cwd: StrPath | None
     env: Mapping[str, str | None] | None
@@ -45,7 +48,10 @@ class ExecOptions(TypedDict, total=False):
 
 @dataclass(slots=True)
 class Spec:
-    """A checked request, complete in itself: it may wait in a queue or cross a socket."""
+    """A command whose options have been checked, and whose folder and environment are resolved.
+
+    It depends on no later state of its caller, so it can wait in a queue or cross a socket.
+    """
 
     argv: tuple[bytes, ...]
     cwd: bytes
@@ -78,7 +84,7 @@ def make_spec(
     base_cwd: bytes | None = None,
     base_env: dict[bytes, bytes] | None = None,
 ) -> Spec:
-    """Check a request. The bases default to this process's own folder and environment."""
+    """Check a caller's arguments. The bases default to this process's folder and environment."""
     checked = {}
     for name, value in options.items():
         if name not in _CHECKS:
@@ -104,7 +110,7 @@ def make_spec(
 
 
 def _terminal_variables(env: dict[bytes, bytes], size: tuple[int, int]) -> _Changes:
-    # Programs believe these two rather than their terminal.
+    # Programs trust these two variables over the size that their terminal reports.
     sizes = {b"LINES": b"%d" % size[0], b"COLUMNS": b"%d" % size[1]}
     changes: _Changes = [(name, value) for name, value in sizes.items() if name in env]
     if b"TERM" not in env:  # a service has none, and without it programs print no colour
@@ -131,7 +137,7 @@ def _as_pwd(folder: bytes) -> bytes:
 
 
 def job_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A job has no time limit, and one stream, so that no unread stream can stall it."""
+    """Add a job's defaults: no time limit, and one stream, so no unread stream stalls it."""
     return {"timeout": None, "merge_stderr": True, **options}
 
 
@@ -139,9 +145,9 @@ _last_environment: dict[bytes, bytes] = {}
 
 
 def host_environment() -> dict[bytes, bytes]:
-    """This process's environment. All get the same copy while it is true, so none may change it."""
+    """This process's environment. Callers share one cached copy, and must not change it."""
     global _last_environment
-    # The dict behind `os.environ` is copied atomically, and some fifty times as fast as its items.
+    # Copying the dict behind `os.environ` is atomic, and about fifty times as fast as iterating.
     data = getattr(os.environ, "_data", None)
     if not isinstance(data, dict):
         return encode_environment(os.environ)

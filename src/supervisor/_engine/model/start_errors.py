@@ -20,7 +20,7 @@ def owner_is_closing() -> ExecError:
 
 
 def start_error(why: str, number: int | None = None, *, refused: bool = False) -> ExecError:
-    """For a command whose supervision could not start, with the advice that fits the errno."""
+    """The error for a command whose keeper could not start, with advice that fits the errno."""
     code, advice = codes.EXEC_SPAWN, ""
     if refused or number in _REFUSALS:
         code = codes.UNSUPPORTED_PLATFORM
@@ -35,7 +35,7 @@ def start_error(why: str, number: int | None = None, *, refused: bool = False) -
 
 
 def cannot_start(error: OSError | RuntimeError) -> ExecError:
-    """As `start_error`. Python raises `RuntimeError` when it can start no thread."""
+    """`start_error` for an exception. `RuntimeError` means that no thread could start."""
     return start_error(str(error), error.errno if isinstance(error, OSError) else errno.EAGAIN)
 
 
@@ -50,14 +50,14 @@ def cannot_open_terminal(error: OSError) -> ExecError:
 
 
 def died_starting(who: str, code: int, output_tail: str = "") -> ExecError:
-    """For a warden or keeper that gave no reason. A negative `code` is a signal."""
+    """The error for a warden or keeper that gave no reason. A negative `code` is a signal."""
     how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with {code}"
     why = f"{who} {how} as it started" + (f": {output_tail}" if output_tail else "")
     return start_error(why, refused=code == -signal.SIGSYS)
 
 
 def cannot_supervise(error: BaseException) -> ExecError:
-    """For a supervisor that could not open."""
+    """The error for a supervisor that could not open."""
     refused = isinstance(error, OSError) and error.errno in _REFUSALS
     code = codes.UNSUPPORTED_PLATFORM if refused else codes.EXEC_SPAWN
     return ExecError(code, f"Cannot supervise commands: {error}.")

@@ -1,4 +1,4 @@
-"""A job's unread output, addressed by its offset in the stream. No I/O."""
+"""Buffers the output of a job until its reader takes it."""
 
 from supervisor._engine.model.capture import split_end, split_start
 
@@ -6,7 +6,11 @@ _LONGEST_CHARACTER = 4
 
 
 class UnreadOutput:
-    """When it is full, either the oldest bytes are dropped or the writer is to be held back."""
+    """A bounded buffer whose bytes are addressed by their offset in the whole stream.
+
+    When it is full, it drops the oldest bytes if `drops` is set. Otherwise it sets `holds_back`,
+    which tells the caller to stop reading the job's pipe.
+    """
 
     def __init__(self, capacity: int, *, drops: bool) -> None:
         self.capacity = max(capacity, _LONGEST_CHARACTER)
@@ -28,19 +32,19 @@ class UnreadOutput:
             self._forget_before(self.end - self.capacity)
 
     def stop_holding_back(self, extra: int) -> None:
-        """Take so many more bytes, and past those drop the oldest."""
+        """Make room for `extra` more bytes, and after those drop the oldest."""
         if not self._drops:
             self.capacity, self._drops = self.capacity + extra, True
 
     def drop_split_character(self) -> None:
-        """For a stream that was cut short, whose last character is then not invalid."""
+        """Drop a last character that a stop cut short, so that it does not count as invalid."""
         del self._data[len(self._data) - split_end(self._data) :]
 
     def read(self, cursor: int, limit: int, *, text: bool, complete: bool) -> tuple[bytes, int]:
-        """Bytes from `cursor`, or from the oldest that remain, and where they start.
+        """Return the bytes from `cursor`, or from the oldest that remain, and their offset.
 
-        As `text` they hold whole characters, but for the very end of a `complete` stream. Reading
-        is repeatable, so a cancelled read loses nothing; only asking for later bytes frees these.
+        With `text` they hold whole characters, except at the very end of a `complete` stream. Bytes
+        are freed only when later ones are asked for, so a cancelled read can be repeated.
         """
         start = max(cursor, self._start)
         offset = start - self._start

@@ -1,4 +1,19 @@
-"""Turns what was observed of a command into its result, or into the error that it deserves."""
+"""Decides what a caller is told about a command: a result, or an error that carries the result.
+
+The input is an `Outcome`, which holds the keeper's report and what the host saw of the output. It
+is plain data, so the process that decides need not be the one that ran the command. The runtime
+sends outcomes to its workers, and they decide for themselves.
+
+The rule is that a result never claims more than is known. `_result` sets `ok` only if the command
+exited with 0 by itself and nothing about its output, descendants or memory is in doubt. A program
+that catches our SIGTERM and exits with 0 has still timed out.
+
+Several things can go wrong with one command, so `result_or_raise` ranks them:
+
+1. The program could not be started (`_spawn_error`).
+2. One of its processes may still be alive (`cleanup_error`). No option silences this.
+3. We stopped it, its output is incomplete or invalid, or `check` rejects its exit (`_failure`).
+"""
 
 import errno
 import os
@@ -21,14 +36,14 @@ _TAIL_SHOWN_CHARACTERS = 500
 
 @dataclass(slots=True)
 class Outcome:
-    """The raw facts of a command that reached a keeper."""
+    """The raw facts about a command that reached a keeper. Each pair is (stdout, stderr)."""
 
     report: Report
     kept: tuple[bytearray, bytearray]
     tails: tuple[bytearray, bytearray]
     counts: list[int]
-    overflowed: bool  # past max_bytes
-    limit_reached: bool  # a limit on output that the command may not run on past
+    overflowed: bool  # it wrote more than `max_bytes`
+    limit_reached: bool  # it reached a limit on output that ends a command
     spill_truncated: bool
     pipe_held: bool
     streamed: bool  # stdout went to a job's reader
@@ -37,16 +52,17 @@ class Outcome:
 
     @property
     def held(self) -> bool:
+        """Whether some process still held an output pipe at the end."""
         return self.report.output_held or self.pipe_held
 
     @property
     def whole(self) -> bool:
-        """The output came to its own end."""
+        """Whether the output ended by itself, and was not cut short."""
         return not (self.report.reason or self.limit_reached or self.held)
 
 
 def result_or_raise(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
-    """The command's result, or else raises its `ExecError`."""
+    """Return the command's result, or raise the `ExecError` that describes its failure."""
     if outcome.report.spawn_error:
         raise _spawn_error(spec, *outcome.report.spawn_error)
     result = _result(spec, outcome)
@@ -77,14 +93,14 @@ def cleanup_error(spec: Spec, outcome: Outcome) -> ExecError | None:
 
 
 def observe(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
-    """The result, however the command ended, unless something of it may be alive."""
+    """Return the result however the command ended. Raise only if a process may be alive."""
     if error := cleanup_error(spec, outcome):
         raise error
     return _result(spec, outcome)
 
 
 def ended_early(spec: Spec, outcome: Outcome, before: str) -> ExecError:
-    """For whoever waited for a job to do something, which it now never will."""
+    """The error for a caller who waited for a job to do something, if the job ended first."""
     result = observe(spec, outcome)
     if outcome.report.reason in (KEEPER_LOST, WARDEN_LOST):
         message = f"{quoted(spec)} ended (its keeper or the warden was killed) before it {before}"
@@ -105,7 +121,7 @@ def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
     elif outcome.limit_reached:
         ended = "output_limit"
     elif outcome.memory_unknown and (report.max_rss or 0) > (spec.max_memory or 0):
-        ended = "memory_limit"  # the kernel tells the peak of even a hidden process, at its end
+        ended = "memory_limit"  # reaping reveals the peak of even a process that /proc hid
     else:
         ended = "signaled" if killed_by else "exited"
 
@@ -154,8 +170,8 @@ def _stream(spec: Spec, outcome: Outcome, stream: int, whole: bool) -> tuple[Any
 
 def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError | None:
     report = outcome.report
-    takes_part = spec.tail_bytes is not None or spec.spill or outcome.streamed
-    takes_bad_text = spec.allow_truncated or takes_part or spec.errors == "replace"
+    accepts_partial = spec.tail_bytes is not None or spec.spill or outcome.streamed
+    accepts_bad_text = spec.allow_truncated or accepts_partial or spec.errors == "replace"
     if report.reason in (KEEPER_LOST, WARDEN_LOST):
         code = codes.EXEC_KEEPER_LOST
         lost = "its keeper" if report.reason == KEEPER_LOST else "the warden"
@@ -184,7 +200,7 @@ def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError
             f"wrote more than {spec.max_bytes} bytes. Raise max_bytes, or set allow_truncated "
             "to take the prefix."
         )
-    elif result.invalid_utf8 and not takes_bad_text:
+    elif result.invalid_utf8 and not accepts_bad_text:
         code = codes.EXEC_INVALID_UTF8
         what = (
             "wrote bytes that are not UTF-8. Set text=False to take bytes, or allow_truncated "
@@ -225,6 +241,7 @@ def _readable(data: bytes) -> str:
 
 
 def quoted(spec: Spec) -> str:
+    """The command line, shortened and quoted for an error message."""
     line = shlex.join([_readable(argument) for argument in spec.argv[:_SHOWN_CHARACTERS]])
     return f"`{_readable(line.encode())}`"
 

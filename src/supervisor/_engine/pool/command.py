@@ -1,4 +1,4 @@
-"""One command, as the host sees it."""
+"""A command as the engine sees it, and the queue in which it waits for its turn."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -18,16 +18,16 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False, slots=True)
 class Command:
-    """A request to the engine, which sets `end` and then calls `on_settled`, exactly once."""
+    """A request to the engine. When it is over, the engine sets `end` and calls `on_settled`."""
 
     spec: Spec
     on_settled: Callable[[], None]
     queue_key: Hashable = None  # see `CommandQueue`
-    takes_slot: bool = True
-    stdio: Mapping[int, int] = field(default_factory=dict)  # the caller's own, for 0, 1 or 2
+    takes_slot: bool = True  # whether it counts towards `max_running`
+    stdio: Mapping[int, int] = field(default_factory=dict)  # the caller's descriptors for 0, 1, 2
     sink: Callable[[int, bytes], None] | None = None  # takes the output in place of the result
-    job_state: "RunningJobState | None" = None  # makes it a job
-    launcher: "Launcher | None" = None  # has its caller's rights, if the engine's thread may not
+    job_state: "RunningJobState | None" = None  # set only for a job
+    launcher: "Launcher | None" = None  # set if its caller is not on the engine's thread
 
     spill: "Spill | None" = field(default=None, init=False)
     keeper_pid: int | None = field(default=None, init=False)
@@ -39,11 +39,11 @@ class Command:
 
     @property
     def stops_when_full(self) -> bool:
-        """Whether it may not run on past its limit on output."""
+        """Whether reaching its limit on output stops it."""
         return self.spec.tail_bytes is None and not self.job_state
 
     def result(self) -> ExecResult[Any]:
-        """Once it has settled. Raises the `ExecError` that it deserves, if any."""
+        """Once `end` is set, return the command's result or raise its `ExecError`."""
         if isinstance(self.end, ExecError):
             raise self.end
         assert self.end
@@ -60,7 +60,10 @@ class RunningJobState:
 
 
 class CommandQueue:
-    """Commands keep their order within a commands, and lanes take turns."""
+    """Commands with the same `queue_key` keep their order, and the keys take turns.
+
+    The runtime uses a package's name as the key, so that a busy package cannot starve the others.
+    """
 
     def __init__(self) -> None:
         self._by_key: OrderedDict[Hashable, OrderedDict[Command, None]] = OrderedDict()
@@ -87,6 +90,7 @@ class CommandQueue:
             self._by_key.move_to_end(command.queue_key, last=False)
 
     def remove(self, command: Command, *, served: bool = False) -> None:
+        """With `served`, the command's key also goes behind all the other keys."""
         commands = self._by_key[command.queue_key]
         del commands[command]
         self.length -= 1

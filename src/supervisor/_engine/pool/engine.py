@@ -1,7 +1,30 @@
-"""Admits commands, hands them to keepers and sees them settle.
+"""Admits commands, hands each one to a keeper, and tells its caller when it has ended.
 
-The engine never blocks and knows no event loop: whoever drives it calls `poll` when `fileno` is
-readable. So no checkpoint can fall between "is it still open?" and the record of a command.
+A command passes through these states:
+
+1. `submit` admits or refuses it. It waits in a queue until a slot and a keeper are free. If no
+   keeper is idle, the engine asks the warden for more, and starts the warden first if need be.
+2. `_start` hands it to an idle keeper. From then on a `KeeperLink` looks after it. If the keeper
+   turns out never to have read the request, `undelivered` puts it back at the front of the queue.
+3. The keeper reports that all of its processes are gone. `finished` sets `command.end`, and the
+   caller's callback runs.
+
+A command with a spill file also waits in `SpillWaits`, before step 2 and before the end of step 3.
+
+The engine is synchronous and knows no event loop. All of its descriptors are in one epoll, and a
+driver calls `poll` whenever `fileno` is readable. No method awaits anything, so neither a
+cancellation nor a close can come between the check that the engine is open and the recording of a
+command. That is why closing never misses a command.
+
+Callers' callbacks may submit or stop commands. So they never run during a change: `submit`,
+`stop` and `poll` leave them to `_finish_step`, which runs when the engine's state is consistent.
+
+Keepers enforce each command's timeout. The engine's own timer ticks once a second, and only while
+there is work. It bounds the wait for a keeper, warden or spill file that has stopped answering.
+
+A command must inherit the rights and limits that its caller has now, but keepers are reused. So the
+engine compares them before each batch of starts. If they have changed, it *retires* the warden,
+which finishes the commands that it has, and starts a new one.
 """
 
 import contextlib
@@ -50,20 +73,20 @@ class Engine:
             self._descriptors = stack.pop_all()
         self._ticking = self._tick_due = False
         self._poll_requested = self._submitted_since_poll = False
-        self._inherited: object = None
+        self._inherited: object = None  # the last reading, or None if a new one is needed
         self._wardens: list[WardenLink] = []
-        # The one that takes each launcher's commands. The last was used last.
+        # The warden that takes each launcher's commands, with the most recently used one last.
         self._serving: dict[Launcher | None, WardenLink] = {}
         self._spill_waits = SpillWaits(self._poller, self)
         self._waiting = CommandQueue()
         self._waiting_slotless = CommandQueue()
         self._running: dict[Command, KeeperLink] = {}
         self._slots_taken = 0
-        self._slots_of: Counter[Hashable] = Counter()  # by lane
+        self._slots_of: Counter[Hashable] = Counter()  # by queue key
         self._ended: deque[Command] = deque()
         self._pid = os.getpid()
         self.closing = False
-        self.kept_open: list[int] = []  # by each warden and keeper that starts from now on
+        self.kept_open: list[int] = []  # descriptors that every later warden and keeper holds
         self.stopped_by_close: list[Command] = []
 
     def fileno(self) -> int:
@@ -71,13 +94,14 @@ class Engine:
 
     @property
     def closed(self) -> bool:
-        """Closing has begun, every command has settled and no warden or keeper remains."""
+        """Whether closing has begun, every command has ended, and no warden or keeper remains."""
         return self.closing and not self._wardens and not self._spill_waits
 
     def submit(self, command: Command) -> None:
-        """Admit a command, or raise `EXEC_DISPOSED` or `BUSY`. It may settle at once.
+        """Admit a command, or raise `EXEC_DISPOSED` or `BUSY`. It may end before this returns.
 
-        The first since the last `poll` may start now. The rest start there, in cheaper batches.
+        The first command since the last `poll` may start at once, for low latency. Later ones start
+        in the next `poll`, where a batch is cheaper.
         """
         if self.closing:
             raise owner_is_closing()
@@ -106,7 +130,7 @@ class Engine:
     ) -> None:
         """Begin to end these commands. Those that are waiting never start."""
         if os.getpid() != self._pid:
-            return  # a forked copy is unwinding, and these are its parent's
+            return  # a forked copy of the host is unwinding, and must not stop its parent's work
         for command in commands:
             if keeper := self._running.get(command):
                 keeper.stop(reason, longest_grace)
@@ -132,11 +156,12 @@ class Engine:
         return self._running.get(command)
 
     def poll(self) -> None:
+        """Handle whatever is ready, and start the commands that can start. It does not wait."""
         self._submitted_since_poll = False
         self._poller.run_ready()
-        if not self._ended:  # a report comes on the heels of the end of file that woke us
+        if not self._ended:  # a keeper's report usually follows just after its pipes' end of file
             self._poller.run_ready()
-        # After the rest, so that a report which is already here is not taken for overdue.
+        # Tick after reading, so that a keeper whose report has arrived does not seem overdue.
         if self._tick_due:
             self._tick_due = False
             for warden in self._wardens:
@@ -150,7 +175,7 @@ class Engine:
         """Free the engine's own descriptors, once it is `closed`."""
         self._descriptors.close()
 
-    # What keepers and wardens report. These only record; `poll` acts.
+    # The links and `SpillWaits` call the next methods. They only record, and `poll` acts on that.
 
     def finished(self, command: Command, outcome: Outcome) -> None:
         self._leave_keeper(command)
@@ -208,17 +233,20 @@ class Engine:
         return self._waiting if command.takes_slot else self._waiting_slotless
 
     def _next(self) -> Command | None:
+        """The waiting command that may start now, if any."""
         if self._waiting_slotless.length:
             return self._waiting_slotless.first()
         if self._waiting.length and self._slots_taken < self._max_running:
             return self._waiting.first()
-        # Or commands that never end could keep every other lane from running any.
+        # Each queue key may run one command even when all slots are taken. Otherwise commands that
+        # never end could starve every other key.
         for command in self._waiting.first_of_each_key():
             if not self._slots_of[command.queue_key]:
                 return command
         return None
 
     def _finish_step(self) -> None:
+        """Let retired wardens go, start the timer if it is needed, and run the callbacks."""
         for warden in self._wardens.copy():
             if warden.retired or self.closing:
                 warden.wind_down()
@@ -228,7 +256,7 @@ class Engine:
         if not self._ticking and self._has_work_to_watch():
             self._ticking = True
             linux.set_timer(self._timer, 1)
-        # Last, with the engine's state whole again: a callback may submit or stop commands.
+        # This comes last, because a callback may submit or stop commands.
         while self._ended:
             self._ended.popleft().on_settled()
 
@@ -251,7 +279,7 @@ class Engine:
         return max(sum(each.launcher is command.launcher for each in considered), 1)
 
     def _start(self, command: Command) -> bool:
-        """Hand it to a keeper, or settle it with an error. False if no keeper is idle."""
+        """Hand it to a keeper, or end it with an error. Returns False if no keeper is idle."""
         try:
             if command.spec.spill and not command.spill:
                 self._spill_waits.open(command, command.spec.spill)
@@ -275,12 +303,12 @@ class Engine:
 
     def _current_warden(self, launcher: Launcher | None) -> WardenLink:
         """A warden whose commands inherit what a child of their caller would inherit right now."""
-        # One look serves a whole batch, within which no code of the host's thread runs.
+        # One reading serves a whole batch, since none of the caller's code runs during a batch.
         if self._inherited is None:
             self._inherited = self._inherited_state.read()
             for each in self._serving.values():
                 each.retired = each.retired or each.inherited != self._inherited
-            # Only the warden of this thread's own commands: other callers check for themselves.
+            # Check Landlock rules only for this thread's own warden. Launchers check the others.
             own = self._serving.get(None)
             if own and not own.has_no_more_access() and own.is_running():
                 own.retired = True

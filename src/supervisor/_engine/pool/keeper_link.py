@@ -1,4 +1,21 @@
-"""The host's side of one keeper, and of the command that it runs."""
+"""The host's side of the connection to one keeper.
+
+A keeper is starting, idle, busy or dismissed. It becomes idle by sending the output pipes for its
+next command, first with READY and then with each REPORT. `run` makes it busy, with one message.
+`dismiss` closes the socket, which tells the keeper to exit. `_keeper/messages.py` has the protocol.
+
+Most of this module handles a keeper that fails. It follows two rules.
+
+A command never runs twice. It goes back to the queue only if it is certain that the keeper did not
+read the request: either the keeper said LEAVING, or the kernel reported that it died with a message
+unread. In every other case the command ends with an error.
+
+A command never ends before its processes are known to be gone. When the socket closes, they may
+still be running, so the link waits until the warden has killed them and `exited` is called. If a
+report is overdue, `tick` first continues the keeper in case it was stopped, and later kills it so
+that the warden cleans up. If even that brings no news, the command ends as `UNPROVEN`, and its
+caller gets `EXEC_CLEANUP`.
+"""
 
 import contextlib
 import errno
@@ -25,11 +42,16 @@ _TICKS_BEFORE_GIVING_UP = _TICKS_BEFORE_KILL + SWEEP_SECONDS + 5
 
 
 class KeeperEvents(Protocol):
-    def finished(self, command: Command, outcome: Outcome) -> None: ...
+    """What a link tells the engine."""
 
-    def undelivered(self, command: Command, *, stopped: bool) -> None: ...
+    def finished(self, command: Command, outcome: Outcome) -> None:
+        """The command is over."""
 
-    def kept(self, command: Command, keeper: "KeeperLink") -> None: ...
+    def undelivered(self, command: Command, *, stopped: bool) -> None:
+        """The command certainly did not run. With `stopped`, it is no longer wanted."""
+
+    def kept(self, command: Command, keeper: "KeeperLink") -> None:
+        """A command has left daemons, and this new `command` stands for them."""
 
 
 def no_descriptors_left() -> ExecError:
@@ -72,7 +94,7 @@ class KeeperLink:
         return self._run
 
     def run(self, command: Command) -> None:
-        """Hand over a command. After an error it has surely not been delivered."""
+        """Hand over a command. If this raises, the keeper has certainly not received it."""
         assert self._socket and self._next_pipes
         spec = command.spec
         run = RunningCommand(self._poller, command, self.pid, self.stop)
@@ -92,8 +114,11 @@ class KeeperLink:
         del self._idle[self]
 
     def signal(self, number: int) -> bool:
-        """False while the keeper is far behind: room must remain for a STOP."""
-        # It counts as not writable once it is a quarter full.
+        """Signal the command's process group. False, with nothing sent, if the socket is busy.
+
+        A keeper may be far behind with its messages, and there must always be room for a STOP.
+        """
+        # The kernel reports the socket as not writable once it is a quarter full.
         if self._socket and not linux.is_writable(self._socket.fileno()):
             return False
         self._send((messages.SIGNAL, number))
@@ -101,11 +126,11 @@ class KeeperLink:
 
     def _send(self, message: wire.Message) -> None:
         if self._socket:
-            with contextlib.suppress(OSError):  # a dead keeper is found by reading
+            with contextlib.suppress(OSError):  # the next read notices a dead keeper
                 wire.send(self._socket, message)
 
     def stop(self, reason: str, longest_grace: float | None = None) -> None:
-        """Ask for the command's end. The first reason counts; a later call may cut the grace."""
+        """Ask the keeper to stop its command. A later call can only shorten the grace."""
         run = self._run
         if run is None:
             return
@@ -162,7 +187,7 @@ class KeeperLink:
         return True
 
     def _keep(self, command: Command, report: Report) -> None:
-        """Settle a command, and go on with its daemons as if they were another."""
+        """End a command, and go on watching its daemons as if they were another command."""
         spec = command.spec
         plain = Spec(spec.argv, spec.cwd, {}, timeout=None, grace=spec.grace)
         command.daemons = Command(plain, lambda: None, takes_slot=False)
@@ -174,7 +199,7 @@ class KeeperLink:
         self._events.kept(command.daemons, self)
 
     def _give_back(self) -> None:
-        """Return a command that surely did not run."""
+        """Return a command that certainly did not run to the engine's queue."""
         run, self._run = self._run, None
         if run:
             run.close()
@@ -184,7 +209,7 @@ class KeeperLink:
         if self.starting and error:
             self._start_failed(error)
         if self._run:
-            self._run.due = 0.0  # the warden's word on what the keeper left is due now
+            self._run.due = 0.0  # the warden's report on this keeper is due now
         self.dismiss()
 
     def _finish(self, report: Report) -> None:
@@ -211,7 +236,7 @@ class KeeperLink:
         survivors: Sequence[int] = (),
         status: int | None = None,
     ) -> None:
-        """The keeper is no more. A command that it did not report on ends for `reason`."""
+        """The keeper has exited. A command that it did not report on ends for `reason`."""
         while self._read_message():
             pass
         if status is None:
@@ -235,7 +260,7 @@ class KeeperLink:
                 self.dismiss()
                 self._lose(messages.UNPROVEN, (), ())
             elif run.ticks_overdue >= _TICKS_BEFORE_KILL:
-                linux.pidfd_signal(self.pidfd, SIGKILL)  # the warden sweeps after it
+                linux.pidfd_signal(self.pidfd, SIGKILL)  # the warden then kills its command
             else:
                 linux.pidfd_signal(self.pidfd, SIGCONT)
 

@@ -1,4 +1,8 @@
-"""A command while a keeper has it: its input, its output, and the limits that the host watches."""
+"""A command while a keeper runs it: its input, its output, and the limits that the host checks.
+
+The keeper passes no data on. The host reads and writes the command's pipes itself, so it is also
+the host that enforces `max_bytes`, `idle_timeout` and `max_memory`, by asking the keeper to stop.
+"""
 
 import contextlib
 import fcntl
@@ -25,7 +29,9 @@ _FINAL_OUTPUT_BYTES = 1024 * 1024
 
 
 class RunningCommand:
-    # On the class, since a plain command never sets them.
+    """`KeeperLink` calls `open`, sends the request, calls `attach`, and at the end `finish`."""
+
+    # These defaults are on the class, so that a plain command spends no time on setting them.
     stdin: StdinWriter | None = None
     stop_sent = False
     surely_began = False
@@ -44,6 +50,7 @@ class RunningCommand:
         self.command = command
         self.started = self._last_output = time.monotonic()
         self.shortest_grace = spec.grace
+        # When the keeper should have reported, at the latest.
         self.due = self.started + (spec.timeout or math.inf) + spec.linger + spec.grace
         self._poller = poller
         self._keeper_pid = keeper_pid
@@ -64,7 +71,7 @@ class RunningCommand:
         )
 
     def open(self) -> dict[int, int]:
-        """The descriptors for the keeper, by slot. After an error, `close` is still needed."""
+        """Return the descriptors to send to the keeper, by slot. After an error, call `close`."""
         spec, job = self.command.spec, self.command.job_state
         given = dict(self.command.stdio)
         if (cwd_fd := _open_if_current(spec.cwd)) is not None:
@@ -105,7 +112,7 @@ class RunningCommand:
         return {messages.MASTER_SLOT: master, messages.TERMINAL_SLOT: terminal}
 
     def attach(self, pipes: list[int]) -> None:
-        """The order has been sent. Takes over the keeper's output pipes."""
+        """Take over the read ends of the output pipes, now that the request has been sent."""
         wire.close_all(self._lent)
         self._lent = []
         for stream, fd in enumerate(pipes):
@@ -115,7 +122,7 @@ class RunningCommand:
         self.surely_began = True
         if self._spill:
             self._spill.begin()
-        if self.command.spec.pty:  # only now, or its echo would be output of what never ran
+        if self.command.spec.pty:  # any earlier, a failed start would have the echo as output
             self._write_input()
         if job := self.command.job_state:
             job.pid = pid
@@ -178,7 +185,7 @@ class RunningCommand:
                     output.resume()
 
     def make_room_for_final_output(self) -> None:
-        """A trap that prints must get to its clean-up, even if the job's reader has left."""
+        """Let a signal handler that prints finish its clean-up, even if nobody reads the job."""
         if self.command.job_state:
             self.command.job_state.unread.stop_holding_back(_FINAL_OUTPUT_BYTES)
             self.resume_if_room()
@@ -213,7 +220,7 @@ class RunningCommand:
             self.stdin.tick()
 
     def close(self) -> bool:
-        """True if some process still holds the output."""
+        """Read the last output and close everything. True if some process still holds a pipe."""
         if self.stdin:
             self.stdin.close()
         # They refer back to us, and would keep all the output until the cyclic collector runs.
@@ -227,7 +234,7 @@ class RunningCommand:
 
     def finish(self, report: messages.Report) -> Outcome:
         if self._spill and not report.spawn_error:
-            self._spill.begin()  # its keeper may have been lost before it told of the start
+            self._spill.begin()  # its keeper may have been lost before it reported the start
         held = self.close()
         capture = self._capture
         return Outcome(
@@ -245,7 +252,7 @@ class RunningCommand:
 
 
 def _open_if_current(cwd: bytes) -> int | None:
-    """The host's own folder goes by descriptor: its user may have no right to the path."""
+    """Open `cwd` if it is the host's own folder, whose path its user may be unable to follow."""
     try:
         return os.open(".", os.O_PATH) if cwd == os.getcwdb() else None
     except (FileNotFoundError, PermissionError):

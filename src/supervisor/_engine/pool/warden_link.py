@@ -1,4 +1,21 @@
-"""The host's side of one warden, and its pool of keepers."""
+"""The host's side of the connection to one warden, and the pool of keepers that it has forked.
+
+Creating a link starts the warden as a new Python process. Nothing waits for it to come up: `grow`
+sends FORK messages, which stay in the socket until the warden reads them. Each answer carries a new
+keeper's socket and pidfd, and becomes a `KeeperLink`. After that the host talks to the keeper
+directly, so the warden costs a command nothing. Keepers that stay idle are dismissed, all but one.
+
+The warden reports each keeper's exit, after it has killed whatever that keeper left. If the warden
+itself dies, its keepers notice, stop their commands and report as usual. The link then watches
+their pidfds, because nobody else will say when they exit.
+
+A *retired* warden gets no new commands, and is told to exit when its last one has ended. The engine
+retires a warden when it closes, or when commands would inherit outdated rights from it. A warden
+that has died, or has adopted a process that it cannot kill, is retired too.
+
+No wait is endless. If a warden or keeper takes too long to start or to exit, `tick` kills it, and
+a little later stops waiting for it.
+"""
 
 import _socket
 import contextlib
@@ -34,7 +51,8 @@ class WardenEvents(KeeperEvents, Protocol):
 class WardenLink:
     """Starts a warden without waiting for it. `inherited` is what its commands will inherit.
 
-    It and its keepers hold the descriptors `kept_open` until they exit; no command gets them.
+    The warden and its keepers hold the descriptors in `kept_open` until they exit. No command gets
+    them.
     """
 
     def __init__(
@@ -64,7 +82,7 @@ class WardenLink:
 
     @property
     def gone(self) -> bool:
-        """No process of this warden's remains."""
+        """Whether the warden and all of its keepers have exited."""
         return not self.alive and not self._keepers
 
     @property
@@ -79,11 +97,11 @@ class WardenLink:
         return self.alive and not linux.is_readable(self._pidfd)
 
     def idle_keeper(self) -> KeeperLink | None:
-        """The last to finish: its caches are warm, and the others grow old and are dismissed."""
+        """The keeper that finished last. Its caches are warm, and the others can then expire."""
         return next(reversed(self._idle), None)
 
     def grow(self, wanted: int) -> None:
-        """See that `wanted` more keepers are on their way."""
+        """Ask for new keepers, until `wanted` of them are starting."""
         coming = self._forks_asked + sum(keeper.starting for keeper in self._keepers.values())
         for _ in range(wanted - coming):
             self._forks_asked += 1
@@ -107,9 +125,9 @@ class WardenLink:
             if keeper.idle_ticks > _IDLE_TICKS:
                 keeper.dismiss()
         if self.alive:
-            linux.pidfd_signal(self._pidfd, signal.SIGCONT)  # nobody else would continue it
+            linux.pidfd_signal(self._pidfd, signal.SIGCONT)  # in case something has stopped it
         else:
-            for keeper in self._keepers.values():  # nor them, now
+            for keeper in self._keepers.values():  # a live warden does this for its keepers
                 linux.pidfd_signal(keeper.pidfd, signal.SIGCONT)
         leaving = self.retired and not any(keeper.busy for keeper in self._keepers.values())
         awaited = self._forks_asked or any(keeper.starting for keeper in self._keepers.values())
@@ -139,7 +157,7 @@ class WardenLink:
             _, pid, status, stopped, survivors = message
             if keeper := self._keepers.pop(pid, None):
                 keeper.exited(messages.KEEPER_LOST, stopped, survivors, status)
-            # A later sweep of this warden's would blame them on another command.
+            # If it went on serving, this warden would blame the survivors on a later command.
             self.retired = self.retired or bool(survivors)
             return True
         if message[0] == messages.CANNOT_START:
@@ -177,7 +195,7 @@ class WardenLink:
         assert self._process.stderr
         self._process.stderr.close()
         self._process.poll()
-        # Its keepers stop their commands and report; then nobody else tells of their exit.
+        # Its keepers will stop their commands and exit, and the warden can no longer report that.
         for keeper in self._keepers.values():
             self._poller.add(keeper.pidfd, partial(self._on_orphan_exit, keeper))
 
@@ -188,7 +206,7 @@ class WardenLink:
         return lines[-1] if lines else ""
 
     def _on_orphan_exit(self, keeper: KeeperLink) -> None:
-        # A host that is pid 1, or a subreaper, has inherited it.
+        # A host that is pid 1 or a subreaper has adopted the keeper, and must reap it.
         with contextlib.suppress(OSError):
             os.waitid(linux.P_PIDFD, keeper.pidfd, os.WEXITED | os.WNOHANG)
         del self._keepers[keeper.pid]
@@ -203,7 +221,7 @@ class WardenLink:
 
 
 def _launch(kept_open: list[int]) -> "tuple[subprocess.Popen[bytes], socket.socket, int, bool]":
-    """The process, its socket and pidfd, and whether this thread can inspect it."""
+    """Start a warden. Returns it, its socket, its pidfd, and whether this thread can inspect it."""
     with contextlib.ExitStack() as undo:
         # Not `socket.socketpair`, which gevent replaces.
         pair = _socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)

@@ -24,7 +24,7 @@ def _release_stdin_writers() -> None:
         with contextlib.suppress(OSError):
             fd = _stdin_writers.pop()
             null = os.open(os.devnull, os.O_WRONLY)
-            os.dup2(null, fd, inheritable=False)  # not closed: a copied stdin still names it
+            os.dup2(null, fd, inheritable=False)  # the copied writer will close this number
             linux.close(null)
 
 
@@ -56,7 +56,7 @@ class OutputPipe:
         except BlockingIOError:
             return 0
         except OSError:
-            chunk = b""  # a terminal's end of file
+            chunk = b""  # a terminal reports its end of file as an error
         if chunk:
             self._deliver(chunk)
         else:
@@ -65,6 +65,7 @@ class OutputPipe:
         return len(chunk)
 
     def catch_up(self) -> None:
+        """Read now, without waiting for the poller."""
         if not self._at_end:
             self._on_readable()
 
@@ -84,7 +85,7 @@ class OutputPipe:
         return not self._at_end
 
     def _read_queued(self) -> None:
-        """Only what is queued now: a holder outside the command could write for ever."""
+        """Read only what is queued now, since a process outside the command may write for ever."""
         answer = fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4))
         if queued := int.from_bytes(answer, sys.byteorder):
             self._read(queued)
@@ -93,14 +94,14 @@ class OutputPipe:
 
 class TerminalOutput(OutputPipe):
     def _read_queued(self) -> None:
-        # A terminal tells only of the first 4 KiB that it holds, and holds less than this.
+        # FIONREAD counts only a terminal's first 4 KiB. So read up to more than it can hold.
         room = _GROWN_PIPE_BYTES
         while room > 0 and (taken := self._read(room)):
             room -= taken
 
 
 class StdinWriter:
-    """Feeds a command's stdin as fast as it reads. Owns the descriptor."""
+    """Writes to a command's stdin as fast as the command reads. Owns the descriptor."""
 
     def __init__(self, poller: Poller, fd: int, on_drained: Callable[[], None]) -> None:
         _stdin_writers.add(fd)
@@ -125,7 +126,7 @@ class StdinWriter:
                 self._on_writable()
 
     def end(self) -> None:
-        """End of file follows what was written."""
+        """Signal the end of the input, once all that is queued has been written."""
         self.ending = True
         if not self._unwritten:
             self._end_now()

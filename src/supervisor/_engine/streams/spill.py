@@ -1,7 +1,8 @@
-"""The file that keeps a command's whole output.
+"""Writes a command's whole output to a file, for the `spill` option.
 
-Any call on a file can stall, for as long as its disk or server does. So each spill file has a
-thread that opens, writes and closes it, and the engine only hands it chunks and hears from it.
+Any call on a file can stall for as long as its disk or server does, and the engine must not block.
+So each spill file has a thread that opens, writes and closes it. The engine puts chunks on a queue,
+and the thread reports its progress through an eventfd.
 """
 
 import contextlib
@@ -18,12 +19,12 @@ from supervisor.errors import ExecError
 
 # Past this much unwritten output, the command is held back.
 _BUFFER_BYTES = 1024 * 1024
-# What Python needs for a chunk beside its bytes, or a trickle of tiny ones could fill memory.
+# Python's own memory for each chunk. Unless it counts, many tiny chunks could fill memory.
 _CHUNK_OVERHEAD_BYTES = 64
 
 
 class Spill:
-    """Always a true prefix of the output: after one byte is left out, so is the rest.
+    """A file that always holds a true prefix of the output: after a gap, nothing more is written.
 
     A command that never starts leaves the path as it was. `on_change` is called from the poller
     when the file has opened, caught up, failed or closed.
@@ -61,7 +62,7 @@ class Spill:
         return self.queued_bytes - self.written_bytes >= _BUFFER_BYTES
 
     def begin(self) -> None:
-        """The command has started, so the file's old content goes."""
+        """Empty the file, now that the command has started."""
         self.write(b"")
 
     def write(self, chunk: bytes) -> None:
@@ -114,7 +115,7 @@ class Spill:
             begun = self._write_chunks(fd)
             try:
                 linux.close(fd)
-            except OSError:  # some file systems tell of a failed write only now
+            except OSError:  # some file systems report a failed write only now
                 self.truncated = True
             # Once the caller has had its answer, the path may be another command's.
             if is_new and not begun and not self.abandoned:

@@ -21,7 +21,7 @@ from supervisor._keeper import linux
 
 _LINE_BYTES = 4095
 _RETRY_SECONDS = 0.01
-# A program that waits in poll or epoll cannot be seen to read.
+# We cannot see that a program is waiting in poll or epoll, so after this long we assume it.
 _READER_WAIT_SECONDS = 2
 _TIOCGPTPEER = 0x5441
 
@@ -57,7 +57,10 @@ class _Mode:
 
 
 class TerminalWriter(StdinWriter):
-    """A terminal has no end of file, only Ctrl-D, which ends one read, or a line that has begun."""
+    """Writes to a terminal, where Ctrl-D stands in for the end of file.
+
+    Ctrl-D ends one read, or else hands over a line that has begun. So the end takes two of them.
+    """
 
     def __init__(self, poller: Poller, fd: int, on_drained: Callable[[], None]) -> None:
         super().__init__(poller, fd, on_drained)
@@ -75,7 +78,7 @@ class TerminalWriter(StdinWriter):
         if self._owed:
             os.write(fd, self._owed)
             self._line_bytes, self._owed = 0, b""
-        # The last place is kept for a byte to go with the Ctrl-D, which alone could mean the end.
+        # Leave room for one byte to go with the Ctrl-D. On its own it could mean the end of file.
         piece = bytes(data[: max(_LINE_BYTES - 1 - self._line_bytes, 0)])
         if piece or data[0] in mode.line_ends + mode.editing:
             return self._type(fd, piece or bytes(data[:1]), mode)
@@ -125,7 +128,7 @@ class TerminalWriter(StdinWriter):
                 os.write(self._fd, b"\x04\x04")
 
     def tick(self) -> None:
-        # Again and again: a program that changes the terminal's mode loses those already typed.
+        # Repeat the Ctrl-D, because a program that changes the terminal's mode loses earlier ones.
         if self.ending and self.drained:
             self._end_now()
 
@@ -138,7 +141,10 @@ class TerminalWriter(StdinWriter):
 
 
 def _has_blocked_reader(master: int) -> bool:
-    """Reads take turns, so even an empty one would block while another process waits in its own."""
+    """Whether a process is blocked in a read of the terminal.
+
+    The kernel allows one read at a time, so even an empty read would block while another one waits.
+    """
     flags = os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK | os.O_CLOEXEC
     try:
         with open(fcntl.ioctl(master, _TIOCGPTPEER, flags), "rb", buffering=0) as terminal:
