@@ -14,7 +14,7 @@ from fuzz.inputs import EDITS, JSON, edited, examples, pieces
 from supervisor._api import REQUEST_TYPES
 from supervisor._api.records import fields_of
 from supervisor._common.frames import FrameReader, frame
-from supervisor._engine.model.options import Spec
+from supervisor._engine import Spec
 from supervisor._worker import protocol
 from supervisor.errors import SupervisorError
 from support import cli
