@@ -92,7 +92,7 @@ bench: $(READY)
 # From the last `make bench`. Only this needs matplotlib, so it is not in the lock file.
 chart: $(READY)
 	$(BIN)/pip install --quiet matplotlib
-	$(BIN)/python benchmarks/chart.py $(FIGURES) docs/performance.svg
+	$(BIN)/python benchmarks/chart.py $(FIGURES) docs/reference/performance.svg
 
 publish: $(READY)
 	$(BIN)/python scripts/publish.py
