@@ -12,9 +12,7 @@ import pytest
 from support import cli, manual
 from support.manual import ROOT, Page
 
-PAGES = {
-    path.name: Page(path.read_text()) for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-}
+PAGES = manual.read_pages("README.md", "CONTRIBUTING.md", "docs/**/*.md")
 
 # An `sh` block is not run, so each of its lines must begin with one of these.
 NOT_RUN = {
@@ -24,7 +22,7 @@ NOT_RUN = {
     "codex mcp add ": "the same",
 }
 # Pages whose `text` blocks are no examples.
-NOT_CODE = {"architecture.md": "diagrams"}
+NOT_CODE = {"docs/reference/architecture.md": "diagrams"}
 
 
 def commands_not_run():
@@ -47,11 +45,17 @@ def workspace(tmp_path, monkeypatch):
     subprocess.run(script, shell=True, env=manual.environment(), check=True)
 
 
-@pytest.mark.parametrize("name", sorted(PAGES))
+def examples_of(name):
+    return [block for block in PAGES[name].blocks if not is_excused(name, block)]
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if examples_of(name)])
 def test_a_page_does_what_it_shows(name, workspace):
-    blocks = [block for block in PAGES[name].blocks if not is_excused(name, block)]
-    # `serve` saves a runtime for each command. The README's reader has none.
-    served = name != "README.md" and any(block.language == "console" for block in blocks)
+    blocks = examples_of(name)
+    # With `serve`, the commands need not start a runtime each. The README is followed without it,
+    # as its reader would.
+    uses_runtime = any(re.search(r"\$ supervisor (promote|call)", each.text) for each in blocks)
+    served = uses_runtime and name != "README.md"
     with cli.serving(env=manual.environment()) if served else contextlib.nullcontext():
         manual.follow(blocks)
 
@@ -65,13 +69,15 @@ def test_every_excuse_is_needed():
 
 def test_the_make_targets_exist():
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
-    named = re.findall(r"^make ([\w-]+)", "\n".join(commands_not_run()), re.MULTILINE)
+    text = "\n".join(page.text for page in PAGES.values())
+    named = re.findall(r"`make ([\w-]+)", text)
+    named += re.findall(r"^make ([\w-]+)", "\n".join(commands_not_run()), re.MULTILINE)
     assert named
     assert set(named) <= set(targets)
 
 
 def test_agents_are_given_the_server_that_is_run():
-    [block] = [block for block in PAGES["README.md"].blocks if block.language == "json"]
+    [block] = [block for block in PAGES["docs/guides/agents.md"].blocks if block.language == "json"]
     [server] = json.loads(block.text)["mcpServers"].values()
     given = {line.partition(" -- ")[2] for line in commands_not_run() if " mcp add " in line}
     assert given == {shlex.join([server["command"], *server["args"]])}

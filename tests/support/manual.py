@@ -40,6 +40,7 @@ class Block:
 
 class Page:
     def __init__(self, text):
+        self.text = text
         self._tokens = MarkdownIt().enable("table").parse(text)
         self.blocks = [
             Block(token.info, token.content, token.map[0] + 1)
@@ -58,6 +59,12 @@ class Page:
             if token.type == "heading_open"
         )
         return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+def read_pages(*patterns):
+    """The project's pages that match these globs, each by its path from the project's root."""
+    paths = sorted(path for pattern in patterns for path in ROOT.glob(pattern))
+    return {str(path.relative_to(ROOT)): Page(path.read_text()) for path in paths}
 
 
 def _leads(token):
