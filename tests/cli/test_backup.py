@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import cli
+from support import cli, in_process
 from support.versions import contents
 
 # It spills a part of a large change into the database, and is killed before the commit.
@@ -19,19 +19,20 @@ os.kill(os.getpid(), 9)
 """
 
 
-def test_a_backup_of_a_serving_runtime_opens_and_serves(serve, tmp_path):
+def test_a_backup_of_a_serving_runtime_opens_and_serves(served_from_a_thread, tmp_path):
     digest = cli.promote()
     Path("test_probe.py").write_text("def test_it(): pass")
-    cli.run("contract", "set", "probe", "test_probe.py")
-    first = cli.document("call", "probe.pid", "--key", "k")
+    in_process.run("contract", "set", "probe", "test_probe.py")
+    first = in_process.document("call", "probe.pid", "--key", "k")
     report = cli.document("backup", tmp_path / "new" / "copy")
     assert (report["path"], report["versions"]) == (str(tmp_path / "new" / "copy"), 1)
     assert cli.call("probe.pid") == first["value"]
 
     copy = ("--state", report["path"])
-    assert cli.document("history", *copy) == cli.document("history")
-    assert cli.document("call", "probe.pid", "--key", "k", *copy) == first | {"replayed": True}
-    assert cli.document("call", "probe.pid", *copy)["digest"] == digest
+    assert in_process.document("history", *copy) == in_process.document("history")
+    repeat = in_process.document("call", "probe.pid", "--key", "k", *copy)
+    assert repeat == first | {"replayed": True}
+    assert in_process.document("call", "probe.pid", *copy)["digest"] == digest
     assert os.stat(report["path"]).st_mode & 0o777 == 0o700
 
 
@@ -39,17 +40,17 @@ def test_a_backup_after_a_kill_in_mid_commit_is_whole(tmp_path):
     cli.given_probe()
     subprocess.run([sys.executable, "-c", KILLED_IN_MID_COMMIT, cli.here().database])
     assert os.path.exists(f"{cli.here().database}-journal")
-    cli.run("backup", tmp_path / "copy")
-    assert cli.document("verify", "--state", tmp_path / "copy")["versions"] == 1
+    in_process.run("backup", tmp_path / "copy")
+    assert in_process.document("verify", "--state", tmp_path / "copy")["versions"] == 1
 
 
 def test_a_backup_needs_a_state_folder_and_overwrites_nothing(tmp_path):
-    cli.refusal("NOT_FOUND", "backup", tmp_path / "copy")
+    in_process.refusal("NOT_FOUND", "backup", tmp_path / "copy")
     cli.given_probe()
     (tmp_path / "copy").mkdir()
-    cli.run("backup", tmp_path / "copy")
+    in_process.run("backup", tmp_path / "copy")
     before = contents(tmp_path / "copy")
-    cli.refusal("CONFLICT", "backup", tmp_path / "copy")
+    in_process.refusal("CONFLICT", "backup", tmp_path / "copy")
     assert contents(tmp_path / "copy") == before
 
 
@@ -57,5 +58,6 @@ def test_a_backup_of_a_damaged_folder_keeps_the_rest_and_says_what_it_lacks(tmp_
     cli.given_probe()
     [version] = Path(cli.here().hashes).iterdir()
     version.unlink()
-    assert version.name in cli.refusal("STATE_CORRUPT", "backup", tmp_path / "copy")["message"]
-    assert cli.document("history", "--state", tmp_path / "copy") == cli.document("history")
+    copy = tmp_path / "copy"
+    assert version.name in in_process.refusal("STATE_CORRUPT", "backup", copy)["message"]
+    assert in_process.document("history", "--state", copy) == in_process.document("history")

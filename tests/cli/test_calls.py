@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import cli, processes
+from support import cli, in_process, processes
 
 TYPED = '''
 @tool
@@ -39,17 +39,17 @@ def test_a_new_user_follows_the_printed_steps_and_nothing_lingers():
     cli.refusal("INVALID_ARGUMENT", "new", "../Greeter")
 
 
-def test_arguments_come_as_pairs_or_as_json(serve):
+def test_arguments_come_as_pairs_or_as_json(served_from_a_thread):
     digest = cli.promote("typed", TYPED)
     pairs = ["rev=1234", "n=5", "loud=true", "paths=a=b", "paths=ü"]
     expected = {"value": ["1234", 5, True, ["a=b", "ü"]], "digest": digest}
-    assert cli.document("call", "typed.echo", *pairs) == expected
-    done = cli.run("call", "typed.echo", "n=2", "--args", '{"rev": "é"}')
+    assert in_process.document("call", "typed.echo", *pairs) == expected
+    done = in_process.run("call", "typed.echo", "n=2", "--args", '{"rev": "é"}')
     assert json.loads(done.stdout) == ["é", 2, False, []]
     text = '{\r\n"rev": "é"}\r\n'
     for data in (codecs.BOM_UTF8 + text.encode(), text.encode("utf-16")):
         Path("args.json").write_bytes(data)
-        assert cli.document("call", "typed.echo", "--args", "@args.json")["value"][0] == "é"
+        assert in_process.document("call", "typed.echo", "--args", "@args.json")["value"][0] == "é"
     assert cli.document("call", "typed.echo", "--args", "@-", input=text)["value"][0] == "é"
 
 
@@ -63,25 +63,30 @@ def test_arguments_come_as_pairs_or_as_json(serve):
     ],
 )
 def test_unreadable_arguments_are_refused_before_a_runtime_starts(arguments, status, advice):
-    error = cli.refusal("INVALID_ARGUMENT", "call", "typed.echo", *arguments, status=status)
+    error = in_process.refusal("INVALID_ARGUMENT", "call", "typed.echo", *arguments, status=status)
     assert advice in error["message"]
     assert not Path(cli.here().state).exists()
 
 
-def test_failures_keep_their_code_and_their_facts(serve):
+def test_failures_keep_their_code_and_their_facts(served_from_a_thread):
     cli.promote("typed", TYPED)
     cli.promote()
-    assert "'typed.echo'" in cli.refusal("NOT_FOUND", "call", "typed.eco")["message"]
-    assert "'n'" in cli.refusal("INVALID_ARGUMENT", "call", "typed.echo", "rev=", "n=x")["message"]
-    result = cli.refusal("EXEC_FAILED", "call", "probe.sh", "script=echo half; exit 4")["result"]
+    assert "'typed.echo'" in in_process.refusal("NOT_FOUND", "call", "typed.eco")["message"]
+    error = in_process.refusal("INVALID_ARGUMENT", "call", "typed.echo", "rev=", "n=x")
+    assert "'n'" in error["message"]
+    error = in_process.refusal("EXEC_FAILED", "call", "probe.sh", "script=echo half; exit 4")
+    result = error["result"]
     assert (result["code"], result["stdout"]) == (4, "half\n")
-    done = cli.run("call", "typed.fail", status=1)
+    done = in_process.run("call", "typed.fail", status=1)
     assert done.stdout == ""
     assert done.stderr.startswith("error: TOOL_FAILED")
     assert "on purpose" in done.stderr
-    cli.refusal("CALL_TIMEOUT", "call", "typed.nap", "seconds=50")
-    assert cli.run("call", "typed.nap", "seconds=0.1", "--timeout", "none").stdout == "rested\n"
-    cli.refusal("CALL_TIMEOUT", "call", "probe.sh", f"script={cli.STAY}", "--timeout", "200ms")
+    in_process.refusal("CALL_TIMEOUT", "call", "typed.nap", "seconds=50")
+    done = in_process.run("call", "typed.nap", "seconds=0.1", "--timeout", "none")
+    assert done.stdout == "rested\n"
+    in_process.refusal(
+        "CALL_TIMEOUT", "call", "probe.sh", f"script={cli.STAY}", "--timeout", "200ms"
+    )
     assert processes.named("sleep") == []
 
 
@@ -92,9 +97,9 @@ def test_tools_lists_those_that_serve_and_says_why_others_do_not(serve):
     assert set(tools) == {"typed.echo", "typed.nap", "typed.fail"}
     assert tools["typed.echo"]["description"] == "Give the arguments back."
     assert tools["typed.echo"]["input_schema"]["required"] == ["rev"]
-    assert "It must succeed." in cli.run("tools", "probe").stdout
+    assert "It must succeed." in in_process.run("tools", "probe").stdout
     cli.ask("stop", package="typed", reason=None)
-    done = cli.run("tools")
+    done = in_process.run("tools")
     assert "probe.say text=STRING [times=1]\n" in done.stdout
     assert "probe.sh script=STRING\n    Run a script.\n" in done.stdout
     assert done.stdout.endswith("Stopped until `supervisor start NAME`: shell, typed\n")

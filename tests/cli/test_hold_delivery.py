@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from supervisor._store import holds
-from support import cli, processes
+from support import cli, in_process, processes
 from support.versions import kinds, last_event, opened
 
 HOLD = ("hold", "demo", "--as", "ada", "--ttl", "1h")
@@ -57,7 +57,7 @@ def test_a_hold_stands_only_if_stdout_took_its_token(served_from_a_thread):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 async def test_a_runtime_that_ends_first_leaves_only_the_delivered_hold(serve, number):
-    cli.run("hold", "other", "--as", "bob", "--ttl", "1h")
+    in_process.run("hold", "other", "--as", "bob", "--ttl", "1h")
     with pipe() as (reading, writing):
         fill(writing)
         with cli.started(*HOLD, stdout=writing) as client:
@@ -69,7 +69,7 @@ async def test_a_runtime_that_ends_first_leaves_only_the_delivered_hold(serve, n
             serve.wait()
             reading.read()
             assert "That token may not be valid" in cli.finish(client, status=1).stderr
-    assert [hold["holder"] for hold in cli.document("status")["holds"]] == ["bob"]
+    assert [hold["holder"] for hold in in_process.document("status")["holds"]] == ["bob"]
     async with opened() as runtime:
         database = runtime.service.store.blocking.database
         assert [hold.holder for hold in holds.shown(database)] == ["bob"]

@@ -1,31 +1,22 @@
 """Holds as the command line and MCP meet them."""
 
 import json
-import subprocess
 from functools import partial
 from pathlib import Path
 
-import pytest
-
-from supervisor.cli._app import _run
-from support import cli
+from support import cli, in_process, mcp_in_process
 from support.packages import events
 from support.versions import contents, digest, given, kinds, source
 
 
-@pytest.fixture
-def run(capsys):
-    """A command line, parsed in this process. Returns all that it printed."""
-
-    def run(*arguments, status=0):
-        assert _run(list(arguments), "--json" in arguments) == status
-        return "".join(capsys.readouterr())
-
-    return run
+def run(*arguments, status=0):
+    """All that the command printed."""
+    done = in_process.run(*arguments, status=status)
+    return done.stdout + done.stderr
 
 
 def take(holder, *packages):
-    return cli.run("hold", *packages, "--as", holder, "--ttl", "1h").stdout.strip()
+    return in_process.run("hold", *packages, "--as", holder, "--ttl", "1h").stdout.strip()
 
 
 def stale_token():
@@ -33,7 +24,7 @@ def stale_token():
         return client.request("hold", packages=["demo"], holder="bob", ttl=60)["token"]
 
 
-def test_every_change_needs_the_token_and_refuses_a_stale_one(run):
+def test_every_change_needs_the_token_and_refuses_a_stale_one():
     given("v1")
     Path("demo.py").write_bytes(source("v2"))
     Path("contract.py").write_text("def test_it(): pass\n")
@@ -61,7 +52,7 @@ def test_every_change_needs_the_token_and_refuses_a_stale_one(run):
     assert "ada" in log and token.encode() not in kept and stale.encode() not in kept
 
 
-def test_a_hold_is_renewed_released_broken_and_shown_in_status(served_from_a_thread, run):
+def test_a_hold_is_renewed_released_broken_and_shown_in_status(served_from_a_thread):
     def document(*arguments):
         return json.loads(run(*arguments, "--json"))
 
@@ -82,30 +73,17 @@ def test_a_hold_is_renewed_released_broken_and_shown_in_status(served_from_a_thr
     assert [document("release", token)["changed"] for _ in range(2)] == [True, False]
 
 
-def test_changes_over_mcp_need_the_token_and_refuse_a_stale_one(served_from_a_thread):
-    with cli.started("mcp", "--allow-manage", stdin=subprocess.PIPE) as server:
+async def test_changes_over_mcp_need_the_token_and_refuse_a_stale_one(served_from_a_thread):
+    async with mcp_in_process.bare_client(".", allow_manage=True) as client:
 
-        def send(method, params, **number):
-            message = {"jsonrpc": "2.0", "method": method, "params": params, **number}
-            print(json.dumps(message), file=server.stdin, flush=True)
+        async def use(tool, **arguments):
+            return (await client.call(tool, package="demo", **arguments))["content"][0]["text"]
 
-        def ask(method, **params):
-            send(method, params, id=1)
-            return next(each for each in map(json.loads, server.stdout) if "id" in each)["result"]
-
-        def use(tool, **arguments):
-            result = ask("tools/call", name=tool, arguments={"package": "demo"} | arguments)
-            return result["content"][0]["text"]
-
-        client = {"name": "tester", "version": "1"}
-        ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
-        send("notifications/initialized", {})
         stale, token = stale_token(), take("ada", "demo")
-        assert digest("v1") in use("define_package", source=source("v1").decode())
+        assert digest("v1") in await use("define_package", source=source("v1").decode())
         for tool, version in [("promote_package", "digest"), ("rollback_package", "to")]:
             attempt = partial(use, tool, **{version: digest("v1")})
-            assert "HELD" in attempt()
-            assert "FENCED" in attempt(token=stale)
-            assert json.loads(attempt(token=token))["digest"] == digest("v1")
-        cli.finish(server)
+            assert "HELD" in await attempt()
+            assert "FENCED" in await attempt(token=stale)
+            assert json.loads(await attempt(token=token))["digest"] == digest("v1")
     assert kinds()[-2:] == ["held", "promoted"]

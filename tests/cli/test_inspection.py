@@ -8,7 +8,7 @@ from pathlib import Path
 
 from supervisor._service.workers.package_log import LOG_BYTES
 from supervisor.cli._logs import _Log
-from support import cli, processes
+from support import cli, in_process, processes
 
 
 def completions(*words):
@@ -41,14 +41,14 @@ def test_doctor_fails_on_what_is_required_and_only_advises_on_the_rest():
     assert "ulimit -n" in cli.run("doctor", before=few).stdout
 
 
-def test_ps_shows_each_call_with_the_tree_of_its_command(serve):
+def test_ps_shows_each_call_with_the_tree_of_its_command(served_from_a_thread):
     digest = cli.promote()
     worker = cli.call("probe.pid")
     with cli.Wire() as caller:
         caller.send("call", **cli.call_params("probe.sh", script="sleep 50 & wait"))
         [sleeper] = processes.block_until(lambda: processes.named("sleep"))
-        [generation] = cli.document("ps")["generations"]
-        table = cli.run("ps").stdout.splitlines()
+        [generation] = in_process.document("ps")["generations"]
+        table = in_process.run("ps").stdout.splitlines()
     assert (generation["digest"], generation["state"]) == (digest, "active")
     assert [process["pid"] for process in generation["processes"]] == [worker]
     [call] = generation["calls"]
@@ -62,7 +62,7 @@ def test_ps_shows_each_call_with_the_tree_of_its_command(serve):
     ]
 
 
-def test_logs_are_followed_across_a_rotation_and_stay_capped(serve):
+def test_logs_are_followed_across_a_rotation_and_stay_capped(served_from_a_thread):
     cli.promote()
     line = "x" * 9999
     lines = LOG_BYTES * 3 // 4 // 10000
@@ -74,7 +74,7 @@ def test_logs_are_followed_across_a_rotation_and_stay_capped(serve):
         follower.send_signal(signal.SIGINT)
         assert follower.stdout.read() == ""
         assert follower.wait() == 130
-    kept = cli.document("logs", "probe")["logs"]["probe"]
+    kept = in_process.document("logs", "probe")["logs"]["probe"]
     assert kept.endswith(f"c{line}\n" + f"d{line}\n" * lines)
     assert len(kept) <= 2 * LOG_BYTES
     with cli.started("logs") as reader:

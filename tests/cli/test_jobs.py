@@ -3,7 +3,7 @@
 import pytest
 
 from supervisor.errors import SupervisorError
-from support import cli, processes
+from support import cli, in_process, processes
 from support.cli import connect
 from support.jobs import JOBS
 from support.running import SLEEP
@@ -30,16 +30,16 @@ def test_each_change_and_a_shutdown_name_the_jobs_that_they_stopped(serve):
     pid = cli.call("p.start", name="web")
     cli.call("p.start", name="over", script="echo ready")
     processes.block_until(lambda: len(cli.ask("ps")["generations"][0]["jobs"]) == 1)
-    [generation] = cli.document("ps")["generations"]
+    [generation] = in_process.document("ps")["generations"]
     [job] = generation["jobs"]
     assert (generation["calls"], job["name"], job["processes"][0]["pid"]) == ([], "web", pid)
-    assert "  job web\n" in cli.run("ps").stdout
+    assert "  job web\n" in in_process.run("ps").stdout
     assert cli.run("stop", "p").stdout == "Stopped p.\nJobs that end with this change: web\n"
     assert left_of_jobs() == []
 
     cli.ask("start", package="p", reason=None)
     cli.call("p.daemon")
-    assert cli.document("shutdown")["stopped_jobs"] == ["p: daemons of sh"]
+    assert in_process.document("shutdown")["stopped_jobs"] == ["p: daemons of sh"]
     assert left_of_jobs() == []
 
 
@@ -47,10 +47,10 @@ def test_shell_waits_to_be_started_and_a_runtime_that_ends_with_a_call_says_what
     with connect(cli.here()) as client:
         for starter in ("git_worktree", "repo_context"):
             client.request("remove", package=starter, expect=None, reason=None)
-        assert cli.document("status")["packages"]["shell"]["state"] == "stopped"
+        assert in_process.document("status")["packages"]["shell"]["state"] == "stopped"
         listed = client.request("tools", package=None)
         assert listed == {"tools": [], "stopped": ["shell"], "unavailable": {}}
-        done = cli.run("tools")
+        done = in_process.run("tools")
         assert (done.stdout.split()[-1], done.stderr) == ("shell", "")
         with pytest.raises(SupervisorError, match=r"UNAVAILABLE.*supervisor start shell"):
             cli.call("shell.run", command="touch ran")
@@ -58,7 +58,7 @@ def test_shell_waits_to_be_started_and_a_runtime_that_ends_with_a_call_says_what
         assert cli.call("shell.run", command="ls")["output"] == ""
 
     arguments = ("shell.start_job", "name=web", f"command={SLEEP}")
-    assert cli.document("call", *arguments)["stopped_jobs"] == ["shell: web"]
+    assert in_process.document("call", *arguments)["stopped_jobs"] == ["shell: web"]
     assert processes.alive() == []
-    assert "stopped shell: web. To keep jobs" in cli.run("call", *arguments).stderr
+    assert "stopped shell: web. To keep jobs" in in_process.run("call", *arguments).stderr
     assert processes.alive() == []

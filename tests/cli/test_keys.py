@@ -1,7 +1,7 @@
 """One key through Python, the command line and MCP."""
 
-from support import cli
-from support.mcp_clients import sdk_client, text_of
+from support import cli, in_process, mcp_in_process
+from support.mcp_clients import text_of
 from support.payments import given, leave_unknown, runs
 from support.versions import opened
 
@@ -14,15 +14,17 @@ async def test_a_key_means_the_same_in_python_on_the_command_line_and_over_mcp(w
     replayed = {"value": "v1 run 1", "digest": digest, "replayed": True}
     with cli.serving():
         for arguments in (["to=12", "amount=5.0"], ["--args", '{"to": "12"}', "amount=5"]):
-            assert cli.document("call", "pay.once", *arguments, "--key", "a") == replayed
-        error = cli.refusal("OUTCOME_UNKNOWN", "call", "pay.once", "amount=5", "--key", "lost")
+            assert in_process.document("call", "pay.once", *arguments, "--key", "a") == replayed
+        error = in_process.refusal(
+            "OUTCOME_UNKNOWN", "call", "pay.once", "amount=5", "--key", "lost"
+        )
         assert (error["key"], error["outcome"]) == ("lost", "unknown")
         (lost,) = cli.document("operations")["operations"]
         assert lost["arguments"] == {"amount": 5, "to": "ann"}
         cli.run("resolve", "lost", "--not-done", "--value", "1", status=2)
-        cli.refusal("INVALID_ARGUMENT", "resolve", "lost", "--done", "--value", "booked")
+        in_process.refusal("INVALID_ARGUMENT", "resolve", "lost", "--done", "--value", "booked")
 
-        async with sdk_client(workspace, "--allow-manage") as client:
+        async with mcp_in_process.sdk_client(workspace, allow_manage=True) as client:
 
             async def call(key, **arguments):
                 request = {"name": "pay__once", "arguments": arguments, "key": key}

@@ -61,7 +61,7 @@ def test_control_characters_reach_a_pipe_and_never_a_terminal():
     assert_harmless(shown.replace("\\\\", "\\"))
 
 
-def test_a_slow_step_shows_progress_and_a_report_stays_up(serve, gate):
+def test_a_slow_step_shows_progress_and_a_report_stays_up(served_from_a_thread, gate):
     write_package(".", "probe", cli.held_in_activate(gate))
     with cli.on_terminal("promote", "probe.py") as terminal:
         terminal.read(until="Starting probe")
@@ -74,7 +74,7 @@ def test_a_slow_step_shows_progress_and_a_report_stays_up(serve, gate):
     assert re.findall(r"Calling loud\.slow(?!:)", after_report) == []
 
 
-def test_a_narrow_terminal_loses_no_column_and_colour_needs_a_terminal(serve):
+def test_a_narrow_terminal_loses_no_column_and_colour_needs_a_terminal(served_from_a_thread):
     name, reason = "a_package_with_a_very_long_name", "a reason that matters to whoever reads it"
     cli.ask("promote", **cli.promote_params(name, cli.PROBE) | {"reason": reason})
     shown = cli.shown_on_terminal("history")

@@ -6,7 +6,7 @@ import signal
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from support import cli, processes
+from support import cli, in_process, processes
 from support.packages import events, write_package
 
 
@@ -15,28 +15,28 @@ def version(number):
 
 
 def standing(package):
-    return cli.document("status")["packages"][package]
+    return in_process.document("status")["packages"][package]
 
 
-def test_stage_promote_and_rollback_and_their_history(serve):
+def test_stage_promote_and_rollback_and_their_history(served_from_a_thread):
     path = write_package(".", "any-name", version(1))
     one = hashlib.sha256(path.read_bytes()).hexdigest()
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     assert cli.document("stage", path, "--name", "app") == {"package": "app", "digest": one}
-    assert cli.document("promote", f"app@{one[:6]}", "--reason", "first")["digest"] == one
-    assert "already active" in cli.run("promote", f"app@{one}").stdout
+    assert in_process.document("promote", f"app@{one[:6]}", "--reason", "first")["digest"] == one
+    assert "already active" in in_process.run("promote", f"app@{one}").stdout
 
     write_package(".", "app", version(2))
-    two = cli.document("promote", "app.py", "--expect", one[:8])["digest"]
+    two = in_process.document("promote", "app.py", "--expect", one[:8])["digest"]
     assert cli.refusal("CONFLICT", "rollback", "app", "--expect", one)["active"] == two
     write_package(".", "app", "def broken(:")
-    assert "SyntaxError" in cli.refusal("CANDIDATE_REJECTED", "promote", "app.py")["message"]
+    assert "SyntaxError" in in_process.refusal("CANDIDATE_REJECTED", "promote", "app.py")["message"]
     assert cli.call("app.number") == 2
-    assert cli.document("rollback", "app", "--reason", "too new")["digest"] == one
+    assert in_process.document("rollback", "app", "--reason", "too new")["digest"] == one
     assert cli.call("app.number") == 1
-    assert f"app@{two[:12]}" in cli.run("rollback", "app", "--to", two[:8]).stdout
+    assert f"app@{two[:12]}" in in_process.run("rollback", "app", "--to", two[:8]).stdout
 
-    history = cli.document("history", "app")["events"]
+    history = in_process.document("history", "app")["events"]
     kinds = "staged promoted staged promoted staged rejected rolled_back rolled_back"
     assert [event["kind"] for event in history] == kinds.split()
     event = history[-2]
@@ -45,57 +45,58 @@ def test_stage_promote_and_rollback_and_their_history(serve):
     assert datetime.fromisoformat(event["at"]).utcoffset() == timedelta(0)
 
 
-def test_show_diff_gc_and_verify(serve):
+def test_show_diff_gc_and_verify(served_from_a_thread):
     one, two = cli.promote("app", version(1)), cli.promote("app", version(2))
-    assert cli.run("show", "app").stdout == Path("app.py").read_text()
-    assert cli.document("show", f"app@{one[:8]}")["source"].endswith("return 1\n")
-    assert cli.run("diff", "app").stdout.endswith("-    return 1\n+    return 2\n")
-    assert cli.document("diff", f"app@{one}", "app").items() >= {"old": one, "new": two}.items()
-    assert cli.run("diff", "app.py").stdout == ""
+    assert in_process.run("show", "app").stdout == Path("app.py").read_text()
+    assert in_process.document("show", f"app@{one[:8]}")["source"].endswith("return 1\n")
+    assert in_process.run("diff", "app").stdout.endswith("-    return 1\n+    return 2\n")
+    difference = in_process.document("diff", f"app@{one}", "app")
+    assert (difference["old"], difference["new"]) == (one, two)
+    assert in_process.run("diff", "app.py").stdout == ""
     write_package(".", "app", "raise SystemExit")
-    assert cli.run("diff", "app.py").stdout.endswith(
+    assert in_process.run("diff", "app.py").stdout.endswith(
         "+raise SystemExit\n\\ No newline at end of file\n"
     )
 
-    bad = cli.refusal("CANDIDATE_REJECTED", "promote", "app.py")["digest"]
+    bad = in_process.refusal("CANDIDATE_REJECTED", "promote", "app.py")["digest"]
     stored = Path(cli.here().hashes, f"{bad}.py")
     assert f"Would remove app@{bad[:12]}" in cli.run("gc", "--dry-run").stdout
     assert stored.exists()
-    assert cli.document("gc")["removed"] == [{"package": "app", "digest": bad}]
+    assert in_process.document("gc")["removed"] == [{"package": "app", "digest": bad}]
     assert not stored.exists()
 
-    assert cli.document("verify")["versions"] == 2
+    assert in_process.document("verify")["versions"] == 2
     damaged = stored.with_name(f"{one}.py")
     damaged.chmod(0o644)
     damaged.write_text("changed")
-    [problem] = cli.refusal("STATE_CORRUPT", "verify")["problems"]
+    [problem] = in_process.refusal("STATE_CORRUPT", "verify")["problems"]
     assert one in problem
-    cli.refusal("STATE_CORRUPT", "show", f"app@{one}")
+    in_process.refusal("STATE_CORRUPT", "show", f"app@{one}")
 
 
 def test_status_follows_stop_start_and_remove(serve):
     digest = cli.promote()
-    status = cli.document("status")
+    status = in_process.document("status")
     assert (status["pid"], status["state_dir"]) == (serve.pid, cli.here().state)
     running = {"digest": digest, "worker_pid": cli.call("probe.pid"), "state": "running"}
     assert status["packages"]["probe"].items() >= running.items()
 
-    stopped = cli.document("stop", "probe")
+    stopped = in_process.document("stop", "probe")
     assert stopped == {"package": "probe", "digest": digest, "ending_jobs": []}
     assert standing("probe")["state"] == "stopped"
-    cli.refusal("UNAVAILABLE", "call", "probe.pid")
+    in_process.refusal("UNAVAILABLE", "call", "probe.pid")
     cli.run("start", "probe")
     assert standing("probe")["state"] == "running"
 
     undo = cli.run("remove", "probe").stdout.partition("To undo it: supervisor ")[2]
-    assert "probe" not in cli.document("status")["packages"]
-    cli.run(*undo.split())
+    assert "probe" not in in_process.document("status")["packages"]
+    in_process.run(*undo.split())
     serve.send_signal(signal.SIGSTOP)
     try:
         assert standing("probe")["state"] == "running"  # it needs no answer from the runtime
     finally:
         serve.send_signal(signal.SIGCONT)
-    cli.run("shutdown")
+    in_process.run("shutdown")
     assert standing("probe").items() >= {"state": "idle", "worker_pid": None}.items()
 
 
@@ -108,7 +109,7 @@ def test_status_says_why_a_package_is_unavailable(serve):
     assert (probe["state"], "only once" in probe["reason"]) == ("unavailable", True)
     for starter in ("git_worktree", "repo_context"):
         cli.ask("stop", package=starter, reason=None)
-    assert cli.run("tools").stderr.startswith("probe: probe has failed")
+    assert in_process.run("tools").stderr.startswith("probe: probe has failed")
 
 
 def test_an_interrupted_promotion_says_that_it_goes_on(serve, gate):
@@ -143,7 +144,7 @@ def test_watch_promotes_each_save_and_outlasts_a_bad_one():
     assert [event.kind for event in events(".", "app")].count("promoted") == 2
 
 
-def test_watch_with_expect_follows_its_own_saves_and_stops_at_anothers(serve):
+def test_watch_with_expect_follows_its_own_saves_and_stops_at_anothers(served_from_a_thread):
     first = cli.promote("app", version(1))
     with cli.started("promote", "--watch", "app.py", "--expect", first) as watch:
         assert "already active" in watch.stdout.readline()

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from supervisor.runtime import open_runtime
-from support import cli
+from support import cli, in_process
 from support.packages import write_package
 from support.running import failure
 from support.versions import contents
@@ -27,8 +27,8 @@ def test_serve_ends_and_leaves_its_successor_alone(serve, how):
         assert "moved, deleted or replaced" in said
         assert "Nothing stored was lost" not in said
         assert os.path.exists(cli.here().socket)
-        assert cli.document("ps")["pid"] == second.pid
-        assert cli.document("status")["served"]
+        assert in_process.document("ps")["pid"] == second.pid
+        assert in_process.document("status")["served"]
 
 
 @pytest.mark.parametrize("name", ["lock", "state.db", "control.sock"])

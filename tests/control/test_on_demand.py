@@ -16,7 +16,7 @@ from supervisor._common.address import short_path
 from supervisor._common.location import Location
 from supervisor._common.locks import StateLock
 from supervisor.errors import SupervisorError
-from support import cli, processes
+from support import cli, in_process, processes
 from support.cli import connect
 from support.packages import events
 from support.running import Gate, has_ended, state_of
@@ -138,7 +138,7 @@ def test_a_killed_runtime_gives_an_unknown_outcome_and_its_stale_socket_is_repla
             idle.request("ps")
         assert caught.value.details == {"outcome": "not_sent"}
     assert stat.S_ISSOCK(os.stat(cli.here().socket).st_mode)
-    assert cli.document("status")["pid"] is None
+    assert in_process.document("status")["pid"] is None
     assert cli.call("probe.sh", script="echo again") == "again\n"
     assert processes.alive() == []
 
@@ -146,11 +146,11 @@ def test_a_killed_runtime_gives_an_unknown_outcome_and_its_stale_socket_is_repla
 def test_the_state_folder_may_be_deeper_than_a_socket_address(tmp_path):
     state = tmp_path.joinpath(*["ä deep folder " * 10] * 2)
     with connect(Location(".", state)) as client:
-        assert cli.document("ps", "--state", state)["pid"] == client.pid
+        assert in_process.document("ps", "--state", state)["pid"] == client.pid
     assert not (state / "control.sock").exists()
 
 
 def test_a_runtime_that_cannot_start_says_why(tmp_path):
     (tmp_path / "state.db").write_text("not a database " * 100)
-    cli.refusal("STATE_CORRUPT", "gc", "--state", tmp_path)
+    in_process.refusal("STATE_CORRUPT", "gc", "--state", tmp_path)
     assert processes.alive() == []

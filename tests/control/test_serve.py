@@ -7,16 +7,16 @@ import uuid
 
 import pytest
 
-from support import cli, processes
+from support import cli, in_process, processes
 
 
 def test_once_served_clients_start_no_runtime_until_shutdown_lifts_that(serve):
     serve.terminate()
     assert serve.wait() == 0
-    assert "supervisor shutdown" in cli.refusal("UNAVAILABLE", "gc")["message"]
-    assert "down; start `supervisor serve`" in cli.run("status").stdout
-    assert cli.document("shutdown") == {"pid": None, "stopped_jobs": []}
-    assert cli.document("gc")["removed"] == []
+    assert "supervisor shutdown" in in_process.refusal("UNAVAILABLE", "gc")["message"]
+    assert "down; start `supervisor serve`" in in_process.run("status").stdout
+    assert in_process.document("shutdown") == {"pid": None, "stopped_jobs": []}
+    assert in_process.document("gc")["removed"] == []
 
 
 def test_a_killed_serve_leaves_nothing_and_its_successor_serves_the_same_version(serve):
@@ -28,9 +28,9 @@ def test_a_killed_serve_leaves_nothing_and_its_successor_serves_the_same_version
         assert wire.receive() is None
     serve.wait()
     processes.block_until(lambda: not processes.alive())
-    cli.refusal("UNAVAILABLE", "call", "probe.pid")
+    in_process.refusal("UNAVAILABLE", "call", "probe.pid")
     with cli.serving():
-        assert cli.document("call", "probe.pid")["digest"] == digest
+        assert in_process.document("call", "probe.pid")["digest"] == digest
 
 
 @pytest.mark.parametrize("abstract", [False, True])

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from support import cli, processes
+from support import cli, in_process, processes
 from support.cli import connect
 from support.packages import events
 
@@ -27,7 +27,7 @@ def test_a_signal_refuses_new_work_and_lets_a_call_finish(number, gate):
         cli.wait_for_file("running")
         serve.send_signal(number)
         assert cli.logged(serve, "shutting_down")["drain"] == 50
-        cli.refusal("SHUTTING_DOWN", "call", "probe.pid")
+        in_process.refusal("SHUTTING_DOWN", "call", "probe.pid")
         gate.open()
         assert caller.receive()["result"]["value"] == "finished\n"
         assert serve.wait() == 0
@@ -106,7 +106,7 @@ def test_a_start_that_was_accepted_before_shutdown_is_carried_out(gate, drain):
         assert wire.receive()["id"] == 3
         serve.terminate()
         cli.logged(serve, "shutting_down")
-        cli.refusal("SHUTTING_DOWN", "start", "probe")
+        in_process.refusal("SHUTTING_DOWN", "start", "probe")
         gate.open()
         promoted, started = wire.receive(), wire.receive()
         digest = promoted["result"]["digest"]

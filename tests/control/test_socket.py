@@ -14,12 +14,12 @@ from supervisor._common.limits import CLIENTS
 from supervisor._common.location import Location
 from supervisor.errors import SupervisorError
 from supervisor.runtime import open_runtime
-from support import cli, hosts, processes
+from support import cli, hosts, in_process, processes
 from support.cli import connect
 from support.packages import events
 
 
-def test_a_client_that_leaves_cancels_its_own_calls_alone(serve, gate):
+def test_a_client_that_leaves_cancels_its_own_calls_alone(served_from_a_thread, gate):
     cli.promote()
     worker = cli.call("probe.pid")
     with cli.Wire() as patient, cli.Wire() as leaver:
@@ -46,7 +46,9 @@ def test_a_client_that_leaves_does_not_cancel_its_promotion(serve, gate):
     assert [event.kind for event in events(".", "probe")] == ["staged", "promoted"]
 
 
-def test_requests_overlap_and_a_client_that_does_not_read_holds_up_nobody(serve, gate):
+def test_requests_overlap_and_a_client_that_does_not_read_holds_up_nobody(
+    served_from_a_thread, gate
+):
     cli.promote()
     with cli.Wire() as wire:
         wire.send("call", id=1, **cli.call_params("probe.sh", script=gate.wait))
@@ -60,7 +62,7 @@ def test_requests_overlap_and_a_client_that_does_not_read_holds_up_nobody(serve,
         assert wire.receive()["id"] == 1
 
 
-def test_malformed_messages_affect_only_their_sender(serve):
+def test_malformed_messages_affect_only_their_sender(served_from_a_thread):
     cli.promote()
     for garbage in (b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\2{]", b"\0\0\0\1\xff"):
         with cli.Wire() as wire:
@@ -129,11 +131,11 @@ def test_a_client_past_the_limit_is_busy_until_another_leaves(serve):
             clients.enter_context(connect(Location(".")))
         with connect(Location(".")) as last:
             assert last.request("ps")["pid"] == serve.pid
-            assert str(CLIENTS) in cli.refusal("BUSY", "gc")["message"]
-        cli.run("gc")
+            assert str(CLIENTS) in in_process.refusal("BUSY", "gc")["message"]
+        in_process.run("gc")
 
 
-def test_an_error_that_quotes_a_huge_request_is_abridged(serve):
+def test_an_error_that_quotes_a_huge_request_is_abridged(served_from_a_thread):
     with pytest.raises(SupervisorError, match="characters left out") as caught:
         cli.call("é" * 10**6)
     assert "does not name a tool" in caught.value.message

@@ -7,9 +7,9 @@ from support import cli
 
 def test_serve_goes_on_while_nobody_reads_its_stderr_and_counts_the_lines_that_it_drops(serve):
     cli.promote()
-    for _ in range(10):
+    for _ in range(5):
         cli.ask("stop", package="probe", reason="x" * 50_000)
-        cli.ask("start", package="probe")
+        cli.ask("start", package="probe", reason="x" * 50_000)
     assert cli.call("probe.sh", script="echo on") == "on\n"
     assert cli.logged(serve, "log_lines_dropped")["count"] > 0
 

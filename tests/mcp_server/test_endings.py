@@ -6,7 +6,7 @@ import signal
 import pytest
 import trio
 
-from support import processes
+from support import mcp_in_process, processes
 from support.mcp_clients import bare_client, supervisor
 
 
@@ -86,7 +86,7 @@ async def test_a_client_that_stops_reading_ends_the_server(workspace):
 
 @pytest.mark.parametrize("ending", ["crash", "shutdown"])
 async def test_only_a_crashed_runtime_is_replaced(workspace, ending):
-    async with bare_client(workspace) as client:
+    async with mcp_in_process.bare_client(workspace) as client:
         first = await runtime_pid(client)
         interrupted = await begin_lingering(client)
         if ending == "crash":
@@ -105,5 +105,5 @@ async def test_only_a_crashed_runtime_is_replaced(workspace, ending):
         else:
             refusal = await client.call("kit__points")
             assert refusal["isError"] and "was shut down" in refusal["content"][0]["text"]
-            assert [process.pid for process in processes.alive()] == [client.process.pid]
+            assert processes.alive() == []
     await processes.until(lambda: not processes.alive())

@@ -7,7 +7,7 @@ import trio
 
 from supervisor._api.calls import Progress
 from supervisor._mcp.progress import ProgressReporter
-from support import processes
+from support import mcp_in_process, processes
 from support.mcp_clients import bare_client
 
 
@@ -22,7 +22,8 @@ async def send(client, batch):
 
 async def test_a_batch_gets_one_answer_within_the_limit(workspace):
     notification = {"jsonrpc": "2.0", "method": "notifications/roots/list_changed"}
-    async with bare_client(workspace, "--max-message", "32KiB", revision="2025-03-26") as client:
+    options = {"max_message": 32 * 1024, "revision": "2025-03-26"}
+    async with mcp_in_process.bare_client(workspace, **options) as client:
         await send(client, [notification])  # which gets no answer at all
         point = request("a", "kit__point", x=1)
         await send(client, [point, notification, 7, request("b", "kit__linger")])
@@ -48,14 +49,14 @@ async def test_a_batch_gets_one_answer_within_the_limit(workspace):
 
 
 async def test_a_later_revision_has_no_batches(workspace):
-    async with bare_client(workspace) as client:
+    async with mcp_in_process.bare_client(workspace) as client:
         assert not (await client.call("kit__points"))["isError"]
         await send(client, [request(1, "kit__points")])
         assert (await client.receive())["error"]["code"] == -32600
 
 
 async def test_a_silent_call_reports_progress_to_a_client_that_asked(workspace):
-    async with bare_client(workspace) as client:
+    async with mcp_in_process.bare_client(workspace) as client:
         await client.begin_call("kit__linger")
         await processes.until(lambda: processes.named("sleep"))
         await client.ask("tools/call", {"name": "kit__linger", "_meta": {"progressToken": 0}})

@@ -11,8 +11,8 @@ from jsonschema import Draft202012Validator
 from fuzz.inputs import JSON, examples
 from supervisor._mcp import plain_schemas
 from supervisor._worker.signature import Signature
-from support import awkward_types, processes
-from support.mcp_clients import given_package, sdk_client, supervisor, text_of
+from support import awkward_types, mcp_in_process, processes
+from support.mcp_clients import given_package, supervisor, text_of
 
 PLAIN = {
     *("type", "title", "description", "default", "anyOf", "enum", "pattern", "format"),
@@ -39,7 +39,7 @@ def plain_parameter(schema):
 
 async def test_every_type_has_a_plain_schema_and_is_still_enforced(workspace):
     given_package(workspace, "awkward", awkward_types.SOURCE)
-    async with sdk_client(workspace) as client:
+    async with mcp_in_process.sdk_client(workspace) as client:
         await client.call_tool("list_tools")  # waits for the packages to start
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         for tool in tools.values():

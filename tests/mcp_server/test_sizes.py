@@ -8,6 +8,7 @@ from mcp import types
 
 from supervisor._mcp import sizes
 from supervisor._mcp.stdio import Incoming, Outgoing
+from support import mcp_in_process
 from support.mcp_clients import bare_client, given_package
 
 LIMIT = 32 * 1024
@@ -71,7 +72,7 @@ async def test_every_kind_of_answer_stays_within_the_limit(workspace):
 
 
 async def test_the_limit_on_a_messages_size_can_be_raised(workspace):
-    async with bare_client(workspace, "--max-message", "64MiB") as client:
+    async with mcp_in_process.bare_client(workspace, max_message=64 * 2**20) as client:
         result = await client.call("kit__repeat", text="x", times=11 * 2**20)
         assert text_of(result) == result["structuredContent"]["result"] == "x" * 11 * 2**20
 

@@ -10,7 +10,7 @@ import trio
 from mcp import Client, StdioServerParameters, stdio_client, types
 
 from supervisor._common.location import Location
-from support import processes
+from support import mcp_in_process, processes
 from support.mcp_clients import EXTRA, command, promote, sdk_client, supervisor, text_of
 
 MANAGING = {"define_package", "inspect_package", "promote_package", "rollback_package"}
@@ -105,7 +105,8 @@ async def test_tools_are_served_and_a_promotion_is_announced(workspace, mode, ye
         if isinstance(message, types.ToolListChangedNotification):
             announced.set()
 
-    async with sdk_client(workspace, mode=mode, message_handler=on_message) as client:
+    options = {"mode": mode, "message_handler": on_message}
+    async with mcp_in_process.sdk_client(workspace, **options) as client:
         assert client.protocol_version.startswith(year)
         await check_descriptions(client)
         await check_results(client)
@@ -132,7 +133,7 @@ async def test_tools_are_served_and_a_promotion_is_announced(workspace, mode, ye
 
 
 async def test_a_managing_client_defines_inspects_promotes_and_rolls_back(workspace):
-    async with sdk_client(workspace, "--allow-manage") as client:
+    async with mcp_in_process.sdk_client(workspace, allow_manage=True) as client:
 
         async def ask(tool, **arguments):
             result = await client.call_tool(tool, arguments)
@@ -164,8 +165,9 @@ async def test_a_managing_client_defines_inspects_promotes_and_rolls_back(worksp
     await processes.until(lambda: not processes.alive())
 
 
-async def test_clients_share_a_runtime_and_keep_their_own_environments(workspace):
-    async with sdk_client(workspace, env={"WHO": "first"}) as first:
+async def test_clients_share_a_runtime_and_keep_their_own_environments(workspace, monkeypatch):
+    monkeypatch.setenv("WHO", "first")
+    async with mcp_in_process.sdk_client(workspace) as first:
         await first.call_tool("kit__points")
         async with sdk_client(workspace, env={"WHO": "second"}) as second:
             pids = [
@@ -206,7 +208,7 @@ async def test_a_server_with_the_sdks_default_environment_names_its_state_folder
 async def test_a_fresh_workspace_serves_the_starters(tmp_path):
     (tmp_path / "note.txt").write_text("hello\n")
     await trio.run_process(["git", "init", "-q", tmp_path], stderr=subprocess.DEVNULL)
-    async with sdk_client(tmp_path) as client:
+    async with mcp_in_process.sdk_client(tmp_path) as client:
         assert (await listed(client))["git_worktree__snapshot"].annotations.read_only_hint
         assert (await client.call_tool("list_tools")).structured_content["stopped"] == ["shell"]
         snapshot = (await client.call_tool("git_worktree__snapshot")).structured_content

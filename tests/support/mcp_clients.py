@@ -121,7 +121,7 @@ class BareClient:
 
     def __init__(self, process):
         self.process = process
-        self._buffer = b""
+        self._buffer = bytearray()
         self._last_id = 0
         self.longest_line = 0
 
@@ -136,7 +136,8 @@ class BareClient:
 
     async def receive(self):
         """The next message, or None at the end."""
-        while b"\n" not in self._buffer:
+        data = self._buffer
+        while b"\n" not in data:
             data = await self.process.stdout.receive_some()
             if not data:
                 assert self._buffer == b""
@@ -153,6 +154,12 @@ class BareClient:
         while (message := await self.receive()).get("id") != request_id:
             pass
         return message["result"]
+
+    async def shake_hands(self, revision):
+        about = {"name": "test", "version": "1"}
+        hello = {"protocolVersion": revision, "capabilities": {}, "clientInfo": about}
+        await self.answer_to(await self.ask("initialize", hello))
+        await self.send("notifications/initialized")
 
     async def begin_call(self, name, **arguments):
         return await self.ask("tools/call", {"name": name, "arguments": arguments})
@@ -176,10 +183,7 @@ async def bare_client(
     )
     client = BareClient(process)
     try:
-        about = {"name": "test", "version": "1"}
-        hello = {"protocolVersion": revision, "capabilities": {}, "clientInfo": about}
-        await client.answer_to(await client.ask("initialize", hello))
-        await client.send("notifications/initialized")
+        await client.shake_hands(revision)
         yield client
     finally:
         with trio.CancelScope(shield=True):
