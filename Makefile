@@ -6,7 +6,7 @@ FIGURES := $(VENV)/figures.json
 
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install"
 # Each of their tests starts whole programs: the command line, a server, pytest or git.
-END_TO_END := $(addprefix tests/,cli control docs gate mcp_server starters)
+END_TO_END := $(addprefix tests/,cli client control docs gate mcp_server starters)
 
 NEWEST_PYTHON := 3.15
 BAZEL_VERSION := $(shell cat .bazelversion)
@@ -21,7 +21,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all fuzz newest typescript test-install prove sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all fuzz newest typescript test-install prove sabotage check-sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
 	@$(BIN)/python examples/report.py
@@ -59,6 +59,9 @@ prove: sabotage soak fuzz
 sabotage: $(READY)
 	$(BIN)/python -u scripts/sabotage.py $(ONLY)
 
+check-sabotage: $(READY)
+	$(BIN)/python scripts/sabotage.py --check
+
 SOAK := $(BIN)/python -m soak $(if $(SEED),--seed $(SEED))
 
 soak: $(READY)
@@ -68,7 +71,7 @@ soak-short: $(READY)
 	$(SOAK) --commands 1000 --levels 1 --limit 300
 
 docs: $(READY)
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -190,7 +190,11 @@ async def run_all(sabotages: list[Sabotage], scratch: Path) -> str | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"entries of {TABLE.name}; by default all")
-    sabotages = chosen(parser.parse_args().names)
+    parser.add_argument("--check", action="store_true", help="only see that they fit the source")
+    options = parser.parse_args()
+    sabotages = chosen(options.names)
+    if options.check:
+        return
     with tempfile.TemporaryDirectory(prefix="sabotage-") as scratch:
         problem = trio.run(run_all, sabotages, Path(scratch).resolve())
     sys.exit(problem)

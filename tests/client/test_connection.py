@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 import trio
 
+from supervisor._api import holds, wire
+from supervisor._client import TrioScheduler
 from supervisor.client import connect, connect_async
 from support import cli, processes
 from support.running import LONG, failure, has_ended, state_of
@@ -172,3 +174,163 @@ def test_a_forked_child_gets_a_connection_of_its_own(probe):
             assert client.call("probe.echo", {"text": "parent"}) == "parent"
         assert child.exitcode == 0
         child.close()
+
+
+def test_shutdown_starts_no_runtime_and_lets_clients_start_one_again(serve):
+    with connect() as client:
+        serve.terminate()
+        serve.wait()
+        client.shutdown()
+        assert processes.alive() == []
+        assert client.status().served is False
+
+
+async def test_a_request_from_a_cancelled_scope_is_never_sent(probe):
+    async with connect_async() as client:
+        await client.status()
+        with trio.CancelScope() as scope:
+            scope.cancel()
+            await client.stop("probe")
+        assert await client.call("probe.echo", {"text": "on"}) == "on"
+        assert "stopped" not in [event.kind for event in (await client.history()).events]
+
+
+@pytest.mark.parametrize("answered", ["hold", "confirm_hold"])
+async def test_a_hold_that_is_cancelled_too_late_is_released(probe, monkeypatch, answered):
+    async def cancelled_once_answered(self, poller):
+        await trio.lowlevel.wait_readable(poller)
+        if sent[-1] == answered:
+            scope.cancel()
+            await trio.lowlevel.checkpoint()
+
+    def noted(request_id, request):
+        sent.append(request.op)
+        return encode_request(request_id, request)
+
+    sent, encode_request = [], wire.encode_request
+    monkeypatch.setattr(wire, "encode_request", noted)
+    monkeypatch.setattr(TrioScheduler, "wait_ready", cancelled_once_answered)
+    async with connect_async() as client:
+        with trio.CancelScope() as scope:
+            await client.hold(["probe"], "me", 600)
+        assert scope.cancelled_caught
+        assert (await client.status()).holds == []
+        assert [event.kind for event in (await client.history()).events][-2:] == [
+            "held",
+            "released",
+        ]
+
+
+def test_a_hold_whose_runtime_dies_before_it_is_confirmed_is_not_returned(monkeypatch):
+    def after_a_kill(token):
+        os.kill(pid, signal.SIGKILL)
+        processes.block_until(lambda: has_ended(pid))
+        return confirmation(token)
+
+    confirmation = holds.ConfirmHoldRequest
+    monkeypatch.setattr(holds, "ConfirmHoldRequest", after_a_kill)
+    with connect() as client:
+        pid = client.status().pid
+        assert "there is no hold" in refusal("UNAVAILABLE", client.hold, ["p"], "me", 600).message
+        assert client.status().holds == []
+
+
+def run_program(body):
+    head = "import os, signal, threading, time\nfrom supervisor.client import connect\n"
+    command = [sys.executable, "-c", head + body]
+    return subprocess.run(command, text=True, stdout=subprocess.PIPE, timeout=LONG).stdout
+
+
+def test_interrupts_at_any_moment_cost_another_thread_no_answer(probe):
+    program = """
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+def other():
+    while not done:
+        right.append(client.call("probe.echo", {"text": "other"}) == "other")
+    print(all(right))
+
+signal.signal(signal.SIGALRM, interrupt)
+done, right = False, []
+with connect() as client:
+    client.status()
+    thread = threading.Thread(target=other)
+    thread.start()
+    for turn in range(200):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.001 + turn * 0.00002)
+            time.sleep(0.0009)
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                client.call("probe.echo", {"text": "x" * 100_000})
+            time.sleep(1)  # only if the interrupt was lost in a finalizer
+        except KeyboardInterrupt:
+            pass
+    done = True
+    thread.join()
+"""
+    assert run_program(program) == "True\n"
+
+
+def test_a_signal_handler_that_uses_the_busy_client_is_refused_and_does_not_hang(probe):
+    program = f"""
+def handler(*_):
+    try:
+        client.status()
+    except Exception as error:
+        print(error.code)
+    open("handled", "w").close()
+
+signal.signal(signal.SIGUSR1, handler)
+with connect() as client:
+    script = "kill -USR1 %d; timeout {LONG} sh -c 'until [ -e handled ]; do sleep 0.01; done'"
+    client.call("probe.sh", {{"script": script % os.getpid()}})
+    print("answered")
+"""
+    assert run_program(program) == "BUSY\nanswered\n"
+
+
+def test_a_ctrl_c_that_cuts_leaving_short_wakes_the_other_threads(probe):
+    program = f"""
+def work():
+    # It is told to stop once the client is leaving.
+    script = "trap 'kill -INT %d' TERM; touch running; sleep {LONG} & wait; sleep {LONG}"
+    try:
+        client.call("probe.sh", {{"script": script % os.getpid()}})
+    except Exception as error:
+        print(error.code)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+thread = threading.Thread(target=work)
+try:
+    with connect() as client:
+        thread.start()
+        while not os.path.exists("running"):
+            time.sleep(0.01)
+except KeyboardInterrupt:
+    thread.join()
+    print("left")
+"""
+    assert run_program(program) == "UNAVAILABLE\nleft\n"
+    processes.block_until(lambda: not processes.named("sleep"))
+
+
+def test_a_forked_child_does_not_keep_its_dead_parents_call_alive(probe):
+    program = f"""
+with connect() as client:
+    threading.Thread(target=client.call, args=("probe.stay", {STAYS!r})).start()
+    while not os.path.exists("running"):
+        time.sleep(0.01)
+    if child := os.fork():
+        print(child, flush=True)
+    else:
+        os.close(1)
+        signal.alarm({LONG})
+        while not os.path.exists("checked"):
+            time.sleep(0.01)
+    os._exit(0)
+"""
+    child = run_program(program)
+    processes.block_until(lambda: not processes.named("sleep"))
+    Path("checked").touch()
+    processes.block_until(lambda: has_ended(int(child)))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, ParamSpec
 from supervisor._api.records import Record, fields_of
 from supervisor._common import codes
 from supervisor._common.coroutines import run_without_loop
+from supervisor._common.documents import Document
 from supervisor._version import VERSION
 from supervisor.errors import SupervisorError
 
@@ -28,6 +29,8 @@ class Request(Record, Generic[ReplyT]):
 
     op: ClassVar[str]
     reply_type: ClassVar[Any]
+    # Whether a client that cancels it waits until the runtime has cleaned up after it.
+    waits_when_cancelled: ClassVar[bool] = False
 
     def __init_subclass__(cls, op: str) -> None:
         super().__init_subclass__()
@@ -37,6 +40,10 @@ class Request(Record, Generic[ReplyT]):
 
     def __post_init__(self) -> None:
         self.check_types()
+
+    def undo(self, result: Document | None) -> "Request[Any] | None":
+        """What such a client sends next. `result` is given if the cancellation came too late."""
+        return None
 
 
 class Done(Record):
@@ -79,6 +86,10 @@ class Requester(ABC):
 
     @abstractmethod
     async def _request(self, request: Request[ReplyT]) -> ReplyT: ...
+
+    @abstractmethod
+    async def _read_files(self, read: Callable[[], T]) -> T:
+        """Call `read` where a slow disk holds up no event loop."""
 
 
 class Blocking:

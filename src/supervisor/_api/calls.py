@@ -38,6 +38,8 @@ class CallRequest(Request[CallReply], op="call"):
     key: str | None = optional(default=None)
     describe: bool = optional(default=False)  # say whether the tool promises a JSON object
 
+    waits_when_cancelled = True  # its commands must be gone before the caller goes on
+
 
 class ToolDescription(Record):
     """One tool, as its signature and its docstring describe it."""

@@ -161,7 +161,7 @@ class ContractMethods(Requester):
         one run of pytest. To replace a contract you must `approve`, or get `APPROVAL_REQUIRED`.
         """
         rules = ContractRules(require_acceptance, timeout, approve)
-        sources = read_source(path), _read_controls(controls)
+        sources = await self._read_files(lambda: (read_source(path), _read_controls(controls)))
         return await self._request(SetContractRequest(package, *sources, rules, reason, token))
 
     @method

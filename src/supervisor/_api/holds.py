@@ -2,6 +2,9 @@
 
 from supervisor._api.base import Done, Request, Requester, method
 from supervisor._api.records import Record
+from supervisor._common.documents import Document
+
+_UNDELIVERED = "its token was not delivered"
 
 
 class HoldInfo(Record):
@@ -27,11 +30,21 @@ class HoldRequest(Request[GrantedHold], op="hold"):
     ttl: float
     reason: str | None = None
 
+    waits_when_cancelled = True
+
+    def undo(self, result: Document | None) -> "ReleaseRequest | None":
+        return ReleaseRequest(result["token"], reason=_UNDELIVERED) if result else None
+
 
 class ConfirmHoldRequest(Request[Done], op="confirm_hold"):
     """Says that the token has reached the holder."""
 
     token: str
+
+    waits_when_cancelled = True
+
+    def undo(self, result: Document | None) -> "ReleaseRequest":
+        return ReleaseRequest(self.token, reason=_UNDELIVERED)
 
 
 class RenewRequest(Request[HoldInfo], op="renew"):

@@ -108,7 +108,8 @@ class PackageMethods(Requester):
         The file's stem names the package, unless `name` does.
         """
         package = name_for(path, name)
-        return (await self._request(StageRequest(package, read_source(path)))).digest
+        source = await self._read_files(lambda: read_source(path))
+        return (await self._request(StageRequest(package, source))).digest
 
     @method
     async def promote(

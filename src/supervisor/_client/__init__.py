@@ -1,7 +1,7 @@
 """Finds or starts a runtime, and sends it requests. It stays light, for the command line."""
 
 from supervisor._client.connection import NotSent, OnProgress
-from supervisor._client.dial import NoRuntime, refuse_if_served
+from supervisor._client.dial import NoRuntime, refuse_if_served, remove_served_marker
 from supervisor._client.reconnecting import ReconnectingClient
 from supervisor._client.schedulers import ThreadScheduler, TrioScheduler, scheduler_of_running_loop
 
@@ -13,5 +13,6 @@ __all__ = [
     "ThreadScheduler",
     "TrioScheduler",
     "refuse_if_served",
+    "remove_served_marker",
     "scheduler_of_running_loop",
 ]

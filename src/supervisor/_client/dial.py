@@ -157,6 +157,20 @@ def refuse_if_served(location: Location) -> None:
         )
 
 
+def remove_served_marker(location: Location) -> None:
+    """A runtime that is told to shut down does this itself, unless it is told too late."""
+    if locks.holder(location.lock):
+        return
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(location.served_marker)
+    except OSError as error:
+        message = (
+            f"Cannot remove {location.served_marker}: {error.strerror}. Check the state folder."
+        )
+        raise SupervisorError(codes.STATE_WRITE_FAILED, message) from None
+
+
 def _start_runtime(location: Location) -> RuntimeSocket:
     import subprocess
 

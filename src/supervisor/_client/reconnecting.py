@@ -2,11 +2,13 @@
 
 import os
 import threading
-from typing import Any
+import weakref
+from functools import partial
+from typing import Any, cast
 
 from supervisor._api import ReplyT, Request, calls, runtime, wire
 from supervisor._client.connection import Connection, NotSent, OnProgress
-from supervisor._client.dial import RuntimeSocket, dial
+from supervisor._client.dial import NoRuntime, RuntimeSocket, dial, remove_served_marker
 from supervisor._client.schedulers import Scheduler
 from supervisor._common import codes
 from supervisor._common.location import Location
@@ -37,48 +39,56 @@ class ReconnectingClient:
         self.location = location
         self.runtime_pid = 0  # of the last runtime that it has reached
         self.stopped_jobs: list[str] = []  # by the exit that our leaving caused
-        self._scheduler = scheduler
+        self.scheduler = scheduler
         self._via = via
         self._may_start = may_start
         self._reconnects = reconnects
         self._any_workspace = any_workspace
         self._closed = False
         self._forget_connection()
+        _CLIENTS.add(self)
 
     def _forget_connection(self) -> None:
-        self._pid = os.getpid()
         self._dialing = threading.Lock()  # held for as long as a runtime takes to start
         self._swapping = threading.Lock()  # held for an instant, so an event loop may wait for it
         self._connection: Connection | None = None
         # The connection to which we last introduced ourselves, and the environment that we gave.
         self._introduced: tuple[Connection, object] | None = None
 
-    async def connect(self) -> Connection:
-        if self._pid != os.getpid():  # a forked child must not speak on its parent's socket
-            self._forget_connection()
+    def reset_in_child(self) -> None:
+        """A forked child must not speak on its parent's socket, or hide its death by holding it."""
+        if self._connection:
+            self._connection.close_in_child()
+        self._forget_connection()
+
+    @property
+    def is_connected(self) -> bool:
+        return (connection := self._connection) is not None and not connection.lost
+
+    async def connect(self, *, may_start: bool = True) -> Connection:
         connection = self._connection
         while connection is None or (connection.lost and self._reconnects):
             if self._closed:
                 raise SupervisorError(
                     codes.UNAVAILABLE, "The client is closed.", outcome="not_sent"
                 )
-            await self._scheduler.run_blocking(self._dial_unless_connected)
+            await self.scheduler.run_blocking(partial(self._dial_unless_connected, may_start))
             connection = self._connection
         return connection
 
-    def _dial_unless_connected(self) -> None:
+    def _dial_unless_connected(self, may_start: bool) -> None:
         with self._dialing:
-            if self._connection and not self._connection.lost:
+            if self.is_connected:
                 return
             if old := self._swap(None):
                 old.close()
             if not self._closed:
-                self._swap(Connection(self._dial(), self._scheduler))
+                self._swap(Connection(self._dial(may_start), self.scheduler))
                 if self._closed and (unwanted := self._swap(None)):
                     unwanted.close()
 
-    def _dial(self) -> RuntimeSocket:
-        found = dial(self.location, may_start=self._may_start)
+    def _dial(self, may_start: bool) -> RuntimeSocket:
+        found = dial(self.location, may_start=may_start and self._may_start)
         if found.workspace == self.location.workspace or self._any_workspace:
             self.runtime_pid = found.pid
             return found
@@ -107,11 +117,21 @@ class ReconnectingClient:
     async def _request_once(
         self, request: Request[ReplyT], on_progress: OnProgress | None
     ) -> ReplyT:
+        if isinstance(request, runtime.ShutdownRequest):
+            return cast(ReplyT, await self._shut_down(request))
         connection = await self.connect()
         await self._introduce(connection, for_call=isinstance(request, calls.CallRequest))
-        reply = await connection.request(request, on_progress)
-        if isinstance(request, runtime.ShutdownRequest):
+        return await connection.request(request, on_progress)
+
+    async def _shut_down(self, request: runtime.ShutdownRequest) -> runtime.ShutDown:
+        try:
+            connection = await self.connect(may_start=False)
+        except NoRuntime:
+            reply = runtime.ShutDown(None, [])
+        else:
+            reply = await connection.request(request)
             await self.disconnect()  # which waits for the runtime's own process too
+        remove_served_marker(self.location)
         return reply
 
     async def _introduce(self, connection: Connection, *, for_call: bool) -> None:
@@ -132,13 +152,22 @@ class ReconnectingClient:
 
     async def disconnect(self) -> None:
         """Return once our calls' commands are gone, and the runtime too if it ends with us."""
-        if self._pid == os.getpid() and (connection := self._swap(None)):
-            await self._scheduler.finish_uncancellable(connection.leave)
+        if connection := self._swap(None):
+            await self.scheduler.finish_uncancellable(connection.leave)
             self.stopped_jobs += connection.stopped_jobs
 
     async def aclose(self) -> None:
         self._closed = True
         await self.disconnect()
+
+
+def _reset_all_in_child() -> None:
+    for client in _CLIENTS:
+        client.reset_in_child()
+
+
+_CLIENTS: weakref.WeakSet[ReconnectingClient] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_reset_all_in_child)
 
 
 def _as_text(env: dict[bytes, bytes]) -> dict[str, str]:

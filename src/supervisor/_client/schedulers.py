@@ -9,7 +9,9 @@ import select
 import sys
 import threading
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
 
 
 class WakeEvent(Protocol):
@@ -21,9 +23,11 @@ class WakeEvent(Protocol):
 class Scheduler(Protocol):
     def new_wakeup(self) -> WakeEvent: ...
 
+    async def checkpoint_if_cancelled(self) -> None: ...
+
     async def wait_ready(self, poller: select.epoll) -> None: ...
 
-    async def run_blocking(self, work: Callable[[], None]) -> None:
+    async def run_blocking(self, work: Callable[[], T]) -> T:
         """If the caller is cancelled, `work` goes on without it."""
 
     async def finish_uncancellable(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -31,25 +35,32 @@ class Scheduler(Protocol):
 
 
 class _ThreadWakeEvent:
+    """A bare lock, because a Ctrl-C inside `threading.Event.set` can leave its waiter stuck."""
+
     def __init__(self) -> None:
-        self._event = threading.Event()
+        self._lock = threading.Lock()
+        self._lock.acquire()
 
     def set(self) -> None:
-        self._event.set()
+        with contextlib.suppress(RuntimeError):  # it is already set
+            self._lock.release()
 
     async def wait(self) -> None:
-        self._event.wait()
+        self._lock.acquire()
 
 
 class ThreadScheduler:
     def new_wakeup(self) -> WakeEvent:
         return _ThreadWakeEvent()
 
+    async def checkpoint_if_cancelled(self) -> None:
+        """A thread cannot be cancelled."""
+
     async def wait_ready(self, poller: select.epoll) -> None:
         poller.poll(maxevents=1)
 
-    async def run_blocking(self, work: Callable[[], None]) -> None:
-        work()
+    async def run_blocking(self, work: Callable[[], T]) -> T:
+        return work()
 
     async def finish_uncancellable(self, work: Callable[[], Awaitable[None]]) -> None:
         await work()
@@ -64,11 +75,14 @@ class TrioScheduler:
     def new_wakeup(self) -> WakeEvent:
         return self._trio.Event()
 
+    async def checkpoint_if_cancelled(self) -> None:
+        await self._trio.lowlevel.checkpoint_if_cancelled()
+
     async def wait_ready(self, poller: select.epoll) -> None:
         await self._trio.lowlevel.wait_readable(poller)
 
-    async def run_blocking(self, work: Callable[[], None]) -> None:
-        await self._trio.to_thread.run_sync(work, abandon_on_cancel=True)
+    async def run_blocking(self, work: Callable[[], T]) -> T:
+        return await self._trio.to_thread.run_sync(work, abandon_on_cancel=True)
 
     async def finish_uncancellable(self, work: Callable[[], Awaitable[None]]) -> None:
         with self._trio.CancelScope(shield=True):
@@ -84,6 +98,9 @@ class AsyncioScheduler:
     def new_wakeup(self) -> WakeEvent:
         return self._asyncio.Event()
 
+    async def checkpoint_if_cancelled(self) -> None:
+        """Asyncio cancels a task only while it waits."""
+
     async def wait_ready(self, poller: select.epoll) -> None:
         loop, ready, fd = self._asyncio.get_running_loop(), self._asyncio.Event(), poller.fileno()
         loop.add_reader(fd, ready.set)
@@ -92,16 +109,19 @@ class AsyncioScheduler:
         finally:
             loop.remove_reader(fd)
 
-    async def run_blocking(self, work: Callable[[], None]) -> None:
-        await self._asyncio.to_thread(work)
+    async def run_blocking(self, work: Callable[[], T]) -> T:
+        return await self._asyncio.to_thread(work)
 
     async def finish_uncancellable(self, work: Callable[[], Awaitable[None]]) -> None:
         task, cancelled = self._asyncio.ensure_future(work()), None
-        while not task.done():
-            try:
-                await self._asyncio.wait([task])
-            except self._asyncio.CancelledError as error:
-                cancelled = error
+        # A scope of anyio's would cancel us at every turn of the loop, and use a whole core.
+        anyio: Any = sys.modules.get("anyio")
+        with anyio.CancelScope(shield=True) if anyio else contextlib.nullcontext():
+            while not task.done():
+                try:
+                    await self._asyncio.wait([task])
+                except self._asyncio.CancelledError as error:
+                    cancelled = error
         task.result()
         if cancelled:
             raise cancelled

@@ -12,24 +12,31 @@ def frame(payload: bytes) -> bytes:
 
 class FrameReader:
     def __init__(self) -> None:
-        self._buffer = bytearray()
+        self.buffer = bytearray()
 
     def feed(self, data: bytes) -> None:
-        self._buffer += data
+        self.buffer += data
 
     @property
     def empty(self) -> bool:
-        return not self._buffer
+        return not self.buffer
 
     def next(self) -> bytes | None:
         """The next whole message, if it has arrived. Raises `TOO_LARGE` before buffering one."""
-        if len(self._buffer) < _HEADER_BYTES:
+        if (payload := self.peek()) is not None:
+            self.drop(payload)
+        return payload
+
+    def peek(self) -> bytes | None:
+        """As `next`, but the message stays until it is dropped."""
+        if len(self.buffer) < _HEADER_BYTES:
             return None
-        size = int.from_bytes(self._buffer[:_HEADER_BYTES])
+        size = int.from_bytes(self.buffer[:_HEADER_BYTES])
         check_size("A message", size, MESSAGE_BYTES, "The stream is damaged.")
         end = _HEADER_BYTES + size
-        if len(self._buffer) < end:
+        if len(self.buffer) < end:
             return None
-        payload = bytes(memoryview(self._buffer)[_HEADER_BYTES:end])
-        del self._buffer[:end]
-        return payload
+        return bytes(memoryview(self.buffer)[_HEADER_BYTES:end])
+
+    def drop(self, payload: bytes) -> None:
+        del self.buffer[: _HEADER_BYTES + len(payload)]

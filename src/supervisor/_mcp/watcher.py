@@ -42,7 +42,7 @@ class RuntimeWatcher:
 
     async def reach(self) -> ReconnectingClient:
         """With no runtime, it tries for one at once, and raises if that attempt fails."""
-        if self._client is None:
+        if self._client is None or not self._client.is_connected:
             self._pause.cancel()
             await self._attempt_over.wait()
         if self._client is None:

@@ -49,6 +49,9 @@ class HoldOperations:
         """It is part of a `hold` that was accepted, so it is taken during the drain too."""
         if self._lifecycle.disposing:
             raise SupervisorError(codes.SHUTTING_DOWN, "The runtime is shutting down.")
+        if request.token not in context.caller.unconfirmed_tokens:
+            message = "The connection broke before the hold was confirmed, so there is no hold."
+            raise SupervisorError(codes.UNAVAILABLE, f"{message} Try again.")
         store = self._store
         confirmation = (store.run, holds.confirm, store.blocking, request.token)
         with trio.CancelScope(shield=True):  # it takes effect, so the caller must get its token

@@ -1,9 +1,9 @@
 """What work the runtime accepts, and how far its shutdown has got.
 
-Shutdown must answer everything that was accepted, so all work passes through here, as one of two
-kinds. A *change*, such as a promotion, runs to its end once it is accepted, whatever becomes of its
-caller. A *call* belongs to its caller: it ends at its deadline, when the caller is cancelled, or
-when the drain at shutdown runs out.
+Shutdown must answer everything that was accepted, so all work that needs the store's lock or a
+worker passes through here, as one of two kinds. A *change*, such as a promotion, runs to its end
+once it is accepted, whatever becomes of its caller. A *call* belongs to its caller: it ends at its
+deadline, when the caller is cancelled, or when the drain at shutdown runs out.
 """
 
 import contextlib

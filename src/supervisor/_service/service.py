@@ -136,9 +136,8 @@ class RuntimeService:
     ) -> runtime.ShutDown:
         """Unlike a signal, it also lets clients start runtimes of their own again."""
         drain = checks.seconds("drain", request.drain)
-        if (
-            not self.lifecycle.disposing
-        ):  # by then the lock, and the marker, may be a later `serve`'s
+        # Once the store is closing, the lock and the marker may soon be a later `serve`'s.
+        if not self.lifecycle.disposing:
             self.store.blocking.unmark_served()
         await self.begin_shutdown(drain).result()
         return runtime.ShutDown(os.getpid(), self.jobs_stopped_at_exit)

@@ -8,8 +8,7 @@ from functools import partial
 import click
 
 from supervisor._api import runtime
-from supervisor._client import NoRuntime, NotSent
-from supervisor._common import codes, locks
+from supervisor._client import NoRuntime, NotSent, remove_served_marker
 from supervisor._common.log_writer import LogWriter, write_all
 from supervisor.cli import _units
 from supervisor.cli._invocation import Invocation, command, error_text
@@ -102,17 +101,6 @@ def shutdown_command(invocation: Invocation, drain: float) -> None:
             reply = invocation.ask_of(client, "Shutting down", runtime.ShutdownRequest(drain))
         except NotSent:  # it has ended without being asked
             reply = runtime.ShutDown(client.runtime_pid, [])
-    # A runtime removes the marker itself, unless it was asked too late or not at all.
-    if not locks.holder(invocation.location.lock):
-        _remove_marker(invocation.location.served_marker)
+    remove_served_marker(invocation.location)
     ended = f"The runtime (pid {reply.pid}) has shut down."
     invocation.answer(reply, ended if reply.pid else "No runtime was running.")
-
-
-def _remove_marker(marker: str) -> None:
-    try:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(marker)
-    except OSError as error:
-        message = f"Cannot remove {marker}: {error.strerror}. Check the state folder."
-        raise SupervisorError(codes.STATE_WRITE_FAILED, message) from None

@@ -2,13 +2,18 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterator
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import TypeVar
 
 from supervisor._api import Blocking, Operations, ReplyT, Request
 from supervisor._client import ReconnectingClient, ThreadScheduler, scheduler_of_running_loop
-from supervisor._common import checks
+from supervisor._common import checks, codes
 from supervisor._common.coroutines import run_without_loop
 from supervisor._common.location import Location
+from supervisor.errors import SupervisorError
+
+T = TypeVar("T")
 
 
 class _RemoteOperations(Operations):
@@ -18,9 +23,26 @@ class _RemoteOperations(Operations):
     async def _request(self, request: Request[ReplyT]) -> ReplyT:
         return await self._client.request(request)
 
+    async def _read_files(self, read: Callable[[], T]) -> T:
+        return await self._client.scheduler.run_blocking(read)
+
 
 class Client(_RemoteOperations, Blocking):
     """A client whose methods block. Get one from `connect`. Threads may share it."""
+
+    def __init__(self, client: ReconnectingClient) -> None:
+        super().__init__(client)
+        self._thread = threading.local()
+
+    async def _request(self, request: Request[ReplyT]) -> ReplyT:
+        if (earlier := getattr(self._thread, "request", None)) and earlier.cr_running:
+            raise SupervisorError(
+                codes.BUSY,
+                "This thread is already waiting on this client, so a second request would wait for "
+                "ever. Nothing ran. In a signal handler, open another client with connect().",
+            )
+        sending = self._thread.request = self._client.request(request)
+        return await sending
 
 
 class AsyncClient(_RemoteOperations):

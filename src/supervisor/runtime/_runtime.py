@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
 
 from supervisor._api import Operations, ReplyT, Request
 from supervisor._api.runtime import DRAIN_SECONDS
@@ -10,6 +11,8 @@ from supervisor._common import checks
 from supervisor._common.location import Location
 from supervisor._service import Caller, RuntimeService, open_service
 from supervisor._store import Store
+
+T = TypeVar("T")
 
 
 class Runtime(Operations):
@@ -26,6 +29,9 @@ class Runtime(Operations):
 
     async def _request(self, request: Request[ReplyT]) -> ReplyT:
         return await self._service.handle(request, self._caller)
+
+    async def _read_files(self, read: Callable[[], T]) -> T:
+        return await self._service.lifecycle.run_change(self._service.store.run, read)
 
     async def shutdown(self, drain: float = DRAIN_SECONDS) -> None:
         """Refuse new work, finish every change, give calls `drain` seconds, and end all workers.

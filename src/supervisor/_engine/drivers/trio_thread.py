@@ -22,9 +22,8 @@ class TrioThread:
     """
 
     def __init__(self) -> None:
-        self.pending: set[ThreadRequest] = (
-            set()
-        )  # if the thread crashes, their callers must be woken
+        # If the thread crashes, their callers must be woken.
+        self.pending: set[ThreadRequest] = set()
         self._inbox: deque[Callable[[], None]] = deque()
         self._stopping = trio.CancelScope()
         self._started = self._ended = False

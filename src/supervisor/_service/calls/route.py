@@ -29,9 +29,8 @@ class Route:
             raise SupervisorError(codes.NOT_FOUND, f"There is no tool {self.tool!r}. {hint}")
         if self.takes_tools_timeout and info.timeout:
             self.deadline.seconds = info.timeout
-        if (
-            self.deadline.scope.cancel_called
-        ):  # the wait used the time up, so the tool must not begin
+        # If the wait has used the time up, the tool must not begin.
+        if self.deadline.scope.cancel_called:
             await trio.lowlevel.checkpoint()
         return generation
 

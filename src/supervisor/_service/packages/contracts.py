@@ -131,9 +131,8 @@ class ContractOperations:
     async def _record(
         self, kind: str, package: Package, terms: ChangeTerms, details: Document
     ) -> None:
-        async with (
-            package.changing()
-        ):  # or a promotion that found no contract could land after this
+        # Without the lock, a promotion that found no contract could land after this.
+        async with package.changing():
             await self._store.record_change(kind, package.name, None, terms, details=details)
 
 

@@ -22,9 +22,8 @@ Misses = list[dict[str, str]]  # the controls that a contract did not catch, and
 
 class Gate:
     def __init__(self, host: WorkerHost) -> None:
-        self.candidates: list[
-            tuple[str, str]
-        ] = []  # each a package and a digest that `gc` must keep
+        # Each is a package and a digest that `gc` must keep.
+        self.candidates: list[tuple[str, str]] = []
         self._host = host
         self._store = host.store
         self._history = host.store.history
