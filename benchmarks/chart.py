@@ -1,4 +1,4 @@
-"""Draws docs/performance.svg from the figures that commands.py saved."""
+"""Draws docs/reference/performance.svg from the figures that commands.py saved."""
 
 import json
 import sys
