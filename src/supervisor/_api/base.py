@@ -42,7 +42,10 @@ class Request(Record, Generic[ReplyT]):
         self.check_types()
 
     def undo(self, result: Document | None) -> "Request[Any] | None":
-        """What such a client sends next. `result` is given if the cancellation came too late."""
+        """The request that reverses this one once it is cancelled, if `waits_when_cancelled`.
+
+        `result` is given if the runtime had already answered.
+        """
         return None
 
 

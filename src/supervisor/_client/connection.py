@@ -113,15 +113,16 @@ class Connection:
         return cancellation
 
     async def _cancel_and_wait(self, request: Request[Any], exchange: _Exchange) -> None:
-        cancellation = self._send_cancellation(exchange)
-        try:
-            await self._next_message(cancellation)
-        except BaseException:  # a second Ctrl-C ends the wait, but not the runtime's clean-up
-            self._was_interrupted_twice = True
-            self._stop_waiting(cancellation)
-            raise
-        finally:
-            self._exchanges.pop(cancellation.id, None)
+        if exchange.id in self._exchanges:  # or else it was never sent
+            cancellation = self._send_cancellation(exchange)
+            try:
+                await self._next_message(cancellation)
+            except BaseException:  # a second Ctrl-C ends the wait, but not the runtime's clean-up
+                self._was_interrupted_twice = True
+                self._stop_waiting(cancellation)
+                raise
+            finally:
+                self._exchanges.pop(cancellation.id, None)
         last = exchange.messages[-1] if exchange.messages else {}
         if last.get("error", {}).get("code") == codes.EXEC_CLEANUP:
             raise wire.error_from(last)  # even a caller who has given up must hear of a survivor
@@ -190,10 +191,12 @@ class Connection:
                     await self._sleep(exchange)
         finally:
             self._stop_waiting(exchange)
-        return exchange.messages.popleft() if exchange.messages else None
+        if exchange.messages and "progress" in exchange.messages[0]:
+            return exchange.messages.popleft()
+        return exchange.messages[0] if exchange.messages else None  # kept for a cancellation
 
     async def _read(self, exchange: _Exchange) -> None:
-        self._deliver_received()  # which the last reader may have been interrupted in
+        self._deliver_received()  # an interrupted reader may have left messages undelivered
         while not (exchange.messages or self.lost):
             await self._scheduler.wait_ready(self._stream.poller)
             self._stream.transfer()
@@ -223,7 +226,7 @@ class Connection:
         self._sleepers.pop(exchange, None)
         if self._role.get(_READER) is exchange:
             del self._role[_READER]
-        while self._sleepers and not self._role:
+        while self._sleepers and (self.lost or not self._role):
             with contextlib.suppress(RuntimeError, StopIteration):  # another thread changed them
                 next(iter(self._sleepers.values())).set()
                 return

@@ -21,7 +21,10 @@ _RECEIVE_BYTES = 64 * 1024
 
 
 def _call_and_store(store: Callable[[T], None], call: Callable[..., T], *arguments: Any) -> None:
-    """`store(call(*arguments))`, with no Python code in between. Only that runs signal handlers."""
+    """As `store(call(*arguments))`, but a Ctrl-C cannot lose the result.
+
+    Signal handlers run only between steps of Python code, and here C code makes both calls.
+    """
     next(map(store, itertools.starmap(call, [arguments])))
 
 
@@ -55,7 +58,8 @@ class MessageStream:
         return end
 
     def was_sent(self, end: int) -> bool:
-        return end <= sum(self._sent_counts)
+        with self._lock:
+            return end <= sum(self._sent_counts)
 
     def _send_what_fits(self) -> None:
         try:
