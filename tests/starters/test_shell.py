@@ -384,13 +384,14 @@ async def test_runs_wait_for_room_and_share_none_with_jobs(shell, tmp_path, gate
 
 
 def test_run_reports_its_latest_line_while_it_runs(tmp_path, monkeypatch, gate):
-    def on_wait(progress):
-        if progress and progress["message"].endswith(" s: linking"):
+    async def on_progress(progress):
+        if progress.message.endswith(" s: linking"):
             gate.open()
 
     monkeypatch.chdir(tmp_path)
     command = f"echo compiling; echo linking; {gate.wait}"
     with cli.serving(), connect(cli.here()) as client:
         cli.run("promote", SOURCES / "shell.py")
-        answer = client.request("call", on_wait, **cli.call_params("shell.run", command=command))
+        params = cli.call_params("shell.run", command=command)
+        answer = client.request("call", on_progress, **params)
     assert answer["value"]["ok"]

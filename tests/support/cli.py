@@ -177,8 +177,9 @@ class JsonClient:
         self.pid = client.runtime_pid
         self._client = client
 
-    def request(self, op, **params):
-        return run_without_loop(self._client.request(parse_request(op, params))).to_json()
+    def request(self, op, on_progress=None, **params):
+        request = parse_request(op, params)
+        return run_without_loop(self._client.request(request, on_progress)).to_json()
 
 
 @contextlib.contextmanager
