@@ -103,8 +103,11 @@ def test_others_are_served_while_the_last_client_waits_for_its_change(gate):
         assert [event.kind for event in events(".", "later")] == ["staged"]
         later_gate.open()
         assert "result" in newcomer.receive()
-        assert [event.kind for event in events(".", "late")] == ["staged", "promoted"]
     processes.block_until(lambda: has_ended(first.pid))
+    # Not sooner: if the newcomer came while the leaver's call was still being cleaned up, the
+    # leaver was not the last client, and was rightly let go before its change had ended.
+    for name in ("late", "later"):
+        assert [event.kind for event in events(".", name)] == ["staged", "promoted"]
 
 
 def test_a_client_that_meets_a_runtime_on_its_way_out_waits_and_starts_another():
