@@ -12,7 +12,7 @@ import trio
 
 from starters.bench import SOURCES
 from supervisor._common.values import encode_value
-from supervisor._worker import loader
+from supervisor._worker import loader, protocol
 from supervisor._worker.faults import call_fault
 from supervisor.errors import ExecError
 from supervisor.sdk import Context
@@ -20,7 +20,7 @@ from supervisor.sdk import Context
 
 @functools.cache
 def _tools(package):
-    return loader.load(package, (SOURCES / f"{package}.py").read_bytes()).tools
+    return loader.load(protocol.Load(package, b"", (SOURCES / f"{package}.py").read_bytes())).tools
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from supervisor._common.names import check_name
-from supervisor._worker import loader
+from supervisor._worker import loader, protocol
 from supervisor.errors import SupervisorError
 from supervisor.sdk import tool
 
@@ -18,7 +18,7 @@ ONE_TOOL = "@tool\nasync def one(ctx): ...\n"
 def load():
     def load(body):
         source = "from supervisor.sdk import Context, tool\n" + textwrap.dedent(body)
-        return loader.load("json", source.encode())
+        return loader.load(protocol.Load("json", b"", source.encode()))
 
     yield load
     del sys.modules["supervisor_package_json"]

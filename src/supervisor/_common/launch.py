@@ -30,17 +30,24 @@ def python_command(module: str, workspace: str, arguments: Sequence[str] = ()) -
     return [sys.executable, *flags, script, module, python_path_outside(workspace), *arguments]
 
 
-def _run() -> None:
-    import gc
+def _use_this_copy() -> None:
+    """Make `supervisor` importable, even by an interpreter in which it is not installed."""
     import importlib.util
 
-    module, entries = sys.argv[1:3]
-    del sys.argv[1:3]
-    sys.path[:0] = filter(None, entries.split(":"))
     init = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__init__.py")
     spec = importlib.util.spec_from_file_location("supervisor", init)
     assert spec
     sys.modules["supervisor"] = importlib.util.module_from_spec(spec)
+
+
+def _run() -> None:
+    import gc
+    import importlib
+
+    module, entries = sys.argv[1:3]
+    del sys.argv[1:3]
+    sys.path[:0] = filter(None, entries.split(":"))
+    _use_this_copy()
     # Imports make many objects and no garbage; collecting among them slows every start.
     gc.disable()
     main = importlib.import_module(module).main
@@ -54,3 +61,5 @@ def _run() -> None:
 
 if __name__ == "__main__":
     _run()
+elif __name__ == "__mp_main__":  # in a child that a package has started with `multiprocessing`
+    _use_this_copy()

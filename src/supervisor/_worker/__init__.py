@@ -11,6 +11,7 @@ from supervisor._worker.context import Context
 from supervisor._worker.decorator import tool
 from supervisor._worker.part import Part, PartBuilder
 from supervisor._worker.protocol import NO_RECEIPT, ToolInfo
+from supervisor._worker.settings_class import Secret, settings
 from supervisor._worker.signature import Signature, describes_object, with_root_inlined
 
 __all__ = [
@@ -19,11 +20,13 @@ __all__ = [
     "Part",
     "PartBuilder",
     "Schema",
+    "Secret",
     "Signature",
     "ToolInfo",
     "describes_object",
     "not_enforced",
     "protocol",
+    "settings",
     "tool",
     "with_root_inlined",
 ]

@@ -25,6 +25,7 @@ class RuntimeLink(Protocol):
     """What a context needs from its worker."""
 
     jobs: RemoteJobs
+    settings: Any
 
     async def run_command(self, call: int, spec: Spec) -> ExecResult[Any]: ...
 
@@ -74,6 +75,14 @@ class Context(Executor):
         Pass it on to the service that does the work, so that a `reconcile` lookup can ask for it.
         """
         return self._key
+
+    @property
+    def settings(self) -> Any:
+        """The instance of the package's `@settings` class, or `None` if it has no such class.
+
+        It stays the same for the life of the worker. A change of the settings starts a new one.
+        """
+        return self._link.settings
 
     @cached_property
     def env(self) -> Mapping[str, str]:

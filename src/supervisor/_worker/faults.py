@@ -12,6 +12,7 @@ from supervisor._common.frames import frame
 from supervisor._common.limits import abridged
 from supervisor._common.outcomes import NothingDone
 from supervisor._worker.protocol import Blame, Fault, LoadFailed, encode
+from supervisor._worker.settings_class import WrongSettings
 from supervisor.errors import SupervisorError
 
 _INTERNAL_FOLDERS = tuple(os.path.join(package.__path__[0], "") for package in (supervisor, trio))
@@ -36,6 +37,8 @@ def call_fault(tool: str, error: BaseException) -> Fault:
 
 def load_failure(step: str, error: BaseException) -> LoadFailed:
     error = _unwrap(error)
+    if isinstance(error, WrongSettings):
+        return LoadFailed(error.message.encode(errors="backslashreplace").decode(), "settings")
     return LoadFailed(f"{step} raised {describe(error)}", _blame(error))
 
 

@@ -1,17 +1,15 @@
 """Runs a package's source and finds its tools."""
 
 import inspect
-import linecache
-import sys
 import types
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from supervisor._common.checks import invalid
-from supervisor._common.source import decode_source
 from supervisor._worker.decorator import Lookup, is_async_taking, options_of
-from supervisor._worker.protocol import ToolInfo
+from supervisor._worker.modules import run_package
+from supervisor._worker.protocol import Load, ToolInfo
 from supervisor._worker.signature import Signature
 
 Function = Callable[..., Awaitable[Any]]
@@ -32,13 +30,18 @@ class LoadedPackage:
     dispose: Function | None
 
 
-def load(name: str, source: bytes) -> LoadedPackage:
-    """Run exactly these bytes. Raises whatever they raise."""
-    module = _run_module(name, source)
-    tools = {}
-    for function in list(vars(module).values()):
+def load(request: Load) -> LoadedPackage:
+    """Run the version's code. Raises whatever that raises."""
+    modules = run_package(request)
+    module = modules[0]
+    tools: dict[str, Tool] = {}
+    for function in [value for each in modules for value in list(vars(each).values())]:
         if options := options_of(function):
-            full_name = f"{name}.{function.__name__}"
+            full_name = f"{request.package}.{function.__name__}"
+            if (other := tools.get(full_name)) and other.function.__module__ != function.__module__:
+                homes = f"{other.function.__module__} and {function.__module__}"
+                if request.folder:
+                    raise invalid(f"Both {homes} define the tool {function.__name__}. Rename one.")
             signature = Signature(full_name, function)
             info = ToolInfo(
                 full_name,
@@ -54,24 +57,6 @@ def load(name: str, source: bytes) -> LoadedPackage:
     if not tools:
         raise invalid("It defines no tool. Put @tool on a top-level `async def`.")
     return LoadedPackage(tools, _hook(module, "activate"), _hook(module, "dispose"))
-
-
-def _run_module(name: str, source: bytes) -> types.ModuleType:
-    filename = f"{name}.py"
-    text = decode_source(source, filename)
-    lines = [line + "\n" for line in text.split("\n")]
-    # Tracebacks must quote this version, not whatever file has that name today.
-    linecache.cache[filename] = (len(text), None, lines, filename)
-    try:
-        code = compile(text, filename, "exec", dont_inherit=True)
-    except SyntaxError as error:
-        error.text = linecache.getline(filename, error.lineno or 0)
-        raise
-    # Under a name of its own, so that a package called `json` does not replace the real one.
-    module = types.ModuleType(f"supervisor_package_{name}")
-    sys.modules[module.__name__] = module
-    exec(code, vars(module))
-    return module
 
 
 def _hook(module: types.ModuleType, name: str) -> Function | None:

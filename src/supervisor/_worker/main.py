@@ -17,6 +17,7 @@ import contextlib
 import contextvars
 import io
 import itertools
+import json
 import os
 import signal
 import socket
@@ -39,6 +40,7 @@ from supervisor._worker import faults, loader, protocol
 from supervisor._worker.canonical import encode_canonical
 from supervisor._worker.context import Context
 from supervisor._worker.jobs import RemoteJobs
+from supervisor._worker.settings_class import declared_settings
 from supervisor.errors import SupervisorError
 
 # The name of the tool whose code is running. The tasks that a tool starts inherit it.
@@ -64,6 +66,9 @@ class Worker:
         self._commands: dict[int, _PendingCommand] = {}
         self._command_ids = itertools.count()
         self.jobs = RemoteJobs(self._send, self._command_ids)
+        self.settings: Any = None
+        self._configured = trio.Event()
+        self._setting_values: dict[str, Any] = {}
 
     async def serve(self) -> None:
         signal.signal(protocol.WHAT_BLOCKS, self._report_blocking_tool)
@@ -107,6 +112,9 @@ class Worker:
                 scope, context = self._calls[message.id]
                 context._close()
                 scope.cancel()
+            case protocol.Configure():
+                self._setting_values = json.loads(message.values)
+                self._configured.set()
             case protocol.Ping():
                 self._send(protocol.Pong())
             case protocol.Dispose():
@@ -139,8 +147,12 @@ class Worker:
         step = "loading it"
         context = self._hook_context("activate")
         try:
-            self._package = loader.load(self._load.package, self._load.source)
+            self._package = loader.load(self._load)
             ready = protocol.encode(protocol.Ready([t.info for t in self._package.tools.values()]))
+            if declared := declared_settings(self._load.package):
+                self._send(protocol.WantSettings(declared.keys, declared.secret_keys))
+                await self._configured.wait()
+                self.settings = declared.read(self._setting_values)
             step = "activate"
             if self._package.activate:
                 await self._package.activate(context)

@@ -7,6 +7,8 @@ command looks like this, where `>` goes to the worker and `<` comes from it:
     > RunTool    < RunCommand    > CommandEnded    < ToolAnswer
     > Dispose
 
+A package with settings sends `WantSettings` before it is ready, and gets `Configure`.
+
 Many calls and commands are under way at once, so messages carry ids. The runtime numbers the calls,
 and the worker numbers its commands, jobs and questions about jobs. A request for a command names
 its call, which is how the runtime knows what to end when that call does.
@@ -30,6 +32,7 @@ from supervisor._common.limits import (
     abridged,
     nests_too_deeply,
 )
+from supervisor._common.manifest import Loop
 from supervisor._common.outcomes import NothingDone
 from supervisor._engine import Outcome, Spec
 from supervisor._result import result_from_fields
@@ -38,9 +41,9 @@ from supervisor.errors import ExecError, SupervisorError
 # The call id under which `activate` runs its commands. Real calls get higher ones.
 ACTIVATION = 0
 
-# Who is at fault when a version fails to start. A missing library counts against the version only
-# if it has never served, which the runtime decides.
-Blame = Literal["package", "library", "host"]
+# Who is at fault when a version fails to start. A missing library or a wrong setting counts against
+# the version only if it has never served, which the runtime decides.
+Blame = Literal["package", "library", "settings", "host"]
 
 # "run" runs the tool. The other two steps are for keyed calls:
 # "read" answers with the arguments in their canonical form, and does not run the tool.
@@ -111,6 +114,7 @@ class ToolInfo(msgspec.Struct, frozen=True):
     read_only: bool
     idempotent: bool
     reconciles: bool
+    in_thread: bool = False  # it is a plain `def`, which cannot be interrupted
 
 
 class _Message(msgspec.Struct, tag=True, array_like=True):
@@ -119,8 +123,15 @@ class _Message(msgspec.Struct, tag=True, array_like=True):
 
 class Load(_Message):
     package: str
-    source: bytes
     workspace: bytes
+    source: bytes = b""  # of a one-file package
+    folder: bytes | None = None  # in which a folder package has been unpacked, under its name
+    loop: Loop = "trio"
+    has_environment: bool = False  # the interpreter is that of its own dependencies
+
+
+class Configure(_Message):
+    values: str  # a JSON object, with those of the wanted settings that are set
 
 
 class RunTool(_Message):
@@ -164,6 +175,13 @@ class Hello(_Message):
 
     pid: int
     release: str
+
+
+class WantSettings(_Message):
+    """The runtime begins to mask the secrets before it answers, so none can be printed sooner."""
+
+    keys: list[str]
+    secret_keys: list[str]
 
 
 class Ready(_Message):
@@ -235,9 +253,10 @@ class ToolAnswer(_Message):
     fault: Fault | None
 
 
-ToWorker = Load | RunTool | Cancel | CommandEnded | JobAnswer | Ping | Dispose
+ToWorker = Load | Configure | RunTool | Cancel | CommandEnded | JobAnswer | Ping | Dispose
 ToRuntime = (
     Hello
+    | WantSettings
     | Ready
     | Pong
     | Blocked

@@ -20,6 +20,6 @@ worker is retired, after its calls, commands and jobs have ended, and cannot run
 """
 
 from supervisor._common.outcomes import NothingDone, Receipt
-from supervisor._worker import Context, Part, PartBuilder, tool
+from supervisor._worker import Context, Part, PartBuilder, Secret, settings, tool
 
-__all__ = ["Context", "NothingDone", "Part", "PartBuilder", "Receipt", "tool"]
+__all__ = ["Context", "NothingDone", "Part", "PartBuilder", "Receipt", "Secret", "settings", "tool"]

@@ -348,7 +348,7 @@ class Generation:
                 worker.greeted(message.pid)
                 if message.release == VERSION:
                     workspace = os.fsencode(self._host.store.location.workspace)
-                    worker.send(protocol.Load(self.package, source, workspace))
+                    worker.send(protocol.Load(self.package, workspace, source))
                 else:
                     cause = f"release {message.release} has replaced {VERSION}; restart the runtime"
                     self.dispose(Failure("host", cause))

@@ -29,11 +29,12 @@ class Failure:
         "start": the version cannot start.
         "crash": it died, and may do better next time.
         "library": something that it needs is not installed.
+        "settings": the stored settings do not fit its class.
         "host": the machine failed, which says nothing of the version.
         "crowded": it failed beside other starts or lingering processes, which may be the cause.
     """
 
-    kind: Literal["start", "crash", "library", "host", "crowded"]
+    kind: Literal["start", "crash", "library", "settings", "host", "crowded"]
     cause: str
     code: str = codes.UNAVAILABLE  # for those who waited for it, if the fault is the host's
     timed_out: bool = False
