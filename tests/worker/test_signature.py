@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from supervisor._worker.blocking import BlockingContext
 from supervisor._worker.signature import Signature
 from supervisor.errors import SupervisorError
 from supervisor.sdk import Context
@@ -191,8 +192,53 @@ def test_a_type_error_names_the_type_of_the_number_as_it_was_written():
     assert "got `float`" in refusal(taking(str).bind, b'{"value": 3.0}', [])
 
 
-async def no_context(): ...
-async def data_first(path: str): ...
+class OwnContext(Context):
+    pass
+
+
+def defined(header):
+    namespace = globals() | {"BlockingContext": BlockingContext}
+    exec(f"{header}: ...", namespace)
+    return Signature("p.t", namespace["t"])
+
+
+@pytest.mark.parametrize(
+    ("header", "takes_context", "arguments"),
+    [
+        ("async def t()", False, []),
+        ("async def t(a: int)", False, ["a"]),
+        ("async def t(*, a)", False, ["a"]),
+        ("async def t(c: Context, /, a)", True, ["a"]),
+        ("async def t(c: OwnContext | None = None)", True, []),
+        ("async def t(c: 'Annotated[Context, 1]')", True, []),
+        ("async def t(whatever, ctx)", True, ["ctx"]),
+        ("async def t(whatever: Any, a)", True, ["a"]),
+        ("def t()", False, []),
+        ("def t(a, b: Any)", False, ["a", "b"]),
+        ("def t(ctx: str)", False, ["ctx"]),
+        ("def t(ctx, a)", True, ["a"]),
+        ("def t(c: BlockingContext | None, a)", True, ["a"]),
+    ],
+)
+def test_the_context_is_optional(header, takes_context, arguments):
+    signature = defined(header)
+    assert signature.takes_context is takes_context
+    assert list(signature.input_schema["properties"]) == arguments
+
+
+@pytest.mark.parametrize(
+    ("header", "advice"),
+    [
+        ("def t(ctx: Context)", "plain `def`, so its context must be `ctx: BlockingContext`"),
+        ("async def t(c: BlockingContext)", "`async def`, so its context must be `c: Context`"),
+        ("async def t(a: int, ctx: Context)", "Start the parameters with `ctx: Context`"),
+        ("def t(a, ctx)", "Start the parameters with `ctx: BlockingContext`"),
+    ],
+)
+def test_a_context_of_the_wrong_class_or_in_the_wrong_place_is_refused(header, advice):
+    assert advice in refusal(defined, header)
+
+
 async def context_by_name(*, ctx: Context): ...
 async def context_among_keywords(**ctx): ...
 async def positional_only(ctx, a, /): ...
@@ -205,8 +251,6 @@ async def returns_opaque(ctx) -> Opaque: ...
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (no_context, "ctx: Context"),
-        (data_first, "ctx: Context"),
         (context_by_name, "ctx: Context"),
         (context_among_keywords, "ctx: Context"),
         (positional_only, "come by name"),

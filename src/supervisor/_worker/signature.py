@@ -31,6 +31,7 @@ from supervisor._worker.annotations import Annotations, schemas_of
 from supervisor._worker.canonical import encode_canonical
 from supervisor._worker.constraints import Schema
 from supervisor._worker.context import Context
+from supervisor._worker.context_parameter import takes_context
 from supervisor.errors import SupervisorError
 
 _split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -112,19 +113,19 @@ class _BoundArguments(dict[str, Any]):
 
 
 class Signature:
-    """Raises `INVALID_ARGUMENT` for a function that cannot be called with JSON."""
+    """Raises `INVALID_ARGUMENT` for a function that cannot be called with JSON.
+
+    If `takes_context`, the function is called with a context before its keyword arguments. `first`
+    is the class of that context in an `async def`.
+    """
 
     def __init__(self, name: str, function: Callable[..., Any], first: type = Context) -> None:
         self._name = name
         hints = typing.get_type_hints(function, include_extras=True)
         parameters = list(inspect.signature(function).parameters.values())
-        context = parameters.pop(0) if parameters else None
-        if (
-            context is None
-            or context.kind not in (context.POSITIONAL_ONLY, context.POSITIONAL_OR_KEYWORD)
-            or hints.get(context.name, first) not in (first, Any)
-        ):
-            raise invalid(f"The first parameter of {name} must be `ctx: Context`.")
+        self.takes_context = takes_context(name, function, hints, first)
+        if self.takes_context:
+            del parameters[0]
         self._parameters: dict[str, _Parameter] = {}
         for parameter in parameters:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
