@@ -77,6 +77,38 @@ def test_postponed_annotations_are_resolved_in_the_package(load):
     assert bound["row"].count == 2
 
 
+def test_only_a_plain_def_is_said_to_run_in_a_thread(load):
+    package = load("""
+        import functools
+
+        def traced(function):
+            @functools.wraps(function)
+            def wrapper(*arguments, **named):
+                return function(*arguments, **named)
+            return wrapper
+
+        @tool
+        def plain(): ...
+
+        @tool
+        @traced
+        def wrapped_plain(): ...
+
+        @tool
+        async def on_loop(): ...
+
+        @tool
+        @traced
+        async def wrapped_inside(ctx: Context): ...
+
+        @traced
+        @tool
+        async def wrapped_outside(ctx: Context): ...
+    """)
+    in_thread = [name for name, found in package.tools.items() if found.info.in_thread]
+    assert (len(package.tools), in_thread) == (5, ["json.plain", "json.wrapped_plain"])
+
+
 def test_a_tool_may_have_the_name_of_a_hook(load):
     package = load("@tool\nasync def activate(ctx, venv: str): ...")
     assert (list(package.tools), package.activate) == (["json.activate"], None)
@@ -86,13 +118,16 @@ def test_a_tool_may_have_the_name_of_a_hook(load):
     ("body", "cause"),
     [
         ("async def unmarked(ctx): ...", "defines no tool"),
-        ("@tool\ndef blocking(ctx): ...", "async def"),
-        ("@tool\nasync def stream(ctx): yield", "async def"),
+        ("@tool\ndef stream(ctx): yield", "'stream' is a generator"),
+        ("@tool\nasync def stream(ctx): yield", "'stream' is a generator"),
         ("@tool\nasync def Count(ctx): ...", "cannot name a tool"),
         ("@tool(timeout=0)\nasync def one(ctx): ...", "timeout must be a positive"),
         ("@tool(read_only='yes')\nasync def one(ctx): ...", "read_only must be True or False"),
-        (ONE_TOOL + "def activate(ctx): ...", "async def activate(ctx)"),
-        (ONE_TOOL + "async def dispose(): ...", "async def dispose(ctx)"),
+        (ONE_TOOL + "def activate(ctx, venv): ...", "`activate(ctx)` or `activate()`"),
+        (ONE_TOOL + "def activate(ctx): yield", "`activate` is a generator"),
+        (ONE_TOOL + "dispose = True", "`dispose(ctx)` or `dispose()`"),
+        ("@tool(reconcile=lambda: None)\ndef one(): ...", "`lookup(ctx, key)` or `lookup(key)`"),
+        ("@tool(reconcile=lambda ctx: None)\ndef one(): ...", "`lookup(ctx, key)`"),
     ],
 )
 def test_a_mistake_is_named_when_the_package_loads(load, body, cause):

@@ -1,4 +1,4 @@
-"""Whole messages over a stream socket, under trio.
+"""Whole messages over a stream socket.
 
 Many tasks send on one channel, and any of them may be cancelled. If a send could wait, a
 cancellation could leave half a message in the stream and ruin all that follows. So `send` never
@@ -8,6 +8,9 @@ The price is that nothing slows a sender down. One whose messages are optional s
 `backed_up` first, and one that must not run ahead should await `flush`.
 
 Only one task may receive at a time. `serve` does that, and runs the work that messages ask for.
+
+`Channel` is for trio. A worker, which also has threads and may run on asyncio, builds on the steps
+of `MessageSocket`.
 """
 
 import contextlib
@@ -23,43 +26,69 @@ _RECEIVE_BYTES = 64 * 1024
 Work = Callable[[], Awaitable[None]]
 
 
-class Channel:
-    """One end of a connection. It owns the socket."""
+class MessageSocket:
+    """One end of a connection, with the steps that never wait. It owns the socket."""
 
     def __init__(self, peer: socket.socket) -> None:
         peer.setblocking(False)
-        self._socket = peer
-        self._frames = FrameReader()
+        self.socket = peer
+        self.frames = FrameReader()
         self._unsent = bytearray()
-        self._flushed = trio.Event()
-        self._flushed.set()
 
     @property
     def backed_up(self) -> bool:
         return bool(self._unsent)
 
-    def send(self, payload: bytes) -> None:
-        """Queue a message. A peer that has gone is no error here: `receive` reports it."""
+    def begin_send(self, payload: bytes) -> bool:
+        """Queue a message. If this gives True, call `send_some` until all has been sent."""
         was_empty = not self._unsent
         self._unsent += frame(payload)
-        if was_empty and not self._send_some():
-            self._flushed = trio.Event()
-            trio.lowlevel.spawn_system_task(self._send_rest, self._flushed)
+        return was_empty and not self.send_some()
 
-    def _send_some(self) -> bool:
-        """True once nothing is left to send."""
+    def send_some(self) -> bool:
+        """True once nothing is left to send. A peer that has gone is no error here."""
         try:
-            del self._unsent[: self._socket.send(self._unsent, socket.MSG_NOSIGNAL)]
+            del self._unsent[: self.socket.send(self._unsent, socket.MSG_NOSIGNAL)]
         except BlockingIOError:
             pass
         except OSError:
             self._unsent = bytearray()
         return not self._unsent
 
-    async def _send_rest(self, flushed: trio.Event) -> None:
+    def receive_some(self) -> bool:
+        """Add what has arrived to `frames`. False at the end of the stream."""
+        try:
+            data = self.socket.recv(_RECEIVE_BYTES)
+        except BlockingIOError:
+            return True
+        except ConnectionError:
+            return False
+        self.frames.feed(data)
+        return bool(data)
+
+
+class Channel(MessageSocket):
+    """A `MessageSocket` that does its waiting under trio."""
+
+    def __init__(self, peer: socket.socket) -> None:
+        super().__init__(peer)
+        self._flushed = trio.Event()
+        self._flushed.set()
+
+    def send(self, payload: bytes) -> None:
+        """Queue a message. A peer that has gone is no error here: `receive` reports it."""
+        if self.begin_send(payload):
+            self.send_rest(self.send_some)
+
+    def send_rest(self, send_some: Callable[[], bool]) -> None:
+        """In the background, call `send_some` whenever there is room, until it gives True."""
+        self._flushed = trio.Event()
+        trio.lowlevel.spawn_system_task(self._keep_sending, send_some, self._flushed)
+
+    async def _keep_sending(self, send_some: Callable[[], bool], flushed: trio.Event) -> None:
         with contextlib.suppress(trio.ClosedResourceError):
-            while not self._send_some():
-                await trio.lowlevel.wait_writable(self._socket)
+            while not send_some():
+                await trio.lowlevel.wait_writable(self.socket)
         flushed.set()
 
     async def flush(self) -> None:
@@ -67,17 +96,10 @@ class Channel:
 
     async def receive(self) -> bytes | None:
         """The next message, or `None` at the end. Raises `TOO_LARGE` on a damaged stream."""
-        while (payload := self._frames.next()) is None:
-            await trio.lowlevel.wait_readable(self._socket)
-            try:
-                data = self._socket.recv(_RECEIVE_BYTES)
-            except BlockingIOError:
-                continue
-            except ConnectionError:
+        while (payload := self.frames.next()) is None:
+            await trio.lowlevel.wait_readable(self.socket)
+            if not self.receive_some():
                 return None
-            if not data:
-                return None
-            self._frames.feed(data)
         return payload
 
     async def serve(
@@ -91,19 +113,19 @@ class Channel:
         """
         follows_other_work = False
         while work := await next_work():
-            if self._frames.empty and not follows_other_work:
+            if self.frames.empty and not follows_other_work:
                 nursery.start_soon(self.serve, nursery, next_work)
                 await work()
                 return
             nursery.start_soon(work)
-            follows_other_work = not self._frames.empty
+            follows_other_work = not self.frames.empty
 
     def stop_receiving(self) -> None:
         """Make `receive` end once it has returned what has already arrived."""
         with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RD)
+            self.socket.shutdown(socket.SHUT_RD)
 
     def close(self) -> None:
-        if self._socket.fileno() >= 0:
-            trio.lowlevel.notify_closing(self._socket)
-            self._socket.close()
+        if self.socket.fileno() >= 0:
+            trio.lowlevel.notify_closing(self.socket)
+            self.socket.close()

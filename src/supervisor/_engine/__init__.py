@@ -8,6 +8,7 @@ Each part imports only the parts that are listed below it:
 
 - `supervisor` has the public `Supervisor` class for trio.
 - `drivers` runs the engine under trio, either in the caller's thread or in a thread of its own.
+- `blocking` has the forms of `Job`, `exec` and `start` that block.
 - `job` has the public `Job` class, which every driver uses.
 - `pool` queues commands and talks to the wardens and keepers. Start reading at `pool/engine.py`.
 - `streams` moves a command's input and output.
@@ -20,6 +21,7 @@ needs Linux. So the modules that need Linux are imported behind a check of the p
 
 import sys
 
+from supervisor._engine.blocking import BlockingExecutor, BlockingJob
 from supervisor._engine.drivers.driver import MAX_JOBS, MAX_RUNNING, Driver, raise_unless_gone
 from supervisor._engine.drivers.local_job import LocalJob
 from supervisor._engine.drivers.requests import CommandRequest, ThreadRequest
@@ -45,6 +47,8 @@ __all__ = [
     "CHUNK_BYTES",
     "MAX_JOBS",
     "MAX_RUNNING",
+    "BlockingExecutor",
+    "BlockingJob",
     "Command",
     "CommandRequest",
     "Driver",

@@ -1,11 +1,14 @@
 """The code that runs in a package's own process, and the protocol for talking to that process.
 
-Start with `main`, the worker's loop, and `protocol`, its messages. `loader` runs a package's source
-and finds its tools, and `signature` checks their arguments. `context`, `decorator` and `part` hold
-what package authors import from `supervisor.sdk`.
+Start with `main`, which runs the calls, and `protocol`, its messages. `loader` runs a package's
+source and finds its tools, and `signature` checks their arguments. `link` and `jobs` ask the
+runtime for commands and jobs. `schedulers` explains how the same code serves threads, `trio_loop`
+and `asyncio_loop`. `context`, `blocking`, `decorator` and `part` hold what package authors import
+from `supervisor.sdk`.
 """
 
 from supervisor._worker import protocol
+from supervisor._worker.blocking import BlockingContext
 from supervisor._worker.constraints import Schema, not_enforced
 from supervisor._worker.context import Context
 from supervisor._worker.decorator import tool
@@ -16,6 +19,7 @@ from supervisor._worker.signature import Signature, describes_object, with_root_
 
 __all__ = [
     "NO_RECEIPT",
+    "BlockingContext",
     "Context",
     "Part",
     "PartBuilder",

@@ -1,4 +1,4 @@
-"""`Context`, the first argument of every tool and hook."""
+"""`Context`, the `ctx` of an `async def`, and the part of it that `BlockingContext` shares."""
 
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -6,62 +6,36 @@ from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, Protocol, Unpack, overload
-
-import trio
+from typing import Any, Literal, Unpack, overload
 
 from supervisor._common import checks, codes
 from supervisor._common.limits import PACKAGE_EXEC_BYTES, check_size
 from supervisor._common.paths import expand_home
 from supervisor._engine import ExecOptions, Executor, Job, Spec, StrPath, job_options, make_spec
 from supervisor._result import ExecResult
-from supervisor._worker.jobs import RemoteJobs
+from supervisor._worker.link import RuntimeLink
+from supervisor._worker.schedulers import current_scheduler
 from supervisor.errors import ExecError, SupervisorError
 
 _JOB_BUFFER_BYTES = 1024 * 1024
 
 
-class RuntimeLink(Protocol):
-    """What a context needs from its worker."""
-
-    jobs: RemoteJobs
-    settings: Any
-
-    async def run_command(self, call: int, spec: Spec) -> ExecResult[Any]: ...
-
-    def report_progress(
-        self, call: int, done: float | None, total: float | None, message: str | None
-    ) -> None: ...
-
-
-class Context(Executor):
-    """What a tool or a hook is given as `ctx`. The worker makes one for each call.
-
-    Commands from `exec` and `start` belong to the call. However the call ends, they are gone before
-    its caller hears of it, and from then on starting another raises `EXEC_DISPOSED`, even in a
-    `finally` block. They run in the workspace, with the environment `env`, unless told otherwise.
-
-    A command's `input` may be at most 128 MiB, and so may its `max_bytes` together with both tails.
-    More raises `TOO_LARGE`.
-    """
+class BaseContext:
+    """The members of a context that never wait."""
 
     def __init__(
         self,
         link: RuntimeLink,
-        call: int,
         name: str,
         workspace: Path,
         env: dict[bytes, bytes],
-        key: str | None = None,
+        key: str | None,
     ) -> None:
         self._link = link
-        self._call = call
         self._name = name
         self._workspace = workspace
         self._env = env
         self._key = key
-        self._open = True
-        self._has_refused = False
 
     @property
     def workspace(self) -> Path:
@@ -140,6 +114,33 @@ class Context(Executor):
             )
         return resolved
 
+
+class Context(BaseContext, Executor):
+    """The `ctx` of a tool or a hook that is an `async def`. The worker makes one for each call.
+
+    Commands from `exec` and `start` belong to the call. However the call ends, they are gone before
+    its caller hears of it, and from then on starting another raises `EXEC_DISPOSED`, even in a
+    `finally` block. They run in the workspace, with the environment `env`, unless told otherwise.
+
+    A command's `input` may be at most 128 MiB, and so may its `max_bytes` together with both tails.
+    More raises `TOO_LARGE`.
+    """
+
+    def __init__(
+        self,
+        link: RuntimeLink,
+        call: int,
+        name: str,
+        workspace: Path,
+        env: dict[bytes, bytes],
+        key: str | None = None,
+    ) -> None:
+        super().__init__(link, name, workspace, env, key)
+        self._call = call
+        self._open = True
+        self._is_cancelled = False
+        self._has_refused = False
+
     async def progress(
         self,
         done: float | str | None = None,
@@ -172,7 +173,7 @@ class Context(Executor):
                 None if message is None else str(message)[:1000].encode(errors="replace").decode()
             )
             self._link.report_progress(self._call, _float(done), _float(total), text)
-        await trio.lowlevel.checkpoint()
+        await current_scheduler().checkpoint()
 
     @property
     def jobs(self) -> Mapping[str, Job[Any]]:
@@ -180,7 +181,7 @@ class Context(Executor):
 
         A job that has ended stays until its name is used again, or until there are more than 64.
         """
-        return MappingProxyType(dict(self._link.jobs.named))
+        return MappingProxyType(self._link.jobs.named)
 
     @overload
     async def start_job(
@@ -260,7 +261,7 @@ class Context(Executor):
         # The first refusal is raised even in a cancelled tool, which should learn why its clean-up
         # did not run. Later ones check for cancellation, so that a retry loop ends.
         if self._has_refused:
-            await trio.lowlevel.checkpoint()
+            await current_scheduler().checkpoint(call_is_cancelled=self._is_cancelled)
         self._has_refused = True
         raise ExecError(
             codes.EXEC_DISPOSED,
@@ -269,6 +270,9 @@ class Context(Executor):
 
     def _close(self) -> None:
         self._open = False
+
+    def _cancel(self) -> None:
+        self._open, self._is_cancelled = False, True
 
 
 def _is_finite(number: object) -> bool:

@@ -21,7 +21,7 @@ _SHORTAGES = ("EMFILE", "ENFILE", "ENOMEM", "EAGAIN", "ENOSPC", "EDQUOT")
 _HOST_CODES = (codes.EXEC_KEEPER_LOST, codes.EXEC_DISPOSED, codes.BUSY)
 
 
-def call_fault(tool: str, error: BaseException) -> Fault:
+def call_fault(tool: str, error: BaseException, advice: str = "") -> Fault:
     nothing_done = _says_nothing_done(error)
     error = _unwrap(error)
     if isinstance(error, SupervisorError):
@@ -32,14 +32,14 @@ def call_fault(tool: str, error: BaseException) -> Fault:
             return fault
         except Exception:  # the package built it from things that cannot be sent
             pass
-    return Fault.of(SupervisorError(codes.TOOL_FAILED, f"{tool} raised {describe(error)}"))
+    return Fault.of(SupervisorError(codes.TOOL_FAILED, f"{tool} raised {describe(error)}{advice}"))
 
 
-def load_failure(step: str, error: BaseException) -> LoadFailed:
+def load_failure(step: str, error: BaseException, advice: str) -> LoadFailed:
     error = _unwrap(error)
     if isinstance(error, WrongSettings):
         return LoadFailed(error.message.encode(errors="backslashreplace").decode(), "settings")
-    return LoadFailed(f"{step} raised {describe(error)}", _blame(error))
+    return LoadFailed(f"{step} raised {describe(error)}{advice}", _blame(error))
 
 
 def describe(error: BaseException) -> str:

@@ -2,17 +2,14 @@
 
 import inspect
 import types
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
 
 from supervisor._common.checks import invalid
-from supervisor._worker.decorator import Lookup, is_async_taking, options_of
+from supervisor._worker.decorator import options_of
+from supervisor._worker.functions import Function, as_hook, async_if_wrapping
 from supervisor._worker.modules import run_package
 from supervisor._worker.protocol import Load, ToolInfo
 from supervisor._worker.signature import Signature
-
-Function = Callable[..., Awaitable[Any]]
 
 
 @dataclass(frozen=True)
@@ -20,7 +17,7 @@ class Tool:
     function: Function
     signature: Signature
     info: ToolInfo
-    lookup: Lookup | None
+    lookup: Function | None
 
 
 @dataclass(frozen=True)
@@ -35,14 +32,17 @@ def load(request: Load) -> LoadedPackage:
     modules = run_package(request)
     module = modules[0]
     tools: dict[str, Tool] = {}
+    homes: dict[str, str] = {}  # the module that defines each tool
     for function in [value for each in modules for value in list(vars(each).values())]:
         if options := options_of(function):
             full_name = f"{request.package}.{function.__name__}"
-            if (other := tools.get(full_name)) and other.function.__module__ != function.__module__:
-                homes = f"{other.function.__module__} and {function.__module__}"
-                if request.folder:
-                    raise invalid(f"Both {homes} define the tool {function.__name__}. Rename one.")
-            signature = Signature(full_name, function)
+            home = homes.setdefault(full_name, function.__module__)
+            if request.folder and home != function.__module__:
+                both = f"Both {home} and {function.__module__}"
+                raise invalid(f"{both} define the tool {function.__name__}. Rename one.")
+            code = async_if_wrapping(function)
+            signature = Signature(full_name, code)
+            runnable = Function(code, signature.takes_context)
             info = ToolInfo(
                 full_name,
                 inspect.getdoc(function) or "",
@@ -51,18 +51,15 @@ def load(request: Load) -> LoadedPackage:
                 options.timeout,
                 options.read_only,
                 options.idempotent,
-                options.reconcile is not None,
+                options.lookup is not None,
+                runnable.in_thread,
             )
-            tools[full_name] = Tool(function, signature, info, options.reconcile)
+            tools[full_name] = Tool(runnable, signature, info, options.lookup)
     if not tools:
-        raise invalid("It defines no tool. Put @tool on a top-level `async def`.")
+        raise invalid("It defines no tool. Put @tool on a top-level function.")
     return LoadedPackage(tools, _hook(module, "activate"), _hook(module, "dispose"))
 
 
 def _hook(module: types.ModuleType, name: str) -> Function | None:
-    hook: Function | None = vars(module).get(name)
-    if hook is None or options_of(hook):
-        return None
-    if not is_async_taking(hook, 1):
-        raise invalid(f"The hook `{name}` must be defined with `async def {name}(ctx)`.")
-    return hook
+    hook = vars(module).get(name)
+    return None if hook is None or options_of(hook) else as_hook(name, hook)

@@ -1,7 +1,8 @@
 """What a package imports.
 
-A package is one Python file whose tools are `async def` functions under `@tool`. It runs on trio,
-in a worker process of its own.
+A package is a Python file or folder whose tools are functions under `@tool`. It runs in a worker
+process of its own. A plain `def` runs there in a thread, and an `async def` on trio, or on asyncio
+if the package asks for that.
 
 ```python
 from supervisor.sdk import Context, tool
@@ -14,12 +15,22 @@ async def count(ctx: Context, path: str) -> int:
     return int(result.stdout.split()[0])
 ```
 
-A package may also define two hooks. `async def activate(ctx)` runs at each start of a worker,
-before any call; if it raises, the version does not start. `async def dispose(ctx)` runs when the
-worker is retired, after its calls, commands and jobs have ended, and cannot run commands.
+A package may also define two hooks, async or not, with or without `ctx`. `activate` runs at each
+start of a worker, before any call; if it raises, the version does not start. `dispose` runs when
+the worker is retired, after its calls, commands and jobs have ended, and cannot run commands.
 """
 
 from supervisor._common.outcomes import NothingDone, Receipt
-from supervisor._worker import Context, Part, PartBuilder, Secret, settings, tool
+from supervisor._worker import BlockingContext, Context, Part, PartBuilder, Secret, settings, tool
 
-__all__ = ["Context", "NothingDone", "Part", "PartBuilder", "Receipt", "Secret", "settings", "tool"]
+__all__ = [
+    "BlockingContext",
+    "Context",
+    "NothingDone",
+    "Part",
+    "PartBuilder",
+    "Receipt",
+    "Secret",
+    "settings",
+    "tool",
+]

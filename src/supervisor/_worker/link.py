@@ -1,0 +1,42 @@
+"""What a context needs from the runtime: commands, jobs, progress and the package's settings."""
+
+from typing import Any
+
+from supervisor._engine import Spec, cleanup_error, result_or_raise
+from supervisor._result import ExecResult
+from supervisor._worker import protocol
+from supervisor._worker.connection import Connection
+from supervisor._worker.jobs import RemoteJobs
+from supervisor._worker.schedulers import current_scheduler
+
+
+class RuntimeLink:
+    def __init__(self, connection: Connection) -> None:
+        self.jobs = RemoteJobs(connection)
+        self.settings: Any = None
+        self._connection = connection
+
+    async def run_command(self, call: int, spec: Spec) -> ExecResult[Any]:
+        """Have the runtime run a command. Even if cancelled, it waits until the command is gone."""
+        scheduler = current_scheduler()
+        await scheduler.checkpoint_if_cancelled()
+        request = protocol.RunCommand(self._connection.new_id(), call, spec)
+        with self._connection.request(request) as end:
+            try:
+                await end.wait()
+            except scheduler.cancellation:
+                self._connection.send(protocol.StopCommand(request.id, call))
+                with scheduler.shield():
+                    await end.wait()
+                    outcome = end.message and end.message.outcome
+                    if outcome and (error := cleanup_error(spec, outcome)):
+                        raise error from None
+                raise
+        outcome = end.result().outcome
+        assert outcome
+        return result_or_raise(spec, outcome)
+
+    def report_progress(
+        self, call: int, done: float | None, total: float | None, message: str | None
+    ) -> None:
+        self._connection.send_if_room(protocol.ReportProgress(call, done, total, message))
