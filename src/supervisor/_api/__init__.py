@@ -8,7 +8,7 @@ To add an operation, declare it here, implement it in `_service` (or in `_querie
 reads the state folder), and give it a command in `cli`.
 """
 
-from supervisor._api import calls, contracts, holds, packages, runtime, state, wire
+from supervisor._api import calls, contracts, holds, packages, runtime, settings, state, wire
 from supervisor._api.base import REQUEST_TYPES, Blocking, Done, ReplyT, Request, parse_request
 from supervisor._api.records import EncodedArguments, Record
 
@@ -27,6 +27,7 @@ __all__ = [
     "packages",
     "parse_request",
     "runtime",
+    "settings",
     "state",
     "wire",
 ]
@@ -35,6 +36,7 @@ __all__ = [
 class Operations(
     calls.CallMethods,
     packages.PackageMethods,
+    settings.SettingsMethods,
     contracts.ContractMethods,
     holds.HoldMethods,
     state.StateMethods,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from supervisor._api.base import Request, Requester, method
-from supervisor._api.records import Record
+from supervisor._api.records import Record, optional
 from supervisor._common.checks import invalid
 from supervisor._common.source import read_source
 
@@ -123,6 +123,7 @@ class CheckRequest(Request[Evidence], op="check"):
     digest: str = ""
     source: bytes | None = None
     token: str | None = None
+    upgrade: bool = optional(default=False)
 
 
 class Accepted(Record):
@@ -156,7 +157,7 @@ class ContractMethods(Requester):
     ) -> ContractSet:
         """Make every promotion of the package pass the pytest file at `path`.
 
-        Each of `controls` pairs the file of a known-bad version with the name of the test that must
+        Each of `controls` pairs the path of a known-bad version with the name of the test that must
         catch it. With `require_acceptance`, a person must also `accept` each pass. `timeout` is for
         one run of pytest. To replace a contract you must `approve`, or get `APPROVAL_REQUIRED`.
         """
@@ -198,7 +199,9 @@ class ContractMethods(Requester):
 
 
 def _read_controls(controls: Any) -> list[tuple[bytes, str]]:
+    from supervisor._common.version_source import read_version  # on use, for a quick import
+
     match controls:
         case [*pairs] if all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
-            return [(read_source(path), test) for path, test in pairs]
+            return [(read_version(path)[0], test) for path, test in pairs]
     raise invalid("controls must be a list of pairs, each a file's path and a test's name.")

@@ -4,18 +4,20 @@ import os
 
 from supervisor._api.base import Request, Requester, method
 from supervisor._api.records import Record, optional
-from supervisor._common.source import name_for, read_source
+from supervisor._common.source import name_for
 
 
 class Staged(Record):
     package: str
     digest: str
+    warnings: list[str] = optional(default=[])
 
 
 class StageRequest(Request[Staged], op="stage"):
     package: str
-    source: bytes
+    source: bytes  # of a file, or the bundle of a folder
     token: str | None = None
+    upgrade: bool = optional(default=False)
 
 
 class Switched(Record):
@@ -36,6 +38,7 @@ class PromoteRequest(Request[Switched], op="promote"):
     expect: str | None = None
     reason: str | None = None
     token: str | None = None
+    upgrade: bool = optional(default=False)
 
 
 class RollbackRequest(Request[Switched], op="rollback"):
@@ -94,6 +97,7 @@ class Collected(Record):
     removed: list[CollectedVersion]
     files: list[str]
     values: int
+    environments: list[str] = optional(default=[])
 
 
 class GcRequest(Request[Collected], op="gc"):
@@ -102,14 +106,19 @@ class GcRequest(Request[Collected], op="gc"):
 
 class PackageMethods(Requester):
     @method
-    async def stage(self, path: str | os.PathLike[str], name: str | None = None) -> str:
-        """Store a package's file as a version, and return its digest. Nothing of it runs.
+    async def stage(
+        self, path: str | os.PathLike[str], name: str | None = None, *, upgrade: bool = False
+    ) -> str:
+        """Store a package's file or folder as a version, and return its digest.
 
-        The file's stem names the package, unless `name` does.
+        The file's stem, or the folder's name, names the package, unless `name` does. None of its
+        own code runs. Its dependencies are locked, and with `upgrade` they are resolved afresh.
         """
+        from supervisor._common.version_source import read_version  # on use, for a quick import
+
         package = name_for(path, name)
-        source = await self._read_files(lambda: read_source(path))
-        return (await self._request(StageRequest(package, source))).digest
+        source, _ = await self._read_files(lambda: read_version(path))
+        return (await self._request(StageRequest(package, source, upgrade=upgrade))).digest
 
     @method
     async def promote(

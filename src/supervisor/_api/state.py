@@ -4,7 +4,7 @@ import os
 
 from supervisor._api.base import Request, Requester, method
 from supervisor._api.holds import HoldInfo
-from supervisor._api.records import Record
+from supervisor._api.records import Record, optional
 from supervisor._common.checks import invalid
 from supervisor._common.documents import Document
 from supervisor._common.paths import expand_home
@@ -60,11 +60,17 @@ class HistoryRequest(Request[HistoryEvents], op="history"):
 
 
 class StoredVersion(Record):
-    """A version and its source."""
+    """A version and its source, with its `lock` if it has dependencies.
+
+    For a folder, `source` lists all its files, each under its name. `files` has them apart, with
+    `None` for one that is not text.
+    """
 
     package: str
     digest: str
     source: str
+    files: dict[str, str | None] | None = optional(default=None)
+    lock: str | None = optional(default=None)
 
 
 class ShowRequest(Request[StoredVersion], op="show"):

@@ -61,6 +61,14 @@ def is_bundle(version: bytes) -> bool:
     return version.startswith(MAGIC)
 
 
+def is_text(path: str, data: bytes) -> bool:
+    """Whether to show a file's lines. A Python source may declare an encoding other than UTF-8."""
+    try:
+        return path.endswith(".py") or "\0" not in data.decode()
+    except UnicodeDecodeError:
+        return False
+
+
 def decode(version: bytes) -> Contents:
     """Raises `INVALID_ARGUMENT` for a bundle that `Contents.encode` would not have written."""
     if not is_bundle(version):

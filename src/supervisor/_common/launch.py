@@ -22,12 +22,18 @@ def python_path_outside(workspace: str) -> str:
     )
 
 
-def python_command(module: str, workspace: str, arguments: Sequence[str] = ()) -> list[str]:
-    """The command that calls `main()` of `module`, from this very copy of the project."""
+def python_command(
+    module: str, workspace: str, arguments: Sequence[str] = (), python: str | None = None
+) -> list[str]:
+    """The command that calls `main()` of `module`, from this very copy of the project.
+
+    `python` is the interpreter of an environment that has all it needs, and gets no $PYTHONPATH.
+    """
     # -E and -P keep PYTHONPATH and the current folder off the path; -u keeps logs prompt.
     flags = ["-E", "-P", "-u", "-X", "faulthandler"]
     script = os.path.abspath(__file__)
-    return [sys.executable, *flags, script, module, python_path_outside(workspace), *arguments]
+    python_path = "" if python else python_path_outside(workspace)
+    return [python or sys.executable, *flags, script, module, python_path, *arguments]
 
 
 def _use_this_copy() -> None:

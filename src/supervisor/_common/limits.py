@@ -8,6 +8,10 @@ from supervisor.errors import SupervisorError
 _MIB = 1024 * 1024
 
 SOURCE_BYTES = 4 * _MIB
+FOLDER_BYTES = 32 * _MIB
+FOLDER_ENTRIES = 10_000
+BUNDLE_BYTES = 40 * _MIB  # a folder with the names of its files, and its lock
+SETTINGS_BYTES = 256 * 1024
 ARGUMENTS_BYTES = 16 * _MIB
 RESULT_BYTES = 16 * _MIB
 ERROR_CHARACTERS = 64 * 1024

@@ -26,6 +26,8 @@ class Location:
         self.database = os.path.join(self.state, "state.db")
         self.hashes = os.path.join(self.state, "hashes")
         self.contracts = os.path.join(self.state, "contracts")
+        self.environments = os.path.join(self.state, "environments")
+        self.unpacked = os.path.join(self.state, "unpacked")
         self.logs = os.path.join(self.state, "logs")
         self.lock = os.path.join(self.state, "lock")
         self.presence = os.path.join(self.state, "presence")

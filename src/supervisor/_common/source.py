@@ -23,38 +23,46 @@ def name_for(path: str | os.PathLike[str], name: str | None) -> str:
     _check_path(path)
     if name is not None:
         return check_name("package", name)
+    if os.path.isdir(folder := expand_home(path)):
+        own_name = os.path.basename(os.path.abspath(folder))
+        return check_name("package", own_name, "Rename the folder, or give a name (--name).")
     stem = os.path.splitext(os.path.basename(path))[0]
-    return check_name("package", stem, "Rename the file, or give a name (--name).")
+    advice = "Name its folder instead" if stem == "__init__" else "Rename the file"
+    return check_name("package", stem, f"{advice}, or give a name (--name).")
 
 
 def read_source(path: str | os.PathLike[str]) -> bytes:
     """A file's bytes, in the one form in which a program is stored."""
+    return normalise(read_file(path, SOURCE_BYTES))
+
+
+def read_file(path: str | os.PathLike[str], limit: int) -> bytes:
+    """At most one byte more than the limit, which is enough to refuse it."""
     _check_path(path)
     try:
         with open(expand_home(path), "rb", opener=_open_without_waiting) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise OSError(0, "it is not a regular file")
-            data = file.read(SOURCE_BYTES + 1)
+            return file.read(limit + 1)
     except ValueError as error:
         raise SupervisorError(codes.INVALID_ARGUMENT, f"{path!r} is not a path: {error}.") from None
     except OSError as error:
         code = codes.NOT_FOUND if isinstance(error, FileNotFoundError) else codes.INVALID_ARGUMENT
         message = f"Cannot read {os.fspath(path)!r}: {error.strerror}. Name a .py file."
         raise SupervisorError(code, message) from None
-    return normalise(data)
 
 
 def _open_without_waiting(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK)  # or a FIFO would hang it
 
 
-def normalise(data: bytes) -> bytes:
+def normalise(data: bytes, what: str = "The source") -> bytes:
     """Drop a BOM and make every line end LF, as Python reads it, so one program has one digest."""
     if len(data) > SOURCE_BYTES:
-        message = f"A package may hold {SOURCE_BYTES} bytes. Move its data or a library out of it."
+        message = f"{what} is over the limit of {SOURCE_BYTES} bytes. Move its data out of it."
         raise SupervisorError(codes.TOO_LARGE, message)
     if b"\0" in data:
-        message = "The source is UTF-16 or binary, which Python cannot run. Save it as UTF-8."
+        message = f"{what} is UTF-16 or binary, which Python cannot run. Save it as UTF-8."
         raise SupervisorError(codes.INVALID_ARGUMENT, message)
     return re.sub(rb"\r\n?", b"\n", data.removeprefix(codecs.BOM_UTF8))
 

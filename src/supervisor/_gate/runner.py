@@ -3,27 +3,31 @@
 A contract is arbitrary code that may hang, crash or leave processes behind. So it runs in a process
 of its own (`supervisor.testing._contract`), under the same engine as any command, with a timeout.
 
-The verdict must depend only on the contract and the version, and the run must not touch what is
-live. So both files are copied to a new scratch folder, which also holds the run's temporary files
-and state, and the variables that lead to the workspace or configure pytest are withheld. This
-guards against accidents, and is not a sandbox.
+The verdict must depend only on the contract, the version and its settings, and the run must not
+touch what is live. So both files are copied to a new scratch folder, which also holds the run's
+temporary files and state, and the variables that lead to the workspace or configure pytest are
+withheld. This guards against accidents, and is not a sandbox.
 
 A failure of the machine must not count against the version. If pytest never started, or reports
 that it had no room to work, `run` raises `UNAVAILABLE` and gives no verdict. Once pytest has
 started, any other crash or timeout fails the version.
 """
 
+import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import trio
 
 from supervisor._common import codes, extras
+from supervisor._common.folder import remove_tree
 from supervisor._common.launch import python_command, python_path_outside
 from supervisor._common.location import Location
+from supervisor._common.masking import Mask
 from supervisor._engine import Driver, make_spec
 from supervisor._gate import records, scratch
+from supervisor._store import Settings, files
 from supervisor.errors import ExecError, SupervisorError
 
 _RUNNER_MODULE = "supervisor.testing._contract"
@@ -38,10 +42,11 @@ _WITHHELD = (
 
 @dataclass(frozen=True)
 class Trial:
-    """What to run: the sources of a version and of a contract."""
+    """What to run: a version with its package's settings, and the source of a contract."""
 
     package: str
     version: bytes
+    settings: Settings
     contract: bytes
     timeout: float
     only: str | None = None  # the name of the one test to run
@@ -61,12 +66,19 @@ async def run(driver: Driver, location: Location, trial: Trial) -> records.Contr
     try:
         folder = await trio.to_thread.run_sync(scratch.make, location)
         try:
-            return await _run_in(folder, driver, location.workspace, trial)
+            return _masked(await _run_in(folder, driver, location, trial), trial.settings.mask())
         finally:
             with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(scratch.remove, folder)
+                await trio.to_thread.run_sync(remove_tree, folder)
     except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
         raise _could_not_run(f"{error}. Check $TMPDIR, and this user's limits.") from None
+
+
+def _masked(run: records.ContractRun, mask: Mask) -> records.ContractRun:
+    """An assertion may quote what a tool has returned."""
+    run.problem = mask(run.problem)
+    run.tests = [replace(test, message=mask(test.message)) for test in run.tests]
+    return run
 
 
 def _could_not_run(why: str) -> SupervisorError:
@@ -78,7 +90,8 @@ def _could_not_run(why: str) -> SupervisorError:
 def _write_files(folder: Path, trial: Trial) -> tuple[Path, Path]:
     """Returns the paths of the version and of the report."""
     # In folders of their own, so that neither can be imported in place of a library.
-    version, report = folder / "version" / f"{trial.package}.py", folder / "report"
+    version = folder / "version" / f"{trial.package}.{files.kind_of(trial.version)}"
+    report = folder / "report"
     for name in ("version", "contract", "tmp"):
         (folder / name).mkdir()
     version.write_bytes(trial.version)
@@ -88,8 +101,9 @@ def _write_files(folder: Path, trial: Trial) -> tuple[Path, Path]:
 
 
 async def _run_in(
-    folder: Path, driver: Driver, workspace: str, trial: Trial
+    folder: Path, driver: Driver, location: Location, trial: Trial
 ) -> records.ContractRun:
+    workspace = location.workspace
     version, report = await trio.to_thread.run_sync(_write_files, folder, trial)
     withheld = [*_WITHHELD, *(name for name in os.environ if name.startswith(_WITHHELD_PREFIXES))]
     env = dict.fromkeys(withheld) | {
@@ -99,7 +113,13 @@ async def _run_in(
         "XDG_STATE_HOME": str(folder / "state"),
     }
     selected = f"contract.py::{trial.only}" if trial.only else "contract.py"
+    provisions = {
+        "environments": location.environments,
+        "values": trial.settings.values(),
+        "secret_keys": sorted(trial.settings.secret_keys),
+    }
     options = {
+        "input": json.dumps(provisions),  # so that no secret is in a file or an environment
         "cwd": folder / "contract",
         "env": env,
         "timeout": trial.timeout,

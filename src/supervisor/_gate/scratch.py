@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
+from supervisor._common.folder import remove_tree
 from supervisor._common.location import Location
 
 
@@ -16,16 +16,6 @@ def make(location: Location) -> Path:
     return Path(tempfile.mkdtemp(prefix=_prefix(location), dir=(outside or parents)[0]))
 
 
-def remove(folder: Path) -> None:
-    """Remove as much as possible, even folders that a test has made unreadable."""
-    for parent, names, _ in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            with contextlib.suppress(OSError):
-                if not path.is_symlink():
-                    path.chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
 def remove_abandoned(location: Location) -> None:
     """Remove what a killed runtime left. Call it with the state lock, before any gate runs."""
     if not os.path.isdir(location.contracts):  # no gate has ever run
@@ -34,7 +24,7 @@ def remove_abandoned(location: Location) -> None:
         for parent in _possible_parents():
             for folder in parent.glob(f"{_prefix(location)}*"):
                 if not folder.is_symlink() and folder.stat().st_uid == os.geteuid():
-                    remove(folder)
+                    remove_tree(folder)
 
 
 def _possible_parents() -> list[Path]:

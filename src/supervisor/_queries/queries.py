@@ -5,12 +5,14 @@ import os
 from collections.abc import Callable
 from typing import Any, cast
 
-from supervisor._api import ReplyT, Request, calls, state
+from supervisor._api import ReplyT, Request, calls, settings, state
 from supervisor._api import contracts as contracts_api
 from supervisor._api.holds import HoldInfo
-from supervisor._common import locks
+from supervisor._common import bundle, locks
+from supervisor._common.escapes import escaped
 from supervisor._common.launch import WORKER_MODULES
 from supervisor._common.location import Location
+from supervisor._common.names import check_name
 from supervisor._store import (
     History,
     back_up,
@@ -106,7 +108,25 @@ def _show(location: Location, request: state.ShowRequest) -> state.StoredVersion
     name = request.package if request.digest is None else f"{request.package}@{request.digest}"
     with reading(location) as database:
         package, digest, source = stored_version(location, History(database), name)
-    return state.StoredVersion(package, digest, _as_text(source))
+    contents = bundle.decode(source)
+    lock = None if contents.lock is None else _as_text(contents.lock)
+    if not contents.is_folder:
+        return state.StoredVersion(
+            package, digest, _as_text(contents.files[bundle.SCRIPT]), lock=lock
+        )
+    files, listing = {}, []
+    for path, data in sorted(contents.files.items(), key=lambda file: file[0] != bundle.INIT):
+        text = files[path] = _as_text(data) if bundle.is_text(path, data) else None
+        shown = f"({len(data)} bytes that are not text)" if text is None else text
+        listing += [f"==> {escaped(path, one_line=True)} <==", shown.removesuffix("\n"), ""]
+    return state.StoredVersion(package, digest, "\n".join(listing), files, lock)
+
+
+@_implements(settings.SettingsRequest)
+def _settings(location: Location, request: settings.SettingsRequest) -> settings.PackageSettings:
+    with reading(location) as database:
+        stored = History(database).state_of(check_name("package", request.package)).settings
+    return settings.PackageSettings(request.package, stored.shown())
 
 
 @_implements(contracts_api.GetContractRequest)

@@ -43,6 +43,7 @@ class Deadline:
 
     def __init__(self, seconds: float) -> None:
         self._began = trio.current_time()
+        self.tool_runs_on = False  # the call has ended, but its tool could not be stopped yet
         self.scope = trio.CancelScope(deadline=self._began + seconds)
 
     @property
@@ -118,6 +119,13 @@ class Lifecycle:
             if not self._calls_by_quota[quota]:  # any name can be asked for, so none may pile up
                 del self._calls_by_quota[quota]
             self._call_ended.notify()
+        if deadline.scope.cancelled_caught and deadline.tool_runs_on:
+            raise SupervisorError(
+                codes.SHUTTING_DOWN if self._drain.cancel_called else codes.CALL_TIMEOUT,
+                f"{what} ran out of time. Its commands are gone, but a plain `def` cannot be "
+                "interrupted, so it may run on until the other calls in its worker have ended.",
+                still_running=True,
+            )
         if deadline.scope.cancelled_caught and self._drain.cancel_called:
             message = f"{what} was stopped by the runtime's shutdown. Check how far it got."
             raise SupervisorError(codes.SHUTTING_DOWN, message)

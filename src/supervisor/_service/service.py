@@ -4,6 +4,7 @@ Requests arrive from the socket or from a `Runtime` in the same process, and all
 through `RuntimeService.handle`. The parts, each of which uses only those above it:
 
     storage, lifecycle   the store, and what work is accepted
+    environments/        locks, and the virtual environments that are built from them
     workers/             generations: running instances of a version, and their commands
     packages/            which generation serves each name; promotion, the gate, recovery
     calls/, holds        running a tool, with or without a key; claims on packages
@@ -22,6 +23,7 @@ import trio
 from supervisor import _queries
 from supervisor._api import Done, ReplyT, Request, calls, runtime
 from supervisor._common import checks, codes, limits
+from supervisor._common.folder import remove_tree
 from supervisor._engine import Driver
 from supervisor._gate import scratch
 from supervisor._service.calls import CallOperations
@@ -41,6 +43,7 @@ from supervisor._service.packages import (
     Gate,
     PackageOperations,
     Router,
+    SettingsOperations,
 )
 from supervisor._service.storage import AsyncStore, Log
 from supervisor._service.tasks import BackgroundTask, finish_uncancellable
@@ -59,6 +62,7 @@ class RuntimeService:
         timings: Timings,
         states: Mapping[str, PackageState],
         starters: Mapping[str, Starter],
+        environments: str,
     ) -> None:
         self.store = store
         self.lifecycle = lifecycle = Lifecycle()
@@ -66,7 +70,7 @@ class RuntimeService:
         self.shutdown_failed = False
         self.fatal_error: SupervisorError | None = None  # why it is ending, if nobody asked it to
         self._shutdown: BackgroundTask[None] | None = None
-        self._host = WorkerHost(store, driver, lifecycle, timings)
+        self._host = WorkerHost(store, driver, lifecycle, timings, environments)
         self._generations = GenerationRegistry(self._host)
         self._gate = Gate(self._host)
         self._catalog = catalog = Catalog(self._generations, self._gate, states, starters)
@@ -78,6 +82,7 @@ class RuntimeService:
             CallOperations(self._host, router),
             PackageOperations(catalog, router),
             ContractOperations(catalog),
+            SettingsOperations(catalog),
         )
 
     @property
@@ -166,6 +171,7 @@ class RuntimeService:
         self.begin_shutdown(drain=0)
         self.lifecycle.forced = True
         self._gate.abandon()
+        self._host.environments.abandon()
         for generation in self._generations:
             if generation.state in ("starting", "ready"):
                 generation.dispose()
@@ -211,10 +217,12 @@ async def open_service(
     timings: Timings | None = None,
     starters: Mapping[str, Starter] | None = None,
     log: Log = lambda *_, **__: None,
+    environments: str | None = None,
 ) -> AsyncIterator[RuntimeService]:
     """Leaving the block shuts the runtime down, whatever the reason for leaving.
 
-    Tests pass a store that fails on cue, other timings, and other starters.
+    Tests pass a store that fails on cue, other timings, and other starters. `environments` is a
+    folder to use in place of the state folder's own, so that short-lived runtimes can share one.
     """
     starters = shipped() if starters is None else starters
     driver = Driver(limits.RUNNING_COMMANDS, limits.WAITING_COMMANDS)
@@ -224,7 +232,10 @@ async def open_service(
         await driver.aclose()
         raise
     driver.engine.kept_open.append(store.liveness.fd)
-    service = RuntimeService(AsyncStore(store, log), driver, timings or Timings(), states, starters)
+    environments = environments or store.location.environments
+    service = RuntimeService(
+        AsyncStore(store, log), driver, timings or Timings(), states, starters, environments
+    )
     try:
         yield service
     finally:
@@ -239,6 +250,7 @@ def _take_over(open_store: Callable[[], Store]) -> tuple[Store, dict[str, Packag
     try:
         holds.withdraw_offers(store)
         scratch.remove_abandoned(store.location)
+        remove_tree(store.location.unpacked)
         return store, {name: store.history.state_of(name) for name in store.history.packages()}
     except BaseException:
         store.close()

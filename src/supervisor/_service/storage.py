@@ -96,8 +96,8 @@ class AsyncStore:
             return self.blocking.record(kind, package, digest, **facts)
 
         event = await self.run(write)
-        facts.pop("details", None)
-        self.log(kind, package=package, digest=digest, **facts)
+        shown = {name: each for name, each in facts.items() if name not in ("details", "also")}
+        self.log(kind, package=package, digest=digest, **shown)
         return event
 
     async def record_change(

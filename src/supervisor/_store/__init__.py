@@ -4,13 +4,14 @@ Start with `store`, which writes, and `history`, which derives every fact about 
 events. Everything here blocks, so the service calls it in a thread.
 """
 
-from supervisor._store import contracts, files, garbage, holds, keys
+from supervisor._store import contracts, files, garbage, holds, keys, lock_index
 from supervisor._store.backup import back_up
 from supervisor._store.clock import seconds_since, timestamp
 from supervisor._store.contracts import Contract, Control
 from supervisor._store.files import digest_of
 from supervisor._store.history import AUTOMATIC, Event, History, PackageState
 from supervisor._store.keys import Operation, Outcome
+from supervisor._store.settings import Settings
 from supervisor._store.starters import (
     Starter,
     active_version,
@@ -31,6 +32,7 @@ __all__ = [
     "Operation",
     "Outcome",
     "PackageState",
+    "Settings",
     "Starter",
     "StateFolderLost",
     "Store",
@@ -43,6 +45,7 @@ __all__ = [
     "garbage",
     "holds",
     "keys",
+    "lock_index",
     "package_states",
     "reading",
     "seconds_since",

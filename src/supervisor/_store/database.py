@@ -35,6 +35,7 @@ class Database:
             if path is None:
                 self._connection.executescript(";".join(schema.upgrade_from(0)))
             self._format()
+            self.query("PRAGMA secure_delete = ON")  # or a replaced secret would stay in the file
             self.query("PRAGMA temp_store = MEMORY")
             self.query("PRAGMA synchronous = EXTRA")  # FULL does not sync the journal's removal
         except BaseException:

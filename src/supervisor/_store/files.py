@@ -1,4 +1,7 @@
-"""Content-addressed files: `<sha256>.py`, written whole or not at all, checked at every read."""
+"""Content-addressed files, written whole or not at all, and checked at every read.
+
+A source is named `<sha256>.py`, and a bundle `<sha256>.bundle`.
+"""
 
 import contextlib
 import hashlib
@@ -8,6 +11,7 @@ import tempfile
 from collections.abc import Iterator
 
 from supervisor._common import codes
+from supervisor._common.bundle import is_bundle
 from supervisor.errors import SupervisorError
 
 TEMPORARY_PREFIX = ".incoming-"
@@ -19,7 +23,12 @@ def digest_of(data: bytes) -> str:
 
 
 def path_of(folder: str, digest: str) -> str:
-    return os.path.join(folder, f"{digest}.py")
+    bundle = os.path.join(folder, f"{digest}.bundle")
+    return bundle if os.path.lexists(bundle) else os.path.join(folder, f"{digest}.py")
+
+
+def kind_of(data: bytes) -> str:
+    return "bundle" if is_bundle(data) else "py"
 
 
 def is_digest(value: object) -> bool:
@@ -32,12 +41,13 @@ def is_digest_prefix(value: object) -> bool:
 
 
 def is_version_name(name: str) -> bool:
-    return name.endswith(".py") and is_digest(name.removesuffix(".py"))
+    digest, _, kind = name.partition(".")
+    return kind in ("py", "bundle") and is_digest(digest)
 
 
 def digests_in(folder: str) -> set[str]:
     names = os.listdir(folder) if os.path.isdir(folder) else []
-    return {name.removesuffix(".py") for name in names if is_version_name(name)}
+    return {name.partition(".")[0] for name in names if is_version_name(name)}
 
 
 def read(folder: str, digest: str, advice: str = _STAGE_AGAIN) -> bytes:
@@ -47,7 +57,7 @@ def read(folder: str, digest: str, advice: str = _STAGE_AGAIN) -> bytes:
         with open(path, "rb") as file:
             data = file.read()
     except (FileNotFoundError, IsADirectoryError):
-        problem = "is missing"
+        path, problem = os.path.splitext(path)[0] + ".*", "is missing"
     except OSError as error:
         raise SupervisorError(codes.UNAVAILABLE, f"Cannot read {path}: {error.strerror}.") from None
     else:
@@ -63,7 +73,8 @@ def write(folder: str, data: bytes) -> str:
     try:
         read(folder, digest)
     except SupervisorError:
-        with replacing(path_of(folder, digest)) as temporary, open(temporary, "wb") as file:
+        path = os.path.join(folder, f"{digest}.{kind_of(data)}")
+        with replacing(path) as temporary, open(temporary, "wb") as file:
             file.write(data)
             os.fchmod(file.fileno(), 0o444)
     else:

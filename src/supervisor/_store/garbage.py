@@ -15,11 +15,13 @@ import time
 from collections.abc import Container
 from typing import Any
 
+from supervisor._common import bundle
 from supervisor._common.location import Location
-from supervisor._store import contracts, files, keys
+from supervisor._store import contracts, files, keys, lock_index
 from supervisor._store.clock import timestamp
 from supervisor._store.history import History
 from supervisor._store.store import Store
+from supervisor.errors import SupervisorError
 
 # Long enough for whoever staged a version to come back and promote it.
 STAGED_LATELY_SECONDS = 24 * 60 * 60
@@ -90,3 +92,14 @@ def _files_in(folder: str) -> list[os.DirEntry[str]]:
     with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
         return [entry for entry in entries if entry.is_file()]
     return []
+
+
+def locks_in_use(store: Store, removed: Container[tuple[str, str]]) -> set[str]:
+    """The digests of the locks whose environments a stored version or a control may need."""
+    by_version = lock_index.by_version(store.database)
+    locks = {lock for version, lock in by_version.items() if version not in removed}
+    for digest in contracts.files_in_force(store.history):
+        with contextlib.suppress(SupervisorError):  # a damaged control cannot run anyway
+            if lock := bundle.decode(contracts.read_file(store.location, digest)).lock:
+                locks.add(files.digest_of(lock))
+    return locks

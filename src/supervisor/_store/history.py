@@ -20,12 +20,16 @@ from typing import Any
 
 from supervisor._common import codes
 from supervisor._common.checks import invalid
-from supervisor._store import clock, files
+from supervisor._store import clock, files, settings
 from supervisor._store.database import Database
+from supervisor._store.settings import Settings
 from supervisor.errors import SupervisorError
 
 # The kinds of event after which `digest` is the active version.
 SWITCHES = ("promoted", "rolled_back")
+
+# These too give the active version a fresh start, whatever had been held against it.
+_RESTARTS = (*SWITCHES, "started", "configured")
 
 AUTOMATIC = "automatic"
 
@@ -50,13 +54,14 @@ class Event:
 
 @dataclass(frozen=True)
 class PackageState:
-    """What the history says of a package now."""
+    """What the history says of a package now, and its settings."""
 
     digest: str | None = None
     removed: bool = False
     stopped: bool = False
     chosen_by_operator: bool = False
     unavailable: Event | None = None  # the event in which the runtime gave up on it, if still so
+    settings: Settings = dataclasses.field(default_factory=Settings)
 
 
 class History:
@@ -125,10 +130,11 @@ class History:
 
     def state_of(self, package: str) -> PackageState:
         switch = self.last(package, *SWITCHES, "removed")
+        stored_settings = settings.read(self._database, package)
         if switch and switch.kind == "removed":
-            return PackageState(removed=True)
+            return PackageState(removed=True, settings=stored_settings)
         stop_or_start = self.last(package, "stopped", "started", "removed")
-        health = self.last(package, "unavailable", "recovered", "started", *SWITCHES)
+        health = self.last(package, "unavailable", "recovered", *_RESTARTS)
         is_unavailable = health is not None and health.kind == "unavailable"
         if health and is_unavailable:
             health = dataclasses.replace(health, at=self._corrected(health.at))
@@ -137,6 +143,7 @@ class History:
             stopped=stop_or_start is not None and stop_or_start.kind == "stopped",
             chosen_by_operator=switch is not None and switch.actor != AUTOMATIC,
             unavailable=health if is_unavailable else None,
+            settings=stored_settings,
         )
 
     def rollback_targets(self, package: str) -> list[str]:
@@ -145,7 +152,7 @@ class History:
         rows = self._query(
             "SELECT kind, digest, previous FROM events WHERE package = ? AND id > ? "
             "AND kind IN ('promoted', 'rolled_back', 'rejected', 'collected', 'unavailable', "
-            "'recovered', 'started') ORDER BY id",
+            "'recovered', 'started', 'configured') ORDER BY id",
             package,
             removal.id if removal else 0,
         )
@@ -157,7 +164,7 @@ class History:
                 active = digest
             if kind == "rolled_back":
                 working.pop(previous, None)
-            if kind in (*SWITCHES, "recovered", "started") and digest:
+            if kind in (*_RESTARTS, "recovered") and digest:
                 working[digest] = None
         return [digest for digest in reversed(working) if digest != active]
 
@@ -170,8 +177,8 @@ class History:
         return self.has(package, digest, *SWITCHES)
 
     def recent_crashes(self, package: str, seconds: float | None) -> int:
-        """Count the active version's crashes within `seconds`, since its last switch or `start`."""
-        restart = self.last(package, *SWITCHES, "started")
+        """Count the active version's crashes within `seconds`, since its last fresh start."""
+        restart = self.last(package, *_RESTARTS)
         times = self._query(
             "SELECT at FROM events WHERE package = ? AND kind = 'crashed' AND id > ? "
             "AND digest = ? ORDER BY id DESC",

@@ -61,17 +61,36 @@ _FORMAT_2 = [
     "CREATE INDEX operations_by_state ON operations (state, at)",
 ]
 
-_STEPS = [_FORMAT_1, _FORMAT_2]
+_SETTINGS = """settings (
+    package TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    is_secret INTEGER NOT NULL,
+    PRIMARY KEY (package, key)
+)"""
+# `source_digest` is that of the version without its lock. The highest id was staged last.
+_LOCKS = """locks (
+    id INTEGER PRIMARY KEY,
+    package TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    source_digest TEXT NOT NULL,
+    lock_digest TEXT NOT NULL,
+    UNIQUE (package, digest)
+)"""
+
+_FORMAT_3 = [f"CREATE TABLE {_SETTINGS}", f"CREATE TABLE {_LOCKS}"]
+
+_STEPS = [_FORMAT_1, _FORMAT_2, _FORMAT_3]
 FORMAT = len(_STEPS)
 
 # A reader must not upgrade the file. These temporary tables and views make an old one look current.
-STAND_INS = {
-    1: [
-        "CREATE TEMP VIEW events AS SELECT *, NULL AS details FROM main.events",
-        f"CREATE TEMP TABLE {_HOLDS}",
-        f"CREATE TEMP TABLE {_OPERATIONS}",
-    ]
-}
+_STAND_INS_FOR_2 = [
+    "CREATE TEMP VIEW events AS SELECT *, NULL AS details FROM main.events",
+    f"CREATE TEMP TABLE {_HOLDS}",
+    f"CREATE TEMP TABLE {_OPERATIONS}",
+]
+_STAND_INS_FOR_3 = [f"CREATE TEMP TABLE {_SETTINGS}", f"CREATE TEMP TABLE {_LOCKS}"]
+STAND_INS = {1: [*_STAND_INS_FOR_2, *_STAND_INS_FOR_3], 2: _STAND_INS_FOR_3}
 
 
 def upgrade_from(found: int) -> list[str]:

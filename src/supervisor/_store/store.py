@@ -22,17 +22,15 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from supervisor._common import codes
+from supervisor._common import bundle, codes
 from supervisor._common.location import Location
 from supervisor._common.locks import LivenessLocks, StateLock
-from supervisor._store import clock, files
+from supervisor._store import clock, files, lock_index
 from supervisor._store.clock import timestamp
 from supervisor._store.database import BUSY_ADVICE, Database, Statement, damaged, is_busy
 from supervisor._store.history import Event, History
 from supervisor.errors import SupervisorError
 
-# Today every version is one .py file; bundles will be another kind.
-_KIND = "py"
 # Decisions depend on the age of these events, so their times must survive a change of the clock.
 _TIMED_KINDS = ("crashed", "unavailable")
 
@@ -150,11 +148,13 @@ class Store:
         """Store a version, and return its digest. Staging it again only keeps it from `gc`."""
         with self._writing():
             digest = files.write(self.location.hashes, source)
-        row = ("REPLACE INTO versions VALUES (?, ?, ?, ?)", (package, digest, _KIND, timestamp()))
+        row = (package, digest, files.kind_of(source), timestamp())
+        lock_rows = lock_index.statements(package, digest, bundle.decode(source))
+        rows = [("REPLACE INTO versions VALUES (?, ?, ?, ?)", row), *lock_rows]
         if not self.history.matching(package, digest):
-            self.record("staged", package, digest, actor=actor, also=[row])
-        elif self.history.state_of(package).digest != digest:
-            self.commit([row])
+            self.record("staged", package, digest, actor=actor, also=rows)
+        elif lock_rows or self.history.state_of(package).digest != digest:
+            self.commit(rows)
         return digest
 
     def keep_contract_file(self, source: bytes) -> str:
@@ -233,8 +233,17 @@ class Store:
 
     def forget(self, package: str, digest: str, actor: str) -> None:
         """Drop a version's record. Its file stays, since another package may have the same one."""
-        drop = ("DELETE FROM versions WHERE package = ? AND digest = ?", (package, digest))
-        self.record("collected", package, digest, actor=actor, also=[drop])
+        drops = [
+            (f"DELETE FROM {table} WHERE package = ? AND digest = ?", (package, digest))
+            for table in ("versions", "locks")
+        ]
+        self.record("collected", package, digest, actor=actor, also=drops)
+
+    def make_private(self) -> None:
+        """Before a setting is stored. The database is made so, but a copy of it may not be."""
+        with self._writing():
+            if os.stat(self.location.database).st_mode & 0o077:
+                os.chmod(self.location.database, 0o600)  # SQLite gives its journal the same mode
 
     def delete_file(self, path: str) -> None:
         with self._writing(), contextlib.suppress(FileNotFoundError):

@@ -7,6 +7,7 @@ import click
 from supervisor._api import contracts as api
 from supervisor._common import extras
 from supervisor._common.source import read_source
+from supervisor._common.version_source import read_version
 from supervisor.cli import _units
 from supervisor.cli._invocation import (
     Invocation,
@@ -16,7 +17,7 @@ from supervisor.cli._invocation import (
     token_option,
 )
 from supervisor.cli._text import short, write_content
-from supervisor.cli._versions import name_option, version_from
+from supervisor.cli._versions import name_option, upgrade_option, version_from
 
 _approve_option = click.option(
     "--approve", is_flag=True, help="Go ahead, although it changes what is tested."
@@ -69,7 +70,7 @@ def _control(text: str) -> tuple[bytes, str]:
     file, _, test = text.partition("::")
     if not (file and test):
         raise click.UsageError(f"--control takes BAD_FILE::TEST, not {text!r}.")
-    return read_source(file), test
+    return read_version(file)[0], test
 
 
 def _terms(contract: api.ContractTerms) -> str:
@@ -110,12 +111,13 @@ contract_command = click.Group(
 
 
 @command("check")
-@click.argument("target", metavar="FILE|NAME@DIGEST", type=click.Path())
+@click.argument("target", metavar="PATH|NAME@DIGEST", type=click.Path())
 @name_option
+@upgrade_option
 @token_option
 def check_command(invocation: Invocation, target: str, name: str | None, **terms: Any) -> None:
     """Run a version through its contract, and promote nothing."""
-    request = api.CheckRequest(*version_from(target, name), **terms)
+    request = api.CheckRequest(*version_from(invocation, target, name, terms["upgrade"]), **terms)
     reply = invocation.ask(f"Checking {request.package}", request)
     named, evidence = f"{reply.package}@{short(reply.digest)}", short(reply.evidence)
     then = f"accept {evidence}" if reply.awaits_acceptance else f"promote {named}"

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 import click
 
-from supervisor._api import Record, ReplyT, Request
+from supervisor._api import Record, ReplyT, Request, calls
 from supervisor._client import ReconnectingClient, ThreadScheduler
+from supervisor._common import codes
 from supervisor._common.coroutines import run_without_loop
 from supervisor._common.documents import Document, error_document
 from supervisor._common.location import Location, find_workspace
@@ -21,7 +22,12 @@ from supervisor.errors import SupervisorError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NO_CHANGES = ("call", "tools", "ps", "hold", "confirm_hold")
-_JOB_LISTS = {"ending_jobs": "Jobs that end with this change", "stopped_jobs": "Jobs stopped"}
+_LISTS = {
+    "left_out": "Left out",
+    "ending_jobs": "Jobs that end with this change",
+    "stopped_jobs": "Jobs stopped",
+}
+_LEFT_OUT_SHOWN = 20
 
 
 class Interrupted(BaseException):
@@ -36,6 +42,7 @@ class Invocation:
         self._context = context
         self.as_json: bool = context.params.get("as_json", False)
         self._at_exit: Document = {}  # what the runtime said as it ended with this command
+        self._left_out: list[str] = []  # of the folder that this command has read
 
     @functools.cached_property
     def location(self) -> Location:
@@ -45,6 +52,13 @@ class Invocation:
         """Given after the command's name, or else before it."""
         value: str | None = self._context.params.get(name)
         return value or self._context.find_root().params.get(name)
+
+    def read_version(self, path: str) -> bytes:
+        """The next answer says what was left out of a folder."""
+        from supervisor._common.version_source import read_version
+
+        version, self._left_out = read_version(path)
+        return version
 
     def query(self, request: Request[ReplyT]) -> ReplyT:
         """Answer a request that only reads the state folder, in this process."""
@@ -99,7 +113,11 @@ class Invocation:
     def ask_of(self, client: ReconnectingClient, doing: str, request: Request[ReplyT]) -> ReplyT:
         try:
             if self.as_json or not sys.stderr.isatty():
-                return run_without_loop(client.request(request))
+                # A build can take minutes, so even a log shows its steps. A tool's are too many.
+                is_quiet = self.as_json or request.op in _NO_CHANGES
+                return run_without_loop(
+                    client.request(request, None if is_quiet else self._print_step)
+                )
             from supervisor.cli._spinner import Spinner
 
             with contextlib.closing(Spinner(doing)) as spinner:
@@ -110,18 +128,25 @@ class Invocation:
                 print(f"Interrupted. {note}", file=sys.stderr)
             raise
 
+    async def _print_step(self, progress: calls.Progress) -> None:
+        self.remark(progress.message or "")
+
     def answer(self, reply: Record | Document, for_people: str | Callable[[], object]) -> None:
         """Print the reply as JSON, or else the text or whatever the function prints."""
         if not self.as_json and callable(for_people):
             for_people()
             return
         document = reply.to_json() if isinstance(reply, Record) else reply
+        if left_out := self._left_out:
+            if not self.as_json and (more := left_out[_LEFT_OUT_SHOWN:]):
+                left_out = [*left_out[:_LEFT_OUT_SHOWN], f"and {len(more)} more"]
+            document, self._left_out = document | {"left_out": left_out}, []
         if self.as_json:
             print(json.dumps(document | self._at_exit), flush=True)
             return
         lines = [
             f"{label}: {_listed(document[key])}"
-            for key, label in _JOB_LISTS.items()
+            for key, label in _LISTS.items()
             if document.get(key)
         ]
         print(printable("\n".join([str(for_people), *lines])))
@@ -138,6 +163,9 @@ def report_error(error: SupervisorError, as_json: bool) -> None:
         print(json.dumps({"error": error_document(error)}), flush=True)
     else:
         print(error_text(error), file=sys.stderr)
+        if error.code == codes.CANDIDATE_REJECTED:
+            for warning in error.details.get("warnings", ()):
+                print(printable(f"warning: {warning}").replace("\n", "\n  "), file=sys.stderr)
 
 
 def error_text(error: SupervisorError) -> str:

@@ -10,6 +10,10 @@ from supervisor.cli._invocation import Invocation, command
 from supervisor.errors import SupervisorError
 
 _TEMPLATE = '''\
+# /// script
+# dependencies = []
+# [tool.supervisor]
+# ///
 """The {name} package."""
 
 from supervisor.sdk import Context, tool

@@ -50,13 +50,15 @@ def gc_command(invocation: Invocation, dry_run: bool) -> None:
     """Delete the stored versions that nothing can need.
 
     It keeps what is active, still running, a rollback target, staged in the last day, in the
-    gate, or awaiting acceptance or accepted. Of keyed calls done over 30 days ago it drops the
-    values, and keeps the keys.
+    gate, or awaiting acceptance or accepted, and the environments of those. Of keyed calls done
+    over 30 days ago it drops the values, and keeps the keys.
     """
     reply = invocation.ask("Collecting", packages.GcRequest(dry_run))
     verb = "Would remove" if dry_run else "Removed"
     lines = [f"{verb} {each.package}@{short(each.digest)}" for each in reply.removed]
     summary = f"{verb} {len(reply.files)} file(s)." if reply.files else "No file to remove."
+    if reply.environments:
+        lines.append(f"{verb} {len(reply.environments)} environment(s).")
     if reply.values:
         lines.append(f"{verb} the values of {reply.values} old keyed call(s).")
     invocation.answer(reply, "\n".join([*lines, summary]))

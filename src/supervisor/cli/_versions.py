@@ -11,7 +11,8 @@ from supervisor._api import packages
 from supervisor._client import ReconnectingClient
 from supervisor._common import codes
 from supervisor._common.documents import Document
-from supervisor._common.source import name_for, read_source
+from supervisor._common.source import name_for
+from supervisor._common.version_source import read_version
 from supervisor.cli._invocation import (
     Invocation,
     change_options,
@@ -36,16 +37,20 @@ _FAULTS_OF_A_SAVE = (
     codes.APPROVAL_REQUIRED,
 )
 
-name_option = click.option("--name", metavar="NAME", help="Default: the file's stem.")
+name_option = click.option("--name", metavar="NAME", help="Default: that of the file or folder.")
+upgrade_option = click.option(
+    "--upgrade", is_flag=True, help="Resolve its dependencies afresh, and not from an earlier lock."
+)
 
 
 @command("stage")
-@click.argument("file", type=click.Path())
+@click.argument("file", metavar="PATH", type=click.Path())
 @name_option
+@upgrade_option
 @token_option
 def stage_command(invocation: Invocation, file: str, name: str | None, **terms: Any) -> None:
-    """Store a package's file as a version. Nothing of it runs."""
-    source = read_source(file)
+    """Store a package's file or folder as a version. Its code does not run."""
+    source = invocation.read_version(file)
     package = name_for(file, name)
     reply = invocation.ask(f"Staging {package}", packages.StageRequest(package, source, **terms))
     version = f"{package}@{short(reply.digest)}"
@@ -53,16 +58,19 @@ def stage_command(invocation: Invocation, file: str, name: str | None, **terms: 
 
 
 @command("promote")
-@click.argument("target", metavar="FILE|NAME@DIGEST", type=click.Path())
+@click.argument("target", metavar="PATH|NAME@DIGEST", type=click.Path())
 @name_option
+@upgrade_option
 @expect_option
 @change_options
-@click.option("--watch", is_flag=True, help="Promote the file each time it is saved.")
+@click.option("--watch", is_flag=True, help="Promote the file or folder at each save.")
 def promote_command(
     invocation: Invocation, target: str, name: str | None, watch: bool, **terms: Any
 ) -> None:
     """Start a version and, if it comes up, make it active."""
-    package, digest, source = version_from(target, name, is_file=watch)
+    package, digest, source = version_from(
+        invocation, target, name, terms["upgrade"], is_path=watch
+    )
     if watch:
         _watch(invocation, target, package, terms)
     else:
@@ -72,15 +80,17 @@ def promote_command(
 
 
 def version_from(
-    target: str, name: str | None, *, is_file: bool = False
+    invocation: Invocation, target: str, name: str | None, upgrade: bool, *, is_path: bool = False
 ) -> tuple[str, str, bytes | None]:
-    """The package of FILE or NAME@DIGEST, and then either its digest or its source."""
+    """The package of PATH or NAME@DIGEST, and then either its digest or its source."""
     package, at, digest = target.partition("@")
-    if is_file or not at or os.path.exists(target) or target.endswith(".py"):
-        source = read_source(target)
+    if is_path or not at or os.path.exists(target) or target.endswith(".py"):
+        source = invocation.read_version(target)
         return name_for(target, name), "", source
     if name:
         raise click.UsageError("--name goes with a FILE; NAME@DIGEST has its name.")
+    if upgrade:
+        raise click.UsageError("--upgrade goes with a file or a folder; a digest fixes its lock.")
     return package, digest, None
 
 
@@ -119,14 +129,16 @@ class _Saves:
     def wait(self) -> bytes | SupervisorError:
         """The latest save. It gives the same one again until that is `done`."""
         while True:
+            began = time.monotonic()
             try:
-                content: bytes | SupervisorError = read_source(self._file)
+                content: bytes | SupervisorError = read_version(self._file)[0]
             except SupervisorError as error:
                 content = error
             before, self._seen = self._seen, content if isinstance(content, bytes) else content.code
             if self._seen == before and self._seen not in (self._done, codes.NOT_FOUND):
                 return content
-            time.sleep(_WATCH_SECONDS)
+            # A large folder is looked at less often, so that watching it takes little CPU.
+            time.sleep(max(_WATCH_SECONDS, 10 * (time.monotonic() - began)))
 
     def done(self) -> None:
         self._done = self._seen
@@ -152,6 +164,7 @@ def _promote_save(
     saves.done()
     invocation.answer(reply, _switched("Promoted", reply))
     sys.stdout.flush()
+    terms["upgrade"] = False  # later saves keep the lock that this one got
     if terms["expect"]:
         terms["expect"] = reply.digest
 

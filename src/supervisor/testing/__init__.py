@@ -10,8 +10,11 @@ async def test_it_counts(package):
     assert await package.call("count", {"path": "two"}) == 2
 ```
 
-`test_NAME.py` tests the nearest `NAME.py` in or above its folder, up to the git root or the folder
-in which pytest started. The option `--supervisor-package=FILE` names another file.
+`test_NAME.py` tests the nearest `NAME.py` or folder package `NAME` in or above its folder, up to
+the git root or the folder in which pytest started. The option `--supervisor-package=PATH` names
+another.
+
+To give the package settings, define a fixture `package_settings` that returns them as a dict.
 
 A test that takes `package` must be an `async def`. It runs under trio, and needs no marker. The
 plugin leaves all other tests alone.

@@ -26,7 +26,7 @@ import pytest
 
 from supervisor._gate import MACHINE_FAULT
 from supervisor.errors import SupervisorError
-from supervisor.testing._package import MachineFault
+from supervisor.testing._package import MachineFault, Provisions
 
 Frames = tuple[tuple[FrameType, int], ...]
 
@@ -148,9 +148,11 @@ def main() -> None:
     report, version, selected = sys.argv[1:]
     # To explain `assert os.environ.get("A")`, pytest would quote other variables' values too.
     type(os.environ).__repr__ = lambda _: "os.environ"  # type: ignore[method-assign]
+    provisions = Provisions(**json.load(sys.stdin))
     with open(report, "w") as file:
         recorder = _Recorder(file)
-        status = pytest.main([*_OPTIONS, f"--supervisor-package={version}", selected], [recorder])
+        arguments = [*_OPTIONS, f"--supervisor-package={version}", selected]
+        status = pytest.main(arguments, [recorder, provisions])
         recorder.write(finished=True)
         if recorder.machine_fault:
             print(f"\n{MACHINE_FAULT}{recorder.machine_fault[:_FAULT_CHARACTERS]}", flush=True)

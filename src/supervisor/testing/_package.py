@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,18 @@ _MACHINE_CODES = (codes.UNAVAILABLE, codes.STATE_WRITE_FAILED, codes.EXEC_SPAWN)
 
 class MachineFault(SupervisorError):
     """The fixture could not be set up because of the machine, so the version is not to blame."""
+
+
+class Provisions:
+    """What all the tests of one run of pytest share. The gate hands its own over as a plugin."""
+
+    def __init__(
+        self, environments: str, values: Mapping[str, Any] = {}, secret_keys: Sequence[str] = ()
+    ) -> None:
+        self.environments = environments
+        self.values = values
+        self.secret_keys = secret_keys
+        self.versions: dict[bytes, bytes] = {}  # each source with its lock, so it is resolved once
 
 
 class PackageUnderTest:
@@ -70,10 +82,12 @@ class PackageUnderTest:
 
 
 @contextlib.asynccontextmanager
-async def served(file: Path) -> AsyncIterator[PackageUnderTest]:
+async def served(
+    file: Path, provisions: Provisions, settings: Mapping[str, Any]
+) -> AsyncIterator[PackageUnderTest]:
     async with contextlib.AsyncExitStack() as stack:
         try:
-            under_test = await _set_up(file, stack)
+            under_test = await _set_up(file, provisions, settings, stack)
         except (OSError, SupervisorError) as error:
             if isinstance(error, SupervisorError) and error.code not in _MACHINE_CODES:
                 raise
@@ -82,18 +96,36 @@ async def served(file: Path) -> AsyncIterator[PackageUnderTest]:
         yield under_test
 
 
-async def _set_up(file: Path, stack: contextlib.AsyncExitStack) -> PackageUnderTest:
+async def _set_up(
+    file: Path,
+    provisions: Provisions,
+    settings: Mapping[str, Any],
+    stack: contextlib.AsyncExitStack,
+) -> PackageUnderTest:
+    from supervisor._api.packages import StageRequest
     from supervisor._common.location import Location
-    from supervisor._service import open_service
+    from supervisor._common.source import name_for
+    from supervisor._common.version_source import read_version
+    from supervisor._service import Caller, open_service
     from supervisor._store import Store
     from supervisor.runtime import Runtime
 
+    name, (source, _) = name_for(file, None), read_version(file)
     scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="package-"))
     workspace = Path(scratch, "workspace").resolve()
     workspace.mkdir()
     location = Location(workspace, Path(scratch, "state"))
-    service = await stack.enter_async_context(open_service(lambda: Store(location), starters={}))
+    service = await stack.enter_async_context(
+        open_service(lambda: Store(location), starters={}, environments=provisions.environments)
+    )
     runtime = Runtime(service)
+    values = {**provisions.values, **settings}
+    secrets = {k: values.pop(k) for k in provisions.secret_keys if isinstance(values[k], str)}
+    if values or secrets:
+        await runtime.config(name, values, secrets=secrets)
+    request = StageRequest(name, provisions.versions.get(source, source))
+    digest = (await service.handle(request, Caller("python"))).digest
+    provisions.versions[source] = await service.store.run(service.store.blocking.load, name, digest)
     # Start it now. A failure at the first call would satisfy a test that expects an error.
-    await runtime.promote(file.stem, await runtime.stage(file))
-    return PackageUnderTest(runtime, file.stem, workspace)
+    await runtime.promote(name, digest)
+    return PackageUnderTest(runtime, name, workspace)

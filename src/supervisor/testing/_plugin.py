@@ -4,20 +4,22 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator, Generator
+import tempfile
+from collections.abc import AsyncIterator, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from supervisor.testing._package import PackageUnderTest, served
+from supervisor.testing._package import PackageUnderTest, Provisions, served
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("supervisor").addoption(
         "--supervisor-package",
-        metavar="FILE",
-        help="The package that the `package` fixture serves. Default: NAME.py for test_NAME.py.",
+        metavar="PATH",
+        help="The file or folder that the `package` fixture serves. Default: NAME.py or NAME/, "
+        "for test_NAME.py.",
     )
 
 
@@ -55,20 +57,49 @@ def _supervisor_package_file(request: pytest.FixtureRequest) -> Path:
         pytest.fail("A test that takes `package` must be an `async def`.", pytrace=False)
     if given := config.getoption("supervisor_package"):
         return config.invocation_params.dir / str(given)
-    name = request.path.stem.removeprefix("test_").removesuffix("_test") + ".py"
-    advice = "Name the package to test with --supervisor-package=FILE."
+    stem = request.path.stem.removeprefix("test_").removesuffix("_test")
+    name = f"{stem}.py"
+    advice = "Name the package to test with --supervisor-package=PATH."
     if name == request.path.name:
         pytest.fail(f"{name} is not named test_NAME.py. {advice}", pytrace=False)
     for folder in request.path.parents:
         if (folder / name).is_file():
             return folder / name
+        # The test may be beside the package's folder, or inside it.
+        for candidate in (folder / stem, folder):
+            if candidate.name == stem and (candidate / "__init__.py").is_file():
+                return candidate
         if folder == config.invocation_params.dir or (folder / ".git").exists():
             break
-    pytest.fail(f"There is no {name} from {request.path} up to {folder}. {advice}", pytrace=False)
+    missing = f"There is no {name} from {request.path} up to {folder}, nor a folder {stem}."
+    pytest.fail(f"{missing} {advice}", pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def _supervisor_provisions(pytestconfig: pytest.Config) -> Iterator[Provisions]:
+    plugins = pytestconfig.pluginmanager.get_plugins()
+    of_the_gate = next((each for each in plugins if isinstance(each, Provisions)), None)
+    if of_the_gate:
+        yield of_the_gate
+    else:
+        with tempfile.TemporaryDirectory(prefix="environments-") as environments:
+            yield Provisions(environments)
 
 
 @pytest.fixture
-async def package(_supervisor_package_file: Path) -> AsyncIterator[PackageUnderTest]:
+def package_settings() -> dict[str, Any]:
+    """The settings with which `package` starts. Define a fixture of this name to give some."""
+    return {}
+
+
+@pytest.fixture
+async def package(
+    _supervisor_package_file: Path,
+    _supervisor_provisions: Provisions,
+    package_settings: dict[str, Any],
+) -> AsyncIterator[PackageUnderTest]:
     """The version under test, in a real worker: `await package.call("tool", {...})`."""
-    async with served(_supervisor_package_file) as under_test:
+    async with served(
+        _supervisor_package_file, _supervisor_provisions, package_settings
+    ) as under_test:
         yield under_test

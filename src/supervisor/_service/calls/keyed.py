@@ -45,14 +45,19 @@ class KeyLocks:
 
     An attempt keeps the lock until its tool has ended and its commands are gone. Whatever the tool
     answers after it was stopped is dropped, so no late answer can reach a key that has moved on.
+
+    A `def` tool may run on after its caller has been answered. Another task then takes the lock
+    over, which is why it is a semaphore: a `trio.Lock` stays with the task that took it.
     """
 
     def __init__(self, store: AsyncStore) -> None:
         self._store = store
-        self._locks: weakref.WeakValueDictionary[str, trio.Lock] = weakref.WeakValueDictionary()
+        self._locks: weakref.WeakValueDictionary[str, trio.Semaphore] = (
+            weakref.WeakValueDictionary()
+        )
 
-    def lock(self, key: str) -> trio.Lock:
-        return self._locks.setdefault(key, trio.Lock())
+    def lock(self, key: str) -> trio.Semaphore:
+        return self._locks.setdefault(key, trio.Semaphore(1))
 
     async def find(self, key: str) -> Operation | None:
         return await self._store.run(keys.find, self._store.blocking.database, key)
@@ -64,7 +69,7 @@ class KeyLocks:
     async def resolve(self, key: str, value: bytes | None, actor: str, reason: str | None) -> str:
         """Record a person's decision: done with this JSON value, or not done. Returns the tool."""
         store, lock = self._store, self.lock(key)
-        if lock.locked():
+        if not lock.value:
             raise _still_running(key)
         async with lock:
             operation = await self.find(key)
@@ -96,6 +101,7 @@ class KeyedCall:
         self._route = route
         self._outcome: Outcome | None = None  # what is known of the key's effect so far
         self._in_doubt: Operation | None = None  # an earlier attempt, until a new one begins
+        self._until_tool_ends = contextlib.AsyncExitStack()  # holds the key, and the attempt's mark
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:
@@ -112,20 +118,27 @@ class KeyedCall:
 
     async def run(self) -> CallResult:
         lock = self._keys.lock(self._key)
-        if lock.locked():
+        if not lock.value:
             # A CONFLICT, or a value, need not wait for the lock.
             if (operation := await self._find_earlier()) and operation.is_done:
                 return self._replay(operation)
             self._outcome = "unknown"
             with contextlib.suppress(SupervisorError):
                 await self._route.generation()  # so that the wait has the tool's own timeout
-        async with lock:
+        await self._until_tool_ends.enter_async_context(lock)
+        try:
             operation = await self._find_earlier()
             if operation is None:
                 return await self._first_attempt()
             if operation.is_done:
                 return self._replay(operation)
             return await self._recover(operation)
+        finally:
+            if generation := self._route.stuck_in:
+                self._until_tool_ends.push_async_callback(generation.wait_disposed)
+                self._host.lifecycle.changes.start(self._until_tool_ends.aclose)
+            else:
+                await self._until_tool_ends.aclose()
 
     def _replay(self, operation: Operation) -> CallResult:
         self._outcome = "done"
@@ -226,34 +239,37 @@ class KeyedCall:
     ) -> CallResult:
         """Run the tool. If it surely does nothing, the key's record goes back to `before`."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        with self._store.blocking.liveness.marked() as mark:
-            intent = before.started(generation.digest, mark)
-            await self._write("call_started", intent)
-            try:
-                await trio.lowlevel.checkpoint_if_cancelled()
-                generation.raise_unless_serving(call.tool)
-            except BaseException as error:
-                await self._record_failure(before, error)
-                raise
-            self._outcome, self._in_doubt = "unknown", None
-            survivors_before = len(self._host.cleanup_errors)
-            try:
-                value = await generation.call(call)
-            except BaseException as error:
-                if len(self._host.cleanup_errors) > survivors_before:
-                    # That process may yet act, so only a receipt or a person can settle this.
-                    left = intent.unknown("a process could not be killed while it ran")
-                    left = dataclasses.replace(left, may_run_again=False)
-                elif isinstance(error, NothingDone):
-                    left = before
-                    self._in_doubt = before if before.state == "unknown" else None
-                else:
-                    left = intent.unknown(_cause(error))
+        mark = self._until_tool_ends.enter_context(self._store.blocking.liveness.marked())
+        intent = before.started(generation.digest, mark)
+        await self._write("call_started", intent)
+        try:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            generation.raise_unless_serving(call.tool)
+        except BaseException as error:
+            await self._record_failure(before, error)
+            raise
+        self._outcome, self._in_doubt = "unknown", None
+        survivors_before = len(self._host.cleanup_errors)
+        try:
+            value = await generation.call(call)
+        except BaseException as error:
+            if len(self._host.cleanup_errors) > survivors_before:
+                # That process may yet act, so only a receipt or a person can settle this.
+                left = intent.unknown("a process could not be killed while it ran")
+                left = dataclasses.replace(left, may_run_again=False)
+            elif isinstance(error, NothingDone):
+                left = before
+                self._in_doubt = before if before.state == "unknown" else None
+            else:
+                left = intent.unknown(_cause(error))
+            if self._route.stuck_in:  # until it is gone, the intent says that it is running
+                self._until_tool_ends.push_async_callback(self._record_failure, left, error)
+            else:
                 await self._record_failure(left, error)
-                if isinstance(error, NothingDone) and left is not before:
-                    raise SupervisorError(error.code, error.message) from None
-                raise
-            await self._record_done("call_done", intent.done(value))
+            if isinstance(error, NothingDone) and left is not before:
+                raise SupervisorError(error.code, error.message) from None
+            raise
+        await self._record_done("call_done", intent.done(value))
         return CallResult(value, generation.digest)
 
     # Records.

@@ -31,12 +31,12 @@ class CallOperations:
     @trio.lowlevel.enable_ki_protection
     async def call(self, request: api.CallRequest, context: RequestContext) -> api.CallReply:
         # 1. Check the request, and start its clock.
-        tool, call = request.tool, _tool_call(request, context)
-        limit = self._host.timings.call
+        tool, limit = request.tool, self._host.timings.call
         if request.timeout is not ...:
             limit = checks.time_limit("timeout", request.timeout) or math.inf
-        await trio.lowlevel.checkpoint_if_cancelled()
         route = Route(self._router, tool, Deadline(limit), request.timeout is ...)
+        call = _tool_call(request, context, route)
+        await trio.lowlevel.checkpoint_if_cancelled()
         # 2. Have it accepted, so that shutdown waits for it and its deadline applies.
         admission = self._host.lifecycle.admit_call(tool, tool.partition(".")[0], route.deadline)
         if call.key is None:
@@ -99,7 +99,7 @@ class CallOperations:
         return list(map(api.ToolDescription.from_json, documents))
 
 
-def _tool_call(request: api.CallRequest, context: RequestContext) -> ToolCall:
+def _tool_call(request: api.CallRequest, context: RequestContext, route: Route) -> ToolCall:
     caller = context.caller
     if "." not in request.tool:
         raise checks.invalid(
@@ -119,6 +119,7 @@ def _tool_call(request: api.CallRequest, context: RequestContext) -> ToolCall:
         [(name, text) for name, text in request.texts],
         env,
         caller.actor,
+        route.note_stuck,
         request.key,
         context.on_progress,
         lenient=caller.via == "mcp",

@@ -9,7 +9,7 @@ import trio
 from supervisor._common import checks, codes
 from supervisor._service.lifecycle import Deadline
 from supervisor._service.packages import Router
-from supervisor._service.workers import Generation
+from supervisor._service.workers import Disposable, Generation
 from supervisor.errors import SupervisorError
 
 
@@ -19,6 +19,10 @@ class Route:
     tool: str
     deadline: Deadline
     takes_tools_timeout: bool  # the caller gave none of its own
+    stuck_in: Disposable | None = None  # the generation in which the tool runs on after its call
+
+    def note_stuck(self, generation: Disposable) -> None:
+        self.stuck_in, self.deadline.tool_runs_on = generation, True
 
     async def generation(self) -> Generation:
         """The active generation, which has the tool. It is still active when this returns."""

@@ -1,9 +1,17 @@
 """Which version serves each package's name, and every way in which that changes."""
 
 from supervisor._service.packages.catalog import Catalog
+from supervisor._service.packages.configuration import SettingsOperations
 from supervisor._service.packages.contracts import ContractOperations
 from supervisor._service.packages.gate import Gate
 from supervisor._service.packages.operations import PackageOperations
 from supervisor._service.packages.routing import Router
 
-__all__ = ["Catalog", "ContractOperations", "Gate", "PackageOperations", "Router"]
+__all__ = [
+    "Catalog",
+    "ContractOperations",
+    "Gate",
+    "PackageOperations",
+    "Router",
+    "SettingsOperations",
+]

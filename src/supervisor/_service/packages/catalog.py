@@ -56,11 +56,3 @@ class Catalog:
             raise SupervisorError(codes.NOT_FOUND, f"{name} has no active version. Promote one.")
         hint = checks.suggest(name, self.active_names(), "packages")
         raise SupervisorError(codes.NOT_FOUND, f"There is no package {name!r}. {hint}")
-
-    async def stage(self, name: str, source: bytes, actor: str) -> str:
-        """Store a version, and return its digest."""
-        store = self.host.store
-        digest = await store.run(store.blocking.stage, check_name("package", name), source, actor)
-        self.get_or_add(name)
-        store.log("staged", package=name, digest=digest, actor=actor)
-        return digest

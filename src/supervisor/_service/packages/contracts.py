@@ -9,7 +9,9 @@ from supervisor._gate import changes, evidence, runner
 from supervisor._service.handlers import RequestContext, RunsAs, implements
 from supervisor._service.packages.catalog import Catalog
 from supervisor._service.packages.package import Package
+from supervisor._service.packages.staging import locked, stage
 from supervisor._service.storage import ChangeTerms
+from supervisor._service.workers import asker_of
 from supervisor._store import Contract, Control, contracts, digest_of
 from supervisor.errors import SupervisorError
 
@@ -34,11 +36,14 @@ class ContractOperations:
         if request.token is not None:  # it needs none, but the owner of a stale one is told
             await store.check_holds(name, ChangeTerms(actor, token=request.token))
         if request.source is not None:
-            prefix = await self._catalog.stage(name, normalise(request.source), actor)
+            staged = await stage(
+                self._catalog, name, request.source, context, upgrade=request.upgrade
+            )
+            prefix = staged.digest
         digest = await store.run(self._history.resolve, name, prefix)
         with self._gate.keeping(name, digest):
             async with self._catalog.get_or_add(name).gate_lock:
-                return await self._gate.check(name, digest, actor)
+                return await self._gate.check(name, digest, actor, asker_of(context))
 
     @implements(api.AcceptRequest, RunsAs.CHANGE)
     async def accept(self, request: api.AcceptRequest, context: RequestContext) -> api.Accepted:
@@ -67,7 +72,11 @@ class ContractOperations:
         store, name, source = self._store, request.package, normalise(request.source)
         terms = ChangeTerms(context.caller.actor, request.reason, request.token)
         package = self._catalog.get_or_add(name)
-        controls = [(normalise(bad), test) for bad, test in request.controls]
+        _check_limits(request)
+        controls = []
+        for bad, test in request.controls:
+            contents, _ = await locked(self._catalog.host, name, bad, context)
+            controls.append((contents.encode(), test))
         new = _contract(source, controls, request.rules)
         tests = await store.run(changes.test_names, source)
         if controls:
@@ -80,7 +89,7 @@ class ContractOperations:
                 differences = await self._compare(name, old, new, source, request.rules.approve)
             for each in (source, *(bad for bad, _ in controls)):
                 await store.run(store.blocking.keep_contract_file, each)
-            misses = await self._gate.missed_controls(name, new)
+            misses = await self._gate.missed_controls(name, new, asker_of(context))
             # A first contract stands even if it misses: its author wants no promotion without one.
             if old != new and not (misses and old):
                 details = new.as_json() | {"changes": differences}
@@ -136,15 +145,19 @@ class ContractOperations:
             await self._store.record_change(kind, package.name, None, terms, details=details)
 
 
-def _contract(
-    source: bytes, controls: list[tuple[bytes, str]], rules: api.ContractRules
-) -> Contract:
+def _check_limits(request: api.SetContractRequest) -> None:
+    rules, controls = request.rules, request.controls
     if not 0 < checks.seconds("timeout", rules.timeout) <= _LONGEST_TIMEOUT_SECONDS:
         message = f"A contract's timeout is over 0 s and at most 1 h, not {rules.timeout:g} s."
         raise checks.invalid(message)
     if len(controls) > _MOST_CONTROLS:
         message = f"A contract may have {_MOST_CONTROLS} controls, since each runs at every gate."
         raise SupervisorError(codes.TOO_LARGE, message)
+
+
+def _contract(
+    source: bytes, controls: list[tuple[bytes, str]], rules: api.ContractRules
+) -> Contract:
     named = {Control(check_label("test's name", test), digest_of(bad)) for bad, test in controls}
     digest, timeout = digest_of(source), float(rules.timeout)
     return Contract(digest, tuple(sorted(named)), rules.needs_acceptance, timeout)

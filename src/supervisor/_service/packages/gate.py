@@ -7,16 +7,19 @@ holds the package's gate lock, so the contract cannot change meanwhile.
 
 import contextlib
 from collections.abc import Iterator
+from typing import TypeVar
 
 import trio
 
 from supervisor._api.contracts import Evidence
-from supervisor._common import codes
+from supervisor._common import bundle, codes
 from supervisor._gate import ContractRun, evidence, runner
+from supervisor._service.environments import Asker
 from supervisor._service.workers import WorkerHost
-from supervisor._store import Contract, contracts
+from supervisor._store import Contract, contracts, digest_of
 from supervisor.errors import ExecError, SupervisorError
 
+T = TypeVar("T")
 Misses = list[dict[str, str]]  # the controls that a contract did not catch, and why
 
 
@@ -24,19 +27,15 @@ class Gate:
     def __init__(self, host: WorkerHost) -> None:
         # Each is a package and a digest that `gc` must keep.
         self.candidates: list[tuple[str, str]] = []
+        self.locks: list[str] = []  # the digests of those whose environments it must keep
         self._host = host
         self._store = host.store
         self._history = host.store.history
         self._running: set[trio.CancelScope] = set()
 
-    @contextlib.contextmanager
-    def keeping(self, name: str, digest: str) -> Iterator[None]:
+    def keeping(self, name: str, digest: str) -> contextlib.AbstractContextManager[None]:
         """Keep a version from `gc` while it is on its way, and no generation runs it."""
-        self.candidates.append((name, digest))
-        try:
-            yield
-        finally:
-            self.candidates.remove((name, digest))
+        return _listed(self.candidates, (name, digest))
 
     def abandon(self) -> None:
         for scope in self._running:
@@ -54,10 +53,10 @@ class Gate:
     async def awaits_acceptance(self, name: str, digest: str) -> bool:
         return await self._store.run(contracts.awaits_acceptance, self._history, name, digest)
 
-    async def require_pass(self, name: str, digest: str, actor: str) -> None:
+    async def require_pass(self, name: str, digest: str, actor: str, asker: Asker) -> None:
         """Raises unless the version passes now, and is accepted if it must be."""
         try:
-            report = await self.check(name, digest, actor)
+            report = await self.check(name, digest, actor, asker)
         except SupervisorError as error:
             # A rejection would cost a version that has served its place as a rollback target.
             if error.code == codes.GATE_FAILED and not await self._has_served(name, digest):
@@ -72,16 +71,16 @@ class Gate:
                 **report.to_json(),
             )
 
-    async def check(self, name: str, digest: str, actor: str) -> Evidence:
+    async def check(self, name: str, digest: str, actor: str, asker: Asker) -> Evidence:
         """Run the controls and then the version, and record the evidence. A failure raises."""
         store = self._store
         contract = await store.run(contracts.required, self._history, name)
         runner.require_extra()
         version = await store.run(store.blocking.load, name, digest)
-        if misses := await self.missed_controls(name, contract):
+        if misses := await self.missed_controls(name, contract, asker):
             await self.record_misses(name, contract, misses, actor)
             raise evidence.distrust(name, misses, "Nothing is promoted until that is mended.")
-        run = await self._run(name, contract, version)
+        run = await self._run(name, contract, version, asker)
         report = evidence.report(name, digest, contract, run)
         kind = "gate_passed" if run.passed else "gate_failed"
         reason = evidence.summary(run)
@@ -91,12 +90,11 @@ class Gate:
         awaits_acceptance = await self.awaits_acceptance(name, digest)
         return Evidence.from_json(report | {"awaits_acceptance": awaits_acceptance})
 
-    async def missed_controls(self, name: str, contract: Contract) -> Misses:
+    async def missed_controls(self, name: str, contract: Contract, asker: Asker) -> Misses:
         misses = []
         for control in contract.controls:
-            run = await self._run(
-                name, contract, await self.read_file(control.digest), control.test
-            )
+            version = await self.read_file(control.digest)
+            run = await self._run(name, contract, version, asker, control.test)
             if why := run.why_not_caught():
                 misses.append({"digest": control.digest, "test": control.test, "why": why})
         return misses
@@ -115,12 +113,21 @@ class Gate:
         return await self._store.run(contracts.read_file, self._store.location, digest)
 
     async def _run(
-        self, name: str, contract: Contract, version: bytes, only: str | None = None
+        self, name: str, contract: Contract, version: bytes, asker: Asker, only: str | None = None
     ) -> ContractRun:
+        host, store = self._host, self._store
+        # Its private runtime only uses our environments, so the contract's clock covers no build.
+        lock = (await store.run(bundle.decode, version)).lock
+        with _listed(self.locks, digest_of(lock or b"")):
+            await host.build_environment(version, asker)
+            settings = (await store.run(self._history.state_of, name)).settings
+            source = await self.read_file(contract.digest)
+            return await self._run_trial(
+                runner.Trial(name, version, settings, source, contract.timeout, only)
+            )
+
+    async def _run_trial(self, trial: runner.Trial) -> ContractRun:
         host = self._host
-        trial = runner.Trial(
-            name, version, await self.read_file(contract.digest), contract.timeout, only
-        )
         with trio.CancelScope() as scope:
             self._running.add(scope)
             try:
@@ -131,5 +138,14 @@ class Gate:
                 raise
             finally:
                 self._running.remove(scope)
-        message = f"The gate of {name} was abandoned: the runtime must end at once."
+        message = f"The gate of {trial.package} was abandoned: the runtime must end at once."
         raise SupervisorError(codes.SHUTTING_DOWN, message)
+
+
+@contextlib.contextmanager
+def _listed(items: list[T], item: T) -> Iterator[None]:
+    items.append(item)
+    try:
+        yield
+    finally:
+        items.remove(item)

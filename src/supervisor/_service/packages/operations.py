@@ -7,13 +7,14 @@ import trio
 from supervisor._api import packages as api
 from supervisor._common import codes
 from supervisor._common.names import check_name
-from supervisor._common.source import normalise
 from supervisor._service.handlers import RequestContext, RunsAs, implements
 from supervisor._service.packages.catalog import Catalog
 from supervisor._service.packages.package import Package
 from supervisor._service.packages.promotion import Promotion
 from supervisor._service.packages.routing import Router
+from supervisor._service.packages.staging import stage
 from supervisor._service.storage import ChangeTerms
+from supervisor._service.workers import asker_of
 from supervisor._store import PackageState, garbage
 from supervisor.errors import SupervisorError
 
@@ -28,30 +29,34 @@ class PackageOperations:
     async def stage(self, request: api.StageRequest, context: RequestContext) -> api.Staged:
         """It changes nothing that is served, so it needs no token. A stale one is refused."""
         name, actor = check_name("package", request.package), context.caller.actor
-        source = normalise(request.source)
         if request.token is not None:
             await self._store.check_holds(name, ChangeTerms(actor, token=request.token))
-        return api.Staged(name, await self._catalog.stage(name, source, actor))
+        return await stage(self._catalog, name, request.source, context, upgrade=request.upgrade)
 
     @implements(api.PromoteRequest, RunsAs.CHANGE)
     async def promote(self, request: api.PromoteRequest, context: RequestContext) -> api.Switched:
-        catalog, name, digest = (
-            self._catalog,
-            check_name("package", request.package),
-            request.digest,
-        )
+        catalog, name = self._catalog, check_name("package", request.package)
+        staged = api.Staged(name, request.digest)
         terms = ChangeTerms(context.caller.actor, request.reason, request.token, request.expect)
         if request.source is not None:
             await self._store.check_holds(name, terms)  # a change that is refused stages nothing
-            digest = await catalog.stage(name, normalise(request.source), terms.actor)
+            staged = await stage(catalog, name, request.source, context, upgrade=request.upgrade)
         package = catalog.packages.get(name) or catalog.get_active(name)
-        return await _RequestedPromotion(catalog, package, terms, digest).run()
+        promotion = _RequestedPromotion(catalog, package, terms, staged.digest)
+        try:
+            switched = await promotion.run(asker_of(context))
+        except SupervisorError as error:
+            if staged.warnings:  # one of them may be why it failed
+                error.details["warnings"] = staged.warnings
+            raise
+        return dataclasses.replace(switched, warnings=[*staged.warnings, *switched.warnings])
 
     @implements(api.RollbackRequest, RunsAs.REMEDY)
     async def rollback(self, request: api.RollbackRequest, context: RequestContext) -> api.Switched:
         terms = ChangeTerms(context.caller.actor, request.reason, request.token, request.expect)
         package = self._catalog.get_active(request.package)
-        return await _RequestedRollback(self._catalog, package, terms, request.to).run()
+        rollback = _RequestedRollback(self._catalog, package, terms, request.to)
+        return await rollback.run(asker_of(context))
 
     @implements(api.StartRequest)
     async def start(self, request: api.StartRequest, context: RequestContext) -> api.Started:
@@ -101,9 +106,8 @@ class PackageOperations:
             await _check_terms(self._catalog, package, terms)
             digest = package.state.digest
             await self._store.record_change("removed", name, digest, terms)
-            return api.Halted(
-                name, digest, await package.retire_current(PackageState(removed=True))
-            )
+            removed = PackageState(removed=True, settings=package.state.settings)
+            return api.Halted(name, digest, await package.retire_current(removed))
 
     @implements(api.GcRequest, RunsAs.CHANGE)
     async def collect_garbage(
@@ -121,7 +125,10 @@ class PackageOperations:
             if digest := package.state.digest:
                 in_use.add((package.name, digest))
         report = garbage.collect(self._store.blocking, in_use, actor, dry_run=dry_run)
-        return api.Collected.from_json(report)
+        removed = {(each["package"], each["digest"]) for each in report["removed"]}
+        locks = garbage.locks_in_use(self._store.blocking, removed) | set(catalog.gate.locks)
+        environments = catalog.host.environments.collect(locks, dry_run=dry_run)
+        return api.Collected.from_json(report | {"environments": environments})
 
 
 class _RequestedPromotion(Promotion):

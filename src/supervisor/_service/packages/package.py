@@ -17,7 +17,7 @@ import trio
 from supervisor._common import codes
 from supervisor._service.tasks import Notifier
 from supervisor._service.workers import Generation, GenerationRegistry, StartPriority
-from supervisor._store import AUTOMATIC, PackageState, seconds_since
+from supervisor._store import AUTOMATIC, PackageState, Settings, seconds_since
 from supervisor.errors import SupervisorError
 
 
@@ -94,10 +94,13 @@ class Package:
 
     def start_current(self, digest: str) -> None:
         priority, self.restart.priority = self.restart.priority, StartPriority.USE
-        self.current = self.start_generation(digest, priority)
+        self.current = self.start_generation(digest, self.state.settings, priority)
 
-    def start_generation(self, digest: str, priority: StartPriority) -> Generation:
-        return self._generations.start(self.name, digest, priority, self._on_generation_changed)
+    def start_generation(
+        self, digest: str, settings: Settings, priority: StartPriority
+    ) -> Generation:
+        on_change = self._on_generation_changed
+        return self._generations.start(self.name, digest, settings, priority, on_change)
 
     def _on_generation_changed(self, generation: Generation) -> None:
         if generation is not self.current:
@@ -108,6 +111,10 @@ class Package:
                 self.state = dataclasses.replace(self.state, unavailable=None)
                 self.host.lifecycle.changes.start(self._record_recovery, self.revision)
                 self.host.lifecycle.catalog_changed.notify()
+        elif generation.state == "draining":  # it was set aside, with a tool that cannot be stopped
+            self.current = None
+            if not self.host.lifecycle.closing:
+                self.start_current(generation.digest)
         elif generation.state == "disposed":
             self.current = None
             if generation.failure:

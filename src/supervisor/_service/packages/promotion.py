@@ -10,15 +10,17 @@ swap is undone.
 """
 
 import contextlib
+from typing import Any
 
 from supervisor._api.packages import Switched
 from supervisor._common import codes
+from supervisor._service.environments import Asker
 from supervisor._service.packages.gate import Gate
 from supervisor._service.packages.package import Package
-from supervisor._service.packages.warnings import warnings_about
+from supervisor._service.packages.warnings import warnings_about_tools
 from supervisor._service.storage import ChangeTerms
 from supervisor._service.workers import Failure, Generation, StartPriority
-from supervisor._store import AUTOMATIC, PackageState
+from supervisor._store import AUTOMATIC, PackageState, Settings, lock_index
 from supervisor.errors import SupervisorError
 
 
@@ -37,9 +39,25 @@ class Promotion:
         """Check the terms, and name the version, if any. It is asked again after every wait."""
         raise NotImplementedError
 
-    async def run(self) -> Switched:
-        package, gate = self.package, self.gate
-        passed, has_gate_lock = None, False
+    def settings(self) -> Settings:
+        """Those with which the candidate starts."""
+        return self.package.state.settings
+
+    def state_after(self, candidate: Generation) -> PackageState:
+        return PackageState(
+            candidate.digest,
+            stopped=self.package.state.stopped,
+            chosen_by_operator=self.terms.actor != AUTOMATIC,
+            settings=candidate.settings,
+        )
+
+    def details(self) -> dict[str, Any]:
+        """For the event that records it."""
+        return {}
+
+    async def run(self, asker: Asker) -> Switched:
+        package, gate, store = self.package, self.gate, self.store
+        built, passed, has_gate_lock = None, None, False
         async with contextlib.AsyncExitStack() as until_the_end:
             while True:
                 async with package.changing():
@@ -48,30 +66,43 @@ class Promotion:
                     if digest is None or digest == previous:
                         return Switched(package.name, previous or "", previous, False, [])
                     until_the_end.enter_context(gate.keeping(package.name, digest))
-                    if digest == passed or not await gate.applies(package.name, self.kind, digest):
-                        # 3. Start it beside the active version.
+                    must_build = digest != built and await self._has_dependencies(digest)
+                    if not must_build and (
+                        digest == passed or not await gate.applies(package.name, self.kind, digest)
+                    ):
+                        # 4. Start it beside the active version.
                         candidate = await self.start_candidate(digest)
-                        # 4. Swap the two, and record that.
+                        # 5. Swap the two, and record that.
                         jobs = await self.commit(candidate)
                         if jobs is None:
                             raise await self._reject(candidate)
-                        warnings = warnings_about(list(candidate.tools.values()))
+                        warnings = warnings_about_tools(list(candidate.tools.values()))
                         return Switched(package.name, digest, previous, True, jobs, warnings)
-                # 2. Run its contract, outside the change lock, and then choose again. The gate lock
-                # is kept to the end, so that the contract that it passed stays in force.
-                if has_gate_lock:
-                    await gate.require_pass(package.name, digest, self.terms.actor)
+                # The slow steps run outside the change lock, and after each we choose again.
+                if must_build:
+                    # 2. Install its dependencies.
+                    version = await store.run(store.blocking.load, package.name, digest)
+                    await package.host.build_environment(version, asker)
+                    built = digest
+                elif has_gate_lock:
+                    # 3. Run its contract. The gate lock is kept to the end, so that the contract
+                    # that it passed stays in force.
+                    await gate.require_pass(package.name, digest, self.terms.actor, asker)
                     passed = digest
                 else:
                     await until_the_end.enter_async_context(package.gate_lock)
                     has_gate_lock = True
+
+    async def _has_dependencies(self, digest: str) -> bool:
+        database = self.store.blocking.database
+        return await self.store.run(lock_index.has_lock, database, self.package.name, digest)
 
     async def start_candidate(self, digest: str) -> Generation:
         """The generation that it returns is either ready or disposed."""
         priority = StartPriority.CHANGE
         while True:
             self._refuse_if_forced()
-            candidate = self.package.start_generation(digest, priority)
+            candidate = self.package.start_generation(digest, self.settings(), priority)
             await candidate.wait_started()
             if candidate.state == "ready":
                 return candidate
@@ -112,14 +143,19 @@ class Promotion:
         package, terms = self.package, self.terms
         before, incumbent = package.state, package.current
         candidate.swap_in()
-        after = PackageState(
-            candidate.digest, stopped=before.stopped, chosen_by_operator=terms.actor != AUTOMATIC
-        )
+        after = self.state_after(candidate)
         package.install(after, None if after.stopped else candidate)
         if incumbent and incumbent.state != "active":
             incumbent.retire()  # it is starting or dying, so we cannot swap back to it
         try:
-            facts = {"previous": before.digest, "actor": terms.actor, "reason": terms.reason}
+            facts: dict[str, Any] = {
+                "previous": before.digest,
+                "actor": terms.actor,
+                "reason": terms.reason,
+                "details": self.details(),
+            }
+            if after.settings != before.settings:
+                facts["also"] = after.settings.statements(package.name)
             await self.store.record(self.kind, package.name, candidate.digest, None, **facts)
         except SupervisorError:
             package.install(
@@ -154,11 +190,11 @@ class Promotion:
             digest=digest,
         )
 
-    async def record_rejection(self, digest: str, failure: Failure) -> str:
+    async def record_rejection(self, digest: str, failure: Failure, kind: str = "rejected") -> str:
         """Returns a line that says why it could not, if it could not."""
         try:
             await self.store.record(
-                "rejected", self.package.name, digest, actor=self.terms.actor, reason=failure.cause
+                kind, self.package.name, digest, actor=self.terms.actor, reason=failure.cause
             )
         except SupervisorError as error:
             return f"\nThe rejection is not in the history: {error.message}"
@@ -166,8 +202,8 @@ class Promotion:
 
 
 async def is_own_fault(package: Package, digest: str, failure: Failure) -> bool:
-    """A missing library is the version's fault only if it has never served: else it was removed."""
-    if failure.kind == "library":
+    """If a version has served, then a library or a setting that it lacks was taken from it."""
+    if failure.kind in ("library", "settings"):
         store = package.host.store
         return not await store.run(store.history.has_served, package.name, digest)
     return failure.kind in ("start", "crash")

@@ -6,6 +6,8 @@ an ordinary promotion, so the gate and holds apply to it.
 
 import contextlib
 
+from supervisor._engine import host_environment
+from supervisor._service.environments import Asker
 from supervisor._service.lifecycle import Deadline
 from supervisor._service.packages.catalog import Catalog
 from supervisor._service.packages.package import Package, stopped_error
@@ -54,7 +56,7 @@ class Router:
 
     async def _attempt(self, package: Package) -> None:
         try:
-            await StarterInstaller(self.catalog, package).run()
+            await StarterInstaller(self.catalog, package).run(Asker(host_environment()))
         except SupervisorError as error:
             if package.state.digest is None:
                 raise

@@ -1,12 +1,69 @@
-"""What a promotion tells of a version that works, and yet may not do what its author expects."""
+"""What an author is told of a version that may work, and yet not do what they expect."""
 
+import re
+import sys
+
+from supervisor._common.bundle import SCRIPT, Contents
+from supervisor._common.manifest import PYPROJECT, Manifest, header_of, how_to_choose, is_ours
 from supervisor._worker import ToolInfo, not_enforced
 
 # MCP clients allow a name 60 or 64 characters, with a prefix such as `mcp__supervisor__`.
 _LONGEST_MCP_NAME = 60 - len("mcp__supervisor__")
+# Every worker has these, wherever it runs.
+_PROVIDED = frozenset(["supervisor", "trio", "msgspec", "structlog", *sys.stdlib_module_names])
+_TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.py$|conftest\.py$)")
+# Not `ast`, which would keep the runtime's other threads waiting for seconds on a large source.
+_IMPORT = re.compile(
+    rb"\"{3}.*?\"{3}|'{3}.*?'{3}"  # skipped, so that examples in docstrings do not count
+    rb"|(?:^|;)[ \t]*+"
+    rb"(?:from[ \t]+(\w++)[\w.]*+[ \t]+import\b|import[ \t]([\w., \t]++)(?=[#;\n]|\Z))",
+    re.MULTILINE | re.DOTALL,
+)
 
 
-def warnings_about(tools: list[ToolInfo]) -> list[str]:
+def warnings_about_source(name: str, contents: Contents, manifest: Manifest) -> list[str]:
+    warnings, imported = [], _imported_by(contents)
+    header = None if contents.is_folder else header_of(contents.files[SCRIPT])
+    if header is not None and not is_ours(header):
+        warnings.append(
+            "Its `# /// script` header was ignored, so no dependency in it is installed. To make "
+            "it count, end it with the line `# [tool.supervisor]`."
+        )
+    if manifest.loop is None and "asyncio" in imported and "trio" not in imported:
+        advice = how_to_choose("asyncio", is_folder=contents.is_folder)
+        warnings.append(f"It imports asyncio, but its `async def` tools run on trio. So {advice}")
+    outside = imported - _PROVIDED
+    if contents.is_folder:
+        outside.discard(name)
+        own = {path.partition("/")[0].removesuffix(".py") for path in _modules_of(contents)}
+        warnings += [
+            f"To import its own {m}, write `from . import {m}`." for m in sorted(outside & own)
+        ]
+        outside -= own
+    if outside and contents.lock is None:
+        where = PYPROJECT if contents.is_folder else "header"
+        warnings.append(
+            f"It imports {', '.join(sorted(outside))}, which this version does not hold, so a "
+            f"rollback would not bring that back. List a library under `dependencies` in its "
+            f"{where}, and keep a module of your own in a folder package."
+        )
+    return warnings
+
+
+def _modules_of(contents: Contents) -> list[str]:
+    return [path for path in contents.files if path.endswith(".py") and not _TEST_FILE.search(path)]
+
+
+def _imported_by(contents: Contents) -> set[str]:
+    """The top-level names of the absolute imports in its code, apart from its tests."""
+    names = set()
+    for path in _modules_of(contents):
+        for module, modules in _IMPORT.findall(contents.files[path]):
+            names.update(re.findall(rb"(?:^|,)\s*(\w+)", module or modules))
+    return {name.decode() for name in names}
+
+
+def warnings_about_tools(tools: list[ToolInfo]) -> list[str]:
     warnings = []
     for tool in tools:
         if (length := len(tool.name.replace(".", "__"))) > _LONGEST_MCP_NAME:

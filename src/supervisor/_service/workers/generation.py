@@ -1,14 +1,16 @@
 """One running instance of a version, from its worker's start to its disposal.
 
-A generation lives in a task of its own, `_live`, which waits for a slot, starts the worker, and
-waits to be told to end. Its package only moves it from state to state (see `states.py`). However it
+A generation lives in a task of its own, `_live`, which prepares the version, waits for a slot,
+starts the worker, and waits to be told to end.
+
+Its package only moves it from state to state (see `states.py`). However it
 ends, `_live` takes the same way out: stop the commands, let the tools finish, run `dispose`, end
 the worker. Calls hear of a worker's death only after that, when nothing of it is alive.
 """
 
 import contextlib
 import itertools
-import os
+import json
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -25,7 +27,9 @@ from supervisor._service.workers.jobs import GenerationJobs
 from supervisor._service.workers.owners import CommandOwner, RunningCall, ToolCall, refuse_command
 from supervisor._service.workers.probes import Starved, WorkerProbe, within_own_time
 from supervisor._service.workers.process import Failure, WorkerProcess
+from supervisor._service.workers.program import Program
 from supervisor._service.workers.start_queue import StartPriority
+from supervisor._store import Settings
 from supervisor._version import VERSION
 from supervisor._worker import protocol
 from supervisor.errors import SupervisorError
@@ -49,12 +53,15 @@ class Generation:
         host: WorkerHost,
         package: str,
         digest: str,
+        settings: Settings,
         priority: StartPriority,
         lingering: LingeringProcesses,
         on_change: Callable[["Generation"], None],
     ) -> None:
         self.package = package
         self.digest = digest
+        self.settings = settings  # its worker may declare more of them secret
+        self.declared_keys: list[str] = []
         self.priority = priority
         self.state: states.State = "starting"
         self.tools: dict[str, protocol.ToolInfo] = {}  # empty until it has been ready
@@ -70,7 +77,8 @@ class Generation:
         self._changed = Notifier()
         self._died = False  # the worker hung up without being asked to
         self._reservations = 0
-        self._waiting_for_slot = trio.CancelScope()
+        self._stuck: Failure | None = None  # a `def` tool runs on, although its call has ended
+        self._before_start = trio.CancelScope()
         trio.lowlevel.spawn_system_task(self._live, name=f"generation of {package}")
 
     @property
@@ -79,7 +87,7 @@ class Generation:
 
     def job_names(self) -> list[str]:
         """The names of the jobs and kept daemons that its disposal will stop, or has stopped."""
-        return self.jobs.names() if self.jobs else []
+        return self.worker.mask(self.jobs.names()) if self.worker and self.jobs else []
 
     # What its package does with it.
 
@@ -123,7 +131,7 @@ class Generation:
             self._move("end")
             if failure and self.worker:
                 self.worker.kill()
-        self._waiting_for_slot.cancel()
+        self._before_start.cancel()
         for owner in self._owners():
             owner.close()
 
@@ -131,7 +139,7 @@ class Generation:
         if self.state != "draining" or self._reservations:
             return
         if self.calls.keys() <= {protocol.ACTIVATION}:
-            self.dispose()
+            self.dispose(self._stuck)
 
     def _move(self, move: states.Move) -> None:
         self.state = states.after(self.state, move)
@@ -160,6 +168,14 @@ class Generation:
 
     async def call(self, wanted: ToolCall, step: protocol.Step = "run") -> bytes:
         """The tool's value as JSON. However this ends, the call's commands are gone by then."""
+        try:
+            return await self._call(wanted, step)
+        except SupervisorError as error:
+            if self.worker:
+                self.worker.mask.apply_to(error)
+            raise
+
+    async def _call(self, wanted: ToolCall, step: protocol.Step) -> bytes:
         tool = wanted.tool
         self.raise_unless_serving(tool)
         assert self.worker and self.jobs
@@ -175,7 +191,7 @@ class Generation:
         finally:
             try:
                 if call.commands or not call.ended:
-                    await finish_uncancellable(partial(self._end_call, call_id, call))
+                    await finish_uncancellable(partial(self._end_call, call_id, call, wanted))
             finally:
                 del self.calls[call_id]
                 self._dispose_if_drained()
@@ -190,7 +206,7 @@ class Generation:
             f"{tool} gave no answer, so check how far it got before you repeat it: {cause}",
         )
 
-    async def _end_call(self, call_id: int, call: RunningCall) -> None:
+    async def _end_call(self, call_id: int, call: RunningCall, wanted: ToolCall) -> None:
         assert self.worker
         if not call.ended:
             self.worker.send(protocol.Cancel(call_id))
@@ -199,22 +215,50 @@ class Generation:
         # The caller waits for the tool too, or its next call could land on a worker that is stuck.
         with trio.move_on_after(self._host.timings.yield_after_cancel):
             await call.wait_ended()
-        if not call.ended:
+        if call.ended:
+            return
+        if not self.tools[call.name].in_thread:
             why = await self._probe.why_stuck(call.name)
-            if not call.ended:
-                self.dispose(Failure("host", f"its worker was replaced, because {why}"))
-                await call.wait_ended()
+        else:
+            why = f"{call.name} ran on in its thread after its call had ended"
+            if self._has_calls_besides(call_id, wanted):
+                self._set_aside(why)
+                wanted.on_stuck(self)
+                return
+        if not call.ended:
+            self.dispose(Failure("host", f"its worker was replaced, because {why}"))
+            await call.wait_ended()
+
+    def _has_calls_besides(self, call_id: int, wanted: ToolCall) -> bool:
+        own_reservations = 0 if wanted.key is None else 1
+        return self.state in ("active", "draining") and (
+            self._reservations > own_reservations
+            or bool(self.calls.keys() - {protocol.ACTIVATION, call_id})
+        )
+
+    def _set_aside(self, why: str) -> None:
+        """Only the worker's end can stop a thread. It comes when the other calls have ended."""
+        self._stuck = Failure("host", f"its worker was replaced, because {why}")
+        self._host.store.log(
+            "worker_set_aside", package=self.package, digest=self.digest, reason=why
+        )
+        self.retire()
+        self._on_change(self)
 
     # Its own life.
 
     async def _live(self) -> None:
-        was_shared = False
+        was_shared, program = False, Program(self._host, self.package, self.digest)
         async with trio.open_nursery() as listener:
-            with self._waiting_for_slot:
-                async with self._host.starts.slot(self.priority) as slot:
-                    with trio.CancelScope(shield=True):
-                        await self._start_worker(listener)
-                    was_shared = slot.was_shared and self.priority != StartPriority.THIRD_TRY
+            try:
+                with self._before_start:
+                    load = await program.prepare()
+                    async with self._host.starts.slot(self.priority) as slot:
+                        with trio.CancelScope(shield=True):
+                            await self._start_worker(listener, program, load)
+                        was_shared = slot.was_shared and self.priority != StartPriority.THIRD_TRY
+            except SupervisorError as error:
+                self.dispose(Failure("host", error.message, error.code))
             await self._changed.until(lambda: self.state == "disposing")
             if self.worker:
                 await self._end_worker(self.worker)
@@ -222,6 +266,7 @@ class Generation:
             self.worker.channel.close()
             if self._died:
                 self.failure = self.worker.explain_death(was_ready=bool(self.tools))
+        await program.clean_up()
         await self._excuse_if_crowded(was_shared)
         self._host.note_stopped_jobs(self.package, self.digest, self.job_names())
         self._move("gone")
@@ -229,22 +274,19 @@ class Generation:
         for call in self.calls.values():
             call.end(None)
 
-    async def _start_worker(self, listener: trio.Nursery) -> None:
+    async def _start_worker(
+        self, listener: trio.Nursery, program: Program, load: protocol.Load
+    ) -> None:
         """Returns when the generation is ready, or has begun to end."""
         host, limit = self._host, self._host.timings.start
-        try:
-            source = await host.store.run(host.store.blocking.load, self.package, self.digest)
-            if self.state != "starting":
-                return
-            worker = self.worker = WorkerProcess(host, self.package, self.digest)
-        except SupervisorError as error:
-            self.dispose(Failure("host", error.message, error.code))
+        if self.state != "starting":
             return
+        worker = self.worker = WorkerProcess(host, program, self.settings.mask())
         self._probe = WorkerProbe(worker, self._changed)
         self.jobs = GenerationJobs(host, worker, self._owners)
         activation = RunningCall(host, worker, f"{self.package}.activate", self.jobs.adopt_daemons)
         self.calls[protocol.ACTIVATION] = activation
-        listener.start_soon(self._listen, worker, source)
+        listener.start_soon(self._listen, worker, load)
         late = f"it had not loaded and activated after {limit:g} s"
         await self._expect(lambda: self.state != "starting", limit, late)
 
@@ -307,10 +349,10 @@ class Generation:
 
     # What its worker says.
 
-    async def _listen(self, worker: WorkerProcess, source: bytes) -> None:
+    async def _listen(self, worker: WorkerProcess, load: protocol.Load) -> None:
         try:
             while (payload := await worker.channel.receive()) is not None:
-                self._handle(worker, protocol.decode_for_runtime(payload), source)
+                self._handle(worker, protocol.decode_for_runtime(payload), load)
         except (msgspec.DecodeError, SupervisorError, ValueError) as error:
             cause = f"its worker sent something that is not our protocol ({error})"
             self.dispose(Failure("host" if worker.pid is None else "crash", cause))
@@ -318,7 +360,9 @@ class Generation:
         self.dispose()
         self._probe.hear(None)
 
-    def _handle(self, worker: WorkerProcess, message: protocol.ToRuntime, source: bytes) -> None:
+    def _handle(
+        self, worker: WorkerProcess, message: protocol.ToRuntime, load: protocol.Load
+    ) -> None:
         assert self.jobs
         match message:
             case protocol.RunCommand():
@@ -337,7 +381,8 @@ class Generation:
                 call.stop_command(message.id)
             case protocol.ReportProgress() if call := self.calls.get(message.call):
                 if call.on_progress:
-                    call.on_progress(calls.Progress(message.done, message.total, message.message))
+                    text = worker.mask(message.message)
+                    call.on_progress(calls.Progress(message.done, message.total, text))
             case protocol.AskJob():
                 self.jobs.ask(message)
             case protocol.StartJob():
@@ -347,18 +392,23 @@ class Generation:
             case protocol.Hello():
                 worker.greeted(message.pid)
                 if message.release == VERSION:
-                    workspace = os.fsencode(self._host.store.location.workspace)
-                    worker.send(protocol.Load(self.package, workspace, source))
+                    worker.send(load)
                 else:
                     cause = f"release {message.release} has replaced {VERSION}; restart the runtime"
                     self.dispose(Failure("host", cause))
+            case protocol.WantSettings():
+                self.declared_keys = message.keys
+                self.settings = self.settings.with_secret_keys(message.secret_keys)
+                worker.mask = self.settings.mask()
+                values = {k: v for k, v in self.settings.values().items() if k in message.keys}
+                worker.send(protocol.Configure(json.dumps(values)))
             case protocol.Ready():
                 self.tools = {info.name: info for info in message.tools}
                 self.calls[protocol.ACTIVATION].end(None)
                 self._move("ready")
                 self._on_change(self)
             case protocol.LoadFailed():
-                blame = message.blame
-                self.dispose(Failure("start" if blame == "package" else blame, message.cause))
+                blame, cause = message.blame, worker.mask(message.cause)
+                self.dispose(Failure("start" if blame == "package" else blame, cause))
             case protocol.Pong() | protocol.Blocked():
                 self._probe.hear(message)

@@ -1,4 +1,4 @@
-"""What all workers share: the engine, their logs, and the record of what may have survived."""
+"""What all workers share: the engine, environments, logs, and a record of what may survive."""
 
 import contextlib
 import os
@@ -7,8 +7,12 @@ from functools import partial
 
 import trio
 
+from supervisor._common import bundle
 from supervisor._common.log_writer import LogWriter
+from supervisor._common.manifest import manifest_of
 from supervisor._engine import Command, Driver, Outcome, cleanup_error
+from supervisor._service.environments import Asker, Environments
+from supervisor._service.handlers import RequestContext
 from supervisor._service.lifecycle import Lifecycle, Timings
 from supervisor._service.storage import AsyncStore
 from supervisor._service.workers.package_log import open_log
@@ -19,9 +23,18 @@ from supervisor.errors import ExecError
 _LOOK_AGAIN_SECONDS = 0.05
 
 
+def asker_of(context: RequestContext) -> Asker:
+    return Asker(context.caller.environment(), context.on_progress)
+
+
 class WorkerHost:
     def __init__(
-        self, store: AsyncStore, driver: Driver, lifecycle: Lifecycle, timings: Timings
+        self,
+        store: AsyncStore,
+        driver: Driver,
+        lifecycle: Lifecycle,
+        timings: Timings,
+        environments_folder: str,
     ) -> None:
         self.store = store
         self.driver = driver
@@ -29,8 +42,17 @@ class WorkerHost:
         self.timings = timings
         self.starts = StartQueue()
         self.cleanup_errors: list[ExecError] = []  # each tells of processes that may be alive
+        self.environments = Environments(
+            environments_folder, store.location.workspace, driver, self.cleanup_errors.append
+        )
         self.jobs_stopped_at_exit: list[str] = []
         self._package_logs: dict[str, LogWriter] = {}
+
+    async def build_environment(self, version: bytes, asker: Asker) -> None:
+        """Make sure that the version's dependencies are installed, if it has any."""
+        contents = await self.store.run(bundle.decode, version)
+        if contents.lock:
+            await self.environments.interpreter(contents.lock, manifest_of(contents), asker)
 
     def package_log(self, package: str) -> LogWriter:
         if package not in self._package_logs:

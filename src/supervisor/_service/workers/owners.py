@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Protocol
 
 from supervisor._common import codes
 from supervisor._engine import Command, raise_unless_gone
@@ -20,6 +21,10 @@ from supervisor._worker import protocol
 from supervisor.errors import ExecError, SupervisorError
 
 
+class Disposable(Protocol):
+    async def wait_disposed(self) -> None: ...
+
+
 @dataclass(slots=True)
 class ToolCall:
     """All that a generation needs to run a tool."""
@@ -29,6 +34,9 @@ class ToolCall:
     texts: list[tuple[str, str]]  # name=value pairs, to be read by the tool's own types
     env: dict[bytes, bytes] = field(repr=False)
     actor: str
+    on_stuck: Callable[
+        [Disposable], None
+    ]  # told of the generation, if the tool runs on after the call
     key: str | None = None
     on_progress: OnProgress | None = None
     lenient: bool = False  # text is taken for a number, say, since models often write "2" for 2

@@ -10,8 +10,10 @@ import trio
 from supervisor._common import codes
 from supervisor._common.channel import Channel
 from supervisor._common.launch import WORKER_MODULE, python_command
+from supervisor._common.masking import Mask
 from supervisor._engine import Command, make_spec, result_or_raise
 from supervisor._service.workers.host import WorkerHost
+from supervisor._service.workers.program import Program
 from supervisor._worker import protocol
 from supervisor.errors import ExecError, SupervisorError
 
@@ -43,17 +45,21 @@ class Failure:
 class WorkerProcess:
     """Making one starts the worker. It raises `SupervisorError` if that cannot even be tried."""
 
-    def __init__(self, host: WorkerHost, package: str, digest: str) -> None:
+    def __init__(self, host: WorkerHost, program: Program, mask: Mask) -> None:
+        package = program.package
+        self.mask = mask  # of its secrets, for all that comes from it
         self.gone = trio.Event()  # set when it, and all that it spawned by itself, has ended
         self.package = package
         self.pid: int | None = None  # known once it has said hello, before any package code runs
         self._host = host
         self._log = host.package_log(package)
         self._output = b""
+        self._held_back: dict[int, bytes] = {}  # by stream: what may be the beginning of a secret
         self._killed = False
         location = host.store.location
         # The arguments are only a label, by which `status` and `ps` tell whose worker this is.
-        argv = python_command(WORKER_MODULE, location.workspace, [location.state, package, digest])
+        label = [location.state, package, program.digest]
+        argv = python_command(WORKER_MODULE, location.workspace, label, program.python)
         options = {
             "cwd": location.workspace,
             "timeout": None,
@@ -94,11 +100,18 @@ class WorkerProcess:
         self._killed = True
         self._host.driver.engine.stop([self.command], "stopped")
 
-    def _on_output(self, _stream: int, chunk: bytes) -> None:
+    def _on_output(self, stream: int, chunk: bytes) -> None:
+        masked, self._held_back[stream] = self.mask.split(self._held_back.get(stream, b"") + chunk)
+        self._keep_output(masked)
+
+    def _keep_output(self, chunk: bytes) -> None:
+        if not chunk:
+            return
         self._output = (self._output + chunk)[-_OUTPUT_KEPT_BYTES:]
         self._log.add(chunk)
 
     def _on_ended(self) -> None:
+        self._keep_output(self.mask(b"".join(self._held_back.values())))
         self._host.note_ended(self.command)
         self._worker_end.close()
         self.channel.stop_receiving()

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from supervisor._api import runtime as api
+from supervisor._common.masking import Mask
 from supervisor._engine import Command
 from supervisor._service.workers.generation import Generation
 from supervisor._service.workers.host import LingeringProcesses, WorkerHost
 from supervisor._service.workers.start_queue import StartPriority
+from supervisor._store import Settings
 
 
 class GenerationRegistry:
@@ -24,10 +26,11 @@ class GenerationRegistry:
         self,
         package: str,
         digest: str,
+        settings: Settings,
         priority: StartPriority,
         on_change: Callable[[Generation], None],
     ) -> Generation:
-        """`on_change` is called when the generation is ready, and when it is disposed."""
+        """`on_change` is called when the generation is ready, is set aside, and is disposed."""
 
         def changed(generation: Generation) -> None:
             if generation.state == "disposed":
@@ -36,12 +39,14 @@ class GenerationRegistry:
 
         # It looks only before the new generation is listed and after it has gone, so never sees it.
         lingering = LingeringProcesses(self.host, partial(self._has_version, package, digest))
-        generation = Generation(self.host, package, digest, priority, lingering, changed)
+        generation = Generation(self.host, package, digest, settings, priority, lingering, changed)
         self._generations[generation] = None
         return generation
 
     def _has_version(self, package: str, digest: str) -> bool:
-        return any((each.package, each.digest) == (package, digest) for each in self)
+        # The active one does not linger. A change of settings starts its successor beside it.
+        others = (each for each in self if each.state != "active")
+        return any((each.package, each.digest) == (package, digest) for each in others)
 
     async def dispose_all(self) -> None:
         generations = list(self)
@@ -55,17 +60,22 @@ class GenerationRegistry:
 
 
 def _describe(generation: Generation) -> api.GenerationEntry:
+    worker = generation.worker
+    mask = worker.mask if worker else Mask([])
+
+    def argv(command: Command) -> list[str]:
+        return mask(list(map(os.fsdecode, command.spec.argv)))
+
     calls = [
         api.CallEntry(
             call.name,
             time.monotonic() - call.started,
-            [api.CommandEntry(_argv(each), each.keeper_pid) for each in call.commands.values()],
+            [api.CommandEntry(argv(each), each.keeper_pid) for each in call.commands.values()],
         )
         for call in generation.calls.values()
         if call.commands or not call.ended
     ]
     jobs = generation.jobs.running() if generation.jobs else []
-    worker = generation.worker
     return api.GenerationEntry(
         package=generation.package,
         digest=generation.digest,
@@ -74,9 +84,7 @@ def _describe(generation: Generation) -> api.GenerationEntry:
         worker_pid=worker.pid if worker else None,
         keeper_pid=worker.command.keeper_pid if worker else None,
         calls=calls,
-        jobs=[api.JobEntry(_argv(command), command.keeper_pid, name) for name, command in jobs],
+        jobs=[
+            api.JobEntry(argv(command), command.keeper_pid, mask(name)) for name, command in jobs
+        ],
     )
-
-
-def _argv(command: Command) -> list[str]:
-    return list(map(os.fsdecode, command.spec.argv))
