@@ -88,7 +88,8 @@ def test_a_promotion_warns_of_a_constraint_that_has_no_effect(served_from_a_thre
         @tool
         async def lower(ctx, text: Annotated[str, StringConstraints(to_lower=True)]): ...
     """
-    [warning] = in_process.document("promote", write_package(".", "p", body))["warnings"]
+    imports, warning = in_process.document("promote", write_package(".", "p", body))["warnings"]
+    assert "It imports pydantic, which this version does not hold" in imports
     assert "p.lower" in warning
     assert "to_lower" in warning
 

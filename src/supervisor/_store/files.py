@@ -57,7 +57,7 @@ def read(folder: str, digest: str, advice: str = _STAGE_AGAIN) -> bytes:
         with open(path, "rb") as file:
             data = file.read()
     except (FileNotFoundError, IsADirectoryError):
-        path, problem = os.path.splitext(path)[0] + ".*", "is missing"
+        problem = "(or .bundle) is missing"
     except OSError as error:
         raise SupervisorError(codes.UNAVAILABLE, f"Cannot read {path}: {error.strerror}.") from None
     else:
