@@ -7,7 +7,7 @@ Each part imports only the parts that are listed below it:
 - `uv` runs it, and explains its failures.
 - `venv` makes a folder an environment of this runtime, and `libraries` says what a worker needs.
 - `configuration` gathers the user's index settings.
-- `declared` checks what a package asks for, and `lockfile` is the format of a lock.
+- `lockfile` is the format of a lock, and `declared` checks what a package asks for.
 - `credentials` recognizes them, so that none is stored or shown.
 """
 

@@ -51,6 +51,11 @@ class Configuration:
 
     settings: dict[str, Any] = field(repr=False)  # as in uv.toml
     env: dict[str, str] = field(repr=False)
+    keys_of_package: frozenset[str]  # the settings in which the package had a say
+
+    @property
+    def is_offline(self) -> bool:
+        return _is_true(self.env.get("UV_OFFLINE", str(self.settings.get("offline"))))
 
     def secrets(self) -> set[str]:
         found = {v for name, v in self.env.items() if re.fullmatch(r"UV_\w+_PASSWORD", name)}
@@ -72,14 +77,20 @@ def gather(
         or (value and (_INDEX_VARIABLES.fullmatch(name) or _OTHER_VARIABLES.fullmatch(name)))
     }
     layers = _uv_files(given, Path(workspace))
-    in_files = any(layer.get(key) for layer in layers for key in _INDEX_KEYS)
-    if not (in_files or any(map(_INDEX_VARIABLES.fullmatch, env))):
+    own = _with_one_list_of_indexes(package)["index"]
+    if not (
+        any(map(_INDEX_VARIABLES.fullmatch, env))
+        or any(layer.get(key) for layer in layers for key in _INDEX_KEYS)
+        or any(index.get("default") for index in own)
+    ):
         pip = _pip_options(given, Path(workspace))
-        layers.append(_from_pip(pip, Path(workspace), may_mix=not package.get("index")))
+        # The package's author counts on uv's rule, that the first index with a name owns it.
+        may_mix = all(index.get("explicit") for index in own)
+        layers.append(_from_pip(pip, Path(workspace), may_mix=may_mix))
         for option, variables in _PIP_VARIABLES.items():
             if pip.get(option):
                 env = dict.fromkeys(variables, pip[option]) | env
-    return Configuration(_merged([package, *layers]), env)
+    return Configuration(_merged([package, *layers]), env, frozenset(package))
 
 
 def _merged(layers: list[dict[str, Any]]) -> dict[str, Any]:

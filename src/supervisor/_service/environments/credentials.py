@@ -39,6 +39,7 @@ def in_urls(text: str) -> Iterator[str]:
 def suspected_in_urls(text: str) -> Iterator[str]:
     """Those of `in_urls`, and whatever else may be one. A wrong guess only hides a little more."""
     yield from in_urls(text)
+    yield from re.findall(r"://[^\s/:]*:(\S+)@", text)  # a password whose `/` was not escaped
     for _, _, path, _ in _URL.findall(text):
         yield from filter(_LOOKS_RANDOM.fullmatch, path.split("/"))
 

@@ -24,7 +24,7 @@ async def install(uv: Uv, environment: Path, pins: list[lockfile.Pin], declared:
             "--link-mode=copy",
         )
     except UvFailed as failure:
-        advice = "Check that each has a wheel for this machine, or can be built on it."
+        advice = "Check that the index has them, as wheels for this machine or as sound sources."
         if failure.mentions("Hash mismatch"):
             advice = "A file has changed since it was locked. If you trust it, use --upgrade."
         raise failure.as_error("install the package's dependencies", advice) from None

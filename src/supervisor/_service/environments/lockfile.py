@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 
 from supervisor._common.checks import invalid
+from supervisor._service.environments.declared import require_remote
 
 _FIRST_LINE = b"# supervisor lock 1\n"
 _HASH = re.compile(r"\s--hash=(\w+:[0-9a-f]+)")
@@ -76,4 +77,6 @@ def read(lock: bytes) -> list[Pin]:
         reason = str(error).partition("\n")[0]
         advice = "Stage the package's source with --upgrade."
         raise invalid(f"Cannot use the version's lock: {reason}. {advice}") from None
+    for requirement in (pin.requirement for pin in pins if pin.requirement.url):
+        require_remote(requirement.url, f"In the version's lock, {requirement.name}")
     return pins

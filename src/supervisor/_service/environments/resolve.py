@@ -41,7 +41,7 @@ async def resolve(uv: Uv, scratch: Path, declared: Declared, earlier: bytes | No
             *("--universal", "--python-version", OLDEST_PYTHON, "--python", venv.base_python()),
             *("--generate-hashes", "--no-header", "--no-annotate"),
             # Otherwise uv trusts its copy of an index's pages for some minutes.
-            *(["--upgrade"] if earlier is None else []),
+            *([] if uv.configuration.is_offline else ["--refresh"]),
         )
     except UvFailed as failure:
         failure.explanation = _OUR_MARKER.sub("", failure.explanation).replace(_OUR_SPLIT, "")

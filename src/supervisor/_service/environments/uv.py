@@ -25,17 +25,21 @@ _TIMEOUT_SECONDS = 3600
 _STDERR = 1  # as the engine numbers a command's outputs
 _KEPT_BYTES = 64 * 1024
 _SHOWN_CHARACTERS = 3000
-_FLAGS = ["--config-file=/dev/stdin", "--no-python-downloads", "--color=never", "--no-progress"]
+_STDIN = "/proc/self/fd/0"
+_FLAGS = [f"--config-file={_STDIN}", "--no-python-downloads", "--color=never", "--no-progress"]
 _PROGRESS = re.compile(r"(Downloading|Downloaded|Building|Built|Updating|Updated|Installed) \S.*")
 _CHATTER = re.compile(r"(Using|Resolved|Prepared) .*|\s*")
-# uv's exit code does not tell these from a package's fault. An index that refuses the user, or one
-# that uv may not ask, even makes the requirements look unsatisfiable.
+# uv's exit code does not tell these from a package's fault. An index that refuses the user even
+# makes the requirements look unsatisfiable.
 _MACHINE_FAULT = re.compile(
     r"Failed to fetch|error sending request|Request failed after|HTTP status (client|server) error"
     r"|error decoding response|network timeout|\b401 Unauthorized|\b403 Forbidden"
-    r"|network was disabled|Network connectivity is disabled|Git operation failed"
-    r"|No space left|quota exceeded|\(os error \d+\)"
+    r"|Git operation failed"
+    r"|No space left|quota exceeded|\(os error \d+\)|Failed to (inspect|query) Python"
+    r"|invalid value .* for '--|Failed to (parse|read) (environment variable|`?UV_)"
 )
+# The line of our settings that uv could not read, and after it the reason.
+_BAD_SETTING = re.compile(rf'{_STDIN}.*?\d+ \| "([\w-]+)" = .*\^\n(.*)', re.DOTALL)
 
 
 class UvFailed(Exception):
@@ -91,9 +95,19 @@ class Uv:
         if result.signal:
             raise _could_not_run(f"it was killed by {result.signal}. Try again.")
         if result.code != 0:
-            text = credentials.masked(output.explanation(), secrets)
-            is_machines = _MACHINE_FAULT.search(" ".join(text.split())) is not None
-            raise UvFailed(_abridged(text), is_machines_fault=is_machines)
+            raise self._failure(credentials.masked(output.explanation(), secrets))
+
+    def _failure(self, text: str) -> UvFailed | SupervisorError:
+        if bad := _BAD_SETTING.search(text):  # uv quotes a file that the user has never seen
+            code, where = codes.UNAVAILABLE, "your uv.toml"
+            if bad[1] in self.configuration.keys_of_package:
+                code, where = codes.INVALID_ARGUMENT, "the package's [tool.uv]"
+            return SupervisorError(code, f"Check `{bad[1]}` in {where}. uv says: {bad[2].strip()}")
+        if self.configuration.is_offline:  # so whatever it could not find may well exist
+            text += "\n(uv is set to be offline, and so has only its cache.)"
+            return UvFailed(_abridged(text), is_machines_fault=True)
+        is_machines = _MACHINE_FAULT.search(" ".join(text.split())) is not None
+        return UvFailed(_abridged(text), is_machines_fault=is_machines)
 
 
 def _could_not_run(why: str) -> SupervisorError:
