@@ -1,8 +1,10 @@
 """`supervisor call` and `supervisor tools`."""
 
+import base64
 import codecs
 import json
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -128,3 +130,37 @@ def test_a_call_to_a_serving_runtime_imports_nothing_heavy(serve):
 
 def test_arguments_that_are_too_deep_even_to_parse_are_too_large():
     cli.refusal("TOO_LARGE", "call", "p.t", "--args", '{"v":' + "[" * 20_000 + "]" * 20_000 + "}")
+
+
+PLOTS = """
+from supervisor.sdk import Image
+
+PNG = Image(b"\\x89PNG\\x1b[2J", "image/png")
+
+@tool
+async def draw(ctx: Context) -> Image:
+    return PNG
+
+@tool
+async def report(ctx: Context) -> dict:
+    return {"title": "a", "plots": [PNG, Image(b"<svg/>", "image/svg+xml")]}
+"""
+
+
+def test_an_image_goes_to_a_pipe_as_bytes_and_otherwise_to_a_file(served_from_a_thread, tmp_path):
+    cli.promote("plots", PLOTS)
+    png, env = b"\x89PNG\x1b[2J", cli.environment(TMPDIR=str(tmp_path))
+    assert in_process.document("call", "plots.draw")["value"] == {
+        "$type": "supervisor.Image",
+        "mime_type": "image/png",
+        "data": base64.b64encode(png).decode(),
+    }
+    assert subprocess.check_output(cli.argv("call", "plots.draw"), env=env) == png
+
+    saved = Path(cli.shown_on_terminal("call", "plots.draw", env=env).split()[-1])
+    assert (saved.parent, saved.suffix, saved.read_bytes()) == (tmp_path, ".png", png)
+    plots = map(Path, json.loads(cli.run("call", "plots.report", env=env).stdout)["plots"])
+    assert [(each.suffix, each.read_bytes()) for each in plots] == [
+        (".png", png),
+        (".svg", b"<svg/>"),
+    ]

@@ -1,7 +1,7 @@
 """A package with a tool for each type whose exact schema some client refuses."""
 
 _TYPES = r"""
-import enum, msgspec
+import enum, msgspec, pydantic
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -38,6 +38,18 @@ class Row(msgspec.Struct, array_like=True, tag=1):
 class Options(TypedDict, total=False):
     depth: int | None
 
+class Circle(pydantic.BaseModel, extra="forbid"):
+    kind: Literal["circle"]
+    radius: float = pydantic.Field(gt=0, alias="r")
+    inside: "Circle | None" = None
+
+class Square(pydantic.BaseModel):
+    kind: Literal["square"]
+    site: pydantic.HttpUrl
+    notes: dict = {}
+
+Shape = Annotated[Circle | Square, pydantic.Field(discriminator="kind")]
+
 def echo(name, kind):
     async def function(ctx, value):
         return value
@@ -53,6 +65,7 @@ BROKEN = {"type": "nonsense", "$ref": "#/nowhere", "$id": "a b", "enum": [], "nu
 """
 
 _LEAF = {"colours": [], "children": [], "weight": 2}
+_CIRCLE = {"kind": "circle", "r": 1.5, "inside": None}
 # Each tool's type, a value of it, and whether that is an object to MCP.
 _CASES = {
     "pattern": (r'Annotated[str, Meta(pattern=r"^[a-z\_]+\Z")]', "a_b", False),
@@ -79,6 +92,10 @@ _CASES = {
     "tree": ("Tree", {"colours": ["red"], "children": [_LEAF], "weight": 1}, True),
     "by_colour": ("dict[Annotated[str, Meta(pattern=r'\\Ar')], Colour]", {"r": "red"}, True),
     "by_number": ("dict[int, list[Span]]", {"1": [[1, ""]]}, True),
+    "model": ("Circle", _CIRCLE | {"inside": _CIRCLE}, True),
+    "shapes": ("list[Shape]", [{"kind": "square", "site": "http://a.test/", "notes": {}}], False),
+    "root": ("pydantic.RootModel[Circle]", _CIRCLE, True),
+    "root_list": ("pydantic.RootModel[list[Decimal]]", ["1.10"], False),
     "options": ("Options", {"depth": None}, True),
 }
 

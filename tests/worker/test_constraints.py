@@ -185,13 +185,17 @@ def test_a_field_in_the_place_of_a_default_gives_the_bound_the_default_and_the_d
         taking(int, Field(ge=1)).bind(b"{}", [])
 
 
-def test_a_field_as_a_default_in_a_class_is_refused_with_the_spelling_that_works():
+def test_a_field_may_be_the_default_in_a_dataclass():
     @dataclass
     class Page:
-        size: int = Field(ge=1)
+        size: int = Field(10, ge=1, description="How many.")
 
-    with pytest.raises(SupervisorError, match=r"In a class, write `name: Annotated"):
-        taking(Page)
+    signature = taking(Page)
+    assert bind(signature, {}) == {"value": Page(10)}
+    shown = signature.input_schema["$defs"]["Page"]["properties"]["size"]
+    assert (shown["minimum"], shown["default"], shown["description"]) == (1, 10, "How many.")
+    with pytest.raises(SupervisorError, match=r"greater than or equal to 1 - at `\$.size`"):
+        bind(signature, {"size": 0})
 
 
 def test_a_default_factory_runs_for_each_call_and_is_no_part_of_a_key():
@@ -261,7 +265,8 @@ def test_a_type_with_a_schema_of_its_own_loads_although_pydantic_is_imported():
         (list[Annotated[str, pydantic.BeforeValidator(str.strip)]], "BeforeValidator"),
         (Annotated[str, pydantic.AfterValidator(str.strip)], "AfterValidator"),
         (Annotated[str, Field(alias="other")], "alias"),
-        (Validated, "Validated.doubled"),
+        (Annotated[Model, Field(alias="other")], "alias"),
+        (Annotated[Validated, msgspec.Meta(title="Only for msgspec")], "Validated.doubled"),
         (Annotated[date, Field(ge="soon")], "a value >= soon"),
     ],
 )

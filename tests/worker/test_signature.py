@@ -1,7 +1,7 @@
 """Schemas and arguments, as a tool's signature decides them."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from supervisor._common.values import encode_value
 from supervisor._worker.blocking import BlockingContext
 from supervisor._worker.signature import Signature
 from supervisor.errors import SupervisorError
@@ -137,17 +138,59 @@ def test_a_nested_fraction_is_no_integer(text):
     refusal(taking(list[int]).bind, f'{{"value": {text}}}'.encode(), [])
 
 
-def test_a_path_as_the_default_of_a_field_is_refused_with_the_spelling_that_works():
-    @dataclass
-    class Direct:
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_field_of_a_dataclass_may_have_a_path_as_its_default(slots):
+    @dataclass(slots=slots)
+    class Build:
+        jobs: Positive = 1
+        folder: Path = Path("src")
+        others: tuple[Path, ...] = (Path("docs"),)
+
+    signature = taking(list[Build])
+    assert signature.bind(b'{"value": [{}]}', []) == {"value": [Build()]}
+    properties = signature.input_schema["$defs"]["Build"]["properties"]
+    assert [each["default"] for each in properties.values()] == [1, "src", ["docs"]]
+    assert fields(Build)[1].default == Path("src")
+
+
+def test_a_path_as_a_default_in_a_struct_is_refused_with_the_spelling_that_works():
+    class Direct(msgspec.Struct):
         folder: Path = Path("src")
 
-    @dataclass
-    class Made:
-        folder: Path = field(default_factory=lambda: Path("src"))
+    class Made(msgspec.Struct):
+        folder: Path = msgspec.field(default_factory=lambda: Path("src"))
 
     assert "default_factory=lambda: Path(" in refusal(taking, Direct)
     assert taking(Made).bind(b'{"value": {}}', []) == {"value": Made(Path("src"))}
+
+
+def test_a_dataclass_argument_that_is_returned_keeps_its_defaults():
+    class Shape(msgspec.Struct, omit_defaults=True, rename="upper"):
+        corners: dict[str, list[Point]]
+        tags: tuple[str, ...] = ()
+
+    shape = taking(Shape).bind(b'{"value": {"CORNERS": {"a": [{"x": 1}]}}}', [])["value"]
+    assert encode_value("p.t", shape) == b'{"CORNERS":{"a":[{"x":1,"y":0}]}}'
+    assert shape.corners == {"a": [Point(1)]}
+
+
+def test_an_integer_of_over_64_bits_is_a_default_although_no_schema_can_carry_it():
+    @dataclass
+    class Key:
+        default: int = 2**64
+        small: int = 2**64 - 1
+
+    async def function(key: Key, seed: int = -(2**70), table: Any = {"a": [2**70]}) -> Key: ...  # noqa: B006
+
+    signature = Signature("p.t", function)
+    msgspec.msgpack.encode([signature.input_schema, signature.output_schema])
+    assert signature.input_schema["properties"]["seed"] == {"type": "integer"}
+    assert signature.input_schema["properties"]["table"] == {}
+    assert signature.output_schema["$defs"]["Key"]["properties"] == {
+        "default": {"type": "integer"},
+        "small": {"type": "integer", "default": 2**64 - 1},
+    }
+    assert signature.bind(b'{"key": {}}', []) == {"key": Key()}
 
 
 def leniently(kind, value):

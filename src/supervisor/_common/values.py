@@ -1,19 +1,66 @@
-"""A tool's return value, as JSON."""
+"""A tool's return value, as JSON.
 
+The standard encoder writes what is JSON already. msgspec converts structs, enums, dates and the
+like, and pydantic converts its own classes. The value alone decides, and never the annotation.
+"""
+
+import copy
+import dataclasses
+import enum
+import functools
 import json
+import operator
 import os
+import sys
+from typing import Any
 
-from supervisor._common import codes
+from supervisor._common import codes, images
 from supervisor._common.limits import RESULT_BYTES, check_size, nests_too_deeply, too_deep
 from supervisor.errors import SupervisorError
 
 _BINARY = (bytes, bytearray, memoryview)
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
-def _path(value: object) -> object:
+def convert_custom(value: object) -> object:
+    """The JSON form of an object that msgspec does not know. Raises `TypeError` if it has none."""
+    cls: Any = type(value)
+    is_for_pydantic = "pydantic" in sys.modules and not issubclass(cls, os.PathLike | images.Image)
+    if not (is_for_pydantic and (serializer := _pydantic_serializer(cls))):
+        return _convert_our_own(value)
+    return serializer.to_python(value, mode="json", by_alias=True, fallback=_convert_our_own)
+
+
+def _convert_our_own(value: object) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, images.Image):
+        return images.to_json(value)
     raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+@functools.lru_cache(maxsize=256)
+def _pydantic_serializer(cls: type) -> Any:
+    try:
+        return sys.modules["pydantic"].TypeAdapter(cls).serializer
+    except Exception:  # pydantic has many errors for a class that it does not know
+        return None
+
+
+def is_serialized_by_pydantic(cls: type) -> bool:
+    """Whether this is a pydantic dataclass that says how it is to be written."""
+    if not (dataclasses.is_dataclass(cls) and hasattr(cls, "__pydantic_fields__")):
+        return False
+    record: Any = cls
+    decorators = record.__pydantic_decorators__
+    return bool(
+        decorators.field_serializers
+        or decorators.model_serializers
+        or decorators.computed_fields
+        or any(
+            each.serialization_alias or each.exclude for each in record.__pydantic_fields__.values()
+        )
+    )
 
 
 def _convert(value: object) -> object:
@@ -21,7 +68,54 @@ def _convert(value: object) -> object:
 
     if isinstance(value, (*_BINARY, set, frozenset)):
         raise TypeError(f"{type(value).__name__} has no JSON form")
-    return msgspec.to_builtins(value, builtin_types=_BINARY, enc_hook=_path)
+    opened = _open_dataclasses(value, msgspec)
+    return msgspec.to_builtins(opened, builtin_types=_BINARY, enc_hook=convert_custom)
+
+
+def _open_dataclasses(value: Any, msgspec: Any) -> Any:
+    """Turn each dataclass in the value into a dict.
+
+    msgspec would leave out a default that is only an attribute of the class, as it is in an
+    argument that msgspec has decoded.
+    """
+    cls: Any = type(value)
+    if cls in _SCALARS:
+        return value
+    if hasattr(cls, "__dataclass_fields__") and not isinstance(value, enum.Enum):
+        if (keys := _keys_of_fields(cls)) is None:
+            return convert_custom(value)
+        return {
+            key: each if type(each) in _SCALARS else _open_dataclasses(each, msgspec)
+            for name, key in keys
+            if (each := getattr(value, name, msgspec.UNSET)) is not msgspec.UNSET
+        }
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [_open_dataclasses(each, msgspec) for each in value]
+        # A struct that omits its defaults knows them by identity.
+        return value if all(map(operator.is_, items, value)) else items
+    if isinstance(value, dict):
+        members = {key: _open_dataclasses(each, msgspec) for key, each in value.items()}
+        return value if all(map(operator.is_, members.values(), value.values())) else members
+    if isinstance(value, msgspec.Struct):  # it keeps its type, which may rename or tag it
+        original = value
+        for name in value.__struct_fields__:
+            each = getattr(value, name)
+            if (opened := _open_dataclasses(each, msgspec)) is not each:
+                value = copy.copy(value) if value is original else value
+                msgspec.structs.force_setattr(value, name, opened)
+    return value
+
+
+@functools.lru_cache(maxsize=256)
+def _keys_of_fields(cls: Any) -> list[tuple[str, str]] | None:
+    """Each field of a dataclass, with its key in JSON. None if pydantic is to write the class."""
+    if is_serialized_by_pydantic(cls):
+        return None
+    # The default may be a `pydantic.Field`, whose alias the output schema then has.
+    return [
+        (field.name, getattr(field.default, "serialization_alias", None) or field.name)
+        for field in dataclasses.fields(cls)
+    ]
 
 
 # Not msgspec's encoder, which would quietly turn NaN into null and bytes into base64.
@@ -40,7 +134,7 @@ def encode_value(tool: str, value: object, *, ran: bool = True) -> bytes:
         raise SupervisorError(
             codes.TOOL_FAILED,
             f"{tool} returned something that is not JSON: {error}. Return JSON values, "
-            "dataclasses or msgspec structs.",
+            "dataclasses, msgspec structs or pydantic models.",
         ) from None
     advice = f"{'Return' if ran else 'Give'} less, or a file's path."
     check_size(subject, len(encoded), RESULT_BYTES, advice)

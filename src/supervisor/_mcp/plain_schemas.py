@@ -27,7 +27,7 @@ _TYPES = {
     list: "array",
     dict: "object",
 }
-_NOT_WORTH_TELLING = ("$defs", "discriminator")
+_NOT_WORTH_TELLING = ("$defs", "discriminator", "readOnly")
 # Anthropic's API refuses a request if any tool has a parameter that is named otherwise.
 _PARAMETER_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
@@ -155,8 +155,11 @@ class _Rewriter:
 
     def _move_choices(self, rest: Schema, plain: Schema, inner: tuple[object, ...]) -> None:
         options = []
-        if isinstance(rest.get("anyOf"), list):
-            options = [self.rewrite(option, inner) for option in rest.pop("anyOf")]
+        union = "anyOf" if "anyOf" in rest else "oneOf"
+        if "const" in rest and "enum" not in rest:
+            rest["enum"] = [rest.pop("const")]
+        if isinstance(rest.get(union), list):
+            options = [self.rewrite(option, inner) for option in rest.pop(union)]
         elif isinstance(rest.get("enum"), list):
             options = _enum_by_type(rest.pop("enum"))
         if options:

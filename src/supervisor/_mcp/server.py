@@ -120,6 +120,18 @@ class McpServer:
         return answer
 
     async def _answer(self, request: ToolRequest, params: types.CallToolRequestParams) -> Document:
+        result = await self._result(request, params)
+        # Many clients show a model only the structured content, if there is any, and so no image.
+        if translate.has_images(result) and not await self._has_output_schema(params.name):
+            del result["structuredContent"]
+        return result
+
+    async def _has_output_schema(self, name: str) -> bool:
+        if fixed := self._fixed.get(name):
+            return bool(fixed.document["output_schema"])
+        return await self._listing.has_output_schema(translate.own_name(name))
+
+    async def _result(self, request: ToolRequest, params: types.CallToolRequestParams) -> Document:
         try:
             encoded = calls.encoded(params.arguments)  # refuses too much before it is sent on
             if fixed := self._fixed.get(params.name):

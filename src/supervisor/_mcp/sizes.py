@@ -48,20 +48,24 @@ def _substitutes(
         yield error_response(message.id, message.error.code, text)
     elif message.result.get("isError"):
         yield _with_text(message, abridged(message.result["content"][0]["text"], characters))
-    elif "structuredContent" in message.result:
-        yield _with_text(message, _NO_TEXT)
+    elif "content" in message.result:
+        if "structuredContent" in message.result:
+            images = [block for block in message.result["content"] if block["type"] == "image"]
+            yield _with_text(message, _NO_TEXT, *images)
         advice = f"Ask for less, or for a file's path. {HOW_TO_RAISE}"
         refusal = _with_text(message, f"TOO_LARGE: The tool ran, but {too_large} {advice}")
         refusal.result["isError"] = True
-        del refusal.result["structuredContent"]
+        refusal.result.pop("structuredContent", None)
         yield refusal
     text = f"TOO_LARGE: The request was handled, but {too_large}"
     yield error_response(message.id, types.INTERNAL_ERROR, text)
     yield error_response(None, types.INTERNAL_ERROR, text)  # the id itself is too long
 
 
-def _with_text(response: types.JSONRPCResponse, text: str) -> types.JSONRPCResponse:
-    result = response.result | {"content": [{"type": "text", "text": text}]}
+def _with_text(
+    response: types.JSONRPCResponse, text: str, *images: Document
+) -> types.JSONRPCResponse:
+    result = response.result | {"content": [{"type": "text", "text": text}, *images]}
     return response.model_copy(update={"result": result})
 
 

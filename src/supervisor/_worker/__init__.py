@@ -14,8 +14,9 @@ from supervisor._worker.context import Context
 from supervisor._worker.decorator import tool
 from supervisor._worker.part import Part, PartBuilder
 from supervisor._worker.protocol import NO_RECEIPT, ToolInfo
+from supervisor._worker.schemas import describes_object, with_root_inlined
 from supervisor._worker.settings_class import Secret, settings
-from supervisor._worker.signature import Signature, describes_object, with_root_inlined
+from supervisor._worker.signature import Signature
 
 __all__ = [
     "NO_RECEIPT",

@@ -7,34 +7,21 @@ are described separately, and then put in the places of those that msgspec found
 
 import types
 import typing
-from pathlib import Path
-from typing import Annotated, Any, Final, NotRequired, Required, TypeVar, Union
+from typing import Annotated, Any, Union
 
 import msgspec
 import msgspec.inspect
 
 from supervisor._worker import constraints as _constraints
 from supervisor._worker.constraints import Schema
+from supervisor._worker.schemas import Mode, schemas_of
+from supervisor._worker.type_parts import field_annotations, unwrapped
 
 # The key, in a `Metadata.extra`, of a type and the list of its `Constraint`s.
 CONSTRAINED = "supervisor.constrained"
 # Lists, in words, the constraints that are enforced but that JSON Schema has no keyword for.
 _EXPECTED = "x-expected"
 _CONTAINERS = (msgspec.inspect.CollectionType, msgspec.inspect.TupleType, msgspec.inspect.DictType)
-
-
-def _custom_schema(kind: type) -> Schema:
-    if kind is object:
-        return {"description": "Any JSON value."}  # msgspec takes an empty schema for none
-    if kind is Path:
-        return {"type": "string"}
-    raise NotImplementedError
-
-
-def schemas_of(kinds: list[Any]) -> tuple[tuple[Schema, ...], Schema]:
-    """A schema for each type, and the `$defs` entry that they share, if any."""
-    schemas, definitions = msgspec.json.schema_components(kinds, schema_hook=_custom_schema)
-    return schemas, {"$defs": definitions} if definitions else {}
 
 
 class Annotations:
@@ -62,9 +49,9 @@ class Annotations:
                 field.type = next(described)
         return own
 
-    def schemas(self) -> tuple[list[Schema], Schema]:
+    def schemas(self, mode: Mode = "validation") -> tuple[list[Schema], Schema]:
         """A schema for each type, with its constraints, and the `$defs` entry that they share."""
-        schemas, shared = schemas_of(self._everything())
+        schemas, shared = schemas_of(self._everything(), mode)
         described = iter(schemas)
         own = [next(described) for _ in self._kinds]
         for fields in self._classes.values():
@@ -92,7 +79,7 @@ class Annotations:
                 self.are_constrained = True
                 kept.append(msgspec.Meta(**documentation))
             return Annotated[rewritten, *kept] if kept else rewritten
-        if (inner := _unwrapped(kind)) is not None:
+        if (inner := unwrapped(kind)) is not None:
             return self._rewrite(inner, metadata)
         if origin in (Union, types.UnionType):
             return Union[*(self._rewrite(member, metadata) for member in arguments)]
@@ -115,45 +102,8 @@ class Annotations:
     def _add_class(self, record: Any) -> None:
         if record.cls not in self._classes:
             fields = self._classes[record.cls] = []  # at once, since a class may hold itself
-            hints = _field_annotations(record.cls)
+            hints = field_annotations(record.cls)
             fields += [self._rewrite(hints.get(field.name, Any)) for field in record.fields]
-
-
-def _unwrapped(kind: Any) -> Any:
-    """What a `NewType`, an alias or a qualifier stands for. None for any other type."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (Final, Required, NotRequired):
-        return arguments[0]
-    if isinstance(kind, TypeVar):
-        return kind.__bound__ or Any
-    if isinstance(kind, typing.NewType):
-        return kind.__supertype__
-    if type(origin or kind).__name__ == "TypeAliasType":
-        return origin.__value__[arguments] if origin else kind.__value__
-    return None
-
-
-def _field_annotations(kind: Any) -> dict[str, Any]:
-    """With what a generic class, or any of its bases, was given for its type variables."""
-    cls = typing.get_origin(kind) or kind
-    hints = typing.get_type_hints(cls, include_extras=True)
-    for base in vars(cls).get("__orig_bases__", cls.__bases__):
-        if isinstance(typing.get_origin(base) or base, type):
-            inherited = _field_annotations(base)
-            hints |= {n: inherited[n] for n in inherited if _variables(hints.get(n))}
-    given = dict(zip(getattr(cls, "__parameters__", ()), typing.get_args(kind), strict=False))
-    for name, hint in hints.items():
-        if isinstance(hint, TypeVar):
-            hints[name] = given.get(hint, hint)
-        elif variables := _variables(hint):
-            hints[name] = hint[tuple(given.get(variable, variable) for variable in variables)]
-    return hints
-
-
-def _variables(hint: Any) -> tuple[Any, ...]:
-    if isinstance(hint, TypeVar):
-        return (hint,)
-    return getattr(hint, "__parameters__", ()) if typing.get_origin(hint) else ()
 
 
 def _json_type(described: msgspec.inspect.Type) -> str | None:

@@ -1,7 +1,7 @@
 """Walks an argument's JSON together with its type, for two things that msgspec does not do.
 
 It accepts a whole number such as `12.0` for an `int`, and it enforces the `Constraint`s that
-`annotations` has attached to the type. Both cost a second decoding, so `signature` asks for them
+`annotations` has attached to the type. Both cost a second decoding, so `readers` asks for them
 only after msgspec has refused a float, or if the type has such constraints.
 """
 
@@ -14,8 +14,11 @@ from typing import Any
 import msgspec
 from msgspec import inspect as info
 
+from supervisor._common.images import Image, require_image
 from supervisor._worker.annotations import CONSTRAINED
 from supervisor._worker.canonical import encode_canonical
+from supervisor._worker.pydantic_types import validator_of
+from supervisor._worker.schemas import is_pydantic_class
 
 
 def _read_fraction(text: str) -> decimal.Decimal:
@@ -46,6 +49,13 @@ def decode_custom(kind: type, value: object) -> object:
         return value
     if kind is Path and isinstance(value, str):
         return Path(value)
+    if kind is Image:
+        return require_image(value)
+    if is_pydantic_class(kind):
+        try:
+            return validator_of(kind)(_encode(value))
+        except msgspec.ValidationError as error:
+            raise ValueError(str(error)) from None  # so that msgspec adds where it is
     raise TypeError("Expected a path, as a string")
 
 

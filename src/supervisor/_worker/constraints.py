@@ -1,8 +1,9 @@
 """Understands the constraints of pydantic and annotated_types, such as `Field(ge=1)` and `Ge(1)`.
 
-Authors write them out of habit, and msgspec would ignore them without a word. So each one becomes
-a `Constraint`: a test for a decoded value, and the JSON Schema keywords that say the same.
-`annotations` attaches these to the types, and `arguments` runs the tests.
+This is for the annotations that msgspec reads (see `pydantic_types`), since it would ignore them
+without a word. Each one becomes a `Constraint`: a test for a decoded value, and the JSON Schema
+keywords that say the same. `annotations` attaches these to the types, and `arguments` runs the
+tests.
 
 A constraint only tests a value, and never changes it. Whatever cannot be honoured that way, such
 as a validator or an alias, is listed in the schema under `x-not-enforced`, and the author gets a

@@ -1,14 +1,10 @@
 """Derives a tool's JSON Schemas from its signature, and turns a call's arguments into its types.
 
-msgspec does most of the work: each parameter gets a decoder for its annotation. Three things are
-added to that.
+Each parameter has a reader for its annotation, which takes JSON or command-line text; see
+`readers`. This module puts the parameters together, with their defaults and their descriptions.
 
-- Arguments may come as command-line text. `rev=12` is a string for one tool and a number for
-  another, so the possible readings are tried against the parameter's type in turn.
-- msgspec refuses `12.0` for an `int`, although JSON Schema allows it, and ignores constraints that
-  are written for pydantic. `arguments` makes up for both, and runs only when it is needed.
-- A keyed call must be recognised when it is repeated, however its arguments are written.
-  `Signature.canonical` gives the one spelling that is stored and compared.
+A keyed call must be recognised when it is repeated, however its arguments are written.
+`Signature.canonical` gives the one spelling that is stored and compared.
 """
 
 import contextlib
@@ -23,15 +19,18 @@ from typing import Annotated, Any
 import msgspec
 
 from supervisor._common.checks import invalid, suggest
-from supervisor._common.limits import nests_too_deeply, too_deep
-from supervisor._common.values import encode_value
-from supervisor._worker import arguments as _arguments
-from supervisor._worker import constraints
-from supervisor._worker.annotations import Annotations, schemas_of
+from supervisor._common.images import Image
+from supervisor._common.limits import too_deep
+from supervisor._worker import constraints, pydantic_types
+from supervisor._worker.annotations import Annotations
 from supervisor._worker.canonical import encode_canonical
 from supervisor._worker.constraints import Schema
 from supervisor._worker.context import Context
 from supervisor._worker.context_parameter import takes_context
+from supervisor._worker.docstrings import parameter_descriptions
+from supervisor._worker.readers import reader_for
+from supervisor._worker.schemas import ANY_VALUE, add_default, without_huge_integers
+from supervisor._worker.type_parts import parts_of
 from supervisor.errors import SupervisorError
 
 _split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -48,68 +47,14 @@ class _Parameter:
             self.make_default = partial(field.get_default, call_default_factory=True)
             if field.default_factory is None:
                 self.default = field.default
-        self.kind = kind
         self.required = self.default is parameter.empty and self.make_default is None
-        self.decode = msgspec.json.Decoder(kind, dec_hook=_arguments.decode_custom).decode
-        annotations = Annotations([kind])
-        annotations.schemas()  # raises for a type that has no JSON form
-        (self._type,) = annotations.types()
-        self._is_constrained = annotations.are_constrained
-        self.takes_text = _arguments.takes_text(self._type)
-
-    def read_json(self, given: bytes) -> Any:
-        try:
-            value = self.decode(given)
-        except msgspec.ValidationError as error:
-            if "got `float`" not in str(error):
-                raise
-            given = _arguments.with_whole_numbers(given, self._type)
-            value = self.decode(given)
-        self._check_constraints(given)
-        return value
-
-    def _check_constraints(self, given: bytes) -> None:
-        if self._is_constrained:
-            _arguments.check_constraints(given, self._type, self.default)
-
-    def read_texts(self, texts: list[str]) -> Any:
-        """Return the first reading of the command-line text that the parameter's type accepts."""
-        for reading in self._readings(texts):
-            with contextlib.suppress(msgspec.DecodeError):
-                return self._decode_text(reading)
-        # No reading fits. Report the error of the one that was most likely meant.
-        if len(texts) == 1 and texts[0].startswith(("[", "{")):
-            return self._decode_text(texts[0])
-        given = texts[0] if len(texts) == 1 else texts
-        # Not strict, so it also accepts such spellings as True for true.
-        value = msgspec.convert(given, self.kind, strict=False, dec_hook=_arguments.decode_custom)
-        try:
-            as_json = encode_canonical(value)
-        except ValueError:  # nan or inf, which JSON arguments cannot hold either
-            raise msgspec.ValidationError("Expected a finite number") from None
-        self._check_constraints(as_json)
-        return value
-
-    def _decode_text(self, reading: str) -> Any:
-        value = self.read_json(reading.encode())
-        if nests_too_deeply(f"[{reading}]".encode()):  # the arguments' object is a level too
-            raise RecursionError
-        return value
-
-    def _readings(self, texts: list[str]) -> Iterator[str]:
-        if len(texts) == 1:
-            as_string, as_json = json.dumps(texts[0]), texts[0]
-            untyped = self.kind in (Any, object)
-            yield from (as_json, as_string) if untyped else (as_string, as_json)
-        # A list may be given an item at a time.
-        yield json.dumps(texts)
-        yield f"[{','.join(texts)}]"
+        self.reader = reader_for(kind, self.default)
 
 
 class _BoundArguments(dict[str, Any]):
-    """Keyword arguments. Those named in `defaulted` were not given by the caller."""
+    """Keyword arguments. `given` has the JSON of those that came from the caller."""
 
-    defaulted: frozenset[str] = frozenset()
+    given: dict[str, bytes]
 
 
 class Signature:
@@ -133,51 +78,49 @@ class Signature:
             kind = hints.get(parameter.name, Any)
             with self._explaining_type_errors(f"`{parameter}`"):
                 self._parameters[parameter.name] = _Parameter(parameter, kind)
-        self.input_schema = self._input_schema()
+        descriptions = parameter_descriptions(inspect.getdoc(function) or "")
+        self.input_schema = self._input_schema(descriptions)
         if ignored := constraints.not_enforced(self.input_schema):
             # Only a warning in its log, since a version that is already stored must still load.
             print(f"warning: {name} does not enforce {'; '.join(ignored)}", file=sys.stderr)
         self.output_schema = None
         if "return" in hints:
             with self._explaining_type_errors("its return type"):
-                (schema,), definitions = schemas_of([hints["return"]])
-            self.output_schema = schema | definitions
+                self.output_schema = _output_schema(hints["return"])
 
     @contextlib.contextmanager
     def _explaining_type_errors(self, what: str) -> Iterator[None]:
         try:
             yield
         except TypeError as error:
-            if "type FieldInfo" in str(error):
-                raise invalid(
-                    f"In {self._name}, {what} has a class with a `Field` as a default. "
-                    "In a class, write `name: Annotated[int, Field(ge=1)] = 1`."
-                ) from None
             if "Encoding objects of type PosixPath" in str(error):  # msgspec offers no hook here
                 raise invalid(
-                    f"In {self._name}, {what} has a class with a `Path` as a default. "
-                    'In a class, write `name: Path = field(default_factory=lambda: Path("src"))`.'
+                    f"In {self._name}, {what} has a struct or a named tuple with a `Path` as a "
+                    'default. Use a dataclass, or `field(default_factory=lambda: Path("src"))`.'
                 ) from None
             raise invalid(
-                f"In {self._name}, {what} has no JSON form. Use JSON types, dataclasses or "
-                f"msgspec structs. ({error})"
+                f"In {self._name}, {what} has no JSON form. Use JSON types, dataclasses, "
+                f"msgspec structs or pydantic models. ({error})"
             ) from None
 
-    def _input_schema(self) -> dict[str, Any]:
-        schemas, definitions = Annotations([p.kind for p in self._parameters.values()]).schemas()
+    def _input_schema(self, descriptions: dict[str, str]) -> Schema:
+        kinds = [parameter.reader.kind for parameter in self._parameters.values()]
+        schemas, definitions = Annotations(kinds).schemas()
         properties = {}
         for (name, parameter), schema in zip(self._parameters.items(), schemas, strict=True):
             properties[name] = schema
             if parameter.default is not inspect.Parameter.empty:
-                with contextlib.suppress(SupervisorError):  # a default need not be JSON
-                    schema["default"] = json.loads(encode_value(self._name, parameter.default))
-        return {
+                add_default(schema, parameter.default)
+            if name in descriptions and not _is_described(schema):
+                schema["description"] = descriptions[name]
+        whole = {
             "type": "object",
             "properties": properties,
             "required": [name for name, p in self._parameters.items() if p.required],
             "additionalProperties": False,
             **definitions,
         }
+        return without_huge_integers(whole)
 
     def bind(
         self, arguments: bytes, texts: list[tuple[str, str]], *, lenient: bool = False
@@ -202,28 +145,27 @@ class Signature:
                 hint = suggest(name, self._parameters, "arguments")
                 raise invalid(f"{self._name} has no argument {name!r}. {hint}")
         bound = _BoundArguments()
+        bound.given = {}
         for name, parameter in self._parameters.items():
             if name in given:
-                bound[name] = self._read(name, parameter, given[name], lenient)
+                bound[name], bound.given[name] = self._read(name, parameter, given[name], lenient)
             elif parameter.make_default:
                 bound[name] = parameter.make_default()
-                bound.defaulted |= {name}
             elif parameter.required:
                 raise invalid(f"{self._name} needs the argument {name!r}.")
         return bound
 
     def canonical(self, bound: dict[str, Any]) -> bytes:
         """One JSON text for all the ways to write the same arguments, with defaults filled in."""
-        # Leave out what a default factory made, since that may differ at each call.
-        defaulted = bound.defaulted if isinstance(bound, _BoundArguments) else ()
-        arguments = {name: value for name, value in bound.items() if name not in defaulted}
+        assert isinstance(bound, _BoundArguments)
+        arguments = {}
         for name, parameter in self._parameters.items():
-            if name not in arguments and parameter.default is not inspect.Parameter.empty:
-                # Fill a default in only if it survives a round trip through JSON unchanged.
+            if name in bound.given:
+                arguments[name] = parameter.reader.canonical(bound[name], bound.given[name])
+            # What a default factory made is left out, since that may differ at each call.
+            elif parameter.default is not inspect.Parameter.empty:
                 with contextlib.suppress(TypeError, ValueError, RecursionError):
-                    default = parameter.decode(encode_canonical(parameter.default))
-                    if default == parameter.default:
-                        arguments[name] = default
+                    arguments[name] = parameter.reader.canonical_default(parameter.default)
         try:
             return encode_canonical(arguments)
         except (TypeError, ValueError, RecursionError) as error:
@@ -238,32 +180,41 @@ class Signature:
 
     def _read(
         self, name: str, parameter: _Parameter, given: msgspec.Raw | list[str], lenient: bool
-    ) -> Any:
+    ) -> tuple[Any, bytes]:
+        reader = parameter.reader
         try:
             if isinstance(given, list):
-                return parameter.read_texts(given)
+                return reader.read_texts(given)
             as_json = bytes(given)
-            if lenient and not parameter.takes_text and as_json.startswith(b'"'):
-                return parameter.read_texts([json.loads(as_json)])
-            return parameter.read_json(as_json)
+            if lenient and not reader.takes_text and as_json.startswith(b'"'):
+                return reader.read_texts([json.loads(as_json)])
+            return reader.read_json(as_json), as_json
         except RecursionError:
             raise too_deep(f"The argument {name!r} of {self._name} is") from None
         except msgspec.DecodeError as error:
             raise invalid(f"The argument {name!r} of {self._name} is wrong: {error}.") from None
 
 
-def with_root_inlined(schema: Schema) -> Schema:
-    """Copy the schema, replacing a `$ref` at its root, as a dataclass has, by the definition.
-
-    A package can write any reference through `extra_json_schema`, so one may lead nowhere.
-    """
-    definitions = schema.get("$defs")
-    name = str(schema.get("$ref")).removeprefix("#/$defs/")
-    root = definitions.get(name) if "$ref" in schema and isinstance(definitions, dict) else None
-    if not isinstance(root, dict):
-        return dict(schema)
-    return root | {key: value for key, value in schema.items() if key != "$ref"}
+def _is_described(schema: Schema) -> bool:
+    """Whether the annotation describes the parameter, even as `Annotated[int, …] | None`."""
+    options = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
+    described = [schema, *options] if len(options) == 1 else [schema]
+    return any(each.get("description", ANY_VALUE) != ANY_VALUE for each in described)
 
 
-def describes_object(schema: Schema) -> bool:
-    return with_root_inlined(schema).get("type") == "object"
+def _output_schema(kind: Any) -> Schema | None:
+    # An output schema obliges an MCP server to send structured content, and many clients then
+    # show that in place of the images.
+    if any(isinstance(part, type) and issubclass(part, Image) for part in parts_of(kind)):
+        return None
+
+    def describe(kind: Any) -> Schema:
+        (schema,), definitions = Annotations([kind]).schemas("serialization")
+        return without_huge_integers(schema | definitions)
+
+    return pydantic_types.by_either(
+        kind,
+        "serialization",
+        lambda: describe(kind),
+        lambda: describe(pydantic_types.as_one_class(kind)),
+    )

@@ -3,12 +3,14 @@
 import json
 import math
 import os
+import re
 import sys
+from functools import partial
 
 import click
 
 from supervisor._api import EncodedArguments, calls
-from supervisor._common import codes
+from supervisor._common import codes, images
 from supervisor._common.checks import invalid
 from supervisor._common.documents import Document
 from supervisor._common.limits import ARGUMENTS_BYTES, nests_too_deeply, too_deep
@@ -40,13 +42,16 @@ def call_command(
 
     Each NAME=VALUE is read by the tool's own types, so rev=1234 stays a string where the tool
     takes one. Repeat a name to give a list.
+
+    An image goes to stdout as it is, unless that is a terminal. Then, or if it is only a part of
+    the value, it is saved in a temporary file, whose path is printed in its place.
     """
     limit = ... if timeout is None else None if math.isinf(timeout) else timeout
     request = calls.CallRequest(tool, _arguments(args), _texts(pairs), timeout=limit, key=key)
     reply = invocation.ask(f"Calling {tool}", request)
     if reply.replayed and not invocation.as_json:
         invocation.remark("This is the outcome of an earlier call with that key.")
-    invocation.answer(reply, lambda: _print_value(reply.value))
+    invocation.answer(reply, lambda: _print_value(tool, reply.value))
 
 
 def _texts(pairs: tuple[str, ...]) -> list[tuple[str, str]]:
@@ -85,9 +90,32 @@ def _only_object(data: bytes) -> EncodedArguments:
     return calls.encoded(value)
 
 
-def _print_value(value: object) -> None:
+def _print_value(tool: str, value: object) -> None:
+    if not sys.stdout.isatty() and (image := images.from_json(value)):
+        sys.stdout.buffer.write(image.data)
+        sys.stdout.flush()
+        return
+    value = images.replace_images(value, partial(_save_image, tool))
     text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
     write_content(text if text.endswith("\n") else text + "\n")
+
+
+def _save_image(tool: str, image: images.Image) -> str:
+    """Write it to a new file that only this user can read, and return the path."""
+    import tempfile  # slow to import, and seldom needed
+
+    extension = re.split(r"[^a-z0-9]", image.mime_type.removeprefix("image/").removeprefix("x-"))[0]
+    try:
+        descriptor, path = tempfile.mkstemp(prefix=f"{tool}-", suffix=f".{extension}")
+        with open(descriptor, "wb") as file:
+            file.write(image.data)
+    except OSError as error:
+        raise SupervisorError(
+            codes.TOOL_FAILED,
+            f"The tool ran, but its image could not be saved: {error.strerror}. Set TMPDIR to a "
+            "folder with room, or use --json.",
+        ) from None
+    return path
 
 
 @command("tools")

@@ -20,12 +20,14 @@ start of a worker, before any call; if it raises, the version does not start. `d
 the worker is retired, after its calls, commands and jobs have ended, and cannot run commands.
 """
 
+from supervisor._common.images import Image
 from supervisor._common.outcomes import NothingDone, Receipt
 from supervisor._worker import BlockingContext, Context, Part, PartBuilder, Secret, settings, tool
 
 __all__ = [
     "BlockingContext",
     "Context",
+    "Image",
     "NothingDone",
     "Part",
     "PartBuilder",

@@ -1,0 +1,130 @@
+"""Decides which annotations are handed to pydantic, and hands them over.
+
+pydantic is slow to import and need not be installed, so none of this touches it unless the package
+has imported it.
+
+An annotation that msgspec can read stays with msgspec, even if it has a `Field` in it. Such tools
+were stored before pydantic's classes were supported, and must go on reading their arguments in the
+same way. `constraints` enforces their bounds.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import sys
+import typing
+import warnings
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import msgspec.inspect
+
+from supervisor._common.values import is_serialized_by_pydantic
+from supervisor._worker import constraints
+from supervisor._worker.annotations import Annotations
+from supervisor._worker.schemas import Mode, is_pydantic_class
+from supervisor._worker.type_parts import parts_of
+
+T = TypeVar("T")
+
+_ERRORS_SHOWN = 5
+
+
+def by_either(
+    kind: Any, mode: Mode, by_msgspec: Callable[[], T], by_pydantic: Callable[[], T]
+) -> T:
+    """Use the library that suits the annotation, or failing that the other one.
+
+    If both fail, it raises the error of the first.
+    """
+    if "pydantic" not in sys.modules:
+        return by_msgspec()
+    first, second = by_msgspec, by_pydantic
+    if any(_needs_pydantic(part, mode) for part in parts_of(kind)):
+        first, second = second, first
+    try:
+        return first()
+    except (TypeError, NameError, RecursionError):
+        with contextlib.suppress(TypeError, NameError, RecursionError):
+            return second()
+        raise
+
+
+def _needs_pydantic(part: Any, mode: Mode) -> bool:
+    if not (isinstance(part, type) and dataclasses.is_dataclass(part)):
+        return is_unknown_to_msgspec(part)
+    if any(constraints.is_field(field.default) for field in dataclasses.fields(part)):
+        return True
+    if mode == "serialization":
+        return is_serialized_by_pydantic(part)
+    return hasattr(part, "__pydantic_validator__") and _asks_more_than_bounds(part)
+
+
+def _asks_more_than_bounds(cls: type) -> bool:
+    """Whether msgspec would ignore something in a pydantic dataclass, such as a validator."""
+    try:
+        ignored = constraints.not_enforced(list(Annotations([cls]).schemas()))
+    except (TypeError, NameError):
+        return True
+    return bool(ignored or getattr(cls, "__pydantic_config__", None))
+
+
+def is_unknown_to_msgspec(part: object) -> bool:
+    """Whether only pydantic can read this class, as with a model or `HttpUrl`."""
+    return is_pydantic_class(part) and isinstance(
+        msgspec.inspect.type_info(part), msgspec.inspect.CustomType
+    )
+
+
+def as_one_class(kind: Any) -> type:
+    """A class that stands for the whole annotation, and that msgspec leaves to pydantic."""
+    if any(isinstance(part, msgspec.Meta) for part in parts_of(kind)):
+        raise TypeError("pydantic must read it, and would ignore its `Meta`. Use `Field` for that")
+
+    def core_schema(_source: object, handler: Any) -> Any:
+        with warnings.catch_warnings():
+            # It warns of a `Field` with a default outside a model. `signature` applies that.
+            warnings.simplefilter("ignore")
+            return handler.generate_schema(kind)
+
+    return type("Whole", (), {"__get_pydantic_core_schema__": staticmethod(core_schema)})
+
+
+def noting_alias(whole: type, kind: Any) -> Any:
+    """A parameter keeps its own name, so have the schema say that its `alias` has no effect."""
+    for item in typing.get_args(kind):
+        if constraints.is_field(item) and item.validation_alias:
+            alias = sys.modules["pydantic"].Field(validation_alias=item.validation_alias)
+            return Annotated[whole, alias]
+    return whole
+
+
+@functools.cache
+def validator_of(cls: type) -> Callable[[bytes], Any]:
+    """A function that reads JSON as the class, or raises msgspec's `ValidationError`."""
+    import pydantic
+
+    try:
+        validate_json = pydantic.TypeAdapter[Any](cls).validate_json
+    except Exception as error:  # pydantic has many errors for this
+        raise TypeError(str(error).partition("\n")[0]) from None
+
+    def validate(given: bytes) -> Any:
+        try:
+            return validate_json(given)
+        except pydantic.ValidationError as error:
+            raise msgspec.ValidationError(_in_words(error)) from None
+
+    return validate
+
+
+def _in_words(error: Any) -> str:
+    """In the style of msgspec. pydantic's own text quotes the input, which may be a secret."""
+    faults = []
+    for each in error.errors(include_url=False)[:_ERRORS_SHOWN]:
+        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in each["loc"])
+        faults.append(each["msg"].rstrip(".") + (f" - at `${path}`" if path else ""))
+    if (more := error.error_count() - _ERRORS_SHOWN) > 0:
+        faults.append(f"and {more} more")
+    return "; ".join(faults)
