@@ -302,6 +302,20 @@ def test_a_bound_that_pydantic_would_ignore_is_refused():
     assert "Use `Field`" in refusal("INVALID_ARGUMENT", echoing, kind).message
 
 
+class Early(BaseModel):
+    later: "Later"
+
+
+class Later(BaseModel):
+    pass
+
+
+def test_a_model_may_name_a_later_class_but_not_an_undefined_one():
+    assert read(echoing(Early), {"later": {}})["value"].later == Later()
+    broken = pydantic.create_model("Broken", field=("Nowhere", ...))
+    assert "'Nowhere' is not defined" in refusal("INVALID_ARGUMENT", echoing, broken).message
+
+
 def test_a_model_may_hold_an_image():
     image, signature = Image(b"\x89PNG", "image/png"), echoing(Figure)
     returned = json.loads(encode_value("p.t", Figure(image=image)))

@@ -19,6 +19,8 @@ from supervisor._common.limits import RESULT_BYTES, check_size, nests_too_deeply
 from supervisor.errors import SupervisorError
 
 _BINARY = (bytes, bytearray, memoryview)
+_REFUSED = (*_BINARY, set, frozenset)
+_ARRAYS = (list, tuple, set, frozenset)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -66,7 +68,7 @@ def is_serialized_by_pydantic(cls: type) -> bool:
 def _convert(value: object) -> object:
     import msgspec
 
-    if isinstance(value, (*_BINARY, set, frozenset)):
+    if isinstance(value, _REFUSED):
         raise TypeError(f"{type(value).__name__} has no JSON form")
     opened = _open_dataclasses(value, msgspec)
     return msgspec.to_builtins(opened, builtin_types=_BINARY, enc_hook=convert_custom)
@@ -79,7 +81,7 @@ def _open_dataclasses(value: Any, msgspec: Any) -> Any:
     argument that msgspec has decoded.
     """
     cls: Any = type(value)
-    if cls in _SCALARS:
+    if cls in _SCALARS or (cls is list and _SCALARS.issuperset(map(type, value))):
         return value
     if hasattr(cls, "__dataclass_fields__") and not isinstance(value, enum.Enum):
         if (keys := _keys_of_fields(cls)) is None:
@@ -89,7 +91,7 @@ def _open_dataclasses(value: Any, msgspec: Any) -> Any:
             for name, key in keys
             if (each := getattr(value, name, msgspec.UNSET)) is not msgspec.UNSET
         }
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, _ARRAYS):
         items = [_open_dataclasses(each, msgspec) for each in value]
         # A struct that omits its defaults knows them by identity.
         return value if all(map(operator.is_, items, value)) else items

@@ -86,7 +86,10 @@ def as_one_class(kind: Any) -> type:
         with warnings.catch_warnings():
             # It warns of a `Field` with a default outside a model. `signature` applies that.
             warnings.simplefilter("ignore")
-            return handler.generate_schema(kind)
+            try:
+                return handler.generate_schema(kind)
+            except NameError as error:  # pydantic would wait for the name to be defined
+                raise TypeError(str(error)) from None
 
     return type("Whole", (), {"__get_pydantic_core_schema__": staticmethod(core_schema)})
 
