@@ -91,7 +91,7 @@ def test_a_number_that_json_lacks_is_not_taken_for_null():
     refusal("INVALID_ARGUMENT", canonical, float | None, "inf")
 
 
-def test_a_lookup_is_an_async_function_of_the_context_and_the_key():
+def test_a_lookup_is_a_function_that_takes_the_key():
     async def good(ctx, key):
         pass
 
@@ -99,5 +99,6 @@ def test_a_lookup_is_an_async_function_of_the_context_and_the_key():
         pass
 
     tool(reconcile=good, idempotent=True)
-    for wrong in ({"reconcile": keyless}, {"reconcile": lambda c, k: None}, {"idempotent": "yes"}):
+    tool(reconcile=lambda ctx, key: None)
+    for wrong in ({"reconcile": keyless}, {"reconcile": lambda: None}, {"idempotent": "yes"}):
         refusal("INVALID_ARGUMENT", tool, **wrong)
