@@ -4,7 +4,6 @@ import contextlib
 import json
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -21,7 +20,7 @@ from supervisor.runtime import open_runtime
 from support import cli
 from support.packages import events
 from support.running import failure
-from support.versions import contents, refusal
+from support.versions import contents, dump, refusal
 
 
 @pytest.fixture(autouse=True)
@@ -62,21 +61,6 @@ def test_the_schema_changes_only_with_the_format():
     sql = "SELECT sql FROM sqlite_master ORDER BY name"
     with reading(Location(".")) as kept, contextlib.closing(Database(None)) as new:
         assert (kept.query(sql) == new.query(sql)) == (FORMAT == 1)
-
-
-def dump(path="state/state.db"):
-    """The format, the schema and every row, by a way that shares no code with the store."""
-    with contextlib.closing(sqlite3.connect(path)) as connection:
-
-        def rows(sql):
-            return connection.execute(sql).fetchall()
-
-        tables = rows("SELECT name FROM sqlite_master WHERE type = 'table'")
-        return {
-            "format": rows("PRAGMA user_version") + rows("PRAGMA application_id"),
-            "schema": rows("SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY name"),
-            **{name: rows(f"SELECT * FROM {name}") for (name,) in tables},
-        }
 
 
 def test_no_command_that_only_reads_changes_a_format_1_folder(capsys):

@@ -9,10 +9,12 @@ import pytest
 from gate.fixtures import without_hypothesis
 from supervisor._common.location import Location
 from supervisor._store.database import FORMAT, Database
-from supervisor._store.store import reading
+from supervisor._store.store import Store, reading
 from supervisor._store.verification import verify
 from supervisor.runtime import open_runtime
+from support import in_process
 from support.running import failure
+from support.versions import contents, dump
 
 __all__ = ["without_hypothesis"]
 
@@ -40,3 +42,26 @@ def test_the_schema_changes_only_with_the_format():
     sql = "SELECT sql FROM sqlite_master ORDER BY name"
     with reading(Location(".")) as kept, contextlib.closing(Database(None)) as new:
         assert (kept.query(sql) == new.query(sql)) == (FORMAT == 2)
+
+
+def test_no_command_that_only_reads_changes_a_format_2_folder():
+    before = contents("state")
+    assert in_process.document("config", "till")["settings"] == {}
+    assert "till" in in_process.document("status")["packages"]
+    assert in_process.document("diff", "till", f"till@{ACCEPTED}")["diff"]
+    assert contents("state") == before
+
+
+async def test_the_upgrade_of_format_2_keeps_every_row_and_makes_room_for_settings():
+    old = dump()
+    Store(Location(".")).close()
+    Store(Location(".", "fresh")).close()
+    upgraded, fresh = dump(), dump("fresh/state.db")
+    assert old["format"][0] == (2,)
+    assert (upgraded["format"], upgraded["schema"]) == (fresh["format"], fresh["schema"])
+    for table in ("events", "versions", "holds", "operations"):
+        assert upgraded[table] == old[table] != []
+    Path("state/state.db").chmod(0o644)
+    async with open_runtime(".") as runtime:
+        await runtime.config("other", secrets={"token": "hidden"})
+    assert Path("state/state.db").stat().st_mode & 0o777 == 0o600

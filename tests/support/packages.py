@@ -27,6 +27,18 @@ def write_package(folder, name, body):
     return path
 
 
+def write_folder(folder, files):
+    """Writes these files, by their paths. `__init__.py` begins with the usual imports."""
+    for name, content in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            prelude = _PRELUDE if name == "__init__.py" else ""
+            content = (prelude + textwrap.dedent(content)).encode()
+        path.write_bytes(content)
+    return Path(folder)
+
+
 async def install(runtime, folder, name, body):
     """Writes, stages and promotes a package, and returns its digest."""
     return await runtime.promote(name, await runtime.stage(write_package(folder, name, body)))

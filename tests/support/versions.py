@@ -255,3 +255,18 @@ def refusal(code, function, *arguments, **keywords):
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def dump(path="state/state.db"):
+    """The format, the schema and every row, by a way that shares no code with the store."""
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+
+        def rows(sql):
+            return connection.execute(sql).fetchall()
+
+        tables = rows("SELECT name FROM sqlite_master WHERE type = 'table'")
+        return {
+            "format": rows("PRAGMA user_version") + rows("PRAGMA application_id"),
+            "schema": rows("SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY name"),
+            **{name: rows(f"SELECT * FROM {name}") for (name,) in tables},
+        }

@@ -100,3 +100,33 @@ def test_the_plugin_leaves_other_projects_alone_even_without_the_extra():
     found, shown = outcomes({"test_other.py": UNRELATED}, "-pno:trio", "--strict-markers")
     assert sorted(found.values()) == ["ERROR", "PASSED", "PASSED", "PASSED"], shown
     assert "needs exec-supervisor[gate]" in shown
+
+
+_WITH_SETTINGS = """
+from dataclasses import dataclass
+from supervisor.sdk import settings, tool
+
+@settings
+@dataclass
+class Config:
+    label: str
+
+@tool
+async def which(ctx):
+    return ctx.settings.label
+"""
+
+
+def test_a_test_beside_or_inside_a_folder_package_finds_it_and_gives_it_settings():
+    gives = "import pytest\n@pytest.fixture\ndef package_settings(): return {'label': 'v1'}\n"
+    found, _ = outcomes(
+        {
+            "demo/__init__.py": _WITH_SETTINGS,
+            "demo/checks/demo_test.py": gives + USES_IT,
+            "tests/test_demo.py": gives + USES_IT,
+        }
+    )
+    assert found == {
+        "demo/checks/demo_test.py::test_it": "PASSED",
+        "tests/test_demo.py::test_it": "PASSED",
+    }

@@ -11,11 +11,11 @@ import shutil
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from supervisor._common import codes
 from supervisor._common.bundle import INIT, Contents
 from supervisor._common.checks import invalid
+from supervisor._common.gitignore import Rule, is_ignored, read_rules
 from supervisor._common.limits import FOLDER_BYTES, FOLDER_ENTRIES
 from supervisor._common.manifest import PYPROJECT
 from supervisor._common.source import normalise
@@ -36,7 +36,7 @@ _MARKERS = (["pyvenv.cfg"], ["conda-meta"], ["CACHEDIR.TAG"], ["state.db", "pres
 class _Subfolder:
     path: str  # inside the package: empty, or ending in a slash
     real_paths: tuple[str, ...]  # of the folders from the package's own down to this one
-    ignores: tuple[tuple[str, Any], ...]  # each `.gitignore` that applies, innermost first
+    ignores: tuple[Rule, ...]  # of each `.gitignore` that applies, from the outermost to this one
 
 
 class FolderReader:
@@ -76,13 +76,13 @@ class FolderReader:
         if os.path.isfile(patterns := os.path.join(here, _GITIGNORE)) and not os.path.islink(
             patterns
         ):
-            ignores = ((folder.path, _read_patterns(patterns)), *ignores)
+            ignores = (*ignores, *read_rules(patterns, folder.path))
         for entry in _entries_of(here):
             # The same name on every machine, whatever its locale.
             path = folder.path + os.fsencode(entry.name).decode(errors="surrogateescape")
-            is_folder = entry.is_dir()
+            is_folder = os.path.isdir(entry.path)
             shown = f"{path}/" if is_folder else path
-            if _is_clutter(entry) or _is_ignored(shown, ignores):
+            if _is_clutter(entry) or is_ignored(ignores, path, is_folder):
                 self.left_out.append(shown)
                 continue
             self._count(entries=1)
@@ -147,27 +147,9 @@ def _entries_of(folder: str) -> list[os.DirEntry[str]]:
 
 def _is_clutter(entry: os.DirEntry[str]) -> bool:
     return any(fnmatch.fnmatchcase(entry.name, pattern) for pattern in _CLUTTER) or (
-        entry.is_dir()
+        os.path.isdir(entry.path)
         and any(all(os.path.exists(f"{entry.path}/{n}") for n in names) for names in _MARKERS)
     )
-
-
-def _read_patterns(path: str) -> Any:
-    from pathspec import GitIgnoreSpec  # on use, since it is slow to import
-
-    patterns: list[Any] = []
-    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-        for line in file:
-            with suppress(ValueError):  # to git, an invalid pattern is one that matches nothing
-                patterns += GitIgnoreSpec.from_lines([line.removesuffix("\n")]).patterns
-    return GitIgnoreSpec(patterns)
-
-
-def _is_ignored(path: str, ignores: tuple[tuple[str, Any], ...]) -> bool:
-    for base, patterns in ignores:
-        if (verdict := patterns.check_file(path.removeprefix(base)).include) is not None:
-            return bool(verdict)
-    return False
 
 
 def unpack(contents: Contents, folder: str) -> None:
