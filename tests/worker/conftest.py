@@ -2,13 +2,15 @@ import concurrent.futures
 import shutil
 from functools import partial
 
+import outcome
 import pytest
 import trio
 
 from support.packages import install, tuned_runtime
-from worker.fixtures import runtime, serve, workspace
+from support.running import LONG
+from worker.fixtures import clock, runtime, serve, workspace
 
-__all__ = ["runtime", "serve", "workspace"]
+__all__ = ["clock", "runtime", "serve", "workspace"]
 
 
 class SharedRuntime:
@@ -21,9 +23,26 @@ class SharedRuntime:
         self.call = partial(self._run_there, runtime.call)
         self.request = partial(self._run_there, runtime.request)
 
-    async def _run_there(self, method, *arguments):
-        run = partial(trio.from_thread.run, method, *arguments, trio_token=self.token)
-        return await trio.to_thread.run_sync(run)
+    async def _run_there(self, method, *arguments, **options):
+        """A cancellation is passed on, and waits until the call has ended there."""
+        scope, ended = trio.CancelScope(), trio.Event()
+
+        async def there():
+            with scope:
+                return await method(*arguments, **options)
+
+        async def pass_on_cancellation():
+            try:
+                await ended.wait()
+            finally:
+                self.token.run_sync_soon(scope.cancel)
+
+        run = partial(outcome.capture, trio.from_thread.run, there, trio_token=self.token)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(pass_on_cancellation)
+            result = await trio.to_thread.run_sync(run)
+            ended.set()
+        return result.unwrap()
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +53,11 @@ def runtime_of_the_module(request, tmp_path_factory):
     ready = concurrent.futures.Future()
 
     async def main():
-        async with tuned_runtime(folder / "workspace", folder / "state") as runtime:
-            await install(runtime, folder, "p", request.module.PACKAGE)
+        places = folder / "workspace", folder / "state"
+        async with tuned_runtime(*places, yield_after_cancel=LONG, longest_grace=LONG) as runtime:
+            packages = getattr(request.module, "PACKAGES", None) or {"p": request.module.PACKAGE}
+            for name, body in packages.items():
+                await install(runtime, folder, name, body)
             ready.set_result(SharedRuntime(runtime, folder / "workspace"))
             await ready.result().finished.wait()
 
@@ -53,6 +75,7 @@ def runtime_of_the_module(request, tmp_path_factory):
 def shared(runtime_of_the_module, workspace, monkeypatch):
     """One worker for all of a module's tests, which serves the module's `PACKAGE` as `p`.
 
+    A module that needs several gives `PACKAGES`, by name.
     Starting a worker costs more than most tests. Use this only in a test that leaves it running.
     """
     monkeypatch.chdir(runtime_of_the_module.workspace)
