@@ -461,7 +461,8 @@ async def test_without_a_thread_only_that_call_fails_and_its_key_stays_free(shar
     finally:
         await shared.call("on_asyncio.limit_threads", {"stack_bytes": 0})
         Path("release").touch()
-    assert "could not start a thread" in (await failure("TOOL_FAILED", stuck.pop().result())).message
+    error = await failure("TOOL_FAILED", stuck.pop().result())
+    assert "could not start a thread" in error.message
     assert [await call.result() for call in stuck] == [None] * len(stuck)
     assert await shared.call("on_asyncio.stuck", key=key) is None
 

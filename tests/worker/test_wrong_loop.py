@@ -11,7 +11,7 @@ ON_TRIO = Load("p", b"")
 
 
 def advice_for(function, load=ON_TRIO, *, in_thread=False):
-    with pytest.raises(Exception) as caught:  # noqa: PT011
+    with pytest.raises(Exception) as caught:
         function()
     return advice(caught.value, load, in_thread=in_thread)
 

@@ -4,17 +4,15 @@ Each of them writes straight to the socket, under a lock, and none ever waits fo
 loop sends what is left over. The loop alone reads, and hands each reply to whoever waits for it.
 """
 
-import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator
-from typing import NoReturn
+from collections.abc import Callable
 
 from supervisor._common import codes
 from supervisor._common.channel import MessageSocket
 from supervisor._worker import protocol
-from supervisor._worker.schedulers import EventLoop, current_scheduler
+from supervisor._worker.schedulers import Event, EventLoop
 from supervisor.errors import ExecError
 
 Request = protocol.RunCommand | protocol.StartJob | protocol.AskJob
@@ -22,12 +20,9 @@ Reply = protocol.CommandEnded | protocol.JobAnswer
 
 
 class PendingReply:
-    def __init__(self) -> None:
-        self.arrived = current_scheduler().new_event()
+    def __init__(self, arrived: Event) -> None:
+        self.arrived = arrived
         self.message: Reply | None = None  # it stays `None` if the connection is closed
-
-    async def wait(self) -> None:
-        await current_scheduler().wait(self.arrived)
 
     def result(self) -> Reply:
         if self.message is None:
@@ -52,6 +47,7 @@ class Connection:
         self.send_encoded(protocol.encode(message))
 
     def send_if_room(self, message: protocol.ToRuntime) -> None:
+        """For a message that may be dropped. A forked copy drops it, and goes on."""
         if not (self._messages.backed_up or self._is_forked_copy):
             self.send(message)
 
@@ -70,20 +66,27 @@ class Connection:
         if not self._is_forked_copy:
             self._loop.call_soon(function, *arguments)
 
-    @contextlib.contextmanager
-    def request(self, message: Request) -> Iterator[PendingReply]:
-        """Send a request. Its reply is dropped if it comes after the block."""
-        pending = self._pending[message.id] = PendingReply()
+    def request(self, message: Request, arrived: Event) -> PendingReply:
+        """Send a request. `arrived` is set when its reply has come, or none can come any more."""
+        payload = protocol.encode(message)
+        # Before it is sent, since the loop may read the reply while this thread is still here.
+        pending = self._pending[message.id] = PendingReply(arrived)
         try:
-            self.send(message)
+            self.send_encoded(payload)
             if self._is_closed:
                 pending.result()
-            yield pending
-        finally:
-            del self._pending[message.id]
+        except BaseException:
+            self._pending.pop(message.id, None)
+            raise
+        return pending
+
+    def withdraw(self, key: int) -> None:
+        """Say that the answer to a question is no longer wanted, or that a job has been let go."""
+        self._pending.pop(key, None)
+        self.send(protocol.Withdraw(key))
 
     def deliver(self, reply: Reply) -> None:
-        if pending := self._pending.get(reply.id):
+        if pending := self._pending.pop(reply.id, None):
             pending.message = reply
             pending.arrived.set()
 
@@ -103,13 +106,9 @@ class Connection:
         """
         self._is_forked_copy = True
         self._messages.socket.close()
-        self._loop.call_first_in_fork(_end_forked_copy)
+        self._loop.call_first_in_fork(self.end_if_forked_copy)
 
     def end_if_forked_copy(self) -> None:
         if self._is_forked_copy:
-            _end_forked_copy()
-
-
-def _end_forked_copy() -> NoReturn:
-    os.write(2, b"A forked child was ended: it must leave by exec or os._exit().\n")
-    os._exit(1)
+            os.write(2, b"A forked child was ended: it must leave by exec or os._exit().\n")
+            os._exit(1)

@@ -25,12 +25,12 @@ _NAMED_JOBS_KEPT = 64
 async def _ask(connection: Connection, request: protocol.StartJob | protocol.AskJob) -> Any:
     scheduler = current_scheduler()
     await scheduler.checkpoint_if_cancelled()
-    with connection.request(request) as pending:
-        try:
-            await pending.wait()
-        except scheduler.cancellation:
-            connection.send(protocol.Withdraw(request.id))
-            raise
+    pending = connection.request(request, scheduler.new_event())
+    try:
+        await scheduler.wait(pending.arrived)
+    except scheduler.cancellation:
+        connection.withdraw(request.id)
+        raise
     answer = pending.result()
     assert isinstance(answer, protocol.JobAnswer)
     return answer.outcome or answer.value
@@ -87,8 +87,7 @@ class RemoteJobs:
         pid = await _ask(connection, protocol.StartJob(link.id, call, name, spec))
         # The runtime keeps the job's result and output until its handle here is collected. That
         # can happen in any thread, or in the middle of a send, so the message is sent later.
-        let_go = protocol.Withdraw(link.id)
-        weakref.finalize(link, connection.call_soon, connection.send, let_go).atexit = False
+        weakref.finalize(link, connection.call_soon, connection.withdraw, link.id).atexit = False
         return Job(link, spec, pid)
 
     @contextlib.asynccontextmanager

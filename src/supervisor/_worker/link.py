@@ -21,17 +21,17 @@ class RuntimeLink:
         scheduler = current_scheduler()
         await scheduler.checkpoint_if_cancelled()
         request = protocol.RunCommand(self._connection.new_id(), call, spec)
-        with self._connection.request(request) as end:
-            try:
-                await end.wait()
-            except scheduler.cancellation:
-                self._connection.send(protocol.StopCommand(request.id, call))
-                with scheduler.shield():
-                    await end.wait()
-                    outcome = end.message and end.message.outcome
-                    if outcome and (error := cleanup_error(spec, outcome)):
-                        raise error from None
-                raise
+        end = self._connection.request(request, scheduler.new_event())
+        try:
+            await scheduler.wait(end.arrived)
+        except scheduler.cancellation:
+            self._connection.send(protocol.StopCommand(request.id, call))
+            with scheduler.shield():
+                await current_scheduler().wait(end.arrived)  # a thread's shield is a scheduler
+                outcome = end.message and end.message.outcome
+                if outcome and (error := cleanup_error(spec, outcome)):
+                    raise error from None
+            raise
         outcome = end.result().outcome
         assert outcome
         return result_or_raise(spec, outcome)

@@ -16,7 +16,6 @@ the event loop is worse, since no message can be read. The runtime then sends th
 `WHAT_BLOCKS`, whose handler names the tool, and replaces the worker.
 """
 
-import contextlib
 import contextvars
 import io
 import json
@@ -73,10 +72,10 @@ class Worker:
         if payload is None:
             _exit_now()
         match message := protocol.decode_for_worker(payload):
-            case protocol.CommandEnded() | protocol.JobAnswer():
-                self._connection.deliver(message)
             case protocol.RunTool():
                 return self._begin(message)
+            case protocol.CommandEnded() | protocol.JobAnswer():
+                self._connection.deliver(message)
             case protocol.Cancel() if call := self._calls.get(message.id):
                 scope, context = call
                 context._cancel()
@@ -93,7 +92,7 @@ class Worker:
     def _report_blocking_tool(self, *_: object) -> None:
         """A signal handler, so it runs in the context of whichever task is blocking the loop."""
         if tool := _running_tool.get():
-            self._send(protocol.Blocked(tool))
+            self._connection.send_if_room(protocol.Blocked(tool))
 
     # Calls.
 
@@ -140,13 +139,15 @@ class Worker:
 
     def _follow_workspace(self) -> None:
         """If the workspace was replaced by another folder at the same path, change into that."""
-        with contextlib.suppress(OSError):
-            workspace = os.stat(self._workspace)
+        try:
+            workspace = os.stat(self._load.workspace)
             is_replaced = not os.path.samestat(workspace, self._workspace_stat)
             # If the package has changed to a folder of its own choice, leave it there.
             if is_replaced and os.path.samestat(os.stat("."), self._workspace_stat):
                 os.chdir(self._workspace)
                 self._workspace_stat = workspace
+        except OSError:  # it is gone for now, which the call's commands will report
+            pass
 
     # Loading, and the hooks.
 

@@ -32,7 +32,6 @@ from supervisor._common.limits import (
     abridged,
     nests_too_deeply,
 )
-from supervisor._common.manifest import Loop
 from supervisor._common.outcomes import NothingDone
 from supervisor._engine import Outcome, Spec
 from supervisor._result import result_from_fields
@@ -44,6 +43,9 @@ ACTIVATION = 0
 # Who is at fault when a version fails to start. A missing library or a wrong setting counts against
 # the version only if it has never served, which the runtime decides.
 Blame = Literal["package", "library", "settings", "host"]
+
+# As in `_common.manifest`, whose import would slow every worker's start.
+Loop = Literal["trio", "asyncio"]
 
 # "run" runs the tool. The other two steps are for keyed calls:
 # "read" answers with the arguments in their canonical form, and does not run the tool.

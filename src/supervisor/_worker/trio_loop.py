@@ -18,6 +18,10 @@ class _AfterTaskStep(trio.abc.Instrument):
 
 class TrioLoop:
     cancellation = trio.Cancelled
+    new_event = staticmethod(trio.Event)
+    new_scope = staticmethod(trio.CancelScope)
+    wait = staticmethod(trio.Event.wait)
+    checkpoint_if_cancelled = staticmethod(trio.lowlevel.checkpoint_if_cancelled)
     _token: trio.lowlevel.TrioToken  # once it runs
 
     def __init__(self, channel: Channel) -> None:
@@ -47,9 +51,6 @@ class TrioLoop:
 
         trio.run(serve)
 
-    def new_scope(self) -> trio.CancelScope:
-        return trio.CancelScope()
-
     def call_soon(self, function: Callable[..., object], *arguments: object) -> None:
         with contextlib.suppress(trio.RunFinishedError):
             self._token.run_sync_soon(function, *arguments)
@@ -62,17 +63,8 @@ class TrioLoop:
             if trio.lowlevel.current_trio_token() is self._token:
                 trio.lowlevel.add_instrument(_AfterTaskStep(function))
 
-    def new_event(self) -> trio.Event:
-        return trio.Event()
-
-    async def wait(self, event: trio.Event) -> None:
-        await event.wait()
-
     def shield(self) -> trio.CancelScope:
         return trio.CancelScope(shield=True)
-
-    async def checkpoint_if_cancelled(self) -> None:
-        await trio.lowlevel.checkpoint_if_cancelled()
 
     async def checkpoint(self, *, call_is_cancelled: bool = False) -> None:
         await trio.lowlevel.checkpoint()

@@ -7,8 +7,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Literal
 
-from supervisor._common.manifest import Loop, how_to_choose
-from supervisor._worker.protocol import Load
+from supervisor._worker.protocol import Load, Loop
 
 _Wanted = Loop | Literal["any"]
 
@@ -26,16 +25,24 @@ _SIGNS: dict[str, _Wanted] = {
 
 def advice(error: BaseException, load: Load, *, in_thread: bool) -> str:
     """Lines to add to the error's message, or nothing if it is not about a loop."""
-    texts = [each.args[0] for each in _underlying(error) if each.args]
-    texts = [text for text in texts if isinstance(text, str)]
+    texts = (_text_of(each) for each in _underlying(error))
     wanted = next((loop for text in texts for sign, loop in _SIGNS.items() if sign in text), None)
     lines = []
     if wanted and in_thread:
         lines.append("A plain `def` runs in a thread, with no event loop. Make it an `async def`.")
     if wanted and wanted != "any" and wanted != load.loop:
+        from supervisor._common.manifest import how_to_choose  # on use, for a faster start
+
         how = how_to_choose(wanted, is_folder=load.folder is not None)
         lines.append(f"This code needs {wanted}, but the package runs on {load.loop}. So {how}")
     return "".join(f"\n{line}" for line in lines)
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # the package's own `__str__` is broken
+        return ""
 
 
 def _underlying(error: BaseException) -> Iterator[BaseException]:
@@ -55,7 +62,10 @@ def _underlying(error: BaseException) -> Iterator[BaseException]:
 
 
 def _was_raised_by_handler(error: BaseException, handled: BaseException) -> bool:
-    """Much code asks for the running loop, and does its work in the `except` block if there is
-    none. An error from that work is not about the loop, unlike one that the block itself raises."""
+    """Whether the function that caught `handled` is the one that raised `error`.
+
+    Much code asks for the running loop, and does its work in the `except` block if there is none.
+    An error from that work is not about the loop.
+    """
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     return handled.__traceback__ is not None and frames[-1:] == [handled.__traceback__.tb_frame]
