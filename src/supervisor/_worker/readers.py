@@ -119,8 +119,7 @@ class PydanticReader:
             except msgspec.DecodeError as error:
                 first_error = first_error or error
         expected = " | ".join(sorted(self._types))
-        got = "text that is no such JSON" if len(texts) == 1 else "several values"
-        raise first_error or msgspec.ValidationError(f"Expected `{expected}`, got {got}")
+        raise first_error or msgspec.ValidationError(f"Expected `{expected}`, as one JSON value")
 
     def _readings(self, texts: list[str]) -> Iterator[str]:
         """Only those that the schema allows, since a validator may not expect any other."""
