@@ -152,7 +152,7 @@ async def test_settings_for_the_users_other_work_do_not_spoil_an_environment(
 async def test_a_changed_file_is_refused_even_if_the_user_has_turned_hashes_off(builder, index):
     lock = await builder.lock("greeting")
     index.add("greeting", "1.0", files={"greeting.py": "VERSION = 'changed'"})
-    builder.env["UV_NO_VERIFY_HASHES"] = "1"
+    builder.env |= {"UV_NO_VERIFY_HASHES": "1", "UV_NO_CACHE": "1"}
     with pytest.raises(SupervisorError, match="has changed since it was locked"):
         await builder.install(lock, "greeting")
     assert builder.entries() == []
