@@ -50,6 +50,7 @@ nav:
       - guides/commands.md
       - guides/jobs.md
       - guides/packages.md
+      - guides/porting.md
       - guides/testing.md
       - guides/client.md
       - guides/agents.md
@@ -63,6 +64,10 @@ nav:
       - reference/exec.md
       - reference/jobs.md
       - reference/packages.md
+      - reference/functions.md
+      - reference/types.md
+      - reference/dependencies.md
+      - reference/settings.md
       - reference/parts.md
       - reference/cli.md
       - reference/runtime.md

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -9,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from supervisor._service.environments.libraries import WORKER_LIBRARIES
 from support import cli, manual
+from support.index import Index, repacked
 from support.manual import ROOT, Page
 
 PAGES = manual.read_pages("README.md", "CONTRIBUTING.md", "docs/**/*.md")
@@ -49,8 +52,21 @@ def examples_of(name):
     return [block for block in PAGES[name].blocks if not is_excused(name, block)]
 
 
+@pytest.fixture
+def index(name, tmp_path_factory, monkeypatch):
+    """The only package index that an example reaches. It is empty unless the page needs it."""
+    libraries = repacked(*WORKER_LIBRARIES, "pydantic") if '["pydantic' in PAGES[name].text else []
+    with Index(libraries=libraries) as index:
+        env = index.environment(tmp_path_factory.mktemp("uv"))
+        for variable in os.environ.keys() - env.keys():
+            monkeypatch.delenv(variable)
+        for variable, value in env.items():
+            monkeypatch.setenv(variable, value)
+        yield
+
+
 @pytest.mark.parametrize("name", [name for name in PAGES if examples_of(name)])
-def test_a_page_does_what_it_shows(name, workspace):
+def test_a_page_does_what_it_shows(name, workspace, index):
     blocks = examples_of(name)
     # With `serve`, the commands need not start a runtime each. The README is followed without it,
     # as its reader would.

@@ -131,7 +131,8 @@ def _follow(block, later, shell):
         case "python", ["#", "from", path]:
             assert rest in (ROOT / path).read_text(), f"{path} does not hold this"
         case "python", ["#", name] if name.endswith(".py"):
-            assert any(name in each.text for each in later), f"no later block uses {name}"
+            used = name.partition("/")[0]  # a module of a folder package is used with its folder
+            assert any(used in each.text for each in later), f"no later block uses {name}"
             Path(name).write_text(block.text)
         case "python", _:
             _run_program(block.text)
