@@ -87,6 +87,8 @@ bench: $(READY)
 	$(BIN)/python benchmarks/commands.py $(FIGURES)
 	$(BIN)/python benchmarks/options.py
 	$(BIN)/python benchmarks/runtime.py
+	$(BIN)/python benchmarks/tool_kinds.py
+	$(BIN)/python benchmarks/dependencies.py
 	$(BIN)/python benchmarks/client.py
 	$(BIN)/python benchmarks/mcp_call.py
 	$(BIN)/python benchmarks/search.py

@@ -13,11 +13,11 @@ import time
 import traceback
 from pathlib import Path
 
-from soak import controls, hostile_host, mix, processes, shortages
+from soak import controls, folders, hostile_host, mix, processes, shortages
 from soak.service import Service
 from soak.verdict import Broken
 
-PHASES = ["controls", "mix", "host", *shortages.SHORTAGES]
+PHASES = ["controls", "mix", "folders", "host", *shortages.SHORTAGES]
 
 # Root is exempt from the limit on processes. The right to read is for a Python in root's home.
 _AS_NOBODY = ["setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups"]
@@ -30,7 +30,12 @@ def parse():
     add("--seed", type=int, default=random.randrange(10**6), help="replays a run's choices")
     add("--commands", type=int, default=100_000, help="in the mix, at least")
     add("--kill-every", type=int, default=300, help="commands between kills, on average")
-    add("--levels", type=int, default=24, help="of each shortage; also the restarts of `host`")
+    add(
+        "--levels",
+        type=int,
+        default=24,
+        help="of each shortage; also the rounds of `folders` and `host`",
+    )
     add("--limit", type=int, default=3600, help="seconds after which a phase counts as hung")
     add("--phase", choices=PHASES, action="append", help="only this one; may be repeated")
     add("--inside", choices=PHASES, help=argparse.SUPPRESS)
@@ -73,6 +78,8 @@ def _lines_of(phase, service, options):
         return controls.run(service)
     if phase == "mix":
         return mix.run(service, options.seed, options.commands, options.kill_every)
+    if phase == "folders":
+        return folders.run(service, options.seed, options.levels)
     if phase == "host":
         return hostile_host.run(service, options.seed, options.levels)
     return shortages.run(phase, service, options.seed, options.levels)

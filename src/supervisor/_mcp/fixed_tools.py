@@ -86,7 +86,7 @@ async def call_tool(
 
 
 async def define_package(request: ToolRequest, package: str, source: str) -> Document:
-    """Store a version of a package, and give its digest. Nothing runs until `promote_package`.
+    """Store a version of a package, and give its digest. It does not run until `promote_package`.
 
     `source` is one Python file, such as:
 
@@ -98,7 +98,15 @@ async def define_package(request: ToolRequest, package: str, source: str) -> Doc
             result = await ctx.exec(["wc", "-l", ctx.path(path)], check=True)
             return int(result.stdout.split()[0])
 
-    In the package `lines`, that is the tool `lines__count`. Tools run under trio, not asyncio.
+    In the package `lines`, that is the tool `lines__count`. A tool may also be a plain `def`, with
+    `ctx: BlockingContext` or with no `ctx`. An `async def` runs under trio. For asyncio, or for
+    libraries, begin the source with a header such as:
+
+        # /// script
+        # dependencies = ["httpx"]
+        # [tool.supervisor]
+        # loop = "asyncio"
+        # ///
     """
     return (
         await request.watcher.request(packages.StageRequest(package, source.encode()))

@@ -46,10 +46,10 @@ class _Side:
 @click.argument("first", metavar="[OLD] NEW", shell_complete=complete_package)
 @click.argument("second", metavar="", required=False)
 def diff_command(invocation: Invocation, first: str, second: str | None) -> None:
-    """Compare two versions, each a NAME, a NAME@DIGEST, a FILE or a FOLDER/.
+    """Compare two versions, each a NAME, a NAME@DIGEST or a PATH.
 
     Given one, it is compared with the active version; a NAME alone, with the version that a
-    rollback would return to.
+    rollback would return to. If a folder has the name of a package, write it with a slash.
     """
     location = invocation.location
     with reading(location) as database:

@@ -22,7 +22,8 @@ from supervisor._api import calls
 from supervisor._common import codes
 from supervisor._service.tasks import Notifier, finish_uncancellable
 from supervisor._service.workers import states
-from supervisor._service.workers.host import LingeringProcesses, WorkerHost
+from supervisor._service.workers.crowding import LingeringProcesses, excused_if_crowded
+from supervisor._service.workers.host import WorkerHost
 from supervisor._service.workers.jobs import GenerationJobs
 from supervisor._service.workers.owners import CommandOwner, RunningCall, ToolCall, refuse_command
 from supervisor._service.workers.probes import Starved, WorkerProbe, within_own_time
@@ -36,13 +37,6 @@ from supervisor.errors import SupervisorError
 
 # A dying worker's socket closes a moment before its exit status is known.
 _EXIT_SECONDS = 3
-_BESIDE_LINGERING = (
-    "an earlier worker of this version, or what a killed runtime left, is still ending and may be "
-    "in its way. Try again when that is gone. Beside it,"
-)
-_BESIDE_OTHERS = (
-    "other packages were starting, and may have been in its way. Try again. Beside them,"
-)
 
 
 class Generation:
@@ -196,15 +190,7 @@ class Generation:
                 del self.calls[call_id]
                 self._dispose_if_drained()
             call.raise_unless_clean()
-        if call.answer and call.answer.fault:
-            raise call.answer.fault.error()
-        if call.answer and call.answer.value is not None:
-            return call.answer.value
-        cause = self.failure.cause if self.failure else "its worker was ended"
-        raise SupervisorError(
-            codes.WORKER_LOST,
-            f"{tool} gave no answer, so check how far it got before you repeat it: {cause}",
-        )
+        return call.value_or_raise(self.failure)
 
     async def _end_call(self, call_id: int, call: RunningCall, wanted: ToolCall) -> None:
         assert self.worker
@@ -267,7 +253,10 @@ class Generation:
             if self._died:
                 self.failure = self.worker.explain_death(was_ready=bool(self.tools))
         await program.clean_up()
-        await self._excuse_if_crowded(was_shared)
+        if self.failure and not self.tools:
+            self.failure = await excused_if_crowded(
+                self._host, (self.package, self.digest), self.failure, self._lingering, was_shared
+            )
         self._host.note_stopped_jobs(self.package, self.digest, self.job_names())
         self._move("gone")
         self._on_change(self)
@@ -308,23 +297,6 @@ class Generation:
         assert self.worker
         commands = [each for owner in self._owners() for each in owner.commands.values()]
         return [pid for each in (self.worker.command, *commands) if (pid := each.keeper_pid)]
-
-    async def _excuse_if_crowded(self, was_shared: bool) -> None:
-        """A start that others may have spoilt says nothing of the version, and is tried again."""
-        failure = None if self.tools else self.failure
-        if failure is None or failure.kind not in ("start", "crash"):
-            return
-        if self._lingering.were_there:
-            self.failure = Failure("crowded", f"{_BESIDE_LINGERING} {failure.cause}")
-        elif was_shared and (failure.timed_out or await self._has_served()):
-            self.failure = Failure("crowded", f"{_BESIDE_OTHERS} {failure.cause}")
-
-    async def _has_served(self) -> bool:
-        store = self._host.store
-        try:
-            return await store.run(store.history.has_served, self.package, self.digest)
-        except SupervisorError:
-            return True  # a second try costs less than a wrong verdict
 
     async def _end_worker(self, worker: WorkerProcess) -> None:
         if self._died:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -19,8 +18,6 @@ from supervisor._service.workers.package_log import open_log
 from supervisor._service.workers.start_queue import StartQueue
 from supervisor._store import AUTOMATIC
 from supervisor.errors import ExecError
-
-_LOOK_AGAIN_SECONDS = 0.05
 
 
 def asker_of(context: RequestContext) -> Asker:
@@ -88,34 +85,3 @@ class WorkerHost:
             pids = error.details["pids"]
             if not pids or any(os.path.exists(f"/proc/{pid}") for pid in pids):
                 raise error
-
-
-class LingeringProcesses:
-    """What is still ending when a generation begins, and may hold a port or a lock that it needs.
-
-    That is the processes of a runtime that was killed, and earlier generations of the same version.
-    """
-
-    def __init__(self, host: WorkerHost, same_version_runs: Callable[[], bool]) -> None:
-        self._host = host
-        self._same_version_runs = same_version_runs
-        # Noted now, because they may have gone by the time that a start has failed.
-        self.were_there = self._remain()
-
-    def _remain(self) -> bool:
-        return (
-            self._same_version_runs()
-            or self._host.store.blocking.liveness.killed_runtime_has_processes()
-        )
-
-    async def wait_until_gone(self) -> bool:
-        """False if they outlast the time limit, or if shutdown begins first."""
-        lifecycle = self._host.lifecycle
-        with trio.move_on_after(self._host.timings.lingering):
-            while not lifecycle.disposing:
-                if not self._remain():
-                    return True
-                if lifecycle.closing:
-                    break
-                await trio.sleep(_LOOK_AGAIN_SECONDS)
-        return False

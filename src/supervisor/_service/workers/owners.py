@@ -16,7 +16,7 @@ from supervisor._engine import Command, raise_unless_gone
 from supervisor._service.handlers import OnProgress
 from supervisor._service.tasks import Notifier
 from supervisor._service.workers.host import WorkerHost
-from supervisor._service.workers.process import WorkerProcess
+from supervisor._service.workers.process import Failure, WorkerProcess
 from supervisor._worker import protocol
 from supervisor.errors import ExecError, SupervisorError
 
@@ -143,6 +143,18 @@ class RunningCall(CommandOwner):
 
     async def wait_ended(self) -> None:
         await self._changed.until(lambda: self.ended)
+
+    def value_or_raise(self, failure: Failure | None) -> bytes:
+        """Once it has ended. `failure` is that of its generation, if that has failed."""
+        if self.answer and self.answer.fault:
+            raise self.answer.fault.error()
+        if self.answer and self.answer.value is not None:
+            return self.answer.value
+        cause = failure.cause if failure else "its worker was ended"
+        raise SupervisorError(
+            codes.WORKER_LOST,
+            f"{self.name} gave no answer, so check how far it got before you repeat it: {cause}",
+        )
 
 
 def refuse_command(

@@ -8,8 +8,9 @@ from functools import partial
 from supervisor._api import runtime as api
 from supervisor._common.masking import Mask
 from supervisor._engine import Command
+from supervisor._service.workers.crowding import LingeringProcesses
 from supervisor._service.workers.generation import Generation
-from supervisor._service.workers.host import LingeringProcesses, WorkerHost
+from supervisor._service.workers.host import WorkerHost
 from supervisor._service.workers.start_queue import StartPriority
 from supervisor._store import Settings
 
