@@ -65,7 +65,7 @@ def test_a_damaged_message_raises_only_what_the_listener_expects(message, edits)
 BABBLES = """
 @tool
 async def babble(ctx, garbage: str):
-    ctx._link._channel.send(bytes.fromhex(garbage))
+    ctx._link._connection.send_encoded(bytes.fromhex(garbage))
     await trio.sleep(50)
 """
 

@@ -53,6 +53,7 @@ def load(request: Load) -> LoadedPackage:
                 options.idempotent,
                 options.lookup is not None,
                 runnable.in_thread,
+                options.lookup is not None and options.lookup.in_thread,
             )
             tools[full_name] = Tool(runnable, signature, info, options.lookup)
     if not tools:

@@ -100,7 +100,7 @@ class Worker:
         self._follow_workspace()
         context = Context(self._link, call.id, call.tool, self._workspace, call.env, call.key)
         tool = self._package.tools.get(call.tool)
-        in_thread = tool is not None and steps.needs_thread(tool, call.step)
+        in_thread = tool is not None and tool.info.needs_thread(call.step)
         scope = ThreadScheduler() if in_thread else self._loop.new_scope()
         # Register it before it starts, since the very next message may cancel it.
         self._calls[call.id] = (scope, context)

@@ -117,6 +117,10 @@ class ToolInfo(msgspec.Struct, frozen=True):
     idempotent: bool
     reconciles: bool
     in_thread: bool = False  # it is a plain `def`, which cannot be interrupted
+    lookup_in_thread: bool = False
+
+    def needs_thread(self, step: Step) -> bool:
+        return self.lookup_in_thread if step == "reconcile" else step == "run" and self.in_thread
 
 
 class _Message(msgspec.Struct, tag=True, array_like=True):

@@ -11,12 +11,6 @@ from supervisor._worker.context import Context
 from supervisor.errors import SupervisorError
 
 
-def needs_thread(tool: loader.Tool, step: protocol.Step) -> bool:
-    if step == "reconcile":
-        return tool.lookup is not None and tool.lookup.in_thread
-    return step == "run" and tool.function.in_thread
-
-
 async def perform(tool: loader.Tool, call: protocol.RunTool, context: Context) -> bytes:
     """Do the step that the runtime asks for (see `protocol.Step`), and return its JSON."""
     if call.step == "reconcile":

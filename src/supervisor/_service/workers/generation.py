@@ -185,14 +185,16 @@ class Generation:
         finally:
             try:
                 if call.commands or not call.ended:
-                    await finish_uncancellable(partial(self._end_call, call_id, call, wanted))
+                    await finish_uncancellable(partial(self._end_call, call_id, call, wanted, step))
             finally:
                 del self.calls[call_id]
                 self._dispose_if_drained()
             call.raise_unless_clean()
         return call.value_or_raise(self.failure)
 
-    async def _end_call(self, call_id: int, call: RunningCall, wanted: ToolCall) -> None:
+    async def _end_call(
+        self, call_id: int, call: RunningCall, wanted: ToolCall, step: protocol.Step
+    ) -> None:
         assert self.worker
         if not call.ended:
             self.worker.send(protocol.Cancel(call_id))
@@ -203,7 +205,7 @@ class Generation:
             await call.wait_ended()
         if call.ended:
             return
-        if not self.tools[call.name].in_thread:
+        if not self.tools[call.name].needs_thread(step):
             why = await self._probe.why_stuck(call.name)
         else:
             why = f"{call.name} ran on in its thread after its call had ended"
