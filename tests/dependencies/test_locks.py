@@ -102,6 +102,13 @@ async def test_a_lock_needs_nothing_for_a_python_outside_requires_python(builder
     assert Requirement(pin).marker.evaluate()
 
 
+async def test_a_lock_has_only_the_pinned_release_of_a_workers_library(builder, index):
+    """The side of the resolution that is not for Linux chooses others, and must leave no trace."""
+    [pinned] = [pin for pin in pins(await builder.lock("greeting")) if pin.startswith("msgspec")]
+    index.add("msgspec", "99.0", python=">=3.12")
+    assert [pin for pin in pins(await builder.lock(pinned)) if "msgspec" in pin] == [pinned]
+
+
 async def test_another_machine_with_another_index_gets_the_same_lock(builder, tmp_path):
     first = await builder.lock("greeting")
     with Index(login=("me", "hunter22"), libraries=stand_ins()) as mirror:

@@ -12,8 +12,10 @@ import base64
 import contextlib
 import functools
 import hashlib
+import html
 import io
 import os
+import re
 import tarfile
 import threading
 import zipfile
@@ -182,21 +184,29 @@ class Index:
         """The body for this path, or None."""
         if path.startswith("/simple/"):
             name = path.split("/")[2]
-            links = [
-                f'<a href="{file}#sha256={hashlib.sha256(data).hexdigest()}"'
-                f"{' data-core-metadata=true' * file.endswith('.whl')}>{Path(file).name}</a>"
-                for file, data in list(self.files.items())
-                if _project_of(file) == name
-            ]
-            return "\n".join(links).encode() or None
+            files = [file for file in list(self.files) if _project_of(file) == name]
+            return "\n".join(map(self._link, files)).encode() or None
         if path.endswith(".whl.metadata"):
-            with zipfile.ZipFile(io.BytesIO(self.files[path.removesuffix(".metadata")])) as archive:
-                [name] = [n for n in archive.namelist() if n.endswith(".dist-info/METADATA")]
-                return archive.read(name)
+            return _metadata_in(self.files[path.removesuffix(".metadata")])
         if stall := self._stalls.get(_project_of(path)):
             stall.reached.set()
             stall.released.wait(_PATIENCE)
         return self.files.get(path)
+
+    def _link(self, path):
+        data = self.files[path]
+        attributes = f'href="{path}#sha256={hashlib.sha256(data).hexdigest()}"'
+        if path.endswith(".whl"):
+            attributes += ' data-core-metadata="true"'
+            if python := re.search(r"Requires-Python: (.*)", _metadata_in(data).decode()):
+                attributes += f' data-requires-python="{html.escape(python[1])}"'
+        return f"<a {attributes}>{Path(path).name}</a>"
+
+
+def _metadata_in(wheel):
+    with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
+        [name] = [name for name in archive.namelist() if name.endswith(".dist-info/METADATA")]
+        return archive.read(name)
 
 
 def _project_of(path):

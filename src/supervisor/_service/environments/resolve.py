@@ -24,11 +24,11 @@ from supervisor._service.environments.uv import Uv, UvFailed, write_project
 
 OLDEST_PYTHON = "3.11"
 
-_ON_LINUX, _ELSEWHERE = "sys_platform == 'linux'", "sys_platform != 'linux'"
+_ON_LINUX, _ELSEWHERE = 'sys_platform == "linux"', 'sys_platform != "linux"'
+# How uv's explanations speak of that marker, which the author never wrote.
 _OUR_MARKER = re.compile(
-    f" and {_ON_LINUX}|{_ON_LINUX} and | ; {_ON_LINUX}(?! and)|{{{_ON_LINUX}}}"
+    r" for split \(markers: {0}\)| and {0}|{0} and |\{{{0}\}}".format("sys_platform == 'linux'")
 )
-_OUR_SPLIT = f" for split (markers: {_ON_LINUX})"
 _NOWHERE = "python_version < '0'"
 
 
@@ -44,7 +44,7 @@ async def resolve(uv: Uv, scratch: Path, declared: Declared, earlier: bytes | No
             *([] if uv.configuration.is_offline else ["--refresh"]),
         )
     except UvFailed as failure:
-        failure.explanation = _OUR_MARKER.sub("", failure.explanation).replace(_OUR_SPLIT, "")
+        failure.explanation = _OUR_MARKER.sub("", failure.explanation)
         raise failure.as_error("resolve the package's dependencies", _advice(failure)) from None
     pins = _pins(await trio.Path(output).read_text("utf-8"))
     return lockfile.heading(declared.fingerprint) + lockfile.render(pins).encode()
@@ -76,10 +76,9 @@ def _only(requirement: Requirement, where: str) -> str:
 
 def _pins(output: str) -> list[lockfile.Pin]:
     try:
-        pins = lockfile.parse(_OUR_MARKER.sub("", output))
+        pins = list(filter(None, map(_on_linux, lockfile.parse(output))))
     except ValueError:  # an editable one is written as an option
         raise invalid("A dependency needs a local path, which a version cannot cover.") from None
-    pins = [pin for pin in pins if str(pin.requirement.marker) != str(Marker(_ELSEWHERE))]
     for pin in pins:
         name, url = pin.requirement.name, pin.requirement.url
         if url:  # the package's own were checked, but a repository may name more
@@ -89,6 +88,24 @@ def _pins(output: str) -> list[lockfile.Pin]:
         if not pin.is_exact:
             raise invalid(f"Cannot lock {name}, because its index gives no hash of it.")
     return pins
+
+
+def _on_linux(pin: lockfile.Pin) -> lockfile.Pin | None:
+    """The pin with Linux taken for granted, or `None` if it is only for other systems."""
+    if pin.requirement.marker is None:
+        return pin
+    # uv writes every marker in the form `(a and b) or (c and d)`.
+    cases = [case.strip("()").split(" and ") for case in str(pin.requirement.marker).split(" or ")]
+    kept = [
+        " and ".join(condition for condition in case if condition != _ON_LINUX)
+        for case in cases
+        if _ELSEWHERE not in case
+    ]
+    if not kept:
+        return None
+    requirement = copy.copy(pin.requirement)
+    requirement.marker = Marker(" or ".join(kept)) if all(kept) else None
+    return lockfile.Pin(requirement, pin.hashes)
 
 
 def _advice(failure: UvFailed) -> str:
