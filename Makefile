@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-READY := $(VENV)/.ready
+KEEPER := src/supervisor/_keeper/exec-warden
+READY := $(VENV)/.ready $(KEEPER)
 FIGURES := $(VENV)/figures.json
 
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install"
@@ -115,11 +116,15 @@ lock: $(READY)
 	$(BIN)/uv pip compile --quiet --python-version 3.11 --python-platform linux --no-annotate \
 		--custom-compile-command "make lock" --all-extras --group dev pyproject.toml -o requirements.lock
 
-$(READY): pyproject.toml requirements.lock
+$(VENV)/.ready: pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --requirement requirements.lock
+	command -v $(firstword $(CC)) >/dev/null || $(BIN)/pip install --quiet ziglang
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
+
+$(KEEPER): $(wildcard src/supervisor/_keeper/c/*) scripts/build_keeper.py | $(VENV)/.ready
+	$(BIN)/python scripts/build_keeper.py
 
 $(BAZEL_STUBS): bazel/write_stubs.py
 	$(PYTHON) $< $@

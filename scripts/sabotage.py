@@ -105,6 +105,8 @@ class Copy:
         (self.root / sabotage.file).write_text(sabotage.applied(self.root))
         if sabotage.file.startswith("src/packages/"):  # a runtime takes starters from hashes/
             await self._run("scripts/publish.py", check=True)
+        if sabotage.file.endswith(".c"):
+            await self._run("scripts/build_keeper.py", check=True)
 
     async def test(self, tests: list[str], *options: str) -> Verdict:
         report = self.root / "report.xml"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from supervisor._keeper import program
 from support import processes
 from support.running import (
     LONG,
@@ -185,17 +186,17 @@ async def test_killing_keeper_and_warden_together_is_never_a_success(runner, sta
 
 async def test_a_warden_that_cannot_start_is_an_error_in_its_own_words(runner, monkeypatch):
     broken = Path("broken").absolute()
-    broken.write_text("#!/bin/sh\necho no encodings module >&2; exit 1\n")
+    broken.write_text("#!/bin/sh\necho no such C library >&2; exit 1\n")
     broken.chmod(0o755)
     with monkeypatch.context() as patch:
-        patch.setattr("sys.executable", str(broken))
+        patch.setattr(program, "PATH", str(broken))
+        patch.setattr(program, "_is_unchanged", lambda: True)
         error = await failure("EXEC_SPAWN", runner.exec(["true"]))
-    assert "no encodings module" in error.message
+    assert "no such C library" in error.message
     assert (await runner.exec(["true"])).ok
 
 
-async def test_keeper_and_warden_import_nothing_from_cwd_or_the_environment(runner, monkeypatch):
-    for name in ("select", "ctypes", "sitecustomize"):
-        Path(f"{name}.py").write_text("raise SystemExit('imported')")
-    monkeypatch.setenv("PYTHONPATH", os.getcwd())
+async def test_keeper_and_warden_need_no_python(runner, monkeypatch):
+    monkeypatch.setattr("sys.executable", "/no/such/python")
+    monkeypatch.setenv("PYTHONHOME", os.getcwd())
     assert (await runner.exec(["true"])).ok

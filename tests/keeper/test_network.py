@@ -51,7 +51,7 @@ async def test_two_jobs_listen_on_one_port_that_the_host_has_taken(runner, port)
             assert await job.readline() == "met\n"
 
 
-async def test_the_network_helper_leaves_no_trace_on_the_command(runner):
+async def test_making_its_network_leaves_no_trace_on_the_command(runner):
     needs_namespaces()
     probes = (
         ["env"],

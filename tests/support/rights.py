@@ -7,8 +7,8 @@ import struct
 libc = ctypes.CDLL(None, use_errno=True)
 
 SYSCALLS = {
-    "x86_64": {"prctl": 157, "signalfd4": 289, "setsid": 112, "mkdirat": 258, "symlinkat": 266},
-    "aarch64": {"prctl": 167, "signalfd4": 74, "setsid": 157, "mkdirat": 34, "symlinkat": 36},
+    "x86_64": {"prctl": 157, "signalfd4": 289, "pipe2": 293, "mkdirat": 258, "symlinkat": 266},
+    "aarch64": {"prctl": 167, "signalfd4": 74, "pipe2": 59, "mkdirat": 34, "symlinkat": 36},
 }[platform.machine()]
 KILL = 0x80000000
 CAP_CHOWN = 0

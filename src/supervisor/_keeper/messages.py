@@ -1,27 +1,17 @@
-"""What the host, the warden and the keepers say to each other.
+"""The words of the protocol between the host, the warden and the keepers.
 
-host -> warden   (HELLO,) with the host's pidfd, once; then (FORK,)
-warden -> host   (FORKED, pid) with the keeper's socket and pidfd
-                 (FORK_FAILED, errno, why)
-                 (EXITED, pid, status, stopped, survivors), once all that the keeper left was swept
-host -> keeper   (RUN, *SpawnRequest) with the descriptors that the request names
-                 (STOP, reason, longest grace or None)
-                 (SIGNAL, number) for a job's process group
-                 (DRAIN,) after KEPT: the host has let go of the output pipes
-keeper -> host   (READY,) or (REPORT, *Report), with the output pipes for its next command
-                 (STARTED, pid), if the request asks for it
-                 (KEPT, *Report): the command is over, and a later REPORT is of its daemons
-                 (LEAVING,) while idle: a request that is on its way will not run
-either -> host   (CANNOT_START, errno, why), just before it exits
+`c/protocol.h` says who sends what, and is the other half of every number here.
 """
 
 from typing import NamedTuple
 
-HELLO, FORK, FORKED, FORK_FAILED, EXITED, RUN, STOP, READY, REPORT, LEAVING = range(10)
-SIGNAL, DRAIN, STARTED, KEPT, CANNOT_START = range(10, 15)
+PROTOCOL_VERSION = 1
+
+HELLO, FORK, RUN, STOP, SIGNAL, DRAIN, IN_FILE = range(7)
+FORKED, FORK_FAILED, EXITED, READY, STARTED, KEPT, REPORT, LEAVING, CANNOT_START = range(9)
 
 # The flags of a request.
-MERGE_STDERR, LOOPBACK_ONLY, KEEP_DAEMONS, REPORT_START = 1, 2, 4, 8
+MERGE_STDERR, LOOPBACK_ONLY, KEEP_DAEMONS, REPORT_START, SAME_ENVIRONMENT = 1, 2, 4, 8, 16
 
 # A slot says what an attached descriptor is for. Slots 0 to 2 are stdin, stdout and stderr.
 CWD_SLOT, MASTER_SLOT, TERMINAL_SLOT = 3, 4, 5
@@ -29,26 +19,18 @@ CWD_SLOT, MASTER_SLOT, TERMINAL_SLOT = 3, 4, 5
 # How long the final sweep goes on killing before it reports what is left.
 SWEEP_SECONDS = 5
 
-# These keep every report within one packet, so that a host with no descriptor free can read it.
-MAX_LISTED = 1000
-MAX_DAEMONS_LISTED = 100
-MAX_PATH_BYTES = 4096
-
 # Reasons for an end that are faults of the supervision itself.
 WARDEN_LOST = "warden_lost"
 KEEPER_LOST = "keeper_lost"
 UNPROVEN = "unproven"  # both were lost, so the command may still be running
 
-
-class SpawnRequest(NamedTuple):
-    argv: tuple[bytes, ...]
-    env: dict[bytes, bytes] | None  # None means the same as in this keeper's last request
-    cwd: bytes
-    timeout: float | None
-    linger: float
-    grace: float
-    slots: tuple[int, ...]  # what each attached descriptor stands in for
-    flags: int
+# These three are by their numbers on the wire.
+REASONS = (
+    *(None, "timeout", WARDEN_LOST, "disposed", "memory_limit"),
+    *("stopped", "output_limit", "idle_timeout"),  # a keeper treats these alike
+)
+STEPS = ("", "cwd", "search", "network", "exec", "interpreter")
+TERMINATED, KILLED, SURVIVOR, DAEMON = range(4)
 
 
 class Report(NamedTuple):
@@ -61,5 +43,7 @@ class Report(NamedTuple):
     # Leftovers had to be stopped and are gone. Survivors could not be killed.
     leftovers: tuple[tuple[int, str, bool], ...] = ()  # pid, name, forced
     survivors: tuple[int, ...] = ()
-    spawn_error: tuple[int, str, bytes] | None = None  # errno, the step that failed, its path
+    # The errno, the step that failed, and its path. If a keeper or the warden could not start, the
+    # step is empty, and the last is the name of a system call.
+    spawn_error: tuple[int, str, bytes] | None = None
     daemons: tuple[tuple[int, str], ...] = ()  # pid, name

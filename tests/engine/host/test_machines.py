@@ -115,9 +115,8 @@ ENDINGS = {
 
 # The sweep gives up after five seconds. One ending waits that out, and the others shorten it.
 SHORT_SWEEP = """
-from supervisor._engine.pool import warden_link
-shorten = "from _keeper import tree; tree.SWEEP_SECONDS = 1; main()"
-warden_link._LAUNCH = warden_link._LAUNCH.replace("main()", shorten)
+from supervisor._keeper import messages
+messages.SWEEP_SECONDS = 1
 """
 
 

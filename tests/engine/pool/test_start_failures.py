@@ -14,11 +14,7 @@ PROGRAM = """
             print(error)
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    for refusal in [
-        ("prctl", rights.failing_with(errno.EINVAL), 36),  # as qemu-user does
-        ("prctl", rights.KILL, 36),
-        ("signalfd4", rights.failing_with(errno.EMFILE)),
-    ]:
+    for refusal in [{}]:
         thread = threading.Thread(target=attempt, args=refusal)
         thread.start()
         thread.join()
@@ -27,7 +23,13 @@ PROGRAM = """
 
 
 def test_a_warden_that_cannot_start_names_the_call_and_advises_ulimit_only_for_a_shortage():
-    refused, killed, short, rest = hosts.run(hosts.plain_program(PROGRAM)).splitlines()
+    faults = """
+        ("prctl", rights.failing_with(errno.EINVAL), 36),  # as qemu-user does
+        ("prctl", rights.KILL, 36),
+        ("signalfd4", rights.failing_with(errno.EMFILE)),
+    """
+    printed = hosts.run(hosts.plain_program(PROGRAM.format(faults)))
+    refused, killed, short, rest = printed.splitlines()
     assert refused.startswith("UNSUPPORTED_PLATFORM") and "PR_SET_CHILD_SUBREAPER" in refused
     assert killed.startswith("UNSUPPORTED_PLATFORM") and "SIGSYS" in killed
     assert short.startswith("EXEC_SPAWN") and "signalfd" in short
@@ -36,24 +38,16 @@ def test_a_warden_that_cannot_start_names_the_call_and_advises_ulimit_only_for_a
 
 
 def test_a_keeper_that_cannot_start_names_its_cause():
-    # The warden is given a fault that only the keepers which it forks will meet.
-    body = """
-        from supervisor._engine.pool import warden_link
-
-        launch = warden_link._LAUNCH
-        for fault in ("os.setsid = lambda: os.setpgid(-1, -1)", "os.setsid = os.abort"):
-            warden_link._LAUNCH = f"import os; {fault}; {launch}"
-            async with open_supervisor() as other:
-                try:
-                    await other.exec(["true"])
-                except SupervisorError as error:
-                    print(error)
+    # Of the host, the warden and a keeper, only the last makes pipes.
+    faults = """
+        ("pipe2", rights.failing_with(errno.EINVAL)),
+        ("pipe2", rights.KILL),
     """
-    before = "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
-    refused, crashed = hosts.run(hosts.program(body, before)).splitlines()
+    refused, crashed, rest = hosts.run(hosts.plain_program(PROGRAM.format(faults))).splitlines()
     assert refused.startswith("UNSUPPORTED_PLATFORM") and "a keeper cannot start" in refused
-    assert crashed.startswith("EXEC_SPAWN") and "a keeper was killed by SIGABRT" in crashed
+    assert crashed.startswith("UNSUPPORTED_PLATFORM") and "a keeper was killed by SIGSYS" in crashed
     assert "ulimit" not in refused + crashed
+    assert rest == "False True"
 
 
 def test_a_terminal_that_cannot_be_opened_is_not_taken_for_an_unsupported_machine():

@@ -25,8 +25,8 @@ def start_error(why: str, number: int | None = None, *, refused: bool = False) -
     if refused or number in _REFUSALS:
         code = codes.UNSUPPORTED_PLATFORM
         advice = (
-            " Commands cannot be supervised here. It takes Linux 5.4 and glibc 2.27 or later, and "
-            "no emulator or seccomp profile that refuses the call, as qemu-user does."
+            " Commands cannot be supervised here. It takes Linux 5.4 or later, and no emulator or "
+            "seccomp profile that refuses the call, as qemu-user does."
         )
     elif number in _SHORTAGES:
         advice = f" {CHECK_LIMITS}"

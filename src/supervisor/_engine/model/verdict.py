@@ -255,11 +255,6 @@ def _spawn_error(spec: Spec, number: int, step: str, path: bytes) -> ExecError:
             f"the kernel refused it a network of its own ({os.strerror(number)}). An ordinary user "
             "needs user namespaces to be allowed."
         )
-    elif step == "helper":
-        why = (
-            "the helper that makes its network ended early. It runs this Python in the command's "
-            "environment, so check the LD_ variables there."
-        )
     elif step == "search":
         why = "no such program is on the command's PATH. Install it, or give its path."
         if b" " in path:
@@ -278,7 +273,7 @@ def _spawn_error(spec: Spec, number: int, step: str, path: bytes) -> ExecError:
         why = f"{os.strerror(number)}."
     message = f"Cannot run {_readable(spec.argv[0])!r}: {why}"
     facts: dict[str, Any] = {"cwd": name} if step == "cwd" else {}
-    if step in ("network", "helper"):
+    if step == "network":
         facts["network"] = spec.network
     return ExecError(codes.EXEC_SPAWN, message, errno=errno.errorcode.get(number), **facts)
 

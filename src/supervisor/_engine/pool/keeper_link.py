@@ -2,7 +2,8 @@
 
 A keeper is starting, idle, busy or dismissed. It becomes idle by sending the output pipes for its
 next command, first with READY and then with each REPORT. `run` makes it busy, with one message.
-`dismiss` closes the socket, which tells the keeper to exit. `_keeper/messages.py` has the protocol.
+`dismiss` closes the socket, which tells the keeper to exit. `_keeper/c/protocol.h` has the
+protocol.
 
 Most of this module handles a keeper that fails. It follows two rules.
 
@@ -33,12 +34,12 @@ from supervisor._engine.model.start_errors import died_starting, start_error
 from supervisor._engine.model.verdict import Outcome
 from supervisor._engine.pool.command import Command
 from supervisor._engine.pool.running import RunningCommand
-from supervisor._keeper import SWEEP_SECONDS, Report, SpawnRequest, linux, messages, wire
+from supervisor._keeper import Report, linux, messages, wire
 from supervisor.errors import ExecError
 
 # Counted in ticks that the host itself has seen, so that a paused machine raises no false alarm.
-_TICKS_BEFORE_KILL = SWEEP_SECONDS + 5
-_TICKS_BEFORE_GIVING_UP = _TICKS_BEFORE_KILL + SWEEP_SECONDS + 5
+_TICKS_BEFORE_KILL = messages.SWEEP_SECONDS + 5
+_TICKS_BEFORE_GIVING_UP = _TICKS_BEFORE_KILL + messages.SWEEP_SECONDS + 5
 
 
 class KeeperEvents(Protocol):
@@ -56,6 +57,12 @@ class KeeperEvents(Protocol):
 
 def no_descriptors_left() -> ExecError:
     return start_error("this process has no file descriptors left", errno.EMFILE)
+
+
+def failed_call(what: str, report: Report) -> ExecError:
+    assert report.spawn_error
+    number, _, call = report.spawn_error
+    return start_error(f"{what}: {call.decode()} failed ({os.strerror(number)})", number)
 
 
 class KeeperLink:
@@ -103,8 +110,7 @@ class KeeperLink:
             known = spec.env is self._last_env or spec.env == self._last_env
             env = None if known else spec.env
             times = (spec.timeout, spec.linger, spec.grace)
-            request = SpawnRequest(spec.argv, env, spec.cwd, *times, tuple(given), run.flags())
-            wire.send(self._socket, (messages.RUN, *request), list(given.values()))
+            wire.send_run(self._socket, (spec.cwd, *spec.argv), env, times, run.flags(), given)
         except (OSError, ExecError):
             run.close()
             raise
@@ -121,13 +127,13 @@ class KeeperLink:
         # The kernel reports the socket as not writable once it is a quarter full.
         if self._socket and not linux.is_writable(self._socket.fileno()):
             return False
-        self._send((messages.SIGNAL, number))
+        self._send(messages.SIGNAL, number)
         return True
 
-    def _send(self, message: wire.Message) -> None:
+    def _send(self, kind: int, value: int = 0, seconds: float | None = None) -> None:
         if self._socket:
             with contextlib.suppress(OSError):  # the next read notices a dead keeper
-                wire.send(self._socket, message)
+                wire.send(self._socket, kind, value, seconds)
 
     def stop(self, reason: str, longest_grace: float | None = None) -> None:
         """Ask the keeper to stop its command. A later call can only shorten the grace."""
@@ -141,7 +147,7 @@ class KeeperLink:
             run.shortest_grace = longest_grace
         run.stop_sent = True
         run.due = min(run.due, time.monotonic() + run.shortest_grace)
-        self._send((messages.STOP, reason, longest_grace))
+        self._send(messages.STOP, messages.REASONS.index(reason), longest_grace)
         run.make_room_for_final_output()
 
     def _read_message(self) -> bool:
@@ -149,7 +155,7 @@ class KeeperLink:
         if self._socket is None:
             return False
         try:
-            message, fds = wire.receive(self._socket)
+            reply = wire.receive(self._socket)
         except BlockingIOError:
             return False
         except ConnectionResetError:
@@ -157,31 +163,32 @@ class KeeperLink:
             if self._run and not (self._run.stop_sent or self._run.surely_began):
                 self._give_back()
             return True
-        if not message:
+        if reply is None:
             # If it died as it started, the warden will say how.
             starting = self.starting
             self._hang_up()
             self.starting = starting
             return False
-        if message[0] == messages.CANNOT_START:
-            self._hang_up(start_error(f"a keeper cannot start: {message[2]}", message[1]))
+        kind, pid, report, fds = reply
+        if kind == messages.REPORT:
+            self._finish(report)
+        elif kind == messages.CANNOT_START:
+            self._hang_up(failed_call("a keeper cannot start", report))
             return False
-        if message[0] == messages.LEAVING:
+        elif kind == messages.LEAVING:
             self._give_back()
             self.dismiss()
             return False
-        if message[0] == messages.STARTED and self._run:
-            self._run.began(message[1])
+        elif kind == messages.STARTED and self._run:
+            self._run.began(pid)
             return True
-        if message[0] == messages.KEPT and self._run:
-            self._keep(self._run.command, Report(*message[1:]))
+        elif kind == messages.KEPT and self._run:
+            self._keep(self._run.command, report)
             return True
-        if message[0] == messages.REPORT:
-            self._finish(Report(*message[1:]))
         if len(fds) == 2:
-            self._next_pipes, self.starting = fds, False
+            self._next_pipes, self.starting = list(fds), False
             self._idle[self] = None
-        elif fds or message[0] == messages.READY or not Report(*message[1:]).survivors:
+        elif fds or not report.survivors:
             wire.close_all(fds)
             self._hang_up(no_descriptors_left())
         return True
@@ -195,7 +202,7 @@ class KeeperLink:
         self._finish(report)
         self._run = RunningCommand(self._poller, command.daemons, self.pid, self.stop)
         self._run.surely_began = True
-        self._send((messages.DRAIN,))
+        self._send(messages.DRAIN)
         self._events.kept(command.daemons, self)
 
     def _give_back(self) -> None:

@@ -1,6 +1,6 @@
 """The host's side of the connection to one warden, and the pool of keepers that it has forked.
 
-Creating a link starts the warden as a new Python process. Nothing waits for it to come up: `grow`
+Creating a link starts the warden. Nothing waits for it to come up: `grow`
 sends FORK messages, which stay in the socket until the warden reads them. Each answer carries a new
 keeper's socket and pidfd, and becomes a `KeeperLink`. After that the host talks to the keeper
 directly, so the warden costs a command nothing. Keepers that stay idle are dismissed, all but one.
@@ -20,25 +20,28 @@ a little later stops waiting for it.
 import _socket
 import contextlib
 import os
+import posix
 import signal
 import socket
-import subprocess
 from functools import partial
 from typing import Protocol
 
-from supervisor._engine.host.launcher import Launcher, interpreter
+from supervisor._engine.host.launcher import Launcher
 from supervisor._engine.host.poller import Poller
 from supervisor._engine.host.rights import can_inspect
-from supervisor._engine.host.threads import original, popen
-from supervisor._engine.model.start_errors import died_starting, start_error
-from supervisor._engine.pool.keeper_link import KeeperEvents, KeeperLink, no_descriptors_left
-from supervisor._keeper import linux, messages, wire
+from supervisor._engine.host.threads import original
+from supervisor._engine.model.start_errors import died_starting
+from supervisor._engine.pool.keeper_link import (
+    KeeperEvents,
+    KeeperLink,
+    failed_call,
+    no_descriptors_left,
+)
+from supervisor._keeper import linux, messages, program, wire
 from supervisor.errors import ExecError
 
-_LAUNCH = "import sys; sys.path.append(sys.argv[1]); from _keeper.warden import main; main()"
-_KEEPER_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.abspath(messages.__file__)))
-
 FORKS_AT_ONCE = 8
+_STDERR_BYTES = 4096
 _IDLE_TICKS = 30
 _TICKS_BEFORE_KILL = 20
 _TICKS_BEFORE_GIVING_UP = 25
@@ -76,7 +79,7 @@ class WardenLink:
         self._own_error: ExecError | None = None
         launch = partial(_launch, kept_open)
         launched = launcher.call(launch) if launcher else launch()
-        self._process, self._socket, self._pidfd, self._was_inspectable = launched
+        self._pid, self._socket, self._pidfd, self._stderr, self._was_inspectable = launched
         poller.add(self._socket.fileno(), self._read_message)
         poller.add(self._pidfd, self._on_death)
 
@@ -91,7 +94,7 @@ class WardenLink:
 
     def has_no_more_access(self) -> bool:
         """False if this thread has a Landlock rule that the warden lacks. Any thread may ask."""
-        return can_inspect(self._process.pid) or not self._was_inspectable
+        return can_inspect(self._pid) or not self._was_inspectable
 
     def is_running(self) -> bool:
         return self.alive and not linux.is_readable(self._pidfd)
@@ -106,7 +109,7 @@ class WardenLink:
         for _ in range(wanted - coming):
             self._forks_asked += 1
             with contextlib.suppress(OSError):  # a dead warden is found through its pidfd
-                wire.send(self._socket, (messages.FORK,))
+                wire.send(self._socket, messages.FORK)
 
     def wind_down(self) -> None:
         """Take no more commands, and leave once those that run have ended."""
@@ -144,31 +147,33 @@ class WardenLink:
     def _read_message(self) -> bool:
         """Handle one message. False if there was none."""
         try:
-            message, fds = wire.receive(self._socket)
+            reply = wire.receive(self._socket)
         except BlockingIOError:
             return False
         except ConnectionResetError:
             return True
-        if not message:
+        if reply is None:
             self._poller.remove(self._socket.fileno())
             return False
         self._silent_ticks = 0
-        if message[0] == messages.EXITED:
-            _, pid, status, stopped, survivors = message
+        kind, pid, report, fds = reply
+        if kind == messages.EXITED:
             if keeper := self._keepers.pop(pid, None):
-                keeper.exited(messages.KEEPER_LOST, stopped, survivors, status)
+                keeper.exited(
+                    messages.KEEPER_LOST, report.leftovers, report.survivors, report.status
+                )
             # If it went on serving, this warden would blame the survivors on a later command.
-            self.retired = self.retired or bool(survivors)
+            self.retired = self.retired or bool(report.survivors)
             return True
-        if message[0] == messages.CANNOT_START:
-            self._own_error = start_error(f"the warden cannot start: {message[2]}", message[1])
+        if kind == messages.CANNOT_START:
+            self._own_error = failed_call("the warden cannot start", report)
             return True
         self._forks_asked -= 1
-        if message[0] == messages.FORK_FAILED:
-            self._start_failed(start_error(f"cannot start a keeper: {message[2]}", message[1]))
+        if kind == messages.FORK_FAILED:
+            self._start_failed(failed_call("cannot start a keeper", report))
         elif len(fds) == 2:
-            self._keepers[message[1]] = KeeperLink(
-                self._poller, self._events, self._start_failed, self._idle, message[1], *fds
+            self._keepers[pid] = KeeperLink(
+                self._poller, self._events, self._start_failed, self._idle, pid, *fds
             )
         else:
             wire.close_all(fds)
@@ -181,8 +186,8 @@ class WardenLink:
     def _on_death(self) -> None:
         while self._read_message():
             pass
+        code = _reap(self._pidfd)
         if self._forks_asked and not self.retired:
-            code = self._process.poll() or 0
             self._start_failed(
                 self._own_error or died_starting("the warden", code, self._stderr_tail())
             )
@@ -191,24 +196,18 @@ class WardenLink:
         for fd in (self._socket.fileno(), self._pidfd):
             self._poller.remove(fd)
         self._socket.close()
-        linux.close(self._pidfd)
-        assert self._process.stderr
-        self._process.stderr.close()
-        self._process.poll()
+        wire.close_all((self._pidfd, self._stderr))
         # Its keepers will stop their commands and exit, and the warden can no longer report that.
         for keeper in self._keepers.values():
             self._poller.add(keeper.pidfd, partial(self._on_orphan_exit, keeper))
 
     def _stderr_tail(self) -> str:
-        assert self._process.stderr
-        os.set_blocking(self._process.stderr.fileno(), False)
-        lines = (self._process.stderr.read() or b"").decode(errors="replace").strip().splitlines()
-        return lines[-1] if lines else ""
+        printed = os.pread(self._stderr, _STDERR_BYTES, 0).decode(errors="replace")
+        return printed.strip().rpartition("\n")[2]
 
     def _on_orphan_exit(self, keeper: KeeperLink) -> None:
         # A host that is pid 1 or a subreaper has adopted the keeper, and must reap it.
-        with contextlib.suppress(OSError):
-            os.waitid(linux.P_PIDFD, keeper.pidfd, os.WEXITED | os.WNOHANG)
+        _reap(keeper.pidfd)
         del self._keepers[keeper.pid]
         keeper.exited(messages.UNPROVEN)
 
@@ -220,8 +219,19 @@ class WardenLink:
             self._on_orphan_exit(keeper)
 
 
-def _launch(kept_open: list[int]) -> "tuple[subprocess.Popen[bytes], socket.socket, int, bool]":
-    """Start a warden. Returns it, its socket, its pidfd, and whether this thread can inspect it."""
+def _reap(pidfd: int) -> int:
+    """Returns its exit code, or minus its signal. If the host has reaped it by itself, 0."""
+    with contextlib.suppress(OSError):
+        if end := os.waitid(linux.P_PIDFD, pidfd, os.WEXITED | os.WNOHANG):
+            return end.si_status if end.si_code == os.CLD_EXITED else -end.si_status
+    return 0
+
+
+def _launch(kept_open: list[int]) -> tuple[int, socket.socket, int, int, bool]:
+    """Start a warden.
+
+    Returns its pid, socket, pidfd and stderr, and whether this thread can inspect it.
+    """
     with contextlib.ExitStack() as undo:
         # Not `socket.socketpair`, which gevent replaces.
         pair = _socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -230,20 +240,22 @@ def _launch(kept_open: list[int]) -> "tuple[subprocess.Popen[bytes], socket.sock
         with theirs:
             host_pidfd = linux.pidfd_open(os.getpid())
             try:
-                wire.send(ours, (messages.HELLO,), [host_pidfd, *kept_open])
+                hello = (messages.HELLO, messages.PROTOCOL_VERSION, messages.SWEEP_SECONDS)
+                wire.send(ours, *hello, [host_pidfd, *kept_open])
             finally:
                 linux.close(host_pidfd)
-            process = popen(
-                [interpreter(), "-I", "-S", "-c", _LAUNCH, _KEEPER_PACKAGE_PARENT],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                bufsize=0,
-                start_new_session=True,
-            )
-        undo.enter_context(process)
-        undo.callback(process.kill)
-        pidfd = linux.pidfd_open(process.pid)
+            stderr = linux.memory_file()  # unlike a pipe, it need not be read until the end
+            undo.callback(linux.close, stderr)
+            pid = program.start(theirs.fileno(), stderr)
+        undo.callback(_kill_and_reap, pid)
+        pidfd = linux.pidfd_open(pid)
         ours.setblocking(False)
         undo.pop_all()
-    return process, ours, pidfd, can_inspect(process.pid)
+    return pid, ours, pidfd, stderr, can_inspect(pid)
+
+
+def _kill_and_reap(pid: int) -> None:
+    with contextlib.suppress(OSError):  # the host may reap its children by itself
+        if posix.waitpid(pid, os.WNOHANG) == (0, 0):
+            os.kill(pid, signal.SIGKILL)
+            posix.waitpid(pid, 0)

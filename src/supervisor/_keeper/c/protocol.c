@@ -1,0 +1,165 @@
+/* Reads requests and writes replies. */
+#include "protocol.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "system.h"
+
+#define MAX_ATTACHED (SLOTS + 2)
+
+static size_t count_strings(const char *start, const char *end) {
+    size_t count = 0;
+    for (; start < end; start += strlen(start) + 1) {
+        count++;
+    }
+    return count;
+}
+
+/* Copies `count` strings into one allocation, behind a NULL-terminated array that points at them. */
+static char **take_strings(const char **cursor, size_t count) {
+    const char *start = *cursor;
+    for (size_t i = 0; i < count; i++) {
+        *cursor += strlen(*cursor) + 1;
+    }
+    size_t size = (size_t)(*cursor - start);
+    char **array = resize(NULL, (count + 1) * sizeof *array + size);
+    char *copy = memcpy(array + count + 1, start, size);
+    for (size_t i = 0; i < count; i++) {
+        array[i] = copy;
+        copy += strlen(copy) + 1;
+    }
+    array[count] = NULL;
+    return array;
+}
+
+bool parse_request(const char *data, size_t size, struct request *request) {
+    struct request_head *head = &request->head;
+    request->words = request->environment = NULL;
+    if (size < sizeof *head) {
+        return false;
+    }
+    memcpy(head, data, sizeof *head);
+    /* Written so that a NaN fails too. */
+    bool has_sane_times = head->timeout >= 0 && head->linger >= 0 && head->grace >= 0;
+    if (head->type >= IN_FILE || head->slots >> SLOTS || !has_sane_times) {
+        return false;
+    }
+    if (head->type != RUN) {
+        return size == sizeof *head;
+    }
+    const char *cursor = data + sizeof *head, *end = data + size;
+    if (cursor == end || end[-1] != '\0') {
+        return false;
+    }
+    size_t count = count_strings(cursor, end);
+    if (head->argument_count == 0 || head->argument_count >= count) {
+        return false;
+    }
+    size_t word_count = 1 + (size_t)head->argument_count;
+    request->words = take_strings(&cursor, word_count);
+    if (!(head->value & SAME_ENVIRONMENT)) {
+        request->environment = take_strings(&cursor, count - word_count);
+    }
+    return true;
+}
+
+static bool parse_file(int file, struct request *request) {
+    struct stat status;
+    if (fstat(file, &status) != 0) {
+        die("fstat");
+    }
+    size_t size = (size_t)status.st_size;
+    char *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (data == MAP_FAILED) {
+        die("mmap");
+    }
+    bool is_valid = parse_request(data, size, request);
+    munmap(data, size);
+    close(file);
+    return is_valid;
+}
+
+enum received receive_request(int socket, struct request *request) {
+    static char packet[PACKET_BYTES];
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(MAX_ATTACHED * sizeof(int))];
+    struct iovec vector = {packet, sizeof packet};
+    struct msghdr message = {
+        .msg_iov = &vector, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    ssize_t size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+    if (size <= 0) {
+        return size < 0 && errno == EAGAIN ? NOTHING_YET : HUNG_UP;
+    }
+    if (message.msg_flags & MSG_CTRUNC) {
+        errno = EMFILE;
+        die("receiving descriptors");
+    }
+    int attached[MAX_ATTACHED];
+    size_t count = 0;
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    if (header) {
+        count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(attached, CMSG_DATA(header), count * sizeof(int));
+    }
+    bool is_valid = packet[0] == IN_FILE && count > 0 ? parse_file(attached[--count], request)
+                                                      : parse_request(packet, (size_t)size, request);
+    size_t used = 0;
+    for (int slot = 0; is_valid && slot < SLOTS; slot++) {
+        bool is_filled = request->head.slots >> slot & 1;
+        is_valid = !is_filled || used < count;
+        request->fds[slot] = is_filled && is_valid ? attached[used++] : -1;
+    }
+    if (!is_valid) {
+        errno = EPROTO;
+        die("reading a request");
+    }
+    return RECEIVED;
+}
+
+void free_request(struct request *request) {
+    for (int slot = 0; slot < SLOTS; slot++) {
+        close_once(&request->fds[slot]);
+    }
+    free(request->words);
+    free(request->environment);
+    request->words = request->environment = NULL;
+}
+
+int send_reply(int socket, const struct reply *reply) {
+    struct reply_head head = reply->head;
+    head.listed_count = (int64_t)reply->listing.count;
+    struct iovec parts[] = {
+        {&head, sizeof head},
+        {reply->listing.items, reply->listing.count * sizeof(struct listed)},
+        {(char *)reply->text, reply->text ? strnlen(reply->text, MAX_TEXT_BYTES) : 0},
+    };
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof reply->fds)] = {0};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 3};
+    if (reply->has_fds) {
+        message.msg_control = control;
+        message.msg_controllen = sizeof control;
+        struct cmsghdr *header = (struct cmsghdr *)control;
+        header->cmsg_level = SOL_SOCKET;
+        header->cmsg_type = SCM_RIGHTS;
+        header->cmsg_len = CMSG_LEN(sizeof reply->fds);
+        memcpy(CMSG_DATA(header), reply->fds, sizeof reply->fds);
+    }
+    return sendmsg(socket, &message, MSG_NOSIGNAL) < 0 ? errno : 0;
+}
+
+struct listed new_listed(pid_t pid, const char *name, enum fate fate) {
+    struct listed item = {.pid = pid, .fate = (int32_t)fate};
+    memcpy(item.name, name, strnlen(name, sizeof item.name - 1));
+    return item;
+}
+
+void fail_to_start(int socket, const char *call) {
+    send_reply(socket, &(struct reply){.head = {.type = CANNOT_START, .error = errno}, .text = call});
+    _exit(1);
+}

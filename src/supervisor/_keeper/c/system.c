@@ -1,0 +1,122 @@
+#include "system.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "protocol.h"
+
+/* The same on every architecture that we support. */
+#define PIDFD_SEND_SIGNAL_CALL 424
+#define PIDFD_OPEN_CALL 434
+#define SIGNAL_COUNT 64
+
+#define LONGEST_POLL_SECONDS 3600
+
+bool has_pid(const struct pids *pids, pid_t pid) {
+    for (size_t i = 0; pids && i < pids->count; i++) {
+        if (pids->items[i] == pid) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void die(const char *what) {
+    fprintf(stderr, "%s failed (%s)\n", what, strerror(errno));
+    _exit(1);
+}
+
+void *resize(void *memory, size_t size) {
+    void *resized = realloc(memory, size);
+    if (!resized) {
+        die("realloc");
+    }
+    return resized;
+}
+
+void close_once(int *fd) {
+    if (*fd >= 0) {
+        close(*fd);
+        *fd = -1;
+    }
+}
+
+double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+void wait_for_events(struct pollfd *watched, size_t count, double seconds) {
+    seconds = seconds < 0 ? 0 : seconds > LONGEST_POLL_SECONDS ? LONGEST_POLL_SECONDS : seconds;
+    struct timespec limit = {.tv_sec = (time_t)seconds};
+    limit.tv_nsec = (long)((seconds - (double)limit.tv_sec) * 1e9);
+    /* No handler is installed, so the kernel restarts the call even after a stop. */
+    if (ppoll(watched, count, &limit, NULL) < 0) {
+        die("ppoll");
+    }
+}
+
+bool discard_pending(int fd) {
+    static char sink[64 * 1024];
+    ssize_t size = read(fd, sink, sizeof sink);
+    return size > 0 || (size < 0 && errno == EAGAIN); /* a terminal reports its end as an error */
+}
+
+int open_pidfd(pid_t pid) {
+    return (int)syscall(PIDFD_OPEN_CALL, pid, 0);
+}
+
+void signal_pidfd(int pidfd, int number) {
+    syscall(PIDFD_SEND_SIGNAL_CALL, pidfd, number, NULL, 0);
+}
+
+/* These go past the C library, which would leave out the signals that it reserves for threads. */
+
+static void set_signal_mask(uint64_t mask) {
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+}
+
+void block_signals(void) {
+    const uint64_t default_action[4] = {0};
+    set_signal_mask(UINT64_MAX);
+    /* An ignored SIGCHLD would also make the kernel throw exit statuses away. */
+    for (int number = 1; number <= SIGNAL_COUNT; number++) {
+        syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(uint64_t));
+    }
+}
+
+void unblock_signals(void) {
+    set_signal_mask(0);
+}
+
+int become_subreaper(const char *name, int host) {
+    if (setsid() < 0) {
+        fail_to_start(host, "setsid");
+    }
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1UL, 0UL, 0UL, 0UL) != 0) {
+        fail_to_start(host, "prctl(PR_SET_CHILD_SUBREAPER)");
+    }
+    prctl(PR_SET_NAME, name, 0UL, 0UL, 0UL);
+    /* `ps` shows the command line, which a keeper would otherwise share with the warden. */
+    if (strlen(program_invocation_name) == strlen(name)) {
+        memcpy(program_invocation_name, name, strlen(name));
+    }
+    sigset_t child_signal;
+    sigemptyset(&child_signal);
+    sigaddset(&child_signal, SIGCHLD);
+    int signals = signalfd(-1, &child_signal, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (signals < 0) {
+        fail_to_start(host, "signalfd");
+    }
+    return signals;
+}

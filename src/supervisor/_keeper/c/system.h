@@ -1,0 +1,57 @@
+/* Small things that every part needs, and the system calls that an older C library lacks. */
+#ifndef SYSTEM_H
+#define SYSTEM_H
+
+#include <poll.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+/* Reaping without a bound would let a fast forker keep us from ever killing it. */
+#define REAP_BATCH 256
+
+/* Adds to a struct with `items` and `count`. The array doubles whenever `count` is a power of 2. */
+#define APPEND(list, item)                                                                         \
+    do {                                                                                           \
+        if (!(list)->items || ((list)->count & ((list)->count - 1)) == 0) {                        \
+            size_t room = (list)->count ? 2 * (list)->count : 1;                                   \
+            (list)->items = resize((list)->items, room * sizeof *(list)->items);                   \
+        }                                                                                          \
+        (list)->items[(list)->count++] = (item);                                                   \
+    } while (0)
+
+struct pids {
+    pid_t *items;
+    size_t count;
+};
+
+bool has_pid(const struct pids *pids, pid_t pid);
+
+/* Says on stderr what has just failed, and exits. The parent then ends what this process ran. */
+_Noreturn void die(const char *what);
+/* `realloc`, which dies if there is no memory. */
+void *resize(void *memory, size_t size) __attribute__((returns_nonnull));
+/* Closes the descriptor unless it is -1, and sets it to that. */
+void close_once(int *fd);
+
+/* Seconds on the monotonic clock. */
+double now(void);
+/* `poll`, with a limit in seconds that may be negative or infinite. */
+void wait_for_events(struct pollfd *watched, size_t count, double seconds);
+/* Reads and drops what a non-blocking descriptor holds. False at its end of file. */
+bool discard_pending(int fd);
+
+int open_pidfd(pid_t pid);
+void signal_pidfd(int pidfd, int number);
+
+/* Blocks every signal, and gives each its default action, which is what a command then inherits. */
+void block_signals(void);
+void unblock_signals(void);
+
+/*
+ * Takes a session and a name of our own, and adopts every orphan among our descendants. Returns a
+ * descriptor that is readable while SIGCHLD is pending. If it cannot, it tells the host and exits.
+ */
+int become_subreaper(const char *name, int host);
+
+#endif
