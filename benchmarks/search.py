@@ -5,6 +5,7 @@ import random
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ from measure import Step, interleave, ratio, verdict
 
 from supervisor.runtime import Runtime, open_runtime
 
-SOURCE = Path(__file__).parents[1] / "src" / "packages" / "repo_context.py"
+PUBLISH = Path(__file__).parents[1] / "scripts" / "publish.py"
 FILES, ROUNDS = 100_000, 5
 WORDS = ["def", "return", "self", "value", "import", "class", "for", "in", "if", "else", "result"]
 WORDS += ["name", "path", "error", "index", "count", "data", "None", "True"]
@@ -124,8 +125,10 @@ async def main(folder: Path) -> None:
         print("ripgrep is not installed, so only git grep is measured.")
         del paths["ripgrep"]
     os.environ["LC_ALL"] = "C.UTF-8"  # the peers get the locale that the starter uses
+    # A draft, so that an edit can be measured before it is published.
+    draft = subprocess.check_output([sys.executable, PUBLISH, "--draft=repo_context"], text=True)
     async with open_runtime(tree, folder / "state") as runtime:
-        await runtime.promote("repo_context", await runtime.stage(SOURCE))
+        await runtime.promote("repo_context", await runtime.stage(draft.removesuffix("\n")))
         for engine, path in paths.items():
             os.environ["PATH"] = path  # the starter chooses its engine by it
             for case in CASES:

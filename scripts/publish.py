@@ -1,7 +1,7 @@
 """Publishes changed starter packages to hashes/, or with --check verifies what is published."""
 
 import argparse
-import hashlib
+import codecs
 import json
 import os
 import subprocess
@@ -10,18 +10,66 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from supervisor._common.folder import FolderReader
+from supervisor._store.files import digest_of, kind_of
+from supervisor.errors import SupervisorError
+
 Packages = dict[str, dict[str, Any]]
 
 # These run whatever they are told to, so they are stopped until the operator starts them.
 OPT_IN = ("shell",)
+SUFFIXES = (".py", ".bundle")
 
 
-def digest_of(source: bytes) -> str:
-    return hashlib.sha256(source).hexdigest()
+def find_starters(root: Path) -> dict[str, Path]:
+    """Each starter's folder or file. A name that begins with `_` is for code that they share."""
+    starters: dict[str, Path] = {}
+    for path in sorted(root.glob("src/packages/[!_.]*")):
+        if path.is_dir() or path.suffix == ".py":
+            if path.stem in starters:
+                sys.exit(f"src/packages/ has both {path.stem}/ and {path.name}. Remove one.")
+            starters[path.stem] = path
+    return starters
 
 
-def sources(root: Path) -> dict[str, bytes]:
-    return {path.stem: path.read_bytes() for path in sorted(root.glob("src/packages/*.py"))}
+def read_starter(path: Path) -> tuple[bytes, list[Path]]:
+    """The bytes of its version, and the files that went into them."""
+    if not path.is_dir():
+        return path.read_bytes(), [path]
+    try:
+        # Unlike a user's folder, a starter may have links to files elsewhere in src/packages/.
+        contents = FolderReader(str(path), boundary=str(path.parent)).read()
+    except SupervisorError as error:
+        sys.exit(error.message)
+    return contents.encode(), [path / name for name in contents.files]
+
+
+def checked_version(root: Path, path: Path) -> bytes:
+    version, files = read_starter(path)
+    for file in files:
+        data, name = file.read_bytes(), file.relative_to(root)
+        # Staging drops these from a source, and git converts the line ends in hashes/. Either
+        # would give the same program a second digest.
+        if b"\r" in data or data.startswith(codecs.BOM_UTF8):
+            sys.exit(f"{name} has a CR or a BOM. Save it as plain UTF-8 with LF.")
+        if file.suffix == ".py":
+            try:
+                compile(data, name, "exec")
+            except SyntaxError as error:
+                sys.exit(f"{name} does not compile: {error}.")
+    return version
+
+
+def write_draft(root: Path, name: str) -> Path:
+    """Write the version that publishing would, but to a folder that git ignores."""
+    starters = find_starters(root)
+    if name not in starters:
+        sys.exit(f"There is no starter {name!r}. Choose from: {', '.join(starters)}.")
+    version = checked_version(root, starters[name])
+    draft = root / f"dist/drafts/{name}.{kind_of(version)}"
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    draft.write_bytes(version)
+    return draft
 
 
 def read_index(root: Path) -> Packages:
@@ -36,22 +84,14 @@ def read_index(root: Path) -> Packages:
 
 def publish(root: Path) -> None:
     packages = read_index(root)
-    starters = sources(root)
-    for name, source in starters.items():
-        # Staging would drop these, and the same program would then have two digests.
-        if b"\r" in source or source.startswith(b"\xef\xbb\xbf"):
-            sys.exit(f"src/packages/{name}.py has a CR or a BOM. Save it as plain UTF-8 with LF.")
-        try:
-            compile(source, f"src/packages/{name}.py", "exec")
-        except SyntaxError as error:
-            sys.exit(f"src/packages/{name}.py does not compile: {error}.")
-    for name, source in starters.items():
-        digest = digest_of(source)
+    versions = {name: checked_version(root, path) for name, path in find_starters(root).items()}
+    for name, version in versions.items():
+        digest = digest_of(version)
         entry = packages.setdefault(name, {"current": None, "versions": []})
         if name in OPT_IN:
             entry["opt_in"] = True
         if entry["current"] != digest:
-            (root / f"hashes/{digest}.py").write_bytes(source)
+            (root / f"hashes/{digest}.{kind_of(version)}").write_bytes(version)
             entry["current"] = digest
             if digest not in entry["versions"]:
                 entry["versions"].append(digest)
@@ -78,38 +118,50 @@ def committed_files(root: Path) -> set[str]:
     commits = run("rev-list", "--full-history", "--ignore-missing", "HEAD", "--", "hashes")
     diff = ("diff-tree", "--stdin", "--root", "-m", "-r", "-z", "--name-only", "--no-commit-id")
     paths = run(*diff, "--", "hashes", stdin=commits).split("\0")
-    return {path.removeprefix("hashes/") for path in paths if path.endswith(".py")}
+    return {path.removeprefix("hashes/") for path in paths if path.endswith(SUFFIXES)}
 
 
 def problems(root: Path) -> Iterator[str]:
     packages = read_index(root)
-    files = {path.name: path for path in sorted(root.glob("hashes/*.py"))}
-    listed = {f"{digest}.py" for entry in packages.values() for digest in entry["versions"]}
+    files = [path for path in sorted(root.glob("hashes/*")) if path.suffix in SUFFIXES]
+    listed = {digest for entry in packages.values() for digest in entry["versions"]}
     # A name is a digest, so a file that keeps its name and fits it has not changed.
-    for name, path in files.items():
-        if digest_of(path.read_bytes()) != path.stem:
-            yield f"hashes/{name} is not named by its content's digest. Restore it from git."
-        if name not in listed:
-            yield f"hashes/{name} is not listed in hashes/index.json."
-    for name in sorted((listed | committed_files(root)) - files.keys()):
+    for path in files:
+        version = path.read_bytes()
+        if path.name != f"{digest_of(version)}.{kind_of(version)}":
+            yield f"hashes/{path.name} is not named by its content's digest. Restore it from git."
+        if path.stem not in listed:
+            yield f"hashes/{path.name} is not listed in hashes/index.json."
+    committed = committed_files(root)
+    for name in sorted(committed - {path.name for path in files}):
         yield f"hashes/{name} was published, and is gone. Restore it from git."
-    starters = sources(root)
-    for name, source in starters.items():
-        if name not in packages or packages[name]["current"] != digest_of(source):
-            yield f"src/packages/{name}.py differs from its current version. Run `make publish`."
+    for digest in sorted(listed - {Path(name).stem for name in (*files, *committed)}):
+        yield f"hashes/{digest}.py (or .bundle) was published, and is gone. Restore it from git."
+    starters = find_starters(root)
+    for name, path in starters.items():
+        version, _ = read_starter(path)
+        if name not in packages or packages[name]["current"] != digest_of(version):
+            yield f"src/packages/{path.name} differs from its current version. Run `make publish`."
     for name, entry in packages.items():
         if name not in starters:
-            yield f"{name} is published, but src/packages/{name}.py is gone."
+            yield f"{name} is published, but its source in src/packages/ is gone."
         if entry["current"] not in entry["versions"]:
             yield f"The current version of {name} is not among its versions."
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="write nothing; only verify")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--check", action="store_true", help="write nothing; only verify")
+    mode.add_argument(
+        "--draft", metavar="NAME", help="publish nothing; print the path of a file to promote"
+    )
     parser.add_argument("--root", type=Path, default=Path(__file__).parents[1], help="the checkout")
     arguments = parser.parse_args()
     root = arguments.root.resolve()
+    if arguments.draft is not None:
+        print(write_draft(root, arguments.draft))
+        return
     if not arguments.check:
         publish(root)
     if found := list(problems(root)):

@@ -73,7 +73,7 @@ class Copy:
         self._python = root / ".venv" / "bin" / "python"
         for name in COPIED:
             ignored = shutil.ignore_patterns("node_modules")
-            shutil.copytree(original / name, root / name, ignore=ignored)
+            shutil.copytree(original / name, root / name, symlinks=True, ignore=ignored)
         shutil.copy(original / "pyproject.toml", root)
         venv.create(root / ".venv", symlinks=True)
         # As plain paths, whose own .pth files are not read: one of those leads to the checkout.

@@ -1,7 +1,6 @@
 """Runs a starter's tools in this process, so that a test can spoil what their commands print."""
 
 import dataclasses
-import functools
 import json
 import os
 import subprocess
@@ -10,17 +9,11 @@ from types import SimpleNamespace
 
 import trio
 
-from starters.bench import SOURCES
+from starters.bench import import_starter
 from supervisor._common.values import encode_value
-from supervisor._worker import loader, protocol
 from supervisor._worker.faults import call_fault
 from supervisor.errors import ExecError
 from supervisor.sdk import Context
-
-
-@functools.cache
-def _tools(package):
-    return loader.load(protocol.Load(package, b"", (SOURCES / f"{package}.py").read_bytes())).tools
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +42,8 @@ class Programs:
 
         link = SimpleNamespace(run_command=run_command)
         context = Context(link, 1, tool, self.workspace, dict(os.environb))
-        function = _tools(tool.partition(".")[0])[tool].function
+        package, _, name = tool.partition(".")
+        function = getattr(import_starter(package), name)
         try:
             return json.loads(encode_value(tool, trio.run(lambda: function(context, **arguments))))
         except Exception as error:

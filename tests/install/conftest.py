@@ -117,7 +117,7 @@ def checkout(tmp_path_factory, project_files):
     folder = tmp_path_factory.mktemp("checkout")
     for name in project_files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, folder / name)
+        shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
     commit_all(folder, "Copy the project")
     for name in LITTER:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

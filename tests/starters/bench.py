@@ -3,14 +3,17 @@
 import concurrent.futures
 import contextlib
 import functools
+import importlib.util
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import trio
 
+from supervisor._common.folder import FolderReader
 from supervisor.errors import SupervisorError
 from supervisor.runtime import open_runtime
 
@@ -31,6 +34,22 @@ def program(name):
     raise FileNotFoundError(name)
 
 
+def draft(name, folder):
+    """A file to stage, made from the starter's source, so that an unpublished edit is tested."""
+    path = folder / f"{name}.bundle"
+    path.write_bytes(FolderReader(str(SOURCES / name), boundary=str(SOURCES)).read().encode())
+    return path
+
+
+@functools.cache
+def import_starter(name):
+    """The starter's source as a package in this process, where src/packages/ is not on the path."""
+    spec = importlib.util.spec_from_file_location(f"starter_{name}", SOURCES / name / "__init__.py")
+    package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(package)
+    return package
+
+
 class Served:
     def __init__(self, workspace, runtime):
         self.workspace = workspace
@@ -46,13 +65,13 @@ class Served:
 
 
 @contextlib.contextmanager
-def threaded_runtime(workspace, state):
+def threaded_runtime(workspace, state, drafts):
     ready = concurrent.futures.Future()
 
     async def serve():
         async with open_runtime(workspace, state) as runtime:
             for name in ("git_worktree", "repo_context"):
-                await runtime.promote(name, await runtime.stage(SOURCES / f"{name}.py"))
+                await runtime.promote(name, await runtime.stage(draft(name, drafts)))
             ready.set_result(Served(workspace, runtime))
             await ready.result().stop.wait()
 

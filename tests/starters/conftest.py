@@ -12,8 +12,9 @@ def served(tmp_path_factory):
     """One runtime for this whole folder, since a worker's start costs more than most tests."""
     workspace = tmp_path_factory.mktemp("above").resolve() / "workspace"
     workspace.mkdir()
+    state, drafts = tmp_path_factory.mktemp("state"), tmp_path_factory.mktemp("drafts")
     # Its processes start here, before any test could take them for its own leftovers.
-    with threaded_runtime(workspace, tmp_path_factory.mktemp("state")) as runtime:
+    with threaded_runtime(workspace, state, drafts) as runtime:
         yield runtime
 
 

@@ -1,14 +1,13 @@
 """The `shell` starter."""
 
 import contextlib
-import runpy
 import shlex
 import uuid
 
 import pytest
 import trio
 
-from starters.bench import SOURCES, Repo, Shims
+from starters.bench import Repo, Shims, draft, import_starter
 from supervisor.runtime import open_runtime
 from support import cli, processes
 from support.calls import commands
@@ -34,20 +33,25 @@ AUTHOR = "[user]\nname = Ada\nemail = ada@example.invalid\n"
 TWO_BARS = r"printf '\r%s%%' $(seq 9000); printf '\nwarning\r\n'; printf '%s%%\r' $(seq 9000)"
 
 
+@pytest.fixture(scope="module")
+def shell_draft(tmp_path_factory):
+    return draft("shell", tmp_path_factory.mktemp("drafts"))
+
+
 @pytest.fixture
-async def shell(tmp_path):
+async def shell(tmp_path, shell_draft):
     async def call(tool, **arguments):
         return await runtime.call(f"shell.{tool}", arguments)
 
     async with open_runtime(tmp_path) as runtime:
-        await runtime.promote("shell", await runtime.stage(SOURCES / "shell.py"))
+        await runtime.promote("shell", await runtime.stage(shell_draft))
         yield call
 
 
 @pytest.fixture(scope="module")
 def output_class():
     """No real command can choose how its output is cut into reads."""
-    return runpy.run_path(str(SOURCES / "shell.py"))["_Output"]
+    return import_starter("shell").output.Output
 
 
 def fields(document, *names):
@@ -383,7 +387,7 @@ async def test_runs_wait_for_room_and_share_none_with_jobs(shell, tmp_path, gate
     assert fields(ran, "ok", "output") == (True, "9000%\nwarning\r\n9000%\r")
 
 
-def test_run_reports_its_latest_line_while_it_runs(tmp_path, monkeypatch, gate):
+def test_run_reports_its_latest_line_while_it_runs(tmp_path, monkeypatch, gate, shell_draft):
     async def on_progress(progress):
         if progress.message.endswith(" s: linking"):
             gate.open()
@@ -391,7 +395,7 @@ def test_run_reports_its_latest_line_while_it_runs(tmp_path, monkeypatch, gate):
     monkeypatch.chdir(tmp_path)
     command = f"echo compiling; echo linking; {gate.wait}"
     with cli.serving(), connect(cli.here()) as client:
-        cli.run("promote", SOURCES / "shell.py")
+        cli.run("promote", shell_draft)
         params = cli.call_params("shell.run", command=command)
         answer = client.request("call", on_progress, **params)
     assert answer["value"]["ok"]

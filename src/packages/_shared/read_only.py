@@ -1,0 +1,69 @@
+"""Runs git, or ripgrep, so that it writes nothing, fetches nothing and runs no hook.
+
+The user's git configuration still applies, because `safe.directory`, ignore rules and line endings
+depend on it. Inherited `GIT_*` variables do not, since they could name another repository.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from supervisor.sdk import Context, PartBuilder
+
+from .limits import MIB
+
+GIT = ("git", "--no-pager", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null")
+OUTPUT_BYTES = 8 * MIB  # the usual limit for one command
+
+_TIMEOUT_SECONDS = 30
+_KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+_VARIABLES = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "",  # stops a fetch in a git that is too old for GIT_NO_LAZY_FETCH
+}
+
+
+async def run_read_only(
+    ctx: Context,
+    part: PartBuilder,
+    argv: Sequence[str],
+    *,
+    cwd: Path,
+    variables: Mapping[str, str],
+    ok_codes: Collection[int],
+    max_bytes: int,
+    is_failure: Callable[[str, int], bool],
+    **options: Any,
+) -> bytes:
+    """Returns the command's stdout, and notes in `part` whatever went wrong.
+
+    git only warns about what it could not read, so a good exit code does not show that the answer
+    is whole. `is_failure` is given each line of stderr, with the exit code, and picks those out.
+    """
+    inherited = [n for n in ctx.env if n.startswith("GIT_") and n not in _KEPT_VARIABLES]
+    output = await part.run(
+        ctx,
+        argv,
+        ok_codes=ok_codes,
+        cwd=cwd,
+        env={**dict.fromkeys(inherited), **_VARIABLES, **variables},
+        timeout=_TIMEOUT_SECONDS,
+        max_bytes=max_bytes,
+        **options,
+    )
+    result = part.result
+    if result and result.code is not None and result.code in ok_codes:
+        for line in result.stderr[-MIB:].decode(errors="replace").splitlines():
+            if is_failure(line, result.code):
+                part.note("failed", f"{argv[0]} said: {line[:500]}")
+    return output
+
+
+def is_about_unlisted_folder(line: str) -> bool:
+    return "could not open directory" in line
+
+
+def is_about_configuration(line: str) -> bool:
+    """git warns of configuration that it cannot read, as is usual under another user's HOME."""
+    return "warning: unable to access" in line

@@ -1,0 +1,111 @@
+"""Looks around the workspace: what is in a folder, where a text occurs, what a file says.
+
+The tools are here, and the rest is in these modules:
+
+- `results`: what the tools return.
+- `files`: finds a file, and reads its lines as UTF-8.
+- `folders`: reads each part of what `describe` returns.
+- `searching`: finds matching lines, with ripgrep or git grep.
+- `commands`: runs those two programs.
+"""
+
+import tempfile
+from pathlib import Path
+
+import trio
+
+from supervisor.errors import SupervisorError
+from supervisor.sdk import Context, tool
+
+from ._shared.limits import MOST_RECORDS, check_range
+from .files import MOST_TEXT_BYTES, existing_path, read_excerpt
+from .folders import read_entries, read_instructions, read_repository
+from .results import Description, Excerpt, Matches
+from .searching import Globs, Search, run_search
+
+
+@tool(read_only=True)
+async def describe(ctx: Context, path: str = ".", max_entries: int = 200) -> Description:
+    """Show a folder's entries, its git repository, and the AGENTS.md files that apply to it.
+
+    `path` is relative to the workspace; a file stands for its folder. `entries` is sorted by name,
+    up to `max_entries`. `git` is null outside a repository. `instructions` has each AGENTS.md from
+    the workspace's root down to the folder, so the most specific comes last.
+
+    Each field is {state, value, detail}. Only the state "complete" means that nothing is missing
+    or replaced; otherwise `detail` says what is.
+    """
+    check_range("max_entries", max_entries, 0, MOST_RECORDS)
+    target = await existing_path(ctx, path)
+    folder = target if target.is_dir() else target.parent
+    return Description(
+        await trio.to_thread.run_sync(read_entries, folder, max_entries),
+        await read_repository(ctx, folder),
+        await trio.to_thread.run_sync(read_instructions, ctx, folder),
+    )
+
+
+@tool(read_only=True)
+async def search(
+    ctx: Context,
+    query: str,
+    paths: list[str] | None = None,
+    globs: list[str] | None = None,
+    regex: bool = False,
+    case_sensitive: bool = True,
+    context_lines: int = 0,
+    max_matches: int = 100,
+) -> Matches:
+    """Find the lines of the workspace's text files that hold `query`, in order of path and line.
+
+    `query` is literal text, or with `regex` a Perl-style pattern, and matches within one line.
+    `paths` names files or folders to search. In folders, ignored files, binary files and symlinks
+    are passed over. `globs` keeps only some files: "*.py", "src/**/*.{c,h}", or "!tests" to leave
+    out. A glob with a slash starts at the workspace, or is an absolute path. `context_lines` fills
+    each match's `before` and `after`.
+
+    `matches` is {state, value, detail}. Only the state "complete" means that nothing is missing or
+    replaced, so only then does an empty list show that there is no match; otherwise read `detail`.
+    """
+    check_range("context_lines", context_lines, 0, 100)
+    check_range("max_matches", max_matches, 0, MOST_RECORDS)
+    if not query or "\n" in query or "\0" in query:
+        raise SupervisorError("INVALID_ARGUMENT", "The query must be one line of text, not empty.")
+    roots = [await existing_path(ctx, path) for path in paths or ["."]]
+    if any(".git" in root.relative_to(ctx.workspace).parts for root in roots):
+        raise SupervisorError("INVALID_ARGUMENT", ".git is not searched. Use read for its files.")
+    wanted = Globs(ctx, globs or [])
+    with tempfile.TemporaryDirectory(prefix="repo_context-") as scratch:
+        request = Search(
+            ctx, Path(scratch), query, regex, case_sensitive, context_lines, max_matches, wanted
+        )
+        return await run_search(request, roots)
+
+
+@tool(read_only=True)
+async def read(
+    ctx: Context,
+    path: str,
+    start_line: int = 1,
+    end_line: int | None = None,
+    max_bytes: int = 100_000,
+) -> Excerpt:
+    """Read a text file of the workspace, or its lines from `start_line` to `end_line`, inclusive.
+
+    Lines count from 1. At most `max_bytes` come back; to go on, call again with `next_line` as
+    `start_line`. A byte order mark is dropped, UTF-16 is decoded, and CRLF becomes LF; `encoding`
+    and `crlf` tell what the file has.
+
+    `content` is {state, value, detail}. Only the state "complete" means that all the lines asked
+    for are there, with nothing replaced; otherwise `detail` says what is not.
+    """
+    check_range("start_line", start_line, 1, 2**53)
+    if end_line is not None:
+        check_range("end_line", end_line, start_line, 2**53)
+    check_range("max_bytes", max_bytes, 1, MOST_TEXT_BYTES)
+    file = await existing_path(ctx, path)
+    try:
+        return await trio.to_thread.run_sync(read_excerpt, file, start_line, end_line, max_bytes)
+    except OSError as error:
+        message = f"Cannot read {path!r}: {error.strerror}."
+        raise SupervisorError("INVALID_ARGUMENT", message) from None
