@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NewType
 
 import msgspec
 import pydantic
@@ -77,3 +77,29 @@ def test_a_plain_class_cannot_hold_settings():
         port: int = 80
 
     assert "@dataclass" in refusal("INVALID_ARGUMENT", SettingsClass, "demo", Config).message
+
+
+@dataclasses.dataclass
+class Login:
+    password: Secret
+
+
+class LoginModel(pydantic.BaseModel):
+    password: Secret
+
+
+@pytest.mark.parametrize(
+    "kind", [Login, LoginModel, list[LoginModel] | None, NewType("Token", Secret)]
+)
+def test_a_setting_is_secret_if_any_part_of_it_is(kind):
+    config = dataclasses.make_dataclass("Config", [("login", kind), ("plain", list[Path])])
+    assert SettingsClass("demo", config).secret_keys == ["login"]
+
+
+def test_a_field_with_several_aliases_is_set_by_its_name():
+    class Config(pydantic.BaseModel):
+        port: int = pydantic.Field(80, validation_alias=pydantic.AliasChoices("PORT", "HTTP_PORT"))
+        host: str = pydantic.Field("a", validation_alias=pydantic.AliasPath("server", "host"))
+
+    read = SettingsClass("demo", Config).read({"port": "8080", "host": "b"})
+    assert (read.port, read.host) == (8080, "b")

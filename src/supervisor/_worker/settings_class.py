@@ -16,6 +16,7 @@ import msgspec
 from supervisor._common import codes
 from supervisor._common.checks import invalid
 from supervisor._worker.signature import Signature
+from supervisor._worker.type_parts import parts_of
 from supervisor.errors import SupervisorError
 
 Class = TypeVar("Class", bound=type)
@@ -64,7 +65,7 @@ class WrongSettings(SupervisorError):
 class _Field:
     type: Any
     is_required: bool
-    keyword: str  # under which the class takes it
+    path: list[Any]  # the keyword under which the class takes it, and any keys below that
 
 
 class SettingsClass:
@@ -95,7 +96,14 @@ class SettingsClass:
             raise _wrong(f"The settings are wrong: {_explain(error)}") from None
 
     def _make(self, values: dict[str, Any]) -> object:
-        return self._cls(**{self._fields[key].keyword: value for key, value in values.items()})
+        keywords: dict[str, Any] = {}
+        for key, value in values.items():
+            *outer, last = self._fields[key].path
+            place = keywords
+            for name in outer:
+                place = place.setdefault(name, {})
+            place[last] = value
+        return self._cls(**keywords)
 
     def _convert(self, key: str, value: Any) -> Any:
         def take(**_: Any) -> None: ...
@@ -122,7 +130,7 @@ class SettingsClass:
         parsed = dict(values)
         for key, value in values.items():
             is_text = isinstance(value, str) and key not in self.secret_keys
-            if is_text and self._fields[key].keyword in refused:
+            if is_text and self._fields[key].path[0] in refused:
                 with contextlib.suppress(ValueError):
                     parsed[key] = json.loads(value)
         return self._make(parsed)
@@ -142,7 +150,7 @@ def _fields_of(cls: Any) -> dict[str, _Field]:
             key: _Field(
                 field.rebuild_annotation(),
                 field.is_required(),
-                field.validation_alias if isinstance(field.validation_alias, str) else key,
+                _path_of(field.validation_alias or key),
             )
             for key, field in cls.__pydantic_fields__.items()
         }
@@ -155,20 +163,28 @@ def _fields_of(cls: Any) -> dict[str, _Field]:
         )
     hints = typing.get_type_hints(cls, include_extras=True)
     return {
-        key: _Field(hints.get(key, Any), parameter.default is parameter.empty, key)
+        key: _Field(hints.get(key, Any), parameter.default is parameter.empty, [key])
         for key, parameter in inspect.signature(cls).parameters.items()
     }
 
 
+def _path_of(alias: Any) -> list[Any]:
+    """`alias` is a name, or pydantic's `AliasPath` or `AliasChoices`."""
+    first = getattr(alias, "choices", [alias])[0]
+    return [first] if isinstance(first, str) else list(first.path)
+
+
 def _is_secret(kind: object) -> bool:
-    """Whether it is or holds `Secret`, or one of pydantic's types for secrets."""
-    if kind is _SECRET or hasattr(kind, "get_secret_value"):
-        return True
-    return any(map(_is_secret, typing.get_args(kind)))
+    """Whether it has `Secret`, or one of pydantic's types for secrets, at any depth."""
+    parts = parts_of(kind)
+    # A model keeps what `Annotated` says of a field apart from the field's type.
+    fields = [each for part in parts for each in getattr(part, "__pydantic_fields__", {}).values()]
+    parts += [note for field in fields for note in field.metadata]
+    return any(part is _SECRET or hasattr(part, "get_secret_value") for part in parts)
 
 
 def _explain(error: Exception) -> str:
-    # pydantic's own text quotes the ends of each value, and masking finds only a whole secret.
+    # pydantic's own text quotes the ends of each value, and they may be too short to be masked.
     if not hasattr(error, "errors"):
         return str(error)
     problems = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()]
