@@ -41,3 +41,14 @@ async def test_a_folder_and_its_control_pass_through_the_gate_with_the_stored_se
     assert f"assert '{MASKED}' == 14" in error.message
     assert "a-stored-token" not in repr([error.details, events(".")])
     assert await runtime.call("demo.ask") == 14
+
+
+async def test_the_gate_masks_a_secret_that_only_its_candidate_declares(operator):
+    runtime = operator.runtime
+    write_folder("demo", FILES | {"helper.py": "def answer(token): return token"})
+    Path("contract.py").write_text(CONTRACT)
+    await runtime.config("demo", {"token": "a-stored-token"})
+    await runtime.set_contract("demo", "contract.py")
+    error = await failure("GATE_FAILED", runtime.promote("demo", await runtime.stage("demo")))
+    assert f"assert '{MASKED}' == 14" in error.message
+    assert "a-stored-token" not in repr([error.details, events(".")])

@@ -33,6 +33,7 @@ class ContractRun:
     problem: str | None = None
     started: bool = False  # until pytest has started, neither contract nor version is to blame
     finished: bool = False
+    secret_keys: set[str] = field(default_factory=set)  # of settings, as the version declares
 
     @property
     def not_passed(self) -> list[TestResult]:
@@ -62,7 +63,11 @@ def read(lines: Iterable[bytes]) -> ContractRun:
     run, damaged = ContractRun(), False
     tests: dict[str, TestResult] = {}
     for line in lines:
-        match _parsed(line):
+        record = _parsed(line)
+        match record:
+            case {"secret_keys": [*keys]}:  # any line may have them
+                run.secret_keys.update(map(str, keys))
+        match record:
             case {"collected": str(name)}:
                 tests.setdefault(name, TestResult(name, "unfinished"))
             case {"test": str(name), "outcome": outcome, "message": str(message)} if (

@@ -24,7 +24,6 @@ from supervisor._common import codes, extras
 from supervisor._common.folder import remove_tree
 from supervisor._common.launch import python_command, python_path_outside
 from supervisor._common.location import Location
-from supervisor._common.masking import Mask
 from supervisor._engine import Driver, make_spec
 from supervisor._gate import records, scratch
 from supervisor._store import Settings, files
@@ -66,7 +65,7 @@ async def run(driver: Driver, location: Location, trial: Trial) -> records.Contr
     try:
         folder = await trio.to_thread.run_sync(scratch.make, location)
         try:
-            return _masked(await _run_in(folder, driver, location, trial), trial.settings.mask())
+            return _masked(await _run_in(folder, driver, location, trial), trial.settings)
         finally:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(remove_tree, folder)
@@ -74,8 +73,9 @@ async def run(driver: Driver, location: Location, trial: Trial) -> records.Contr
         raise _could_not_run(f"{error}. Check $TMPDIR, and this user's limits.") from None
 
 
-def _masked(run: records.ContractRun, mask: Mask) -> records.ContractRun:
+def _masked(run: records.ContractRun, settings: Settings) -> records.ContractRun:
     """An assertion may quote what a tool has returned."""
+    mask = settings.with_secret_keys(run.secret_keys).mask()
     run.problem = mask(run.problem)
     run.tests = [replace(test, message=mask(test.message)) for test in run.tests]
     return run
@@ -119,7 +119,7 @@ async def _run_in(
         "secret_keys": sorted(trial.settings.secret_keys),
     }
     options = {
-        "input": json.dumps(provisions),  # so that no secret is in a file or an environment
+        "input": json.dumps(provisions),  # so that no secret is in its arguments or environment
         "cwd": folder / "contract",
         "env": env,
         "timeout": trial.timeout,

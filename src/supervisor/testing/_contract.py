@@ -45,11 +45,15 @@ _OPTIONS = [
 class _Recorder:
     """Writes what `supervisor._gate.records` reads."""
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: TextIO, provisions: Provisions) -> None:
         self.machine_fault: str | None = None
         self._file = file
+        self._provisions = provisions
 
     def write(self, **record: object) -> None:
+        # Any message may quote a value that only the version under test declares secret.
+        if keys := self._provisions.declared_secret:
+            record["secret_keys"] = sorted(keys)
         try:
             print(json.dumps(record), file=self._file, flush=True)
         except OSError as error:
@@ -150,7 +154,7 @@ def main() -> None:
     type(os.environ).__repr__ = lambda _: "os.environ"  # type: ignore[method-assign]
     provisions = Provisions(**json.load(sys.stdin))
     with open(report, "w") as file:
-        recorder = _Recorder(file)
+        recorder = _Recorder(file, provisions)
         arguments = [*_OPTIONS, f"--supervisor-package={version}", selected]
         status = pytest.main(arguments, [recorder, provisions])
         recorder.write(finished=True)

@@ -30,6 +30,7 @@ class Provisions:
         self.environments = environments
         self.values = values
         self.secret_keys = secret_keys
+        self.declared_secret: set[str] = set()  # the keys that a version has added to those
         self.versions: dict[bytes, bytes] = {}  # each source with its lock, so it is resolved once
 
 
@@ -128,4 +129,6 @@ async def _set_up(
     provisions.versions[source] = await service.store.run(service.store.blocking.load, name, digest)
     # Start it now. A failure at the first call would satisfy a test that expects an error.
     await runtime.promote(name, digest)
+    state = await service.store.run(service.store.history.state_of, name)
+    provisions.declared_secret |= state.settings.secret_keys
     return PackageUnderTest(runtime, name, workspace)
