@@ -1,4 +1,5 @@
 import json
+import shlex
 import textwrap
 import urllib.parse
 
@@ -46,3 +47,11 @@ def test_a_stream_is_masked_wherever_its_chunks_end(pieces, data):
         written, rest = written + ready, rest[size:]
     assert written + mask(held) == mask(output)
     assert held == b"" or not output.endswith((b"x", b"\n"))
+
+
+@pytest.mark.parametrize(
+    "spell", [urllib.parse.quote, shlex.quote, ascii, lambda text: repr(f'"{text}"')]
+)
+def test_a_short_password_is_masked_in_a_path_a_command_line_and_a_quotation(spell):
+    password = "it's/\u00e9+"
+    assert Mask([password])(spell(password)).strip("'\"") == MASKED

@@ -1,8 +1,8 @@
 """Replaces secrets with asterisks, in text that is about to be shown or stored. No I/O.
 
-A secret is looked for as it is, and as `repr`, JSON and a URL would spell it. Messages shorten long
-text by cutting it, so the beginning or the end of a secret is masked too, if it is long enough to
-be recognised. A secret that was changed in any other way, such as into base64, is not found.
+A secret is looked for as it is, and as `repr`, JSON, a shell and a URL would spell it. Messages
+shorten long text by cutting it, so the beginning or the end of a secret is masked too, if it is
+long enough to be recognised. One that was changed in another way, such as into base64, is missed.
 """
 
 import dataclasses
@@ -58,9 +58,18 @@ class Mask:
 
 def _forms(secret: str) -> Iterator[str]:
     encoded = secret.encode(errors="backslashreplace")
-    yield from (secret, secret.strip(), repr(secret)[1:-1], repr(encoded)[2:-1])
+    yield from (
+        secret,
+        secret.strip(),
+        repr(secret)[1:-1],
+        ascii(secret)[1:-1],
+        repr(encoded)[2:-1],
+    )
+    # An apostrophe is escaped by `repr` if the text also has a double quote, and by `shlex`.
+    yield from (repr(f'"{secret}')[2:-1], secret.replace("'", "'\"'\"'"))
     yield from (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])
-    yield from (urllib.parse.quote(encoded, safe=""), urllib.parse.quote_plus(encoded))
+    yield from (urllib.parse.quote(encoded, safe=safe) for safe in ("", "/"))
+    yield urllib.parse.quote_plus(encoded)
     # The lines of a key may be printed indented, or each behind a time.
     yield from (line.strip() for line in secret.splitlines() if len(line.strip()) >= _RECOGNISABLE)
 

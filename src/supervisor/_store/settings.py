@@ -1,8 +1,9 @@
 """Each package's settings. They are apart from the history, which is shown and kept for ever."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from supervisor._common.masking import MASKED, Mask
@@ -23,13 +24,8 @@ class Settings:
         return self.values() | dict.fromkeys(self.secret_keys, MASKED)
 
     def mask(self) -> Mask:
-        pending, secrets = [json.loads(self.encoded[key]) for key in self.secret_keys], []
-        for value in pending:
-            if isinstance(value, list | dict):
-                pending += value.values() if isinstance(value, dict) else value
-            elif value is not None:
-                secrets.append(str(value))
-        return Mask(secrets)
+        values = (json.loads(self.encoded[key]) for key in self.secret_keys)
+        return Mask(text for value in values for text in _texts_to_mask(value))
 
     def with_secret_keys(self, keys: Iterable[str]) -> Self:
         return type(self)(self.encoded, self.secret_keys | (self.encoded.keys() & set(keys)))
@@ -39,6 +35,21 @@ class Settings:
         rows = [(package, k, value, k in self.secret_keys) for k, value in self.encoded.items()]
         inserts: list[Statement] = [("INSERT INTO settings VALUES (?, ?, ?, ?)", r) for r in rows]
         return [("DELETE FROM settings WHERE package = ?", [package]), *inserts]
+
+
+def _texts_to_mask(secret: object) -> Iterator[str]:
+    """The secret itself, and each string in it if it is a list or an object, even as JSON text."""
+    if not isinstance(secret, list | dict | None):
+        yield str(secret)
+    if isinstance(secret, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            secret = json.loads(secret)
+    parts = [secret]
+    for part in parts:  # it grows meanwhile
+        if isinstance(part, list | dict):
+            parts += part.values() if isinstance(part, dict) else part
+        elif isinstance(part, str):
+            yield part
 
 
 def read(database: Database, package: str) -> Settings:

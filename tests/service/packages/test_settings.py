@@ -1,11 +1,16 @@
 """A change of settings takes effect as a promotion does, and secrets stay out of sight."""
 
 import dataclasses
+import json
 from pathlib import Path
+
+import pytest
 
 from supervisor._api import calls
 from supervisor._common.location import Location
 from supervisor._common.masking import MASKED
+from supervisor._store import Settings
+from supervisor.errors import ExecError
 from support.packages import events, install
 from support.running import appears, failure
 from support.versions import contents, generations, kinds, opened, recorded
@@ -176,3 +181,26 @@ async def test_a_secret_that_is_replaced_or_unset_leaves_no_trace_in_the_state_f
         assert (await runtime.config("demo", {"a": "1"}, unset=["b"])).settings == {"a": MASKED}
     stored = b"".join(contents(Location(".").state).values())
     assert b"first-" not in stored and b"second-secret" not in stored
+
+
+def test_each_string_inside_a_secret_is_masked_whether_it_was_given_as_json_or_as_text():
+    login = {"port": 5432, "passwords": ["hunter2"], "then": "something else entirely"}
+    for value in (login, json.dumps(login)):
+        mask = Settings({"login": json.dumps(value)}, frozenset(["login"])).mask()
+        assert mask("hunter2 fails on port 5432") == f"{MASKED} fails on port 5432"
+    for odd in (1234, "1234", "[" * 10_000):
+        assert Settings({"a": json.dumps(odd)}, frozenset("a")).mask()(str(odd)) == MASKED
+
+
+async def test_shutdown_masks_the_command_line_of_a_survivor(monkeypatch):
+    def left_a_survivor(spec, _):
+        return ExecError("EXEC_CLEANUP", f"{spec.argv} left processes.", pids=[])
+
+    with pytest.raises(ExecError) as caught:
+        async with opened() as runtime:
+            await runtime.config("demo", secrets={"token": TOKEN})
+            await install(runtime, ".", "demo", PACKAGE)
+            with monkeypatch.context() as patch:
+                patch.setattr("supervisor._service.workers.host.cleanup_error", left_a_survivor)
+                await runtime.call("demo.get", {"script": "true"})
+    assert MASKED in caught.value.message and TOKEN not in caught.value.message

@@ -9,6 +9,7 @@ import trio
 from supervisor._common import bundle
 from supervisor._common.log_writer import LogWriter
 from supervisor._common.manifest import manifest_of
+from supervisor._common.masking import Mask
 from supervisor._engine import Command, Driver, Outcome, cleanup_error
 from supervisor._service.environments import Asker, Environments
 from supervisor._service.handlers import RequestContext
@@ -56,9 +57,10 @@ class WorkerHost:
             self._package_logs[package] = open_log(self.store.location.log_of(package))
         return self._package_logs[package]
 
-    def note_ended(self, command: Command) -> bool:
+    def note_ended(self, command: Command, mask: Mask) -> bool:
         """Returns whether all of the command is known to be gone."""
         if isinstance(command.end, Outcome) and (error := cleanup_error(command.spec, command.end)):
+            mask.apply_to(error)  # shutdown will raise it, and it quotes the command line
             self.cleanup_errors.append(error)
             return False
         return True

@@ -26,7 +26,7 @@ class GenerationJobs:
     def __init__(
         self, host: WorkerHost, worker: WorkerProcess, owners: Callable[[], list[CommandOwner]]
     ) -> None:
-        self.owner = CommandOwner(host, self.adopt_daemons)  # of whatever outlives a call
+        self.owner = CommandOwner(host, worker, self.adopt_daemons)  # of whatever outlives a call
         self._owners = owners  # gives all of the generation's
         self._host = host
         self._worker = worker

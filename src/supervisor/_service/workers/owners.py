@@ -34,9 +34,8 @@ class ToolCall:
     texts: list[tuple[str, str]]  # name=value pairs, to be read by the tool's own types
     env: dict[bytes, bytes] = field(repr=False)
     actor: str
-    on_stuck: Callable[
-        [Disposable], None
-    ]  # told of the generation, if the tool runs on after the call
+    # It is given the generation, if the tool runs on there after the call has ended.
+    on_stuck: Callable[[Disposable], None]
     key: str | None = None
     on_progress: OnProgress | None = None
     lenient: bool = False  # text is taken for a number, say, since models often write "2" for 2
@@ -45,10 +44,13 @@ class ToolCall:
 class CommandOwner:
     """`on_daemons` is given the daemons that a command leaves under `daemons="keep"`."""
 
-    def __init__(self, host: WorkerHost, on_daemons: Callable[[Command], None]) -> None:
+    def __init__(
+        self, host: WorkerHost, worker: WorkerProcess, on_daemons: Callable[[Command], None]
+    ) -> None:
         self.commands: dict[Hashable, Command] = {}
         self.open = True
         self._host = host
+        self._worker = worker
         self._on_daemons = on_daemons
         self._with_survivors: list[Command] = []
         self._changed = Notifier()
@@ -62,7 +64,7 @@ class CommandOwner:
     def release(self, key: Hashable) -> Command:
         """The command has ended."""
         command = self.commands.pop(key)
-        if not self._host.note_ended(command):
+        if not self._host.note_ended(command, self._worker.mask):
             self._with_survivors.append(command)
         if command.daemons and command.daemons.end is None:
             self._on_daemons(command.daemons)
@@ -105,13 +107,12 @@ class RunningCall(CommandOwner):
         on_daemons: Callable[[Command], None],
         on_progress: OnProgress | None = None,
     ) -> None:
-        super().__init__(host, on_daemons)
+        super().__init__(host, worker, on_daemons)
         self.name = name
         self.started = time.monotonic()
         self.on_progress = on_progress
         self.answer: protocol.ToolAnswer | None = None
         self.ended = False
-        self._worker = worker
 
     def run_command(self, request: protocol.RunCommand) -> None:
         """No other task runs between the check that the call is open and the command's start."""

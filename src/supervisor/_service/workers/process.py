@@ -112,7 +112,7 @@ class WorkerProcess:
 
     def _on_ended(self) -> None:
         self._keep_output(self.mask(b"".join(self._held_back.values())))
-        self._host.note_ended(self.command)
+        self._host.note_ended(self.command, self.mask)
         self._worker_end.close()
         self.channel.stop_receiving()
         self.gone.set()
