@@ -35,6 +35,8 @@ def test_a_test_file_finds_its_package_by_name_or_says_why_not():
             "broken.py": "raise ValueError('will not load')",
             "tests/test_demo.py": USES_IT + "def test_sync(package): pass",
             "tests/test_broken.py": USES_IT,
+            # A folder of tests that has the package's name is not taken for the package.
+            "tests/demo/__init__.py": "",
             "tests/test_absent.py": USES_IT,
         }
     )

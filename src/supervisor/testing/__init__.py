@@ -10,9 +10,9 @@ async def test_it_counts(package):
     assert await package.call("count", {"path": "two"}) == 2
 ```
 
-`test_NAME.py` tests the nearest `NAME.py` or folder package `NAME` in or above its folder, up to
-the git root or the folder in which pytest started. The option `--supervisor-package=PATH` names
-another.
+`test_NAME.py` tests the nearest `NAME.py`, or else folder package `NAME`, in or above its folder,
+up to the git root or the folder in which pytest started. The option `--supervisor-package=PATH`
+names another.
 
 To give the package settings, define a fixture `package_settings` that returns them as a dict.
 

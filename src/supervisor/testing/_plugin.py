@@ -62,15 +62,18 @@ def _supervisor_package_file(request: pytest.FixtureRequest) -> Path:
     advice = "Name the package to test with --supervisor-package=PATH."
     if name == request.path.name:
         pytest.fail(f"{name} is not named test_NAME.py. {advice}", pytrace=False)
+    searched = []
     for folder in request.path.parents:
+        searched.append(folder)
         if (folder / name).is_file():
             return folder / name
-        # The test may be beside the package's folder, or inside it.
-        for candidate in (folder / stem, folder):
-            if candidate.name == stem and (candidate / "__init__.py").is_file():
-                return candidate
         if folder == config.invocation_params.dir or (folder / ".git").exists():
             break
+    # A file comes first, since a folder of its tests may have its name and an `__init__.py` too.
+    for place in searched:
+        for candidate in (place / stem, place):  # the test may be beside the package, or inside it
+            if candidate.name == stem and (candidate / "__init__.py").is_file():
+                return candidate
     missing = f"There is no {name} from {request.path} up to {folder}, nor a folder {stem}."
     pytest.fail(f"{missing} {advice}", pytrace=False)
 
