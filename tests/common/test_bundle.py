@@ -59,3 +59,8 @@ def test_a_damaged_bundle_is_refused_or_is_itself_a_whole_one(at, dropped, added
 def test_a_bundle_whose_path_leaves_its_folder_is_refused(path):
     crafted = Contents({bundle.INIT: b"", path: b""}).encode()
     assert "no path inside" in refusal("INVALID_ARGUMENT", bundle.decode, crafted).message
+
+
+def test_a_bundle_with_a_name_that_no_file_can_have_is_refused():
+    crafted = Contents({bundle.INIT: b"", "\ud800": b""}).encode()
+    assert "damaged" in refusal("INVALID_ARGUMENT", bundle.decode, crafted).message

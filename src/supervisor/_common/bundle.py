@@ -107,6 +107,6 @@ def _entries(bundle: bytes) -> Iterator[tuple[bytes, str, bytes]]:
 def _check_paths(files: dict[str, bytes]) -> None:
     """A bundle may come from anywhere, and unpacking it must write only inside its folder."""
     for path in files:
-        parts = path.split("/")
-        if "\0" in path or not {"", ".", ".."}.isdisjoint(parts):
+        on_disk = path.encode(errors="surrogateescape")  # its failure is a ValueError too
+        if b"\0" in on_disk or not {b"", b".", b".."}.isdisjoint(on_disk.split(b"/")):
             raise ValueError(f"{path!r} is no path inside a folder")

@@ -165,9 +165,10 @@ def unpack(contents: Contents, folder: str) -> None:
 
 def remove_tree(folder: str | os.PathLike[str]) -> None:
     """Remove as much as possible, even folders that a package or a test has made unreadable."""
-    for parent, names, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            with suppress(OSError):
-                if not os.path.islink(path):
-                    os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(RecursionError):  # older Pythons cannot walk a very deep tree
+        for parent, names, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in names):
+                with suppress(OSError):
+                    if not os.path.islink(path):
+                        os.chmod(path, 0o700)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -13,7 +13,7 @@ Loop = Literal["trio", "asyncio"]
 
 _HEADER_START = re.compile(rb"^# /// script[ \t]*\n", re.MULTILINE)
 _COMMENT_LINES = re.compile(rb"(?:#.*(?:\n|\Z))*+")
-_OUR_TABLE = re.compile(rb"^\s*\[?\s*tool\s*\.\s*supervisor\b", re.MULTILINE)
+_OUR_TABLE = re.compile(rb"^[ \t\[]*+tool[ \t]*+\.[ \t]*+supervisor\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _parse(toml: bytes, where: str) -> dict[str, Any]:
         return tomllib.loads(toml.decode())
     except UnicodeDecodeError:
         raise checks.invalid(f"Cannot read {where}, which is not UTF-8. Save it so.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:  # a number can be too long for `int`, too
         raise checks.invalid(f"Cannot read {where} as TOML: {error}.") from None
 
 

@@ -30,7 +30,8 @@ def run_package(load: Load) -> list[types.ModuleType]:
         os.rename(os.path.join(unpacked, load.package), os.path.join(unpacked, name))
     sys.path.insert(0, unpacked)
     package = importlib.import_module(name)
-    return [package, *(each for key, each in sys.modules.items() if key.startswith(f"{name}."))]
+    imported = sys.modules.copy()  # a thread that the package has started may be importing more
+    return [package, *(each for key, each in imported.items() if key.startswith(f"{name}."))]
 
 
 def _private_name(package: str) -> str:

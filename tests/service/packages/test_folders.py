@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -145,3 +146,14 @@ async def test_a_runtime_removes_the_folders_that_a_killed_one_had_unpacked():
     left = write_folder(Path(Location(".").unpacked, "abandoned"), FILES)
     async with opened():
         assert not left.exists()
+
+
+async def test_a_runtime_starts_although_a_package_left_a_tree_too_deep_to_remove():
+    async with opened():
+        left = Location(".").unpacked
+    subprocess.run(["mkdir", "-p", left + "/a" * 1500], check=True)
+    try:
+        async with opened() as runtime:
+            assert await collect_garbage(runtime) == []
+    finally:
+        subprocess.run(["rm", "-rf", left], check=True)

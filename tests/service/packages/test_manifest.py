@@ -68,6 +68,7 @@ def test_a_folder_is_described_by_its_pyproject():
         (with_header('dependencies = "a"', "[tool.supervisor]"), "a list of strings"),
         (folder(pyproject_DOT_toml='[project]\ndynamic = ["dependencies"]'), "Dynamic"),
         (folder(pyproject_DOT_toml="project = 1"), "must be a table"),
+        (folder(pyproject_DOT_toml="number = " + "1" * 5000), "as TOML"),
     ],
 )
 def test_a_manifest_that_cannot_be_understood_is_refused_with_the_cause(contents, why):
@@ -96,3 +97,15 @@ def test_an_import_that_the_version_does_not_hold_is_named():
     assert "It imports helper, numpy, which this version does not hold" in warning
     [warning] = warnings(folder(helper_DOT_py="", a_DOT_py="import helper"))
     assert "`from . import helper`" in warning
+
+
+def test_a_header_is_found_far_down_a_file():
+    """It hangs if the time grows with the square or the cube of the line's number."""
+    header = with_header('dependencies = ["a"]', "[tool.supervisor]").files[SCRIPT]
+    assert manifest_of(Contents({SCRIPT: b"x = 1\n" * 500_000 + header})).dependencies == ["a"]
+
+
+def test_a_header_that_was_moved_into_a_folder_is_said_to_be_ignored():
+    source = with_header('dependencies = ["a"]', "[tool.supervisor]").files[SCRIPT]
+    [warning] = warnings(Contents({"__init__.py": source}))
+    assert "header of its __init__.py was ignored" in warning and "pyproject.toml" in warning

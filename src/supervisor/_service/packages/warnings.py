@@ -3,7 +3,7 @@
 import re
 import sys
 
-from supervisor._common.bundle import SCRIPT, Contents
+from supervisor._common.bundle import INIT, SCRIPT, Contents
 from supervisor._common.manifest import PYPROJECT, Manifest, header_of, how_to_choose, is_ours
 from supervisor._worker import ToolInfo, not_enforced
 
@@ -23,8 +23,13 @@ _IMPORT = re.compile(
 
 def warnings_about_source(name: str, contents: Contents, manifest: Manifest) -> list[str]:
     warnings, imported = [], _imported_by(contents)
-    header = None if contents.is_folder else header_of(contents.files[SCRIPT])
-    if header is not None and not is_ours(header):
+    header = header_of(contents.files[INIT if contents.is_folder else SCRIPT])
+    if header is not None and contents.is_folder:
+        warnings.append(
+            f"The `# /// script` header of its {INIT} was ignored. A folder lists `dependencies` "
+            f"under [project] in its {PYPROJECT}, and `loop` under [tool.supervisor]."
+        )
+    elif header is not None and not is_ours(header):
         warnings.append(
             "Its `# /// script` header was ignored, so no dependency in it is installed. To make "
             "it count, end it with the line `# [tool.supervisor]`."
