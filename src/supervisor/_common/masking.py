@@ -58,13 +58,8 @@ class Mask:
 
 def _forms(secret: str) -> Iterator[str]:
     encoded = secret.encode(errors="backslashreplace")
-    yield from (
-        secret,
-        secret.strip(),
-        repr(secret)[1:-1],
-        ascii(secret)[1:-1],
-        repr(encoded)[2:-1],
-    )
+    yield from (secret, secret.strip())
+    yield from (repr(secret)[1:-1], ascii(secret)[1:-1], repr(encoded)[2:-1])
     # An apostrophe is escaped by `repr` if the text also has a double quote, and by `shlex`.
     yield from (repr(f'"{secret}')[2:-1], secret.replace("'", "'\"'\"'"))
     yield from (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])

@@ -204,3 +204,11 @@ async def test_shutdown_masks_the_command_line_of_a_survivor(monkeypatch):
                 patch.setattr("supervisor._service.workers.host.cleanup_error", left_a_survivor)
                 await runtime.call("demo.get", {"script": "true"})
     assert MASKED in caught.value.message and TOKEN not in caught.value.message
+
+
+async def test_a_secret_with_a_space_at_an_end_is_kept_with_a_warning_since_nobody_can_see_it():
+    async with opened() as runtime:
+        changed = await runtime.config("demo", secrets={"a": "pasted ", "b": "two words"})
+    [warning] = [each for each in changed.warnings if "white space" in each]
+    assert "'a'" in warning and "pasted" not in warning
+    assert recorded().settings.values() == {"a": "pasted ", "b": "two words"}

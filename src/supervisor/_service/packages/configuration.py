@@ -51,7 +51,7 @@ class _Reconfiguration(Promotion):
 
     async def change(self) -> api.PackageSettings:
         package, store, name = self.package, self.store, self.package.name
-        warnings, jobs = [], []
+        warnings, jobs = _warnings_about_secrets(self._request.secrets), []
         async with package.changing():
             await store.check_holds(name, self.terms)
             old = package.state
@@ -121,6 +121,15 @@ class _Reconfiguration(Promotion):
             package=name,
             digest=digest,
         )
+
+
+def _warnings_about_secrets(secrets: dict[str, str]) -> list[str]:
+    """A secret is never shown, so its owner could not find a space that was pasted with it."""
+    return [
+        f"The secret {key!r} begins or ends with white space, which is kept as part of it."
+        for key, value in secrets.items()
+        if value != value.strip()
+    ]
 
 
 def _changed(old: Settings, request: api.ConfigureRequest) -> Settings:
