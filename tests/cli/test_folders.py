@@ -52,3 +52,15 @@ def test_watch_promotes_a_folder_when_a_helper_is_saved(served_from_a_thread):
     # The package's own name still means the package, although a folder has it too.
     compared = in_process.run("diff", "app")
     assert "+N = 2" in compared.stdout and "write app/" in compared.stderr
+
+
+def test_watch_reports_the_next_fault_of_a_folder_once_the_first_is_mended(served_from_a_thread):
+    write_folder("app", FILES)
+    with cli.started("promote", "--watch", "app") as watch:
+        assert watch.stdout.readline().startswith("Promoted app@")
+        Path("app/first").symlink_to("absent")
+        assert any("first leads nowhere" in line for line in watch.stderr)
+        Path("app/first").rename("app/second")
+        assert any("second leads nowhere" in line for line in watch.stderr)
+        watch.send_signal(signal.SIGINT)
+        assert watch.wait() == 130

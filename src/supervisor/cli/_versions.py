@@ -123,7 +123,7 @@ class _Saves:
 
     def __init__(self, file: str) -> None:
         self._file = file
-        self._seen: bytes | str | None = None  # the content, or the code of the error in reading
+        self._seen: bytes | str | None = None  # the content, or why it could not be read
         self._done: bytes | str | None = None
 
     def wait(self) -> bytes | SupervisorError:
@@ -134,8 +134,9 @@ class _Saves:
                 content: bytes | SupervisorError = read_version(self._file)[0]
             except SupervisorError as error:
                 content = error
-            before, self._seen = self._seen, content if isinstance(content, bytes) else content.code
-            if self._seen == before and self._seen not in (self._done, codes.NOT_FOUND):
+            before, self._seen = self._seen, content if isinstance(content, bytes) else str(content)
+            is_missing = isinstance(content, SupervisorError) and content.code == codes.NOT_FOUND
+            if self._seen == before and self._seen != self._done and not is_missing:
                 return content
             # A large folder is looked at less often, so that watching it takes little CPU.
             time.sleep(max(_WATCH_SECONDS, 10 * (time.monotonic() - began)))
