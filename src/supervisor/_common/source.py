@@ -36,7 +36,7 @@ def read_source(path: str | os.PathLike[str]) -> bytes:
     return normalise(read_file(path, SOURCE_BYTES))
 
 
-def read_file(path: str | os.PathLike[str], limit: int) -> bytes:
+def read_file(path: str | os.PathLike[str], limit: int, wanted: str = "a .py file") -> bytes:
     """At most one byte more than the limit, which is enough to refuse it."""
     _check_path(path)
     try:
@@ -48,7 +48,7 @@ def read_file(path: str | os.PathLike[str], limit: int) -> bytes:
         raise SupervisorError(codes.INVALID_ARGUMENT, f"{path!r} is not a path: {error}.") from None
     except OSError as error:
         code = codes.NOT_FOUND if isinstance(error, FileNotFoundError) else codes.INVALID_ARGUMENT
-        message = f"Cannot read {os.fspath(path)!r}: {error.strerror}. Name a .py file."
+        message = f"Cannot read {os.fspath(path)!r}: {error.strerror}. Name {wanted}."
         raise SupervisorError(code, message) from None
 
 

@@ -11,7 +11,8 @@ from supervisor._common.source import normalise, read_file
 def read_version(path: str | os.PathLike[str]) -> tuple[bytes, list[str]]:
     """Returns the version, and the paths in its folder that were left out."""
     if not (isinstance(path, str | os.PathLike) and os.path.isdir(expand_home(path))):
-        return contents_of(read_file(path, BUNDLE_BYTES)).encode(), []
+        data = read_file(path, BUNDLE_BYTES, "a .py file or a folder")
+        return contents_of(data).encode(), []
     from supervisor._common.folder import FolderReader
 
     reader = FolderReader(expand_home(path))

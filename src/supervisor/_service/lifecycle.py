@@ -120,9 +120,12 @@ class Lifecycle:
                 del self._calls_by_quota[quota]
             self._call_ended.notify()
         if deadline.scope.cancelled_caught and deadline.tool_runs_on:
+            code, when = codes.CALL_TIMEOUT, f"after {deadline.seconds:g} s"
+            if self._drain.cancel_called:
+                code, when = codes.SHUTTING_DOWN, "by the runtime's shutdown"
             raise SupervisorError(
-                codes.SHUTTING_DOWN if self._drain.cancel_called else codes.CALL_TIMEOUT,
-                f"{what} ran out of time. Its commands are gone, but a plain `def` cannot be "
+                code,
+                f"{what} was given up {when}. Its commands are gone, but a plain `def` cannot be "
                 "interrupted, so it may run on until the other calls in its worker have ended.",
                 still_running=True,
             )

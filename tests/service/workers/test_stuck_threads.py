@@ -63,7 +63,7 @@ async def test_the_key_of_a_stuck_call_stays_busy_until_its_worker_is_gone(begin
         clock.jump(100)
         error = await failure("CALL_TIMEOUT", stuck.result())
         assert error.details == {"still_running": True, "key": "k", "outcome": "unknown"}
-        assert "was stopped" not in error.message
+        assert "was stopped" not in error.message and "100 s" in error.message
         await trio.Path("cured").touch()
         repeat = await begin(runtime.call("demo.stick", key="k"))
         fresh = await runtime.call("demo.pid")
