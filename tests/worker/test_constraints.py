@@ -266,7 +266,7 @@ def test_a_type_with_a_schema_of_its_own_loads_although_pydantic_is_imported():
         (Annotated[str, pydantic.AfterValidator(str.strip)], "AfterValidator"),
         (Annotated[str, Field(alias="other")], "alias"),
         (Annotated[Model, Field(alias="other")], "alias"),
-        (Annotated[Validated, msgspec.Meta(title="Only for msgspec")], "Validated.doubled"),
+        (Validated, "Validated.doubled"),
         (Annotated[date, Field(ge="soon")], "a value >= soon"),
     ],
 )

@@ -112,6 +112,11 @@ class Renamed:
     size: int = Field(alias="Size")
 
 
+@dataclasses.dataclass
+class Seat:
+    user: Annotated[User, Field(alias="Who")]
+
+
 def echoing(kind, *default):
     async def function(value): ...
 
@@ -151,8 +156,9 @@ PET = Annotated[Cat | Dog, Field(discriminator="kind")]
         (PET, {"kind": "dog"}, {"kind": "dog"}, {"kind": "eel"}, "'cat', 'dog'"),
         (Cat | int, 3, 3, [], "valid integer"),
         (RootModel[list[int]], [1.0], [1], [1.5], "fractional part"),
-        (Box, {"w": 12}, {"w": 9, "area": 81}, {"w": 0}, "greater than 0"),
-        (list[Renamed], [{"Size": 1}], [{"Size": 1}], [{"size": 1}], "required"),
+        (Box, {"w": 12}, {"width": 9}, {"w": 0}, "greater than 0"),
+        (list[Renamed], [{"Size": 1}], [{"size": 1}], [{"size": 1}], "required"),
+        (Seat, {"Who": ANN}, {"user": ANN_IN_FULL}, {"Who": ROOT}, "reserved"),
         (HttpUrl, "http://a.test", "http://a.test/", "a.test", "valid URL"),
         (Annotated[SecretStr, Field(min_length=2)], "ab", "*" * 10, "a", "at least 2"),
         (pydantic.AwareDatetime, VISIT["at"], VISIT["at"], "2024-01-02T03:04:05", "timezone"),
@@ -283,18 +289,44 @@ def test_an_error_names_a_few_faults_and_quotes_no_input():
     assert "sesame" not in message.message and message.message.endswith("; and 2 more.")
 
 
-def test_a_pydantic_dataclass_with_only_bounds_is_read_as_any_dataclass():
-    @pydantic.dataclasses.dataclass
-    class Bounded:
-        size: Annotated[int, Field(ge=1)] = 1
+def test_a_pydantic_dataclass_that_msgspec_can_read_is_treated_as_any_dataclass():
+    """Stored packages have these, and their callers and their recorded keys must go on working."""
 
-    @pydantic.dataclasses.dataclass(config=pydantic.ConfigDict(str_to_lower=True))
-    class Configured:
-        name: str
+    @pydantic.dataclasses.dataclass(config=pydantic.ConfigDict(extra="forbid"))
+    class Stored:
+        size: Annotated[int, Field(ge=1, alias="Size")]
 
-    error = refusal("INVALID_ARGUMENT", read, echoing(Bounded), {"size": "2"})
-    assert "Expected `int`, got `str`" in error.message
-    assert read(echoing(Configured), {"name": "A"})["value"].name == "a"
+        @pydantic.field_validator("size")
+        @classmethod
+        def doubled(cls, size):
+            return 2 * size
+
+        @pydantic.computed_field
+        def area(self) -> int:
+            return self.size**2
+
+    signature = echoing(Stored)
+    bound = read(signature, {"size": 3, "unknown": 0})
+    assert signature.canonical(bound) == b'{"value":{"size":3}}'
+    assert encode_value("p.t", bound["value"]) == b'{"size":3}'
+    assert list(signature.output_schema["$defs"]["Stored"]["properties"]) == ["size"]
+    assert ">= 1" in refusal("INVALID_ARGUMENT", read, signature, {"size": 0}).message
+
+
+def test_a_field_as_the_default_in_a_dataclass_is_in_the_output_schema():
+    @dataclasses.dataclass
+    class Limits:
+        least: int = Field(ge=1, description="No fewer.")
+        most: int = Field(9)
+        skipped: list[int] = Field(default_factory=list)  # noqa: RUF009
+
+    schema = echoing(Limits).output_schema["$defs"]["Limits"]
+    assert schema["required"] == ["least"]
+    assert schema["properties"] == {
+        "least": {"type": "integer", "minimum": 1, "description": "No fewer."},
+        "most": {"type": "integer", "default": 9},
+        "skipped": {"type": "array", "items": {"type": "integer"}},
+    }
 
 
 def test_a_bound_that_pydantic_would_ignore_is_refused():

@@ -1,7 +1,8 @@
 """A tool's return value, as JSON.
 
 The standard encoder writes what is JSON already. msgspec converts structs, enums, dates and the
-like, and pydantic converts its own classes. The value alone decides, and never the annotation.
+like, and pydantic converts its models. The value alone decides, and never the annotation. A
+dataclass is always written by the names of its fields, even one of pydantic's.
 """
 
 import copy
@@ -49,22 +50,6 @@ def _pydantic_serializer(cls: type) -> Any:
         return None
 
 
-def is_serialized_by_pydantic(cls: type) -> bool:
-    """Whether this is a pydantic dataclass that says how it is to be written."""
-    if not (dataclasses.is_dataclass(cls) and hasattr(cls, "__pydantic_fields__")):
-        return False
-    record: Any = cls
-    decorators = record.__pydantic_decorators__
-    return bool(
-        decorators.field_serializers
-        or decorators.model_serializers
-        or decorators.computed_fields
-        or any(
-            each.serialization_alias or each.exclude for each in record.__pydantic_fields__.values()
-        )
-    )
-
-
 def _convert(value: object) -> object:
     import msgspec
 
@@ -84,11 +69,9 @@ def _open_dataclasses(value: Any, msgspec: Any) -> Any:
     if cls in _SCALARS or (cls is list and _SCALARS.issuperset(map(type, value))):
         return value
     if hasattr(cls, "__dataclass_fields__") and not isinstance(value, enum.Enum):
-        if (keys := _keys_of_fields(cls)) is None:
-            return convert_custom(value)
         return {
-            key: each if type(each) in _SCALARS else _open_dataclasses(each, msgspec)
-            for name, key in keys
+            name: each if type(each) in _SCALARS else _open_dataclasses(each, msgspec)
+            for name in _field_names(cls)
             if (each := getattr(value, name, msgspec.UNSET)) is not msgspec.UNSET
         }
     if isinstance(value, _ARRAYS):
@@ -109,15 +92,8 @@ def _open_dataclasses(value: Any, msgspec: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _keys_of_fields(cls: Any) -> list[tuple[str, str]] | None:
-    """Each field of a dataclass, with its key in JSON. None if pydantic is to write the class."""
-    if is_serialized_by_pydantic(cls):
-        return None
-    # The default may be a `pydantic.Field`, whose alias the output schema then has.
-    return [
-        (field.name, getattr(field.default, "serialization_alias", None) or field.name)
-        for field in dataclasses.fields(cls)
-    ]
+def _field_names(cls: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls)]
 
 
 # Not msgspec's encoder, which would quietly turn NaN into null and bytes into base64.

@@ -103,6 +103,8 @@ class Annotations:
         if record.cls not in self._classes:
             fields = self._classes[record.cls] = []  # at once, since a class may hold itself
             hints = field_annotations(record.cls)
+            for name, default in _constraints.fields_as_defaults(record.cls).items():
+                hints[name] = Annotated[hints[name], default]
             fields += [self._rewrite(hints.get(field.name, Any)) for field in record.fields]
 
 

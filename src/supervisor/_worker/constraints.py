@@ -21,7 +21,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -120,8 +120,15 @@ def _has_pydantic_hook(item: object) -> bool:
 
 
 def is_field(item: object) -> bool:
-    fields = sys.modules.get("pydantic.fields")
-    return fields is not None and isinstance(item, fields.FieldInfo)
+    module = sys.modules.get("pydantic.fields")
+    return module is not None and isinstance(item, module.FieldInfo)
+
+
+def fields_as_defaults(kind: object) -> dict[str, Any]:
+    """By name, each `pydantic.Field` that a dataclass has in the place of a default."""
+    if not (isinstance(kind, type) and is_dataclass(kind)):
+        return {}
+    return {each.name: each.default for each in fields(kind) if is_field(each.default)}
 
 
 def field_with_default(kind: Any) -> Any:

@@ -3,13 +3,12 @@
 pydantic is slow to import and need not be installed, so none of this touches it unless the package
 has imported it.
 
-An annotation that msgspec can read stays with msgspec, even if it has a `Field` in it. Such tools
-were stored before pydantic's classes were supported, and must go on reading their arguments in the
-same way. `constraints` enforces their bounds.
+An annotation that msgspec can read stays with msgspec, even if it has a `Field` or a pydantic
+dataclass in it. Such tools were stored before pydantic's classes were supported, and must go on
+reading their arguments in the same way. `constraints` enforces their bounds.
 """
 
 import contextlib
-import dataclasses
 import functools
 import sys
 import typing
@@ -20,10 +19,8 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import msgspec.inspect
 
-from supervisor._common.values import is_serialized_by_pydantic
 from supervisor._worker import constraints
-from supervisor._worker.annotations import Annotations
-from supervisor._worker.schemas import Mode, is_pydantic_class
+from supervisor._worker.schemas import is_pydantic_class
 from supervisor._worker.type_parts import parts_of
 
 T = TypeVar("T")
@@ -31,43 +28,25 @@ T = TypeVar("T")
 _ERRORS_SHOWN = 5
 
 
-def by_either(
-    kind: Any, mode: Mode, by_msgspec: Callable[[], T], by_pydantic: Callable[[], T]
-) -> T:
-    """Use the library that suits the annotation, or failing that the other one.
+def by_either(first: Callable[[], T], second: Callable[[], T]) -> T:
+    """Use one library, or failing that the other. If both fail, raise the error of the first.
 
-    If both fail, it raises the error of the first.
+    Unless the package has imported pydantic, `first` must be the one that uses msgspec.
     """
-    if "pydantic" not in sys.modules:
-        return by_msgspec()
-    first, second = by_msgspec, by_pydantic
-    if any(_needs_pydantic(part, mode) for part in parts_of(kind)):
-        first, second = second, first
     try:
         return first()
     except (TypeError, NameError, RecursionError):
-        with contextlib.suppress(TypeError, NameError, RecursionError):
-            return second()
+        if "pydantic" in sys.modules:
+            with contextlib.suppress(TypeError, NameError, RecursionError):
+                return second()
         raise
 
 
-def _needs_pydantic(part: Any, mode: Mode) -> bool:
-    if not (isinstance(part, type) and dataclasses.is_dataclass(part)):
-        return is_unknown_to_msgspec(part)
-    if any(constraints.is_field(field.default) for field in dataclasses.fields(part)):
-        return True
-    if mode == "serialization":
-        return is_serialized_by_pydantic(part)
-    return hasattr(part, "__pydantic_validator__") and _asks_more_than_bounds(part)
-
-
-def _asks_more_than_bounds(cls: type) -> bool:
-    """Whether msgspec would ignore something in a pydantic dataclass, such as a validator."""
-    try:
-        ignored = constraints.not_enforced(list(Annotations([cls]).schemas()))
-    except (TypeError, NameError):
-        return True
-    return bool(ignored or getattr(cls, "__pydantic_config__", None))
+def must_be_read_by_pydantic(kind: Any) -> bool:
+    return "pydantic" in sys.modules and any(
+        is_unknown_to_msgspec(part) or constraints.fields_as_defaults(part)
+        for part in parts_of(kind)
+    )
 
 
 def is_unknown_to_msgspec(part: object) -> bool:

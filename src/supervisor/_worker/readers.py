@@ -169,7 +169,9 @@ def reader_for(kind: Any, default: object) -> Reader:
             pydantic_types.noting_alias(whole, kind), pydantic_types.validator_of(whole)
         )
 
-    return pydantic_types.by_either(kind, "validation", by_msgspec, by_pydantic)
+    if pydantic_types.must_be_read_by_pydantic(kind):
+        return pydantic_types.by_either(by_pydantic, by_msgspec)
+    return pydantic_types.by_either(by_msgspec, by_pydantic)
 
 
 def _read_text(read_json: Callable[[bytes], Any], reading: str) -> tuple[Any, bytes]:

@@ -53,7 +53,7 @@ def schemas_of(kinds: list[Any], mode: Mode) -> tuple[list[Schema], Schema]:
             return _CUSTOM[cls]
         raise NotImplementedError
 
-    with _unwritable_defaults_hidden(kinds) as hidden:
+    with _unwritable_defaults_hidden(kinds, mode) as hidden:
         schemas, definitions = msgspec.json.schema_components(kinds, schema_hook=describe_custom)
         if for_pydantic:
             # Only now are pydantic's classes known, and the names that msgspec has taken.
@@ -93,23 +93,31 @@ def _pydantic_schemas(
 
 
 @contextlib.contextmanager
-def _unwritable_defaults_hidden(kinds: list[Any]) -> Iterator[list[tuple[type, str, object]]]:
+def _unwritable_defaults_hidden(
+    kinds: list[Any], mode: Mode
+) -> Iterator[list[tuple[type, str, object]]]:
     """msgspec fails on a dataclass with a default such as a `Path`, and offers no hook for it.
 
     So for the moment each such default is given by a factory, which means the same to a decoder,
     and which a schema does not show. Yields the class, the field's name and the default of each.
     """
-    found = [
+    found: list[tuple[type, dataclasses.Field[Any], Any]] = [
         (cls, field, field.default)
         for cls in parts_of(*kinds)
         if isinstance(cls, type) and dataclasses.is_dataclass(cls)
         for field in dataclasses.fields(cls)
-        if _is_unwritable(field.default)
+        # msgspec would hand a tool the `Field` itself as the default, so it must fail on that.
+        if (mode == "serialization" if is_field(field.default) else _is_unwritable(field.default))
     ]
     for _, field, default in found:
-        field.default, field.default_factory = dataclasses.MISSING, _factory_of(default)
+        field.default = dataclasses.MISSING
+        if not (is_field(default) and default.is_required()):
+            field.default_factory = _factory_of(default)
     try:
-        yield [(cls, field.name, default) for cls, field, default in found]
+        yield [
+            (cls, field.name, default.default if is_field(default) else default)
+            for cls, field, default in found
+        ]
     finally:
         for _, field, default in found:
             field.default, field.default_factory = default, dataclasses.MISSING
@@ -120,8 +128,7 @@ def _factory_of(default: object) -> Any:
 
 
 def _is_unwritable(default: object) -> bool:
-    # A `pydantic.Field` is no default. msgspec must fail on it, so that pydantic reads the class.
-    if default is dataclasses.MISSING or default is msgspec.UNSET or is_field(default):
+    if default is dataclasses.MISSING or default is msgspec.UNSET:
         return False
     try:
         msgspec.to_builtins(default, str_keys=True)

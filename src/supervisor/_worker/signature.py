@@ -212,9 +212,7 @@ def _output_schema(kind: Any) -> Schema | None:
         (schema,), definitions = Annotations([kind]).schemas("serialization")
         return without_huge_integers(schema | definitions)
 
+    # msgspec comes first, since it writes all of a result but the models in it.
     return pydantic_types.by_either(
-        kind,
-        "serialization",
-        lambda: describe(kind),
-        lambda: describe(pydantic_types.as_one_class(kind)),
+        lambda: describe(kind), lambda: describe(pydantic_types.as_one_class(kind))
     )
