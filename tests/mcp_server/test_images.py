@@ -71,7 +71,8 @@ async def test_an_image_is_sent_once_as_image_content_however_it_is_returned(wor
             text, image = shown(result)
             assert (json.loads(text)["value"], image) == (NOTE, b"xxx")
             assert json.loads(text)["replayed"] is replayed
-            assert result.structured_content is None
+            assert result.structured_content == json.loads(text)
+        assert tools["call_tool"].output_schema["type"] == "object"
 
 
 async def test_an_image_keeps_to_the_limit_on_a_messages_size(workspace):

@@ -74,7 +74,7 @@ async def call_tool(
     arguments: dict[str, Any] | None = None,
     timeout: float | None = None,
     key: str | None = None,
-) -> Any:  # no output schema, since the value may hold images
+) -> Document:
     """Call any tool that `list_tools` shows, even one that your own list lacks.
 
     `timeout` is in seconds. Gives the tool's `value`, and the `digest` of the version that ran.

@@ -36,14 +36,6 @@ class Listing:
         self._partial_given.set()
         return self._partial
 
-    async def has_output_schema(self, tool: str) -> bool:
-        """True if it cannot be told, since a client refuses a result that breaks the schema."""
-        with trio.move_on_after(_PARTIAL_LIST_SECONDS), contextlib.suppress(SupervisorError):
-            for each in await self._tools_of(tool.partition(".")[0]):
-                if each["name"] == tool:
-                    return bool(each["output_schema"])
-        return True
-
     async def follow_up(self) -> None:
         """Until cancelled."""
         while True:

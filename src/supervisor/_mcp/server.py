@@ -36,6 +36,7 @@ class McpServer:
         self._location = location
         self._watcher = RuntimeWatcher(location, on_change=lambda: self._tools_changed.set())
         self._listing = Listing(self._watcher, on_change=lambda: self._tools_changed.set())
+        self._listed_without_schema: set[str] = set()
         self._tools_changed = trio.Event()
         self._fixed = fixed_tools(allow_manage=allow_manage)
         # A changed list goes to the session under the 2025 revisions, and to subscribers since.
@@ -104,6 +105,7 @@ class McpServer:
         tools, left_out = sizes.tools_within(tools, room)
         if left_out:
             complain(f"the tool list has no room for {', '.join(left_out)}. {sizes.HOW_TO_RAISE}")
+        self._listed_without_schema = {tool["name"] for tool in tools if "outputSchema" not in tool}
         return types.ListToolsResult(tools=list(map(types.Tool.model_validate, fixed + tools)))
 
     async def _call_tool(
@@ -120,18 +122,6 @@ class McpServer:
         return answer
 
     async def _answer(self, request: ToolRequest, params: types.CallToolRequestParams) -> Document:
-        result = await self._result(request, params)
-        # Many clients show a model only the structured content, if there is any, and so no image.
-        if translate.has_images(result) and not await self._has_output_schema(params.name):
-            del result["structuredContent"]
-        return result
-
-    async def _has_output_schema(self, name: str) -> bool:
-        if fixed := self._fixed.get(name):
-            return bool(fixed.document["output_schema"])
-        return await self._listing.has_output_schema(translate.own_name(name))
-
-    async def _result(self, request: ToolRequest, params: types.CallToolRequestParams) -> Document:
         try:
             encoded = calls.encoded(params.arguments)  # refuses too much before it is sent on
             if fixed := self._fixed.get(params.name):
@@ -144,4 +134,9 @@ class McpServer:
             if error.code == codes.NOT_FOUND and error.message.startswith("There is no package "):
                 error.message += f"\n{state_advice(self._location)}"
             return translate.failure(error)
-        return translate.success(reply.value, is_object=bool(reply.is_object))
+        result = translate.success(reply.value, is_object=bool(reply.is_object))
+        # Many clients show a model only the structured content, if there is any, and so no image.
+        # But a client that was told of an output schema refuses a result that has none.
+        if translate.has_images(result) and params.name in self._listed_without_schema:
+            del result["structuredContent"]
+        return result
