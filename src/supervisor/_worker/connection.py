@@ -48,8 +48,11 @@ class Connection:
 
     def send_if_room(self, message: protocol.ToRuntime) -> None:
         """For a message that may be dropped. A forked copy drops it, and goes on."""
-        if not (self._messages.backed_up or self._is_forked_copy):
-            self.send(message)
+        if self._is_forked_copy:
+            return
+        with self._send_lock:  # the socket also looks backed up while another thread is sending
+            if not self._messages.backed_up:
+                self.send(message)
 
     def send_encoded(self, payload: bytes) -> None:
         self.end_if_forked_copy()
