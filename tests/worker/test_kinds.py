@@ -78,6 +78,18 @@ IN_EACH_KIND = """
         }[how]
 
     @tool
+    async def find_nothing():
+        return next(iter([]))
+
+    @tool
+    async def give_up(attempts: int):
+        error = None
+        for attempt in range(attempts):
+            previous, error = error, ValueError(attempt)
+            error.__cause__ = previous
+        raise error
+
+    @tool
     async def linger(ctx, in_job: bool):
         try:
             if in_job:
@@ -373,6 +385,14 @@ async def test_whatever_any_kind_raises_fails_only_its_call(shared, kind):
         assert f"{kind}fail raised {name}" in message
         assert message.count("File ") == 1
     assert await shared.call(f"{kind}pid") == worker
+
+
+@each_kind
+async def test_the_causes_of_an_error_are_shown_however_many_there_are(shared, kind):
+    error = await failure("TOOL_FAILED", shared.call(f"{kind}find_nothing"))
+    assert "next(iter([]))" in error.message  # Python makes StopIteration the cause of another
+    error = await failure("TOOL_FAILED", shared.call(f"{kind}give_up", {"attempts": 2000}))
+    assert "raised ValueError: 1999" in error.message
 
 
 @each_kind

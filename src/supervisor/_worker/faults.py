@@ -50,18 +50,18 @@ def describe(error: BaseException) -> str:
     headline = f"{type(error).__name__}: {report}".partition("\n")[0].removesuffix(": ")
     if isinstance(error, SupervisorError):
         headline = str(report).partition("\n")[0]
-    has_more = report.stack or isinstance(error, SyntaxError | BaseExceptionGroup)
+    has_more = (
+        report.stack or report.__cause__ or isinstance(error, SyntaxError | BaseExceptionGroup)
+    )
     text = f"{headline[:1000]}\n{trace}" if has_more else headline[:1000]
     return text.encode(errors="backslashreplace").decode()
 
 
 def _drop_internal_frames(report: traceback.TracebackException) -> None:
-    report.stack[:] = [
-        each for each in report.stack if not each.filename.startswith(_INTERNAL_FOLDERS)
-    ]
-    for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
-        if linked:
-            _drop_internal_frames(linked)
+    reports = [report]  # not by recursion, since a retry loop can chain thousands of errors
+    for each in reports:
+        each.stack[:] = [at for at in each.stack if not at.filename.startswith(_INTERNAL_FOLDERS)]
+        reports += filter(None, (each.__cause__, each.__context__, *(each.exceptions or ())))
 
 
 def _unwrap(error: BaseException) -> BaseException:
