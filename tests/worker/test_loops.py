@@ -81,6 +81,7 @@ SURVIVOR = """
         try:
             if in_job:
                 async with ctx.start(STAYS, grace=LONG) as job:
+                    Path("in the block").touch()
                     await job.wait()
             await ctx.exec(STAYS, grace=LONG)
         except ExecError as error:
@@ -107,6 +108,8 @@ async def test_a_survivor_takes_the_place_of_the_cancellation_on_asyncio_and_in_
         try:
             call = await start_call(nursery, runtime, f"p.{tool}", {"in_job": in_job})
             await pid_in("pid")
+            if in_job:  # the program may run before its keeper has reported the start
+                await appears("in the block")
         finally:
             os.umask(mask)
         call.scope.cancel()
