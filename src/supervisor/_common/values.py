@@ -16,7 +16,13 @@ import sys
 from typing import Any
 
 from supervisor._common import codes, images
-from supervisor._common.limits import RESULT_BYTES, check_size, nests_too_deeply, too_deep
+from supervisor._common.limits import (
+    NESTING_LEVELS,
+    RESULT_BYTES,
+    check_size,
+    nests_too_deeply,
+    too_deep,
+)
 from supervisor.errors import SupervisorError
 
 _BINARY = (bytes, bytearray, memoryview)
@@ -103,19 +109,23 @@ _encode = json.JSONEncoder(
 
 
 def encode_value(tool: str, value: object, *, ran: bool = True) -> bytes:
-    subject = f"The tool ran, but the result of {tool}" if ran else f"The value of {tool}"
     try:
         encoded = _encode(value).encode()
     except RecursionError:
-        raise too_deep(f"{subject} is") from None
+        raise too_deep(f"{_subject(tool, ran)} is") from None
     except (TypeError, ValueError) as error:
         raise SupervisorError(
             codes.TOOL_FAILED,
             f"{tool} returned something that is not JSON: {error}. Return JSON values, "
             "dataclasses, msgspec structs or pydantic models.",
         ) from None
-    advice = f"{'Return' if ran else 'Give'} less, or a file's path."
-    check_size(subject, len(encoded), RESULT_BYTES, advice)
-    if nests_too_deeply(encoded):
-        raise too_deep(f"{subject} is")
+    if len(encoded) > NESTING_LEVELS:  # a shorter text can break neither limit
+        advice = f"{'Return' if ran else 'Give'} less, or a file's path."
+        check_size(_subject(tool, ran), len(encoded), RESULT_BYTES, advice)
+        if nests_too_deeply(encoded):
+            raise too_deep(f"{_subject(tool, ran)} is")
     return encoded
+
+
+def _subject(tool: str, ran: bool) -> str:
+    return f"The tool ran, but the result of {tool}" if ran else f"The value of {tool}"

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from supervisor._common import codes
@@ -19,11 +19,18 @@ class Function:
         self.in_thread = not inspect.iscoroutinefunction(code)
         self._takes_context = takes_context
 
-    async def __call__(self, context: Context, /, *arguments: Any, **named: Any) -> Any:
-        """Call it with the kind of context that it takes. If `in_thread`, this blocks."""
-        if not self.in_thread:
-            first = (context,) if self._takes_context else ()
-            return await self.code(*first, *arguments, **named)
+    def __call__(self, context: Context, /, *arguments: Any, **named: Any) -> Awaitable[Any]:
+        """Call it with the kind of context that it takes. If `in_thread`, awaiting this blocks."""
+        if self.in_thread:
+            return self._call_plain(context, arguments, named)
+        if self._takes_context:
+            arguments = (context, *arguments)
+        coroutine: Awaitable[Any] = self.code(*arguments, **named)
+        return coroutine
+
+    async def _call_plain(
+        self, context: Context, arguments: tuple[Any, ...], named: dict[str, Any]
+    ) -> Any:
         if self._takes_context:
             scheduler = current_scheduler()
             assert isinstance(scheduler, ThreadScheduler)

@@ -54,6 +54,7 @@ class _Parameter:
 class _BoundArguments(dict[str, Any]):
     """Keyword arguments. `given` has the JSON of those that came from the caller."""
 
+    __slots__ = ("given",)
     given: dict[str, bytes]
 
 
