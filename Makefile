@@ -5,7 +5,7 @@ READY := $(VENV)/.ready
 FIGURES := $(VENV)/figures.json
 
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install"
-# Each of their tests starts whole programs: the command line, a server, pytest or git.
+# Each of their tests starts whole programs: the command line, a server, pytest, uv or git.
 END_TO_END := $(addprefix tests/,cli client control dependencies docs gate mcp_server starters)
 
 NEWEST_PYTHON := 3.15

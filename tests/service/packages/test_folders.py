@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from supervisor._common.bundle import Contents
 from supervisor._common.location import Location
 from supervisor._store import verify
-from support.packages import write_folder
+from support.packages import events, write_folder
 from support.running import failure
 from support.versions import collect_garbage, kinds, opened, refusal
 
@@ -157,3 +158,12 @@ async def test_a_runtime_starts_although_a_package_left_a_tree_too_deep_to_remov
             assert await collect_garbage(runtime) == []
     finally:
         subprocess.run(["rm", "-rf", left], check=True)
+
+
+async def test_a_bundle_that_brings_a_lock_has_its_manifest_checked_all_the_same():
+    manifest = b'[project]\ndependencies = ["a @ https://ada:hunter2@example.invalid/a.whl"]'
+    files = {"__init__.py": b"", "pyproject.toml": manifest}
+    Path("demo.bundle").write_bytes(Contents(files, lock=b"a==1").encode())
+    async with opened() as runtime:
+        error = await failure("INVALID_ARGUMENT", runtime.stage("demo.bundle"))
+    assert "hunter2" not in error.message and events(".") == []

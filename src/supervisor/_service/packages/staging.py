@@ -30,11 +30,11 @@ async def stage(
 async def locked(
     host: WorkerHost, name: str, source: bytes, context: RequestContext, *, upgrade: bool = False
 ) -> tuple[bundle.Contents, Manifest]:
-    """The version that this source becomes. Unless `upgrade`, an earlier lock is preferred:
+    """The version that this source becomes.
 
-    1. A bundle that brings a lock keeps it.
-    2. Files that have been staged before get the lock that they had then.
-    3. Others start from the lock that was staged last, which stays if it has the same requirements.
+    Unless `upgrade`, it starts from an earlier lock, which stays if it has the same requirements.
+    That is the lock that a bundle brings, or else the one that these very files had when they were
+    last staged, or else the one that was staged last.
     """
     store = host.store
 
@@ -42,12 +42,13 @@ async def locked(
         contents = contents_of(source)
         manifest, database = manifest_of(contents), store.blocking.database
         if upgrade or not manifest.dependencies:
-            return dataclasses.replace(contents, lock=None), manifest, None
-        if contents.lock is None:
-            same_files = lock_index.version_of_source(database, name, contents)
-            contents = dataclasses.replace(contents, lock=lock_of(same_files))
-        latest = None if contents.lock else lock_index.latest_version(database, name)
-        return contents, manifest, lock_of(latest)
+            return contents, manifest, None
+        earlier = (
+            contents.lock
+            or lock_of(lock_index.version_of_source(database, name, contents))
+            or lock_of(lock_index.latest_version(database, name))
+        )
+        return contents, manifest, earlier
 
     def lock_of(digest: str | None) -> bytes | None:
         try:
@@ -58,7 +59,5 @@ async def locked(
             return None
 
     contents, manifest, earlier = await store.run(read)
-    if contents.lock is None:
-        lock = await host.environments.lock(manifest, earlier, asker_of(context))
-        contents = dataclasses.replace(contents, lock=lock)
-    return contents, manifest
+    lock = await host.environments.lock(manifest, earlier, asker_of(context))
+    return dataclasses.replace(contents, lock=lock), manifest
