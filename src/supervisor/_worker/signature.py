@@ -54,6 +54,7 @@ class _Parameter:
 class _BoundArguments(dict[str, Any]):
     """Keyword arguments. `given` has the JSON of those that came from the caller."""
 
+    __slots__ = ("given",)
     given: dict[str, bytes]
 
 
@@ -212,9 +213,7 @@ def _output_schema(kind: Any) -> Schema | None:
         (schema,), definitions = Annotations([kind]).schemas("serialization")
         return without_huge_integers(schema | definitions)
 
+    # msgspec comes first, since it writes all of a result but the models in it.
     return pydantic_types.by_either(
-        kind,
-        "serialization",
-        lambda: describe(kind),
-        lambda: describe(pydantic_types.as_one_class(kind)),
+        lambda: describe(kind), lambda: describe(pydantic_types.as_one_class(kind))
     )
