@@ -177,7 +177,7 @@ static void handle_event(int source) {
     }
 }
 
-/* Handles events until all children are gone, `done` holds, or `deadline`, which may move, comes. */
+/* Handles events until no child is left, `done` holds, or the deadline passes. It may move. */
 static void wait_until(bool (*done)(void), const double *deadline) {
     while (!command.gone && !done()) {
         double left = *deadline - now();
@@ -218,7 +218,8 @@ static bool is_stopping_or_dismissed(void) {
 
 /* The memory limit is on the whole tree, and a daemon may be what broke it. */
 static bool daemons_must_end(void) {
-    return keeper.dismissed || command.stop_reason == DISPOSED || command.stop_reason == MEMORY_LIMIT;
+    return keeper.dismissed || command.stop_reason == DISPOSED ||
+           command.stop_reason == MEMORY_LIMIT;
 }
 
 static bool group_remains(struct tree *tree) {

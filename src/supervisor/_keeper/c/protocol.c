@@ -22,7 +22,7 @@ static size_t count_strings(const char *start, const char *end) {
     return count;
 }
 
-/* Copies `count` strings into one allocation, behind a NULL-terminated array that points at them. */
+/* Copies `count` strings into one allocation, behind a NULL-terminated array of pointers. */
 static char **take_strings(const char **cursor, size_t count) {
     const char *start = *cursor;
     for (size_t i = 0; i < count; i++) {
@@ -90,8 +90,10 @@ enum received receive_request(int socket, struct request *request) {
     static char packet[PACKET_BYTES];
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(MAX_ATTACHED * sizeof(int))];
     struct iovec vector = {packet, sizeof packet};
-    struct msghdr message = {
-        .msg_iov = &vector, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct msghdr message = {.msg_iov = &vector,
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof control};
     ssize_t size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
     if (size <= 0) {
         return size < 0 && errno == EAGAIN ? NOTHING_YET : HUNG_UP;
@@ -107,8 +109,9 @@ enum received receive_request(int socket, struct request *request) {
         count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
         memcpy(attached, CMSG_DATA(header), count * sizeof(int));
     }
-    bool is_valid = packet[0] == IN_FILE && count > 0 ? parse_file(attached[--count], request)
-                                                      : parse_request(packet, (size_t)size, request);
+    bool is_valid = packet[0] == IN_FILE && count > 0
+                        ? parse_file(attached[--count], request)
+                        : parse_request(packet, (size_t)size, request);
     size_t used = 0;
     for (int slot = 0; is_valid && slot < SLOTS; slot++) {
         bool is_filled = request->head.slots >> slot & 1;
@@ -160,6 +163,7 @@ struct listed new_listed(pid_t pid, const char *name, enum fate fate) {
 }
 
 void fail_to_start(int socket, const char *call) {
-    send_reply(socket, &(struct reply){.head = {.type = CANNOT_START, .error = errno}, .text = call});
+    send_reply(socket,
+               &(struct reply){.head = {.type = CANNOT_START, .error = errno}, .text = call});
     _exit(1);
 }

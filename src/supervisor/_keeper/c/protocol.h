@@ -35,7 +35,17 @@
 #define MAX_TEXT_BYTES 4096
 
 enum request_type { HELLO, FORK, RUN, STOP, SIGNAL, DRAIN, IN_FILE };
-enum reply_type { FORKED, FORK_FAILED, EXITED, READY, STARTED, KEPT, REPORT, LEAVING, CANNOT_START };
+enum reply_type {
+    FORKED,
+    FORK_FAILED,
+    EXITED,
+    READY,
+    STARTED,
+    KEPT,
+    REPORT,
+    LEAVING,
+    CANNOT_START
+};
 
 enum request_flag {
     MERGE_STDERR = 1,
@@ -57,7 +67,7 @@ enum step { NO_STEP, STEP_CWD, STEP_SEARCH, STEP_NETWORK, STEP_EXEC, STEP_INTERP
 /* A RUN goes on with its folder, its arguments and its variables, each ending in a NUL. */
 struct request_head {
     uint8_t type;
-    uint8_t value; /* HELLO: the version. RUN: the flags. STOP: the reason. SIGNAL: the signal. */
+    uint8_t value;  /* HELLO: the version. RUN: the flags. STOP: the reason. SIGNAL: the signal. */
     uint16_t slots; /* a bit for each descriptor that is attached, which come in that order */
     uint32_t argument_count;
     double timeout;

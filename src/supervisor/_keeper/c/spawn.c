@@ -45,8 +45,9 @@ static bool isolate_network(void) {
     gid_t group = getegid();
     /* An ordinary user needs a user namespace for it, and stays the same user there. */
     if (unshare(CLONE_NEWNET) != 0 &&
-        !(unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 && write_file("/proc/self/setgroups", "deny") &&
-          map_to_itself("/proc/self/uid_map", user) && map_to_itself("/proc/self/gid_map", group))) {
+        !(unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 &&
+          write_file("/proc/self/setgroups", "deny") && map_to_itself("/proc/self/uid_map", user) &&
+          map_to_itself("/proc/self/gid_map", group))) {
         return false;
     }
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
@@ -141,7 +142,8 @@ static const char *find_program(const char *name, char **environment) {
         int size = snprintf(candidate, sizeof candidate, "%.*s/%s", length ? length : 1,
                             length ? folder : ".", name);
         struct stat status;
-        if (size > 0 && size < PATH_MAX && stat(candidate, &status) == 0 && S_ISREG(status.st_mode)) {
+        if (size > 0 && size < PATH_MAX && stat(candidate, &status) == 0 &&
+            S_ISREG(status.st_mode)) {
             bool can_run = faccessat(AT_FDCWD, candidate, X_OK, AT_EACCESS) == 0;
             if (can_run || !found[0]) {
                 memcpy(found, candidate, (size_t)size + 1);

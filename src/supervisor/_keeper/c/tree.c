@@ -18,7 +18,8 @@
 #define PID_SET_BYTES (PID_LIMIT / 8)
 
 static unsigned char *new_pid_set(void) {
-    void *set = mmap(NULL, PID_SET_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *set =
+        mmap(NULL, PID_SET_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (set == MAP_FAILED) {
         die("mmap");
     }

@@ -40,7 +40,7 @@ struct replies {
 
 static struct {
     int host;
-    int host_pidfd; /* an end of file is not enough: a forked copy of the host may hold the socket */
+    int host_pidfd; /* a forked copy of the host may hold the socket open, so we watch this too */
     int own_pidfd;
     int child_signals;
     double sweep_seconds;
@@ -84,7 +84,8 @@ static struct reply fork_keeper(void) {
         become_keeper(ends[1]);
     }
     int pidfd = pid > 0 ? open_pidfd(pid) : -1;
-    struct reply reply = {.head = {.type = FORKED, .pid = pid}, .fds = {ends[0], pidfd}, .has_fds = true};
+    struct reply reply = {
+        .head = {.type = FORKED, .pid = pid}, .fds = {ends[0], pidfd}, .has_fds = true};
     if (pidfd < 0) {
         reply = fork_failure(pid < 0 ? "fork" : "pidfd_open");
         close(ends[0]); /* which tells a keeper to leave */
