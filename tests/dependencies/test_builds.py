@@ -1,6 +1,7 @@
 """How an environment is built, shared, stopped, carried along and collected."""
 
 import hashlib
+import math
 import os
 import shutil
 import subprocess
@@ -124,6 +125,18 @@ async def test_abandoning_ends_a_build_and_refuses_later_work(builder, index):
         builder.environments.abandon()
     await is_refused(builder.lock, "greeting")
     assert (running_uv(), builder.entries()) == ([], [])
+
+
+async def test_a_deadline_spares_a_build_that_ends_in_time_and_can_only_be_shortened(builder):
+    builder.environments.abandon(after=math.inf)
+    lock = await builder.lock("greeting")
+    python = await builder.install(lock, "greeting")
+    builder.restart()
+    builder.environments.abandon(after=0)
+    builder.environments.abandon(after=math.inf)
+    with pytest.raises(SupervisorError, match="SHUTTING_DOWN"):
+        await builder.lock("greeting")
+    assert await builder.install(lock, "greeting") == python  # which needs no build
 
 
 async def test_collecting_spares_what_is_kept_and_what_is_being_built(builder, index):

@@ -10,6 +10,7 @@ The other modules are imported on use, because most runtimes never need them.
 
 import contextlib
 import hashlib
+import math
 import os
 import re
 import shutil
@@ -79,7 +80,7 @@ class Environments:
         self._workspace = workspace
         self._driver = driver
         self._on_cleanup_error = on_cleanup_error
-        self._abandoned = False
+        self._deadline = math.inf  # for all that uv does, on trio's clock
         self._under_way: set[trio.CancelScope] = set()
         self._scratch_in_use: set[str] = set()
         # These two are by the lock's SHA-256.
@@ -104,7 +105,7 @@ class Environments:
             return earlier
         from supervisor._service.environments.resolve import resolve
 
-        with self._working(trio.CancelScope()):
+        with self._explaining_errors(), self._until_abandoned(trio.CancelScope()):
             asker.report("Resolving dependencies")
             uv = await self._uv(wanted.settings, asker.env, asker.report)
             async with self._scratch() as scratch:
@@ -160,28 +161,32 @@ class Environments:
                 shutil.rmtree(self._folder / name, ignore_errors=True)  # or else the next time
         return collected
 
-    def abandon(self) -> None:
-        """For a forced shutdown. Every lock and build ends with `SHUTTING_DOWN`, later ones too."""
-        self._abandoned = True
+    def abandon(self, after: float = 0) -> None:
+        """After so many seconds, end every resolution and build with `SHUTTING_DOWN`.
+
+        That includes those that begin later. Asking again can shorten the time, but not extend it.
+        """
+        self._deadline = min(self._deadline, trio.current_time() + after)
         for scope in self._under_way:
-            scope.cancel()
+            scope.deadline = self._deadline
 
     async def _provide(
         self, key: str, lock: bytes, manifest: Manifest, env: dict[bytes, bytes], build: _Build
     ) -> str:
         from supervisor._service.environments import declared, install, lockfile, venv
 
-        with self._working(build.scope):
+        with self._explaining_errors():
             pins = [pin for pin in lockfile.read(lock) if pin.applies_here]
             environment = self._folder / f"{key}-{venv.variant(pins)}"
             if not environment.is_dir():
                 wanted = declared.declared_by(manifest)
-                build.report(f"Installing {len(pins)} distributions")
-                uv = await self._uv(wanted.settings, env, build.report)
-                async with self._scratch() as scratch:
-                    await install.install(uv, scratch / "new", pins, wanted)
-                    await trio.to_thread.run_sync(venv.flush, scratch, abandon_on_cancel=True)
-                    await trio.to_thread.run_sync(_publish, scratch / "new", environment)
+                with self._until_abandoned(build.scope):
+                    build.report(f"Installing {len(pins)} distributions")
+                    uv = await self._uv(wanted.settings, env, build.report)
+                    async with self._scratch() as scratch:
+                        await install.install(uv, scratch / "new", pins, wanted)
+                        await trio.to_thread.run_sync(venv.flush, scratch, abandon_on_cancel=True)
+                        await trio.to_thread.run_sync(_publish, scratch / "new", environment)
             await trio.to_thread.run_sync(venv.adapt, environment)
             self._pythons[key] = str(venv.python_of(environment))
             return self._pythons[key]
@@ -197,20 +202,24 @@ class Environments:
         return uv.Uv(self._driver, self._workspace, gathered, report)
 
     @contextlib.contextmanager
-    def _working(self, scope: trio.CancelScope) -> Iterator[None]:
-        """Run the block in the scope, where `abandon` can end it, and give its errors a code."""
-        if self._abandoned:
-            scope.cancel()
-        self._under_way.add(scope)
+    def _explaining_errors(self) -> Iterator[None]:
         try:
-            with scope:
-                yield
+            yield
         except ExecError as error:  # only `EXEC_CLEANUP` gets this far
             self._on_cleanup_error(error)
             raise
         except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
             message = f"Cannot prepare the package's dependencies: {error}. Check {self._folder}."
             raise SupervisorError(codes.UNAVAILABLE, message) from None
+
+    @contextlib.contextmanager
+    def _until_abandoned(self, scope: trio.CancelScope) -> Iterator[None]:
+        """Run the block in the scope, where `abandon` can end it."""
+        scope.deadline = self._deadline
+        self._under_way.add(scope)
+        try:
+            with scope:
+                yield
         finally:
             self._under_way.remove(scope)
         if scope.cancelled_caught:
