@@ -139,6 +139,19 @@ async def test_a_deadline_spares_a_build_that_ends_in_time_and_can_only_be_short
     assert await builder.install(lock, "greeting") == python  # which needs no build
 
 
+async def test_an_environment_is_ready_for_a_worker_as_soon_as_it_has_its_name(builder):
+    """Whoever knew it before it was collected takes it at that moment."""
+    lock = await builder.lock("greeting")
+    python = await builder.install(lock, "greeting")
+    builder.environments.collect(set(), dry_run=False)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(builder.install, lock, "greeting")
+        while not os.path.exists(python):
+            await trio.lowlevel.checkpoint()
+        assert await builder.install(lock, "greeting") == python
+        assert printed(python, "import supervisor; print('found')") == "found"
+
+
 async def test_collecting_spares_what_is_kept_and_what_is_being_built(builder, index):
     assert builder.environments.collect(set(), dry_run=False) == []
     index.add("slow", "1.0")

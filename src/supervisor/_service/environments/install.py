@@ -28,6 +28,7 @@ async def install(uv: Uv, environment: Path, pins: list[lockfile.Pin], declared:
         if failure.mentions("Hash mismatch"):
             advice = "A file has changed since it was locked. If you trust it, use --upgrade."
         raise failure.as_error("install the package's dependencies", advice) from None
+    await trio.to_thread.run_sync(venv.adapt, environment)
 
 
 def _write_inputs(scratch: Path, pins: list[lockfile.Pin], declared: Declared) -> list[Path]:
