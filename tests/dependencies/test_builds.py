@@ -152,6 +152,13 @@ async def test_an_environment_is_ready_for_a_worker_as_soon_as_it_has_its_name(b
         assert printed(python, "import supervisor; print('found')") == "found"
 
 
+async def test_progress_goes_on_after_a_warning_of_uv(builder, index, tmp_path):
+    index.add_file(*sdist("plain", "1.0"))
+    builder.env["SSL_CERT_FILE"] = str(tmp_path / "absent.pem")
+    await builder.build("plain")
+    assert "Building plain==1.0" in builder.progress
+
+
 async def test_collecting_spares_what_is_kept_and_what_is_being_built(builder, index):
     assert builder.environments.collect(set(), dry_run=False) == []
     index.add("slow", "1.0")

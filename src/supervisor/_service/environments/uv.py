@@ -28,6 +28,7 @@ _SHOWN_CHARACTERS = 3000
 _STDIN = "/proc/self/fd/0"
 _FLAGS = [f"--config-file={_STDIN}", "--no-python-downloads", "--color=never", "--no-progress"]
 _PROGRESS = re.compile(r"(Downloading|Downloaded|Building|Built|Updating|Updated|Installed) \S.*")
+_FAILURE = re.compile(r"error:|\s*\N{MULTIPLICATION SIGN}")  # the second is that of an older uv
 _CHATTER = re.compile(r"(Using|Resolved|Prepared) .*|\s*")
 # uv's exit code does not tell these from a package's fault. An index that refuses the user even
 # makes the requirements look unsatisfiable.
@@ -126,6 +127,7 @@ class _Output:
     def __init__(self, report: Callable[[str], None]) -> None:
         self._report = report
         self._unfinished = b""
+        self._has_failed = False  # from then on, it may quote a build that prints "Building ..."
         self._first: list[str] = []
         self._last: list[str] = []
 
@@ -135,7 +137,8 @@ class _Output:
         *lines, unfinished = (self._unfinished + chunk).split(b"\n")
         self._unfinished = unfinished[:_KEPT_BYTES]
         for line in (each[:_KEPT_BYTES].decode(errors="replace") for each in lines):
-            if _PROGRESS.fullmatch(line.strip()) and not self._first:
+            self._has_failed |= _FAILURE.match(line) is not None
+            if _PROGRESS.fullmatch(line.strip()) and not self._has_failed:
                 self._report(line.strip())
             elif not _CHATTER.fullmatch(line):
                 (self._first if len(self._first) < 50 else self._last).append(line)
