@@ -93,6 +93,17 @@ async def test_pips_index_is_used_only_where_uv_has_none(builder, index, private
     assert version_in(await builder.build("greeting"), "greeting") == "5.0"
 
 
+async def test_a_later_file_of_pip_wins_however_an_option_is_spelt(
+    builder, index, private, tmp_path
+):
+    del builder.env["PIP_NO_INDEX"], builder.env["UV_DEFAULT_INDEX"]
+    earlier = f"[install]\nindex-url = {index.url}\nindex_url = {index.url}\n"
+    write(tmp_path / "uv/system/pip/pip.conf", earlier)
+    later = pip_conf(tmp_path / "pip.conf", index_url=private.url_with_login)
+    builder.env["PIP_CONFIG_FILE"] = later
+    assert "greeting==5.0" in pins(await builder.lock("greeting"))
+
+
 async def test_a_requirement_that_is_tied_to_an_index_comes_only_from_there(
     builder, index, private
 ):

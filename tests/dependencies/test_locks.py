@@ -215,6 +215,11 @@ async def test_a_setting_that_uv_does_not_understand_is_the_packages_fault(build
     assert "prerelease" in message and "[tool.uv]" in message
 
 
+async def test_an_index_whose_name_is_no_string_is_the_packages_fault(builder, index):
+    uv = {"index": [{"name": ["a"], "url": index.url}]}
+    assert "`index`" in await refusal("INVALID_ARGUMENT", builder.lock("greeting", uv=uv))
+
+
 async def test_local_sources_of_what_the_package_does_not_run_are_ignored(builder):
     sources = {"exec-supervisor": {"path": "..", "editable": True}, "linter": {"path": "../linter"}}
     lock = await builder.lock("greeting", "exec-supervisor", uv={"sources": sources})

@@ -103,12 +103,11 @@ def _merged(layers: list[dict[str, Any]]) -> dict[str, Any]:
             else:
                 merged.setdefault(key, value)
     # Within one file, uv refuses a second index of the same name, and a second default.
-    indexes, names, has_default = [], set(), False
+    indexes: list[dict[str, Any]] = []
     for index in merged.get("index", []):
-        if index.get("name") not in names and not (has_default and index.get("default")):
+        unique = [key for key in ("name", "default") if index.get(key)]
+        if not any(index[key] == earlier.get(key) for earlier in indexes for key in unique):
             indexes.append(index)
-            names |= {index.get("name")} - {None}
-            has_default |= bool(index.get("default"))
     return merged | {"index": indexes}
 
 
@@ -213,6 +212,12 @@ _PIP_VARIABLES = {
 }
 
 
+class _PipParser(configparser.RawConfigParser):
+    def optionxform(self, optionstr: str) -> str:
+        """One spelling for each option, so that a later file replaces an earlier one's value."""
+        return optionstr.lower().replace("_", "-")
+
+
 def _pip_options(env: dict[str, str], workspace: Path) -> dict[str, str]:
     """What `pip install` would be told by its files and variables."""
     user, system = _config_folders(env)
@@ -221,7 +226,7 @@ def _pip_options(env: dict[str, str], workspace: Path) -> dict[str, str]:
     if not (chosen and os.path.exists(workspace / chosen)):
         paths += [_home(env) / ".pip/pip.conf", user / "pip/pip.conf"]
     paths += [Path(sys.prefix, "pip.conf"), *([workspace / chosen] if chosen else [])]
-    parser = configparser.RawConfigParser()
+    parser = _PipParser(strict=False)
     for path in [] if chosen == os.devnull else paths:
         try:
             parser.read(path, "utf-8")
