@@ -104,6 +104,17 @@ async def test_a_later_file_of_pip_wins_however_an_option_is_spelt(
     assert "greeting==5.0" in pins(await builder.lock("greeting"))
 
 
+async def test_a_home_that_cannot_hold_a_cache_is_no_obstacle(builder, tmp_path):
+    del builder.env["UV_CACHE_DIR"]
+    builder.env.pop("XDG_CACHE_HOME", None)
+    write(tmp_path / "file", "")
+    builder.env["HOME"] = str(tmp_path / "file/home")  # which not even root can make
+    assert version_in(await builder.build("greeting"), "greeting") == "1.0"
+    builder.env["HOME"] = str(tmp_path / "home")
+    await builder.lock("greeting")
+    assert os.listdir(tmp_path / "home/.cache/uv")
+
+
 async def test_a_requirement_that_is_tied_to_an_index_comes_only_from_there(
     builder, index, private
 ):

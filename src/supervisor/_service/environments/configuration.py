@@ -90,7 +90,18 @@ def gather(
         for option, variables in _PIP_VARIABLES.items():
             if pip.get(option):
                 env = dict.fromkeys(variables, pip[option]) | env
-    return Configuration(_merged([package, *layers]), env, frozenset(package))
+    settings = _merged([package, *layers])
+    if not ("UV_CACHE_DIR" in env or "cache-dir" in settings or _can_write_default_cache(env)):
+        env["UV_NO_CACHE"] = "1"
+    return Configuration(settings, env, frozenset(package))
+
+
+def _can_write_default_cache(env: dict[str, str]) -> bool:
+    """A service's account often has no home to write in. uv would fail, though it needs none."""
+    base = Path(env.get("XDG_CACHE_HOME", ""))
+    cache = (base if base.is_absolute() else _home(env) / ".cache") / "uv"
+    nearest = next(filter(os.path.exists, [cache, *cache.parents]))
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK)
 
 
 def _merged(layers: list[dict[str, Any]]) -> dict[str, Any]:
