@@ -20,9 +20,10 @@ import tarfile
 import threading
 import zipfile
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from importlib import metadata
 from pathlib import Path
+from socketserver import ThreadingTCPServer
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -142,9 +143,9 @@ class Index:
         self.requests = []  # their paths
         self.files = {}  # by their paths
         self._stalls = {}
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.index = self
-        self.address = f"http://127.0.0.1:{self._server.server_port}"
+        self.address = f"http://127.0.0.1:{self._server.server_address[1]}"
         self.url = f"{self.address}/simple"
         for each in repacked(*WORKER_LIBRARIES) if libraries is None else libraries:
             self.add_file(*each)
@@ -213,6 +214,13 @@ def _project_of(path):
     return canonicalize_name(path.removeprefix("/files/").partition("-")[0])
 
 
+class _Server(ThreadingTCPServer):
+    """Not an `HTTPServer`, which would ask DNS for its own name."""
+
+    daemon_threads = True
+    request_queue_size = 128  # uv opens up to 50 connections at once, and is told not to retry
+
+
 class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         with contextlib.suppress(ConnectionError):  # uv was stopped
@@ -245,7 +253,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def isolated(folder):
-    """This process's variables, with none of the machine's settings for uv and pip, nor its cache.
+    """This process's variables, with none of the machine's settings for uv, pip and git.
 
     uv's cache is `folder/cache`, and the user's settings are read from `folder/config`.
     """
@@ -255,16 +263,19 @@ def isolated(folder):
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("UV_", "PIP_")) and not name.upper().endswith("_PROXY")
+        if not name.startswith(("UV_", "PIP_", "GIT_")) and not name.upper().endswith("_PROXY")
     }
     return kept | {
         "XDG_CONFIG_HOME": str(folder / "config"),
         "XDG_CONFIG_DIRS": str(folder / "system"),
         "PIP_CONFIG_FILE": os.devnull,
         "PIP_NO_INDEX": "1",  # so that a test which names no index reaches none
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
         "NETRC": str(folder / "netrc"),
         "UV_CREDENTIALS_DIR": str(folder / "credentials"),
         "UV_CACHE_DIR": str(folder / "cache"),
         "UV_HTTP_RETRIES": "0",
+        "UV_HTTP_CONNECT_TIMEOUT": str(_PATIENCE),
         "UV_HTTP_TIMEOUT": str(_PATIENCE),
     }
