@@ -159,6 +159,20 @@ async def test_a_slow_build_holds_up_no_call_or_rollback_and_a_forced_shutdown_e
     assert (processes.alive(), environments()) == ([], [])
 
 
+async def test_a_build_ends_with_the_drain_of_a_shutdown(index):
+    stall = index.stall("greeting")
+
+    async def is_abandoned():
+        with pytest.raises(SupervisorError, match="SHUTTING_DOWN"):
+            await promote(runtime, script("demo", "greeting"))
+
+    async with opened() as runtime, trio.open_nursery() as nursery:
+        nursery.start_soon(is_abandoned)
+        await trio.to_thread.run_sync(stall.reached.wait, abandon_on_cancel=True)
+        await runtime.service.shutdown(drain=0)
+    assert (processes.alive(), environments()) == ([], [])
+
+
 def test_a_build_that_is_killed_with_its_runtime_leaves_nothing_in_use(index):
     stall = index.stall("greeting")
     with cli.serving() as serve, cli.started("promote", script("demo", "greeting")) as promotion:
@@ -190,7 +204,9 @@ async def test_the_gate_tests_a_version_in_the_environment_that_will_serve_it(in
     assert index.requests.count("/files/greeting-1.0-py3-none-any.whl") == 1
 
 
-def test_the_pytest_plugin_installs_a_packages_dependencies(index):
+def test_the_pytest_plugin_installs_a_packages_dependencies(index, monkeypatch):
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    Path("uv.toml").write_text(f'index-url = "{index.url_with_login}"')
     script("demo", "greeting")
     Path("test_demo.py").write_text(CONTRACT)
     plugins = ["-p", "pytest_trio.plugin", "-p", "supervisor.testing._plugin"]

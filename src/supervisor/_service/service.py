@@ -63,6 +63,7 @@ class RuntimeService:
         states: Mapping[str, PackageState],
         starters: Mapping[str, Starter],
         environments: str,
+        project: str,
     ) -> None:
         self.store = store
         self.lifecycle = lifecycle = Lifecycle()
@@ -70,7 +71,7 @@ class RuntimeService:
         self.shutdown_failed = False
         self.fatal_error: SupervisorError | None = None  # why it is ending, if nobody asked it to
         self._shutdown: BackgroundTask[None] | None = None
-        self._host = WorkerHost(store, driver, lifecycle, timings, environments)
+        self._host = WorkerHost(store, driver, lifecycle, timings, environments, project)
         self._generations = GenerationRegistry(self._host)
         self._gate = Gate(self._host)
         self._catalog = catalog = Catalog(self._generations, self._gate, states, starters)
@@ -160,6 +161,7 @@ class RuntimeService:
     def begin_shutdown(self, drain: float) -> BackgroundTask[None]:
         """It may be called again, to shorten the drain or to get the same task."""
         self.lifecycle.begin_closing(drain)
+        self._host.environments.abandon(after=drain)  # a build could take an hour
         if self._shutdown is None:
             self.shutdown_begun.set()
             self.store.log("shutting_down", drain=drain)
@@ -171,7 +173,6 @@ class RuntimeService:
         self.begin_shutdown(drain=0)
         self.lifecycle.forced = True
         self._gate.abandon()
-        self._host.environments.abandon()
         for generation in self._generations:
             if generation.state in ("starting", "ready"):
                 generation.dispose()
@@ -218,11 +219,13 @@ async def open_service(
     starters: Mapping[str, Starter] | None = None,
     log: Log = lambda *_, **__: None,
     environments: str | None = None,
+    project: str | None = None,
 ) -> AsyncIterator[RuntimeService]:
     """Leaving the block shuts the runtime down, whatever the reason for leaving.
 
     Tests pass a store that fails on cue, other timings, and other starters. `environments` is a
     folder to use in place of the state folder's own, so that short-lived runtimes can share one.
+    `project` is where uv's settings are looked for, in place of the workspace.
     """
     starters = shipped() if starters is None else starters
     driver = Driver(limits.RUNNING_COMMANDS, limits.WAITING_COMMANDS)
@@ -233,8 +236,15 @@ async def open_service(
         raise
     driver.engine.kept_open.append(store.liveness.fd)
     environments = environments or store.location.environments
+    project = project or store.location.workspace
     service = RuntimeService(
-        AsyncStore(store, log), driver, timings or Timings(), states, starters, environments
+        AsyncStore(store, log),
+        driver,
+        timings or Timings(),
+        states,
+        starters,
+        environments,
+        project,
     )
     try:
         yield service

@@ -117,7 +117,12 @@ async def _set_up(
     workspace.mkdir()
     location = Location(workspace, Path(scratch, "state"))
     service = await stack.enter_async_context(
-        open_service(lambda: Store(location), starters={}, environments=provisions.environments)
+        open_service(
+            lambda: Store(location),
+            starters={},
+            environments=provisions.environments,
+            project=str(file.absolute().parent),
+        )
     )
     runtime = Runtime(service)
     values = {**provisions.values, **settings}

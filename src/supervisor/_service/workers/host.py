@@ -33,6 +33,7 @@ class WorkerHost:
         lifecycle: Lifecycle,
         timings: Timings,
         environments_folder: str,
+        project: str,
     ) -> None:
         self.store = store
         self.driver = driver
@@ -41,7 +42,7 @@ class WorkerHost:
         self.starts = StartQueue()
         self.cleanup_errors: list[ExecError] = []  # each tells of processes that may be alive
         self.environments = Environments(
-            environments_folder, store.location.workspace, driver, self.cleanup_errors.append
+            environments_folder, project, driver, self.cleanup_errors.append
         )
         self.jobs_stopped_at_exit: list[str] = []
         self._package_logs: dict[str, LogWriter] = {}
