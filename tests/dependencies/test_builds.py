@@ -1,6 +1,7 @@
 """How an environment is built, shared, stopped, carried along and collected."""
 
 import hashlib
+import math
 import os
 import shutil
 import subprocess
@@ -124,6 +125,38 @@ async def test_abandoning_ends_a_build_and_refuses_later_work(builder, index):
         builder.environments.abandon()
     await is_refused(builder.lock, "greeting")
     assert (running_uv(), builder.entries()) == ([], [])
+
+
+async def test_a_deadline_spares_a_build_that_ends_in_time_and_can_only_be_shortened(builder):
+    builder.environments.abandon(after=math.inf)
+    lock = await builder.lock("greeting")
+    python = await builder.install(lock, "greeting")
+    builder.restart()
+    builder.environments.abandon(after=0)
+    builder.environments.abandon(after=math.inf)
+    with pytest.raises(SupervisorError, match="SHUTTING_DOWN"):
+        await builder.lock("greeting")
+    assert await builder.install(lock, "greeting") == python  # which needs no build
+
+
+async def test_an_environment_is_ready_for_a_worker_as_soon_as_it_has_its_name(builder):
+    """Whoever knew it before it was collected takes it at that moment."""
+    lock = await builder.lock("greeting")
+    python = await builder.install(lock, "greeting")
+    builder.environments.collect(set(), dry_run=False)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(builder.install, lock, "greeting")
+        while not os.path.exists(python):
+            await trio.lowlevel.checkpoint()
+        assert await builder.install(lock, "greeting") == python
+        assert printed(python, "import supervisor; print('found')") == "found"
+
+
+async def test_progress_goes_on_after_a_warning_of_uv(builder, index, tmp_path):
+    index.add_file(*sdist("plain", "1.0"))
+    builder.env["SSL_CERT_FILE"] = str(tmp_path / "absent.pem")
+    await builder.build("plain")
+    assert "Building plain==1.0" in builder.progress
 
 
 async def test_collecting_spares_what_is_kept_and_what_is_being_built(builder, index):

@@ -90,7 +90,18 @@ def gather(
         for option, variables in _PIP_VARIABLES.items():
             if pip.get(option):
                 env = dict.fromkeys(variables, pip[option]) | env
-    return Configuration(_merged([package, *layers]), env, frozenset(package))
+    settings = _merged([package, *layers])
+    if not ("UV_CACHE_DIR" in env or "cache-dir" in settings or _can_write_default_cache(env)):
+        env["UV_NO_CACHE"] = "1"
+    return Configuration(settings, env, frozenset(package))
+
+
+def _can_write_default_cache(env: dict[str, str]) -> bool:
+    """A service's account often has no home to write in. uv would fail, though it needs none."""
+    base = Path(env.get("XDG_CACHE_HOME", ""))
+    cache = (base if base.is_absolute() else _home(env) / ".cache") / "uv"
+    nearest = next(filter(os.path.exists, [cache, *cache.parents]))
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK)
 
 
 def _merged(layers: list[dict[str, Any]]) -> dict[str, Any]:
@@ -103,12 +114,11 @@ def _merged(layers: list[dict[str, Any]]) -> dict[str, Any]:
             else:
                 merged.setdefault(key, value)
     # Within one file, uv refuses a second index of the same name, and a second default.
-    indexes, names, has_default = [], set(), False
+    indexes: list[dict[str, Any]] = []
     for index in merged.get("index", []):
-        if index.get("name") not in names and not (has_default and index.get("default")):
+        unique = [key for key in ("name", "default") if index.get(key)]
+        if not any(index[key] == earlier.get(key) for earlier in indexes for key in unique):
             indexes.append(index)
-            names |= {index.get("name")} - {None}
-            has_default |= bool(index.get("default"))
     return merged | {"index": indexes}
 
 
@@ -213,6 +223,12 @@ _PIP_VARIABLES = {
 }
 
 
+class _PipParser(configparser.RawConfigParser):
+    def optionxform(self, optionstr: str) -> str:
+        """One spelling for each option, so that a later file replaces an earlier one's value."""
+        return optionstr.lower().replace("_", "-")
+
+
 def _pip_options(env: dict[str, str], workspace: Path) -> dict[str, str]:
     """What `pip install` would be told by its files and variables."""
     user, system = _config_folders(env)
@@ -221,7 +237,7 @@ def _pip_options(env: dict[str, str], workspace: Path) -> dict[str, str]:
     if not (chosen and os.path.exists(workspace / chosen)):
         paths += [_home(env) / ".pip/pip.conf", user / "pip/pip.conf"]
     paths += [Path(sys.prefix, "pip.conf"), *([workspace / chosen] if chosen else [])]
-    parser = configparser.RawConfigParser()
+    parser = _PipParser(strict=False)
     for path in [] if chosen == os.devnull else paths:
         try:
             parser.read(path, "utf-8")
