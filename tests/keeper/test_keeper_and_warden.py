@@ -1,13 +1,14 @@
 """The warden and the keepers are killed, stopped and signalled."""
 
 import os
+import resource
 import signal
 from pathlib import Path
 
 import pytest
 
-from supervisor._keeper import program
-from support import processes
+from supervisor._keeper import messages, program
+from support import hosts, processes
 from support.running import (
     LONG,
     SLEEP,
@@ -15,6 +16,7 @@ from support.running import (
     failure,
     has_ended,
     pid_in,
+    python,
     sh,
     state_of,
     timed_out,
@@ -60,6 +62,14 @@ async def test_keeper_and_warden_ignore_the_signals_of_a_terminal_or_service_man
     assert await idle_keeper_and_warden(runner) == pids
 
 
+async def test_signals_do_not_pile_up_in_a_keeper_or_warden(runner):
+    """Each real-time signal that is pending counts against a limit for the whole user."""
+    for pid in await idle_keeper_and_warden(runner):
+        os.kill(pid, signal.SIGRTMIN)
+        status = Path(f"/proc/{pid}/status")
+        await processes.until(lambda status=status: f"ShdPnd:\t{0:016}" in status.read_text())
+
+
 async def test_a_command_that_kills_its_own_group_harms_neither_keeper_nor_warden(runner):
     pids = await idle_keeper_and_warden(runner)
     assert (await runner.exec(sh("kill -9 0"))).signal == "SIGKILL"
@@ -73,6 +83,21 @@ async def test_a_killed_keeper_leaves_nothing_and_claims_no_exit(runner, start):
     assert pending.survivors == []
     assert (result.ok, result.code, result.signal, result.stdout) == (False, None, None, "so far\n")
     assert (await runner.exec(["cat", "runs"])).stdout == "once\n"
+
+
+async def test_a_warden_that_cannot_read_proc_does_not_claim_that_the_strays_are_gone(
+    start, monkeypatch
+):
+    monkeypatch.setattr(messages, "SWEEP_SECONDS", 0.1)
+    pending = await start(sh(f"echo $PPID >keeper; echo $$ >pid; exec {SLEEP}"))
+    pid, keeper = await pid_in("pid"), await pid_in("keeper")
+    warden = parent_of(keeper)
+    resource.prlimit(warden, resource.RLIMIT_NOFILE, (3, 3))
+    os.kill(keeper, signal.SIGKILL)
+    await failure("EXEC_CLEANUP", pending.result())
+    assert not has_ended(pid)
+    os.kill(pid, signal.SIGKILL)
+    await processes.until(lambda: has_ended(pid))
 
 
 async def test_keepers_killed_together_list_nothing_of_each_other(start):
@@ -95,6 +120,23 @@ async def test_a_stopped_keeper_is_continued(runner):
     assert (await runner.exec(sh("kill -STOP $PPID"), timeout=None)).ok
     result = await timed_out(runner, sh(f"kill -STOP $PPID; echo ready; exec {SLEEP}"))
     assert result.signal == "SIGTERM"
+
+
+def test_a_keeper_survives_a_stop_that_interrupts_its_wait():
+    """The kernel restarts the wait by itself, except under this personality."""
+    sticky_timeouts = "import ctypes; ctypes.CDLL(None).personality(0x4000000)"
+    body = """
+        asleep = 'until grep -q "^State:.S" /proc/$PPID/status; do :; done'
+        print((await runner.exec(sh(f"{asleep}; kill -STOP $PPID; {asleep}"))).code)
+    """
+    assert hosts.run(hosts.program(body, before=sticky_timeouts)) == "0\n"
+
+
+async def test_a_program_that_makes_its_keeper_its_tracer_is_not_taken_for_ended(runner):
+    trace_me = "import ctypes, os; ctypes.CDLL(None).ptrace(0, 0, 0, 0)"
+    source = f"{trace_me}; os.write(1, b'ready'); os.kill(os.getpid(), {signal.SIGSTOP:d})"
+    result = await timed_out(runner, python(source), grace=0)
+    assert result.code is None
 
 
 async def test_a_stopped_warden_and_keeper_are_both_continued(runner):

@@ -80,6 +80,9 @@ static bool reap(void) {
         if (pid <= 0) {
             return command.gone = pid < 0 && errno == ECHILD;
         }
+        if (WIFSTOPPED(status)) {
+            continue; /* a child that has made us its tracer, and has not ended */
+        }
         if (pid == command.leader && command.status == NO_STATUS) {
             command.status = status;
         }
@@ -103,7 +106,7 @@ static int64_t max_rss(void) {
     return command.max_rss_kib > floor_kib ? (int64_t)command.max_rss_kib * 1024 : 0;
 }
 
-/* With `output`, the host also gets the read ends of that. */
+/* Sends the reply and frees its listing. The read ends of `output`, if any, go with it. */
 static void tell_host(struct reply *reply, const struct output *output) {
     if (output) {
         reply->has_fds = true;
@@ -157,7 +160,7 @@ static void handle_event(int source) {
     struct pollfd *watched = &keeper.watched[source];
     struct request request;
     if (source == CHILD_SIGNALS) {
-        /* Not before now, so that the host usually finds the end of file and the report at once. */
+        /* Put off until now, so that the host wakes once for the end of file and the report. */
         let_pipes_end(&keeper.output);
         discard_pending(watched->fd);
     } else if (source >= DRAINED) {
@@ -167,7 +170,7 @@ static void handle_event(int source) {
     } else if (source == HOST && receive_request(keeper.host, &request) == RECEIVED) {
         handle_request(&request.head);
         free_request(&request);
-    } else {
+    } else { /* the host has hung up or died, or the warden has died */
         watched->fd = -1;
         keeper.dismissed = true;
         ask_to_stop(source == WARDEN_PIDFD ? WARDEN_LOST : DISPOSED);
@@ -177,10 +180,10 @@ static void handle_event(int source) {
     }
 }
 
-/* Handles events until no child is left, `done` holds, or the deadline passes. It may move. */
+/* Handles events until no child is left, `done` holds, or the deadline passes. */
 static void wait_until(bool (*done)(void), const double *deadline) {
     while (!command.gone && !done()) {
-        double left = *deadline - now();
+        double left = *deadline - now(); /* a STOP can bring the end of the grace forward */
         wait_for_events(keeper.watched, WATCHED, command.more_to_reap ? 0 : left);
         for (int source = 0; source < WATCHED; source++) {
             if (keeper.watched[source].revents) {
@@ -344,6 +347,7 @@ static bool run(struct request *request) {
     struct spawn_failure failure;
     command = (struct command){.status = NO_STATUS, .started = now(), .grace_ends = INFINITY};
     command.leader = start(request, &failure);
+    close_slots(request);
     /* Made now, while the command runs, rather than while the host waits. */
     keeper.has_next_output = open_output(&keeper.next_output);
     if (command.leader < 0) {
@@ -352,7 +356,7 @@ static bool run(struct request *request) {
         report.head.failed_step = (uint8_t)failure.step;
         report.text = failure.path;
     } else {
-        free_request(request);
+        free_request(request); /* its strings can be large, and the command may run for long */
         if (request->head.value & REPORT_START) {
             tell_host(&(struct reply){.head = {.type = STARTED, .pid = command.leader}}, NULL);
         }
@@ -362,7 +366,7 @@ static bool run(struct request *request) {
     bool goes_on = command.gone && keeper.has_next_output && !keeper.dismissed;
     tell_host(&report, goes_on ? &keeper.next_output : NULL);
     free_request(request);
-    /* If we left survivors to the warden, it would later blame them on another command. */
+    /* Stay with any survivors. The warden would adopt them, and blame them on another command. */
     command.status = 0; /* there is no leader left to signal */
     wait_until(is_dismissed, &FOR_EVER);
     for (int i = 0; i < READERS; i++) {
@@ -411,6 +415,10 @@ void serve_as_keeper(int host, int host_pidfd, int warden_pidfd, double sweep_se
         fail_to_start(host, "pipe2");
     }
     tell_host(&(struct reply){.head.type = READY}, &keeper.output);
-    for (struct request request; next_command(&request) && run(&request);) {
+    struct request request;
+    while (next_command(&request)) {
+        if (!run(&request)) {
+            return;
+        }
     }
 }

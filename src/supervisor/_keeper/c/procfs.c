@@ -79,6 +79,11 @@ static struct pids numbers_in(const char *path) {
     return numbers;
 }
 
+static int by_parent_then_pid(const void *left, const void *right) {
+    const struct process *a = left, *b = right;
+    return a->parent != b->parent ? a->parent - b->parent : a->pid - b->pid;
+}
+
 struct processes scan_processes(void) {
     struct processes found = {0};
     struct pids pids = numbers_in("/proc");
@@ -89,35 +94,55 @@ struct processes scan_processes(void) {
         }
     }
     free(pids.items);
+    if (found.count > 0) {
+        qsort(found.items, found.count, sizeof *found.items, by_parent_then_pid);
+    }
     return found;
 }
 
-static void list_children_of_thread(pid_t parent, pid_t thread, struct pids *children) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/task/%d/children", parent, thread);
-    FILE *list = fopen(path, "re");
-    if (list) {
-        for (pid_t child; fscanf(list, "%d", &child) == 1;) {
-            APPEND(children, child);
+static void list_scanned_children(pid_t parent, const struct processes *scan,
+                                  struct pids *children) {
+    size_t first = 0;
+    for (size_t end = scan->count; first < end;) {
+        size_t middle = first + (end - first) / 2;
+        if (scan->items[middle].parent < parent) {
+            first = middle + 1;
+        } else {
+            end = middle;
         }
-        fclose(list);
+    }
+    for (size_t i = first; i < scan->count && scan->items[i].parent == parent; i++) {
+        APPEND(children, scan->items[i].pid);
     }
 }
 
-void list_children(pid_t parent, const struct processes *scan, struct pids *children) {
+static bool list_children_of_thread(pid_t parent, pid_t thread, struct pids *children) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/task/%d/children", parent, thread);
+    FILE *list = fopen(path, "re");
+    if (!list) {
+        return false;
+    }
+    for (pid_t child; fscanf(list, "%d", &child) == 1;) {
+        APPEND(children, child);
+    }
+    bool is_complete = !ferror(list);
+    fclose(list);
+    return is_complete;
+}
+
+bool list_children(pid_t parent, const struct processes *scan, struct pids *children) {
     if (scan) {
-        for (size_t i = 0; i < scan->count; i++) {
-            if (scan->items[i].parent == parent) {
-                APPEND(children, scan->items[i].pid);
-            }
-        }
-        return;
+        list_scanned_children(parent, scan, children);
+        return scan->count > 0; /* a scan that works finds at least ourselves */
     }
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/task", parent);
     struct pids threads = numbers_in(path);
+    bool is_complete = threads.count > 0;
     for (size_t i = 0; i < threads.count; i++) {
-        list_children_of_thread(parent, threads.items[i], children);
+        is_complete &= list_children_of_thread(parent, threads.items[i], children);
     }
     free(threads.items);
+    return is_complete;
 }

@@ -14,7 +14,7 @@
 
 struct process {
     pid_t pid, parent, group;
-    long long born; /* clock ticks since boot, which tell a reused pid; or HIDDEN */
+    long long born; /* clock ticks since boot, or HIDDEN; a reused pid has another */
     int status;     /* of `waitpid`, once no thread of it runs; until then RUNNING */
     char name[16];
 };
@@ -29,8 +29,12 @@ bool describe_child(pid_t pid, pid_t parent, struct process *process);
 
 /* Whether the kernel lists each thread's children. If not, a `scan` must stand in for that. */
 bool kernel_lists_children(void);
+/* Every process, sorted by its parent. */
 struct processes scan_processes(void);
-/* Appends the children of `parent`: from `scan`, or from the kernel's lists if that is NULL. */
-void list_children(pid_t parent, const struct processes *scan, struct pids *children);
+/*
+ * Appends the children of `parent`: from `scan`, or from the kernel's lists if that is NULL.
+ * False if they could not be read, because it has ended or we have no descriptor free, say.
+ */
+bool list_children(pid_t parent, const struct processes *scan, struct pids *children);
 
 #endif

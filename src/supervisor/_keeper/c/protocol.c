@@ -2,7 +2,6 @@
 #include "protocol.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,6 +11,7 @@
 
 #include "system.h"
 
+/* A RUN's slots and its memory file, or a HELLO's pidfd and the descriptors to hold. */
 #define MAX_ATTACHED (SLOTS + 2)
 
 static size_t count_strings(const char *start, const char *end) {
@@ -63,8 +63,12 @@ bool parse_request(const char *data, size_t size, struct request *request) {
         return false;
     }
     size_t word_count = 1 + (size_t)head->argument_count;
+    bool has_environment = !(head->value & SAME_ENVIRONMENT);
+    if (!has_environment && count > word_count) {
+        return false;
+    }
     request->words = take_strings(&cursor, word_count);
-    if (!(head->value & SAME_ENVIRONMENT)) {
+    if (has_environment) {
         request->environment = take_strings(&cursor, count - word_count);
     }
     return true;
@@ -84,6 +88,19 @@ static bool parse_file(int file, struct request *request) {
     munmap(data, size);
     close(file);
     return is_valid;
+}
+
+/* Deals the descriptors out to the request's slots. False if their number is wrong. */
+static bool fill_slots(struct request *request, const int *attached, size_t count) {
+    size_t used = 0;
+    for (int slot = 0; slot < SLOTS; slot++) {
+        bool is_filled = request->head.slots >> slot & 1;
+        if (is_filled && used == count) {
+            return false;
+        }
+        request->fds[slot] = is_filled ? attached[used++] : -1;
+    }
+    return used == count || request->head.type == HELLO;
 }
 
 enum received receive_request(int socket, struct request *request) {
@@ -112,23 +129,21 @@ enum received receive_request(int socket, struct request *request) {
     bool is_valid = packet[0] == IN_FILE && count > 0
                         ? parse_file(attached[--count], request)
                         : parse_request(packet, (size_t)size, request);
-    size_t used = 0;
-    for (int slot = 0; is_valid && slot < SLOTS; slot++) {
-        bool is_filled = request->head.slots >> slot & 1;
-        is_valid = !is_filled || used < count;
-        request->fds[slot] = is_filled && is_valid ? attached[used++] : -1;
-    }
-    if (!is_valid) {
+    if (!is_valid || message.msg_flags & MSG_TRUNC || !fill_slots(request, attached, count)) {
         errno = EPROTO;
         die("reading a request");
     }
     return RECEIVED;
 }
 
-void free_request(struct request *request) {
+void close_slots(struct request *request) {
     for (int slot = 0; slot < SLOTS; slot++) {
         close_once(&request->fds[slot]);
     }
+}
+
+void free_request(struct request *request) {
+    close_slots(request);
     free(request->words);
     free(request->environment);
     request->words = request->environment = NULL;

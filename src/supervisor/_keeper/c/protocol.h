@@ -25,7 +25,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* It changes with any change to this file, so that a host notices a program of another release. */
+/* Raise it when a message changes, so that a host notices a program of another release. */
 #define PROTOCOL_VERSION 1
 
 #define PACKET_BYTES (64 * 1024)
@@ -126,8 +126,10 @@ enum received { RECEIVED, NOTHING_YET, HUNG_UP };
 
 /* False if the bytes are no request. It does no I/O, and leaves `fds` alone. */
 bool parse_request(const char *data, size_t size, struct request *request);
-/* The descriptors of a HELLO beyond the host's pidfd stay open for good. */
+/* Dies if the packet is no request. A HELLO's descriptors after the first stay open for good. */
 enum received receive_request(int socket, struct request *request);
+void close_slots(struct request *request);
+/* Closes its descriptors and frees its strings. Its head stays valid. */
 void free_request(struct request *request);
 
 /* Sends it whole or not at all. Returns 0 or an errno. */

@@ -1,7 +1,8 @@
 /*
  * The child is made with `vfork`, so it shares our memory, and we wait until it has called `execve`
  * or failed. That is much cheaper than `fork`, and lets it tell us of a failure through a variable.
- * In return, `set_up_and_exec` and what it calls may make only system calls, and must not allocate.
+ * In return, `set_up_and_exec` and what it calls must not allocate, or change our other variables.
+ * No signal handler can run in the child, since the program installs none.
  */
 #include "spawn.h"
 

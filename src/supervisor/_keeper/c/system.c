@@ -22,7 +22,7 @@
 #define LONGEST_POLL_SECONDS 3600
 
 bool has_pid(const struct pids *pids, pid_t pid) {
-    for (size_t i = 0; pids && i < pids->count; i++) {
+    for (size_t i = 0; i < pids->count; i++) {
         if (pids->items[i] == pid) {
             return true;
         }
@@ -60,8 +60,8 @@ void wait_for_events(struct pollfd *watched, size_t count, double seconds) {
     seconds = seconds < 0 ? 0 : seconds > LONGEST_POLL_SECONDS ? LONGEST_POLL_SECONDS : seconds;
     struct timespec limit = {.tv_sec = (time_t)seconds};
     limit.tv_nsec = (long)((seconds - (double)limit.tv_sec) * 1e9);
-    /* No handler is installed, so the kernel restarts the call even after a stop. */
-    if (ppoll(watched, count, &limit, NULL) < 0) {
+    /* We have no signal handlers, but a stop can still interrupt the call. */
+    if (ppoll(watched, count, &limit, NULL) < 0 && errno != EINTR) {
         die("ppoll");
     }
 }
@@ -80,7 +80,7 @@ void signal_pidfd(int pidfd, int number) {
     syscall(PIDFD_SEND_SIGNAL_CALL, pidfd, number, NULL, 0);
 }
 
-/* These go past the C library, which would leave out the signals that it reserves for threads. */
+/* These bypass the C library, which would leave out the signals that it reserves for threads. */
 
 static void set_signal_mask(uint64_t mask) {
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
@@ -107,14 +107,14 @@ int become_subreaper(const char *name, int host) {
         fail_to_start(host, "prctl(PR_SET_CHILD_SUBREAPER)");
     }
     prctl(PR_SET_NAME, name, 0UL, 0UL, 0UL);
-    /* `ps` shows the command line, which a keeper would otherwise share with the warden. */
+    /* `ps` shows argv[0], which a keeper inherits from the warden. The names are equally long. */
     if (strlen(program_invocation_name) == strlen(name)) {
         memcpy(program_invocation_name, name, strlen(name));
     }
-    sigset_t child_signal;
-    sigemptyset(&child_signal);
-    sigaddset(&child_signal, SIGCHLD);
-    int signals = signalfd(-1, &child_signal, SFD_CLOEXEC | SFD_NONBLOCK);
+    /* Only SIGCHLD matters, but blocked signals that nobody reads would use up the user's quota. */
+    sigset_t every_signal;
+    sigfillset(&every_signal);
+    int signals = signalfd(-1, &every_signal, SFD_CLOEXEC | SFD_NONBLOCK);
     if (signals < 0) {
         fail_to_start(host, "signalfd");
     }

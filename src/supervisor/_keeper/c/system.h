@@ -31,12 +31,12 @@ bool has_pid(const struct pids *pids, pid_t pid);
 _Noreturn void die(const char *what);
 /* `realloc`, which dies if there is no memory. */
 void *resize(void *memory, size_t size) __attribute__((returns_nonnull));
-/* Closes the descriptor unless it is -1, and sets it to that. */
+/* Closes the descriptor if it is open, and sets it to -1. */
 void close_once(int *fd);
 
 /* Seconds on the monotonic clock. */
 double now(void);
-/* `poll`, with a limit in seconds that may be negative or infinite. */
+/* `poll`, with a limit in seconds that may be negative or infinite. It may return early. */
 void wait_for_events(struct pollfd *watched, size_t count, double seconds);
 /* Reads and drops what a non-blocking descriptor holds. False at its end of file. */
 bool discard_pending(int fd);
@@ -50,7 +50,7 @@ void unblock_signals(void);
 
 /*
  * Takes a session and a name of our own, and adopts every orphan among our descendants. Returns a
- * descriptor that is readable while SIGCHLD is pending. If it cannot, it tells the host and exits.
+ * descriptor that is readable while a signal is pending. If it cannot, it tells the host and exits.
  */
 int become_subreaper(const char *name, int host);
 

@@ -36,20 +36,37 @@ static void add_to_set(unsigned char *set, pid_t pid) {
     }
 }
 
+static void remove_from_set(unsigned char *set, pid_t pid) {
+    if (is_in_set(set, pid)) {
+        set[pid / 8] ^= (unsigned char)(1 << pid % 8);
+    }
+}
+
 struct tree new_tree(const struct pids *spared) {
     return (struct tree){.spared = spared, .scans = !kernel_lists_children()};
 }
 
-static struct pids own_children(const struct tree *tree, const struct processes *scan) {
-    struct pids children = {0};
-    list_children(getpid(), tree->scans ? scan : NULL, &children);
+static void leave_out(struct pids *pids, const struct pids *unwanted) {
+    unsigned char *set = new_pid_set();
+    for (size_t i = 0; i < unwanted->count; i++) {
+        add_to_set(set, unwanted->items[i]);
+    }
     size_t kept = 0;
-    for (size_t i = 0; i < children.count; i++) {
-        if (!has_pid(tree->spared, children.items[i])) {
-            children.items[kept++] = children.items[i];
+    for (size_t i = 0; i < pids->count; i++) {
+        if (!is_in_set(set, pids->items[i])) {
+            pids->items[kept++] = pids->items[i];
         }
     }
-    children.count = kept;
+    pids->count = kept;
+    munmap(set, PID_SET_BYTES);
+}
+
+static struct pids own_children(struct tree *tree, const struct processes *scan) {
+    struct pids children = {0};
+    tree->saw_all &= list_children(getpid(), tree->scans ? scan : NULL, &children);
+    if (tree->spared) {
+        leave_out(&children, tree->spared);
+    }
     return children;
 }
 
@@ -57,7 +74,8 @@ static struct processes scan_if_needed(const struct tree *tree) {
     return tree->scans ? scan_processes() : (struct processes){0};
 }
 
-static struct pids children_now(const struct tree *tree) {
+static struct pids children_now(struct tree *tree) {
+    tree->saw_all = true;
     struct processes scan = scan_if_needed(tree);
     struct pids children = own_children(tree, &scan);
     free(scan.items);
@@ -67,7 +85,21 @@ static struct pids children_now(const struct tree *tree) {
 bool tree_has_children(struct tree *tree) {
     struct pids children = children_now(tree);
     free(children.items);
-    return children.count > 0;
+    return children.count > 0 || !tree->saw_all;
+}
+
+/* Whether the process that has its pid now is the one that a walk saw. */
+static bool is_same(const struct process *seen, const struct process *current) {
+    if (seen->born != HIDDEN && current->born != HIDDEN) {
+        return seen->born == current->born;
+    }
+    /* A hidden process has no start time, so check that it is still in the tree. */
+    struct pids children = {0};
+    list_children(seen->parent, NULL, &children);
+    list_children(getpid(), NULL, &children);
+    bool is_child = has_pid(&children, seen->pid);
+    free(children.items);
+    return is_child;
 }
 
 /* A walk in progress. Its processes are also its queue, so parents come before their children. */
@@ -77,7 +109,7 @@ struct walk {
     double deadline;
 };
 
-/* Takes in the children of `parent`, and frees their list. */
+/* Adds those of `children` that belong to us or to a process of the walk, and frees the list. */
 static void visit(struct tree *tree, struct walk *walk, pid_t parent, struct pids children) {
     pid_t me = getpid();
     for (size_t i = 0; i < children.count; i++) {
@@ -99,6 +131,19 @@ static void visit(struct tree *tree, struct walk *walk, pid_t parent, struct pid
     free(children.items);
 }
 
+static void visit_children_of(struct tree *tree, struct walk *walk, struct process parent,
+                              const struct processes *scan) {
+    struct pids children = {0};
+    struct process current;
+    list_children(parent.pid, tree->scans ? scan : NULL, &children);
+    /* If its pid has been reused since we saw it, these may be a stranger's children. */
+    if (children.count > 0 &&
+        !(describe_child(parent.pid, parent.parent, &current) && is_same(&parent, &current))) {
+        remove_from_set(walk->pids, parent.pid);
+    }
+    visit(tree, walk, parent.pid, children);
+}
+
 static struct processes walk_tree(struct tree *tree) {
     struct walk walk = {.pids = new_pid_set(), .deadline = now() + WALK_SECONDS};
     struct processes scan = scan_if_needed(tree);
@@ -108,9 +153,7 @@ static struct processes walk_tree(struct tree *tree) {
     for (int pass = 0; pass < 2; pass++) {
         visit(tree, &walk, getpid(), own_children(tree, &scan));
         for (; next < walk.found.count && now() <= walk.deadline; next++) {
-            struct pids children = {0};
-            list_children(walk.found.items[next].pid, tree->scans ? &scan : NULL, &children);
-            visit(tree, &walk, walk.found.items[next].pid, children);
+            visit_children_of(tree, &walk, walk.found.items[next], &scan);
         }
     }
     tree->saw_all &= next == walk.found.count;
@@ -158,20 +201,6 @@ static void note_signalled(struct tree *tree, const struct process *process, enu
     } else if (signalled->count < MAX_LISTED) {
         APPEND(signalled, new_listed(process->pid, process->name, fate));
     }
-}
-
-/* Whether the process that has its pid now is the one that a walk saw. */
-static bool is_same(const struct process *seen, const struct process *current) {
-    if (seen->born != HIDDEN && current->born != HIDDEN) {
-        return seen->born == current->born;
-    }
-    /* A hidden process has no start time, so check that it is still in the tree. */
-    struct pids children = {0};
-    list_children(seen->parent, NULL, &children);
-    list_children(getpid(), NULL, &children);
-    bool is_child = has_pid(&children, seen->pid);
-    free(children.items);
-    return is_child;
 }
 
 /*

@@ -26,11 +26,12 @@
 struct tree {
     const struct pids *spared;
     bool scans;               /* the kernel lists no children, so all of /proc is read */
-    bool saw_all;             /* whether the last walk was complete */
+    bool saw_all;             /* whether the last reading of /proc was complete */
     struct listing signalled; /* the caller frees its items */
 };
 
 struct tree new_tree(const struct pids *spared);
+/* Also true if /proc cannot be read. */
 bool tree_has_children(struct tree *tree);
 /* Whether our descendants have left the group, whose leader we have reaped. */
 bool group_is_gone(struct tree *tree, pid_t group);

@@ -108,7 +108,8 @@ static void take_request(void) {
     warden.serving = received != HUNG_UP;
 }
 
-static void note_end(size_t keeper, int status) {
+/* `keeper` is an index into `warden.keepers`. */
+static void note_status(size_t keeper, int status) {
     pid_t pid = warden.keepers.items[keeper];
     if (WIFSTOPPED(status)) {
         kill(pid, SIGCONT); /* a stopped keeper cannot enforce a timeout */
@@ -129,7 +130,7 @@ static void reap_batch(void) {
         }
         for (size_t keeper = 0; keeper < warden.keepers.count; keeper++) {
             if (warden.keepers.items[keeper] == pid) {
-                note_end(keeper, status);
+                note_status(keeper, status);
                 break;
             }
         }
@@ -167,7 +168,7 @@ static void reap_and_sweep(void) {
     /* The strays are gone, so the host may now end the commands of these keepers. */
     for (size_t i = 0; i < warden.exits.count; i++) {
         struct reply reply = warden.exits.items[i];
-        for (size_t j = 0; j < found.count; j++) {
+        for (size_t j = 0; reply.head.status != 0 && j < found.count; j++) {
             APPEND(&reply.listing, found.items[j]);
         }
         APPEND(&warden.outbox, reply);
@@ -250,7 +251,7 @@ int main(void) {
         return 1;
     }
     if (hello.head.type != HELLO || hello.head.value != PROTOCOL_VERSION) {
-        fputs("it is of another release than this process has loaded. Restart that\n", stderr);
+        fputs("it is from another release of `supervisor`, so restart this process\n", stderr);
         return 1;
     }
     warden.host_pidfd = hello.fds[0];
