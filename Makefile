@@ -22,7 +22,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all fuzz newest typescript test-install prove sabotage check-sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all fuzz newest typescript test-install test-platforms prove sabotage check-sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
 	@$(BIN)/python examples/report.py
@@ -51,10 +51,14 @@ typescript:
 	npm ci --silent --ignore-scripts --no-audit --no-fund --prefix tests/mcp_server/typescript
 
 test-install: $(READY)
-	$(BIN)/pytest -q -m install --timeout 600
+	$(BIN)/pytest -q -m "install and not platforms" --timeout 600
+
+# A build with no compiler, the cross-builds, and PyInstaller.
+test-platforms: $(READY)
+	$(BIN)/pytest -q -m platforms --timeout 1800
 
 # The long proofs.
-prove: sabotage soak fuzz
+prove: sabotage soak fuzz test-platforms
 
 # ONLY=name runs one entry of scripts/sabotage.toml.
 sabotage: $(READY)
@@ -119,7 +123,7 @@ lock: $(READY)
 $(VENV)/.ready: pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --requirement requirements.lock
-	command -v $(firstword $(CC)) >/dev/null || $(BIN)/pip install --quiet ziglang
+	$(BIN)/python scripts/build_keeper.py --requirements | xargs -r $(BIN)/pip install --quiet
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 

@@ -61,6 +61,7 @@ nav:
       - guides/keys.md
       - guides/holds.md
   - Reference:
+      - reference/installing.md
       - reference/exec.md
       - reference/jobs.md
       - reference/packages.md

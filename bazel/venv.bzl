@@ -1,21 +1,55 @@
-"""Tests that run the project's venv in the checkout, as `make` does. They are not hermetic."""
+"""Rules that run the project's venv in the checkout, as `make` does. They are not hermetic."""
 
-# Runfiles are symlinks, so pyproject.toml leads back to the checkout.
+# Bazel's inputs and runfiles are symlinks, so pyproject.toml leads back to the checkout.
+_ENTER_CHECKOUT = 'cd "$(dirname "$(readlink -f pyproject.toml)")"'
+_PYTHON = '"${VENV:-.venv}/bin/python"'
+
+# The venv imports the checkout, so the program that Bazel built has to be there. It is renamed
+# into place, since the one that it replaces may be running.
 _LAUNCHER = """\
 #!/bin/sh
 set -eu
-cd "$(dirname "$(readlink -f pyproject.toml)")"
-PATH=${PATH#.:}  # Bazel adds the current folder.
-exec "${VENV:-.venv}/bin/python" "$@"
+built=$(readlink -f {program})
+{enter_checkout}
+used=src/supervisor/_keeper/exec-warden
+if ! cmp -s "$built" $used; then
+    install -m 755 "$built" $used.$$
+    mv $used.$$ $used
+fi
+PATH=${{PATH#.:}}  # Bazel adds the current folder.
+exec {python} "$@"
 """
+
+def keeper_program(name, srcs):
+    """Compiles the warden and its keepers, with warnings as errors.
+
+    Args:
+      name: the target's name. The program is NAME/exec-warden.
+      srcs: its C sources and headers.
+    """
+    build = "scripts/build_keeper.py"
+    command = "{} && {} {} --strict".format(_ENTER_CHECKOUT, _PYTHON, build).replace("$", "$$")
+    native.genrule(
+        name = name,
+        srcs = srcs + [build, "pyproject.toml"],
+        outs = [name + "/exec-warden"],
+        cmd = 'output="$$PWD/$@" && {} --output "$$output"'.format(command),
+        executable = True,
+        local = True,  # The venv is not among its inputs.
+    )
 
 def _venv_test_impl(ctx):
     launcher = ctx.actions.declare_file(ctx.label.name + ".sh")
-    ctx.actions.write(launcher, _LAUNCHER, is_executable = True)
+    script = _LAUNCHER.format(
+        program = ctx.file._program.short_path,
+        enter_checkout = _ENTER_CHECKOUT,
+        python = _PYTHON,
+    )
+    ctx.actions.write(launcher, script, is_executable = True)
     return [
         DefaultInfo(
             executable = launcher,
-            runfiles = ctx.runfiles(ctx.files.data + [ctx.file._project]),
+            runfiles = ctx.runfiles(ctx.files.data + [ctx.file._program, ctx.file._project]),
         ),
         RunEnvironmentInfo(inherited_environment = ["CI", "HOME", "LANG", "PATH", "VENV"]),
     ]
@@ -25,6 +59,7 @@ _venv_test = rule(
     test = True,
     attrs = {
         "data": attr.label_list(allow_files = True),
+        "_program": attr.label(allow_single_file = True, default = "//:keeper"),
         "_project": attr.label(allow_single_file = True, default = "//:pyproject.toml"),
     },
 )

@@ -1,11 +1,13 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from support import processes
 
@@ -21,15 +23,17 @@ LITTER = [
     "dist/old.whl",
     "hashes/__pycache__/version.cpython-311.pyc",
     "src/supervisor/__pycache__/errors.cpython-311.pyc",
+    "src/supervisor/_keeper/exec-warden",
     "tests/node_modules/module/index.js",
 ]
 
 
-def run(*argv, cwd, status=0):
-    """What a command printed. It sees no Python or git settings of ours."""
-    ours = ("GIT_", "PYTEST_", "PYTHONPATH")
+def run(*argv, cwd, status=0, **settings):
+    """What a command printed. It sees no Python, git or make settings of ours."""
+    ours = ("GIT_", "PYTEST_", "PYTHONPATH", "MAKE", "VENV")
     env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     env["GIT_CONFIG_GLOBAL"] = env["GIT_CONFIG_SYSTEM"] = os.devnull
+    env |= settings
     done = subprocess.run(
         argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
@@ -69,6 +73,10 @@ class Venv:
     def install(self, *arguments):
         self.pip("install", "--constraint", ROOT / "requirements.lock", *arguments)
 
+    def install_with_uv(self, *arguments):
+        install = (find_uv_bin(), "pip", "install", "--python", self.bin / "python")
+        run(*install, "--constraint", ROOT / "requirements.lock", *arguments, cwd=self.path)
+
     def run(self, program, *arguments):
         return run(self.bin / program, *arguments, cwd=self.workspace)
 
@@ -91,7 +99,13 @@ class Venv:
         assert processes.alive() == []
         return answer
 
+    @property
+    def program(self):
+        return self.location_of("supervisor._keeper").with_name("exec-warden")
+
     def assert_main_job_runs(self):
+        # It would run without its mode too, but from a copy in memory.
+        assert os.access(self.program, os.X_OK)
         answer = self.call("git_worktree.snapshot")
         index = json.loads((ROOT / "hashes/index.json").read_text())
         assert answer["digest"] == index["packages"]["git_worktree"]["current"]
@@ -104,6 +118,23 @@ class Venv:
 @pytest.fixture
 def venv(tmp_path):
     return Venv(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def new_venv(tmp_path_factory):
+    """For fixtures that outlive a test."""
+    return lambda: Venv(tmp_path_factory.mktemp("shared"))
+
+
+@pytest.fixture(scope="session", name="run")
+def run_fixture():
+    return run
+
+
+@pytest.fixture
+def clone(checkout, tmp_path):
+    """A copy of the checkout that the test may change."""
+    return shutil.copytree(checkout, tmp_path / "clone")
 
 
 @pytest.fixture(scope="session")
@@ -142,4 +173,19 @@ def sdist(dist):
 @pytest.fixture(scope="session")
 def wheel(dist):
     [path] = dist.glob("*.whl")
+    return path
+
+
+@pytest.fixture(scope="session")
+def later_wheel(tmp_path_factory, checkout):
+    """Of a release with another protocol, built straight from a used folder with no .gitignore."""
+    folder = tmp_path_factory.mktemp("later")
+    source = shutil.copytree(checkout, folder / "source", ignore=shutil.ignore_patterns(".git*"))
+    for name in ("messages.py", "c/protocol.h"):
+        path = source / "src/supervisor/_keeper" / name
+        text, count = re.subn(r"(PROTOCOL_VERSION[ =]+)\d+", r"\g<1>99", path.read_text())
+        assert count == 1
+        path.write_text(text)
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=source)
+    [path] = folder.glob("*.whl")
     return path

@@ -1,3 +1,4 @@
+import platform
 import subprocess
 import sys
 import tarfile
@@ -6,6 +7,8 @@ import zipfile
 import pytest
 
 pytestmark = pytest.mark.install
+
+PROGRAM = "supervisor/_keeper/exec-warden"
 
 
 def test_the_sdist_holds_the_project_and_no_litter(sdist, project_files):
@@ -26,12 +29,33 @@ def test_the_wheel_holds_the_library_and_every_published_version(wheel, checkout
         inside + name.removeprefix(source): (checkout / name).read_bytes()
         for name in project_files
         for source, inside in places.items()
-        if name.startswith(source)
+        if name.startswith(source) and "/_keeper/c/" not in name
     }
     with zipfile.ZipFile(wheel) as archive:
         held = {
             name: archive.read(name) for name in archive.namelist() if ".dist-info/" not in name
         }
-    assert held.keys() == expected.keys()
-    assert [name for name in held if held[name] != expected[name]] == []
+    assert held.keys() == expected.keys() | {PROGRAM}
+    assert [name for name in expected if held[name] != expected[name]] == []
     assert {"supervisor/py.typed", "supervisor/_hashes/index.json"} <= held.keys()
+
+
+def test_the_wheel_is_for_this_kind_of_machine_and_any_python(wheel):
+    tag = f"py3-none-linux_{platform.machine()}"
+    assert wheel.name.endswith(f"-{tag}.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        [name] = (name for name in archive.namelist() if name.endswith("/WHEEL"))
+        assert {f"Tag: {tag}", "Root-Is-Purelib: false"} <= {
+            *archive.read(name).decode().split("\n")
+        }
+
+
+def test_a_stale_program_stays_out_of_a_release_even_with_no_gitignore(later_wheel, clone, run):
+    with zipfile.ZipFile(later_wheel) as archive:
+        assert archive.namelist().count(PROGRAM) == 1
+        assert archive.read(PROGRAM).startswith(b"\x7fELF")  # the stale one is empty
+
+    (clone / ".gitignore").unlink()
+    run(sys.executable, "-m", "hatchling", "build", "-t", "sdist", cwd=clone)
+    with tarfile.open(*clone.glob("dist/*.tar.gz")) as archive:
+        assert [name for name in archive.getnames() if name.endswith(PROGRAM)] == []

@@ -1,6 +1,5 @@
 import hashlib
 import json
-import shutil
 import tomllib
 
 import pytest
@@ -58,9 +57,23 @@ def assert_gate_works(venv):
     assert venv.call("greeter.hello")["value"] == "Hello, world!"
 
 
-def test_a_wheel_built_from_the_sdist_installs_and_works(venv, wheel):
-    venv.install(wheel)
+def test_an_install_from_the_sdist_works(venv, sdist):
+    venv.install(sdist)
     assert_stands_alone(venv)
+
+
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_an_install_with_uv_works(venv, wheel, sdist, checkout, source):
+    venv.install_with_uv(
+        {"wheel": wheel, "sdist": sdist, "git": f"git+{checkout.as_uri()}"}[source]
+    )
+    assert_stands_alone(venv)
+
+
+def test_an_editable_install_with_uv_compiles_the_program_in_the_checkout(venv, clone):
+    venv.install_with_uv("--editable", clone)
+    assert venv.program.is_relative_to(clone)
+    venv.assert_main_job_runs()
 
 
 def test_an_install_from_a_git_url_works(venv, checkout):
@@ -98,6 +111,7 @@ def test_the_lowest_declared_versions_of_the_dependencies_work(venv, wheel, chec
 
 def test_a_contract_admits_nothing_until_the_extra_is_installed(venv, wheel):
     venv.install(wheel)
+    assert_stands_alone(venv)
     assert extras_of(venv) == set()
     assert "`gate` extra is not installed" in set_contract(venv)
     error = venv.refusal("promote", "greeter.py")
@@ -109,8 +123,7 @@ def test_a_contract_admits_nothing_until_the_extra_is_installed(venv, wheel):
     assert_gate_works(venv)
 
 
-def test_an_editable_install_serves_hashes_from_the_checkout(venv, checkout, tmp_path):
-    clone = shutil.copytree(checkout, tmp_path / "clone")
+def test_an_editable_install_serves_hashes_from_the_checkout(venv, clone):
     venv.install("--editable", clone)
     venv.assert_main_job_runs()
     assert venv.location_of("supervisor") == clone / "src/supervisor/__init__.py"

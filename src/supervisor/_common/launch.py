@@ -22,6 +22,19 @@ def python_path_outside(workspace: str) -> str:
     )
 
 
+def require_interpreter() -> None:
+    """Refuse in a frozen app, whose `sys.executable` would start the app itself once more."""
+    if getattr(sys, "frozen", False):
+        from supervisor._common import codes
+        from supervisor.errors import SupervisorError
+
+        raise SupervisorError(
+            codes.UNSUPPORTED_PLATFORM,
+            "A frozen app cannot run or start a runtime, which needs a Python interpreter for its "
+            "workers. Run `supervisor serve` from an ordinary install, and connect to that.",
+        )
+
+
 def python_command(
     module: str, workspace: str, arguments: Sequence[str] = (), python: str | None = None
 ) -> list[str]:
@@ -29,6 +42,7 @@ def python_command(
 
     `python` is the interpreter of an environment that has all it needs, and gets no $PYTHONPATH.
     """
+    require_interpreter()
     # -E and -P keep PYTHONPATH and the current folder off the path; -u keeps logs prompt.
     flags = ["-E", "-P", "-u", "-X", "faulthandler"]
     script = os.path.abspath(__file__)

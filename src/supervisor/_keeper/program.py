@@ -5,6 +5,7 @@ replaces the file under a running host, and a host may give up its right to reac
 file is read at import. Once it can no longer be run as it was then, those bytes are run instead.
 """
 
+import errno
 import fcntl
 import os
 import posix
@@ -14,50 +15,79 @@ from supervisor._keeper import linux
 NAME = "exec-warden"
 PATH = os.path.join(os.path.dirname(__file__), NAME)
 
+# Why a program that could be read cannot be run. ENOENT is about the loader that it names.
+_MISFITS = {
+    errno.ENOEXEC: "it is damaged, or was built for another kind of processor",
+    errno.ENOENT: "it was built for another C library, or /proc is not mounted",
+}
+
 
 def _identity(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_dev, status.st_ino, status.st_ctime_ns
 
 
+_content: bytes | None
 try:
     with open(PATH, "rb", buffering=0) as _file:
-        _imported = _identity(os.fstat(_file.fileno())), _file.readall()
+        _imported, _content = _identity(os.fstat(_file.fileno())), _file.readall()
 except OSError:  # starting it will say so
-    _imported = (0, 0, 0), b""
-
-
-def _is_unchanged() -> bool:
-    can_run = os.access(PATH, os.X_OK, effective_ids=True)
-    return can_run and _identity(os.stat(PATH)) == _imported[0]
+    _content = None
 
 
 def start(stdin: int, stderr: int) -> int:
     """Start a warden from the calling thread, whose rights it inherits. Returns its pid."""
-    opened: list[int] = []
-
-    def above_stdio(fd: int) -> int:
-        """The host may have closed its own standard streams, whose numbers are about to be used."""
-        if fd < 3:
-            opened.append(fd := fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3))
-        return fd
-
     try:
-        path = PATH
-        if _imported[1] and not _is_unchanged():
-            opened.append(copy := linux.memory_file())
-            with open(copy, "wb", closefd=False) as file:
-                file.write(_imported[1])
-            path = f"/proc/self/fd/{above_stdio(copy)}"
-        redirections = [
-            (os.POSIX_SPAWN_DUP2, above_stdio(stdin), 0),
-            (os.POSIX_SPAWN_DUP2, above_stdio(stderr), 2),
-            (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_RDWR, 0),
-        ]
+        if _content is None or _identity(os.stat(PATH)) == _imported:
+            return _spawn(PATH, stdin, stderr)
+    except OSError as error:  # it may be gone or out of reach, or have lost its mode
+        if _content is None:
+            raise _not_installed(error.strerror) from None
+    try:
+        return _spawn_copy(_content, stdin, stderr)
+    except OSError as error:
+        if error.errno in _MISFITS:
+            raise _not_installed(_MISFITS[error.errno]) from None
+        raise
+
+
+def _not_installed(why: str | None) -> OSError:
+    """It has no errno, which a caller would take to be about the command that it asked for."""
+    return OSError(
+        f"cannot run {PATH} ({why}). Install exec-supervisor again, from its source, on this "
+        "machine. In a checkout, run scripts/build_keeper.py"
+    )
+
+
+def _spawn_copy(content: bytes, stdin: int, stderr: int) -> int:
+    with open(linux.memory_file(), "wb") as file:
+        file.write(content)
+        file.flush()
+        copy = _copy_above_stdio(file.fileno())
+    try:
+        return _spawn(f"/proc/self/fd/{copy}", stdin, stderr)
+    finally:
+        linux.close(copy)
+
+
+def _copy_above_stdio(fd: int) -> int:
+    """The host may have closed its own standard streams, whose numbers the warden's take."""
+    return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
+
+
+def _spawn(path: str, stdin: int, stderr: int) -> int:
+    copies: list[int] = []
+    try:
+        redirections: list[tuple[int | str, ...]] = []
+        for fd, number in (stdin, 0), (stderr, 2):
+            if fd < 3:
+                copies.append(fd := _copy_above_stdio(fd))
+            redirections.append((os.POSIX_SPAWN_DUP2, fd, number))
+        redirections.append((os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_RDWR, 0))
         # Not `os.posix_spawn`, which gevent replaces. Signals are blocked from the start, or a
         # Ctrl-C could end the warden before it has left our process group.
         return posix.posix_spawn(
             path, [NAME], dict(os.environb), file_actions=redirections, setsigmask=range(1, 32)
         )
     finally:
-        for fd in opened:
+        for fd in copies:
             linux.close(fd)
