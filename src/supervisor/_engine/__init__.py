@@ -7,65 +7,99 @@ A *warden* process starts the keepers and cleans up after a dead one. Both are i
 Each part imports only the parts that are listed below it:
 
 - `supervisor` has the public `Supervisor` class for trio.
-- `drivers` runs the engine under trio, either in the caller's thread or in a thread of its own.
+- `drivers` polls engines: from trio, from asyncio, from a blocking call, or from a job's thread.
 - `blocking` has the forms of `Job`, `exec` and `start` that block.
+- `executor` has the `exec` and `start` that are awaited.
 - `job` has the public `Job` class, which every driver uses.
 - `pool` queues commands and talks to the wardens and keepers. Start reading at `pool/engine.py`.
 - `streams` moves a command's input and output.
 - `host` deals with the host's threads, their rights, and /proc.
 - `model` checks options and builds results.
 
-Importing this package must work on any system, so that opening a supervisor can explain that it
-needs Linux. So the modules that need Linux are imported behind a check of the platform.
+Each name here is imported when it is first used. So a worker, which only describes commands, loads
+neither the pool nor the drivers, and a blocking script does not load trio.
 """
 
-import sys
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from supervisor._engine.blocking import BlockingExecutor, BlockingJob
-from supervisor._engine.drivers.driver import MAX_JOBS, MAX_RUNNING, Driver, raise_unless_gone
-from supervisor._engine.drivers.local_job import LocalJob
-from supervisor._engine.drivers.requests import CommandRequest, ThreadRequest
-from supervisor._engine.drivers.threaded import ThreadedDriver, ThreadedJob, Undo, shared_driver
-from supervisor._engine.job import CHUNK_BYTES, Job, JobOutput
-from supervisor._engine.model.options import (
-    ExecOptions,
-    Spec,
-    StrPath,
-    encode_environment,
-    host_environment,
-    job_options,
-    make_spec,
-)
-from supervisor._engine.model.verdict import Outcome, cleanup_error, result_or_raise
-from supervisor._engine.pool.command import Command
-from supervisor._engine.supervisor import Executor, Supervisor, check_limits, open_supervisor
-
-if sys.platform != "win32":
+if TYPE_CHECKING:
+    from supervisor._engine.blocking import BlockingExecutor, BlockingJob
+    from supervisor._engine.drivers.asyncio_call import AsyncioCall, AsyncioWaiter
+    from supervisor._engine.drivers.call import BlockingCall
+    from supervisor._engine.drivers.driver import Driver
+    from supervisor._engine.drivers.local_job import LocalJob
+    from supervisor._engine.drivers.shared import SharedDriver, shared_driver
+    from supervisor._engine.drivers.threaded_job import ThreadedJob
+    from supervisor._engine.drivers.waiting import BlockingWaiter
+    from supervisor._engine.executor import Executor
     from supervisor._engine.host.processes import live_threads
+    from supervisor._engine.job import CHUNK_BYTES, Job, JobOutput
+    from supervisor._engine.model.limits import MAX_JOBS, MAX_RUNNING, Limits
+    from supervisor._engine.model.options import (
+        ExecOptions,
+        Spec,
+        StrPath,
+        encode_environment,
+        host_environment,
+        job_options,
+        make_spec,
+    )
+    from supervisor._engine.model.verdict import Outcome, cleanup_error, result_or_raise
+    from supervisor._engine.pool.command import Command, raise_unless_gone
+    from supervisor._engine.supervisor import Supervisor, open_supervisor
+
+_MODULES = {
+    "blocking": ("BlockingExecutor", "BlockingJob"),
+    "drivers.asyncio_call": ("AsyncioCall", "AsyncioWaiter"),
+    "drivers.call": ("BlockingCall",),
+    "drivers.driver": ("Driver",),
+    "drivers.local_job": ("LocalJob",),
+    "drivers.shared": ("SharedDriver", "shared_driver"),
+    "drivers.threaded_job": ("ThreadedJob",),
+    "drivers.waiting": ("BlockingWaiter",),
+    "executor": ("Executor",),
+    "host.processes": ("live_threads",),
+    "job": ("CHUNK_BYTES", "Job", "JobOutput"),
+    "model.limits": ("MAX_JOBS", "MAX_RUNNING", "Limits"),
+    "model.options": (
+        "ExecOptions",
+        "Spec",
+        "StrPath",
+        "encode_environment",
+        "host_environment",
+        "job_options",
+        "make_spec",
+    ),
+    "model.verdict": ("Outcome", "cleanup_error", "result_or_raise"),
+    "pool.command": ("Command", "raise_unless_gone"),
+    "supervisor": ("Supervisor", "open_supervisor"),
+}
 
 __all__ = [
     "CHUNK_BYTES",
     "MAX_JOBS",
     "MAX_RUNNING",
+    "AsyncioCall",
+    "AsyncioWaiter",
+    "BlockingCall",
     "BlockingExecutor",
     "BlockingJob",
+    "BlockingWaiter",
     "Command",
-    "CommandRequest",
     "Driver",
     "ExecOptions",
     "Executor",
     "Job",
     "JobOutput",
+    "Limits",
     "LocalJob",
     "Outcome",
+    "SharedDriver",
     "Spec",
     "StrPath",
     "Supervisor",
-    "ThreadRequest",
-    "ThreadedDriver",
     "ThreadedJob",
-    "Undo",
-    "check_limits",
     "cleanup_error",
     "encode_environment",
     "host_environment",
@@ -77,3 +111,11 @@ __all__ = [
     "result_or_raise",
     "shared_driver",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,33 +5,37 @@ old C library and leave them out, although the machine that they run on has them
 """
 
 import ctypes
+import errno
 import os
 import posix
-import signal
 import struct
 import sys
+from collections.abc import Callable
+from operator import call
+from typing import Any
 
 libc = ctypes.CDLL(None, use_errno=True)
 
-# gevent replaces `os.close` with one that waits for its event loop, which our threads never run.
+# gevent replaces `os.close` with one that waits for its event loop, which the engine must never do.
 close = posix.close
 
 _SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
-_PR_SET_NAME = 15
 _PR_GET_SECUREBITS = 27
-_PR_SET_CHILD_SUBREAPER = 36
 _MFD_CLOEXEC = 1
 _CLOCK_MONOTONIC = 1
 _POLLIN, _POLLOUT = 1, 4
 P_PIDFD = 3
-SIGSET_BYTES = 128
+_SHUT_WR = 1
+
+# Calls a function of C that opens a descriptor. The engine passes one that also records the result.
+Opener = Callable[..., Any]
 
 
-def _checked(call: str, result: int) -> int:
+def _checked(name: str, result: int) -> int:
     if result < 0:
         number = ctypes.get_errno()
-        raise OSError(number, f"{call} failed ({os.strerror(number)})")
+        raise OSError(number, f"{name} failed ({os.strerror(number)})")
     return result
 
 
@@ -39,9 +43,18 @@ def _longs(*values: int) -> list[ctypes.c_long]:
     return [ctypes.c_long(value) for value in values]
 
 
-def pidfd_open(pid: int) -> int:
+def pidfd_open(pid: int, opener: Opener = call) -> int:
     """A descriptor that names this process for good, and turns readable when it ends."""
-    return _checked("pidfd_open", libc.syscall(*_longs(_SYS_PIDFD_OPEN, pid, 0)))
+    return _checked("pidfd_open", opener(libc.syscall, *_longs(_SYS_PIDFD_OPEN, pid, 0)))
+
+
+def check_pidfd_open() -> None:
+    """Raise `OSError` if the call is refused. Pid 0 is invalid, so no descriptor can leak."""
+    try:
+        pidfd_open(0)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
 
 
 def pidfd_signal(pidfd: int, number: int) -> bool:
@@ -49,41 +62,28 @@ def pidfd_signal(pidfd: int, number: int) -> bool:
     return bool(libc.syscall(*_longs(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)) == 0)
 
 
-def become_subreaper(name: bytes) -> None:
-    """Adopt every orphan among our descendants, under a name that `killall python` misses."""
-    adopting = libc.prctl(_PR_SET_CHILD_SUBREAPER, *_longs(1, 0, 0, 0))
-    _checked("prctl(PR_SET_CHILD_SUBREAPER)", adopting)
-    _checked("prctl(PR_SET_NAME)", libc.prctl(_PR_SET_NAME, name, *_longs(0, 0, 0)))
-
-
 def secure_bits() -> int:
     """This thread's rules for regaining capabilities, which /proc does not show."""
     return int(libc.prctl(_PR_GET_SECUREBITS, 0, 0, 0, 0))
 
 
-def child_signal_fd() -> int:
-    """A descriptor that is readable while SIGCHLD, which must be blocked, is pending."""
-    mask = ctypes.create_string_buffer(SIGSET_BYTES)
-    libc.sigaddset(mask, signal.SIGCHLD)
-    return _checked("signalfd", libc.signalfd(-1, mask, os.O_CLOEXEC | os.O_NONBLOCK))
+def memory_file(opener: Opener = call) -> int:
+    return _checked("memfd_create", opener(libc.memfd_create, b"message", _MFD_CLOEXEC))
 
 
-def memory_file() -> int:
-    return _checked("memfd_create", libc.memfd_create(b"message", _MFD_CLOEXEC))
-
-
-def event_fd() -> int:
+def event_fd(opener: Opener) -> int:
     """A descriptor that is readable from `notify` until it is read."""
-    return _checked("eventfd", libc.eventfd(0, os.O_CLOEXEC | os.O_NONBLOCK))
+    return _checked("eventfd", opener(libc.eventfd, 0, os.O_CLOEXEC | os.O_NONBLOCK))
 
 
 def notify(fd: int) -> None:
     os.write(fd, (1).to_bytes(8, sys.byteorder))
 
 
-def timer_fd() -> int:
+def timer_fd(opener: Opener) -> int:
     return _checked(
-        "timerfd_create", libc.timerfd_create(_CLOCK_MONOTONIC, os.O_CLOEXEC | os.O_NONBLOCK)
+        "timerfd_create",
+        opener(libc.timerfd_create, _CLOCK_MONOTONIC, os.O_CLOEXEC | os.O_NONBLOCK),
     )
 
 
@@ -92,6 +92,11 @@ def set_timer(fd: int, interval: float) -> None:
     timespec = divmod(round(interval * 1e9), 10**9)
     setting = (ctypes.c_long * 4)(*timespec, *timespec)
     _checked("timerfd_settime", libc.timerfd_settime(fd, 0, setting, None))
+
+
+def shut_down_writing(fd: int) -> None:
+    """If it is a socket, let its peer read the end of file."""
+    libc.shutdown(fd, _SHUT_WR)
 
 
 def is_readable(fd: int) -> bool:
@@ -108,11 +113,6 @@ def _is_ready(fd: int, event: int) -> bool:
     return bool(libc.poll(entry, ctypes.c_ulong(1), 0) > 0)
 
 
-def discard_pending(fd: int, most: int = 256) -> bool:
-    """Read and drop what a non-blocking descriptor holds. False at its end of file."""
-    try:
-        return bool(os.read(fd, most))
-    except BlockingIOError:
-        return True
-    except OSError:
-        return False  # a terminal reports its end of file as an error
+def discard_pending(fd: int) -> None:
+    """Reset an eventfd or a timer."""
+    libc.read(fd, ctypes.create_string_buffer(8), ctypes.c_size_t(8))

@@ -18,7 +18,24 @@ trio.run(main)
 ```
 """
 
-from supervisor._engine import Job, JobOutput, Supervisor, open_supervisor
+from typing import TYPE_CHECKING, Any
+
+from supervisor import _engine
+from supervisor._engine import Job, JobOutput
 from supervisor._result import Daemon, ExecResult, Leftover
 
+if TYPE_CHECKING:
+    from supervisor._engine import Supervisor, open_supervisor
+
 __all__ = ["Daemon", "ExecResult", "Job", "JobOutput", "Leftover", "Supervisor", "open_supervisor"]
+
+
+def __getattr__(name: str) -> Any:
+    # These two import trio, which `blocking` and `aio` must not pay for.
+    if name in ("Supervisor", "open_supervisor"):
+        return getattr(_engine, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,8 +1,8 @@
 """Run commands and jobs from asyncio code.
 
 The options, results, errors and jobs are those of `supervisor.exec`. Cancelling a task stops its
-command, and `CancelledError` is raised once its processes are gone. The first use starts a
-background thread, which lasts as long as the process.
+command, and `CancelledError` is raised once its processes are gone. A command is looked after by
+the event loop that asked for it. Only a job, `spill` and `daemons="keep"` need a thread.
 
 ```python
 import asyncio
@@ -13,65 +13,35 @@ print(result.stdout, end="")  # hello
 ```
 """
 
-import asyncio
 import contextlib
-import functools
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
+from supervisor._common import checks
 from supervisor._engine import (
     MAX_JOBS,
     MAX_RUNNING,
-    CommandRequest,
     ExecOptions,
     Executor,
     Job,
+    Limits,
     StrPath,
-    ThreadedDriver,
-    ThreadedJob,
-    ThreadRequest,
-    Undo,
-    check_limits,
     make_spec,
-    shared_driver,
 )
 from supervisor._result import ExecResult
 
+# Elsewhere the import must succeed, so that opening can say what is wrong.
+if TYPE_CHECKING or sys.platform == "linux":
+    from supervisor._engine import (
+        AsyncioCall,
+        AsyncioWaiter,
+        SharedDriver,
+        ThreadedJob,
+        shared_driver,
+    )
+
 __all__ = ["Supervisor", "open_supervisor", "run"]
-
-
-async def _wait_for(
-    driver: ThreadedDriver, request: ThreadRequest, undo: Undo | None = None
-) -> Any:
-    """Send a request and await its value. This is `ThreadedDriver.wait_for` for asyncio."""
-    loop = asyncio._get_running_loop()
-    if loop is None and not request.is_clean_up:
-        raise RuntimeError("no running event loop")
-    if loop is None or not driver.can_wait():  # the collector is closing an abandoned coroutine
-        return driver.send_without_waiting(request)
-    finished = asyncio.Event()
-
-    def on_done() -> None:
-        with contextlib.suppress(RuntimeError):  # the loop was closed under its task
-            loop.call_soon_threadsafe(finished.set)
-
-    request.on_done = on_done
-    driver.send(request)
-    try:
-        await finished.wait()
-    except GeneratorExit:  # its task was abandoned, and can wait for nothing any more
-        driver.abandon(request, undo)
-        raise
-    except asyncio.CancelledError:
-        driver.cancel(request)
-        while not request.done:
-            with contextlib.suppress(asyncio.CancelledError):
-                await finished.wait()
-        request.raise_cleanup_error()
-        if undo and request.value:
-            await _wait_for(driver, undo(request.value))
-        raise
-    return request.result()
 
 
 class AsyncioSupervisor(Executor):
@@ -81,37 +51,19 @@ class AsyncioSupervisor(Executor):
     class is also available as `aio.Supervisor`.
     """
 
-    def __init__(self, driver: ThreadedDriver) -> None:
+    def __init__(self, driver: "SharedDriver") -> None:
         self._driver = driver
 
     async def _exec(self, argv: object, options: Mapping[str, Any]) -> ExecResult[Any]:
-        if not self._driver.can_wait():
-            async with self._temporary_supervisor() as runner:
-                return await runner._exec(argv, options)
-        request = CommandRequest(make_spec(argv, options), self._driver.launcher())
-        result: ExecResult[Any] = await _wait_for(self._driver, request)
-        return result
+        return await AsyncioCall(self._driver.engines(), make_spec(argv, options)).run()
 
     @contextlib.asynccontextmanager
     async def _start(self, argv: object, options: Mapping[str, Any]) -> AsyncIterator[Job[Any]]:
-        if not self._driver.can_wait():
-            async with (
-                self._temporary_supervisor() as runner,
-                runner._start(argv, options) as other,
-            ):
-                yield other
-            return
-        threaded_job = ThreadedJob(functools.partial(_wait_for, self._driver))
-        job = await threaded_job.start(make_spec(argv, options), self._driver.launcher())
+        link = ThreadedJob(self._driver.engines(), make_spec(argv, options), AsyncioWaiter)
         try:
-            yield job
+            yield await link.start()
         finally:
-            await threaded_job.close()
-
-    def _temporary_supervisor(self) -> contextlib.AbstractAsyncContextManager["AsyncioSupervisor"]:
-        """Another supervisor, for a finalizer that is running on one of our own threads."""
-        self._driver.check_open()
-        return open_supervisor()
+            await link.close()
 
     async def aclose(self) -> None:
         """Refuse new commands, stop the others, and wait until all their processes are gone.
@@ -122,7 +74,7 @@ class AsyncioSupervisor(Executor):
         Raises:
             ExecError: `EXEC_CLEANUP` if a process of a command that it stopped could not be killed.
         """
-        await _wait_for(self._driver, self._driver.closing())
+        await self._driver.close(AsyncioWaiter())
 
 
 # The name under which this class was released.
@@ -149,7 +101,7 @@ async def open_supervisor(
     Raises:
         SupervisorError: `INVALID_ARGUMENT` for a bad limit, or `UNSUPPORTED_PLATFORM` if commands
             cannot be supervised on this machine.
-        ExecError: `EXEC_SPAWN` if this process is out of descriptors or threads. On leaving the
+        ExecError: `EXEC_SPAWN` if this process is out of descriptors. On leaving the
             block, `EXEC_CLEANUP` if a process could not be killed.
 
     Example:
@@ -158,14 +110,13 @@ async def open_supervisor(
             result = await runner.exec(["git", "status"], timeout=10)
         ```
     """
-    driver = ThreadedDriver(check_limits(max_running, max_waiting, max_jobs))
-    runner = AsyncioSupervisor(driver)
-    with driver.opening() as opening:
-        try:
-            await _wait_for(driver, opening)
-            yield runner
-        finally:
-            await runner.aclose()
+    limits = Limits(max_running, max_waiting, max_jobs)
+    checks.require_linux()
+    runner = AsyncioSupervisor(SharedDriver(limits))
+    try:
+        yield runner
+    finally:
+        await runner.aclose()
 
 
 @overload
@@ -203,4 +154,5 @@ async def run(argv: Sequence[StrPath], **options: Any) -> ExecResult[Any]:
         result = await aio.run(["git", "status"], timeout=10, check=True)
         ```
     """
-    return await AsyncioSupervisor(shared_driver())._exec(argv, options)
+    checks.require_linux()
+    return await AsyncioCall(shared_driver().engines(), make_spec(argv, options)).run()

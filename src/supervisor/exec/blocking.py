@@ -1,8 +1,8 @@
 """Run commands and jobs from ordinary synchronous code.
 
 The options, results and errors are those of `supervisor.exec`. Ctrl-C stops the command, and
-`KeyboardInterrupt` is raised once its processes are gone. The first use starts a background thread,
-which lasts as long as the process.
+`KeyboardInterrupt` is raised once its processes are gone. A command is looked after by the thread
+that asked for it. Only a job, `spill` and `daemons="keep"` need another.
 
 ```python
 from supervisor.exec import blocking
@@ -13,28 +13,33 @@ print(result.stdout, end="")  # hello
 """
 
 import contextlib
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Literal, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
+from supervisor._common import checks
 from supervisor._common.coroutines import run_without_loop
 from supervisor._engine import (
     MAX_JOBS,
     MAX_RUNNING,
     BlockingExecutor,
     BlockingJob,
-    CommandRequest,
     ExecOptions,
+    Limits,
     StrPath,
-    ThreadedDriver,
-    ThreadedJob,
-    ThreadRequest,
-    Undo,
-    check_limits,
     make_spec,
-    shared_driver,
 )
 from supervisor._result import ExecResult
+
+# Elsewhere the import must succeed, so that opening can say what is wrong.
+if TYPE_CHECKING or sys.platform == "linux":
+    from supervisor._engine import (
+        BlockingCall,
+        BlockingWaiter,
+        SharedDriver,
+        ThreadedJob,
+        shared_driver,
+    )
 
 __all__ = ["Job", "Supervisor", "open_supervisor", "run"]
 
@@ -46,38 +51,19 @@ class BlockingSupervisor(BlockingExecutor):
     thread that asked for it. This class is also available as `blocking.Supervisor`.
     """
 
-    def __init__(self, driver: ThreadedDriver) -> None:
+    def __init__(self, driver: "SharedDriver") -> None:
         self._driver = driver
 
     def _exec(self, argv: object, options: Mapping[str, Any]) -> ExecResult[Any]:
-        if not self._driver.can_wait():
-            with self._temporary_supervisor() as runner:
-                return runner._exec(argv, options)
-        request = CommandRequest(make_spec(argv, options), self._driver.launcher())
-        return cast(ExecResult[Any], self._driver.wait_for(request))
+        return BlockingCall(self._driver.engines(), make_spec(argv, options)).run()
 
     @contextlib.contextmanager
     def _start(self, argv: object, options: Mapping[str, Any]) -> Iterator[BlockingJob[Any]]:
-        async def wait_for(request: ThreadRequest, undo: Undo | None) -> Any:
-            return self._driver.wait_for(request, undo)
-
-        if not self._driver.can_wait():
-            with self._temporary_supervisor() as runner, runner._start(argv, options) as other:
-                yield other
-            return
-        threaded_job = ThreadedJob(wait_for)
-        job = run_without_loop(
-            threaded_job.start(make_spec(argv, options), self._driver.launcher())
-        )
+        link = ThreadedJob(self._driver.engines(), make_spec(argv, options), BlockingWaiter)
         try:
-            yield BlockingJob(job)
+            yield BlockingJob(run_without_loop(link.start()))
         finally:
-            run_without_loop(threaded_job.close())
-
-    def _temporary_supervisor(self) -> AbstractContextManager["BlockingSupervisor"]:
-        """Another supervisor, for a finalizer that is running on one of our own threads."""
-        self._driver.check_open()
-        return open_supervisor()
+            run_without_loop(link.close())
 
     def close(self) -> None:
         """Refuse new commands, stop the others, and wait until all their processes are gone.
@@ -88,7 +74,7 @@ class BlockingSupervisor(BlockingExecutor):
         Raises:
             ExecError: `EXEC_CLEANUP` if a process of a command that it stopped could not be killed.
         """
-        self._driver.wait_for(self._driver.closing())
+        run_without_loop(self._driver.close(BlockingWaiter()))
 
 
 # The names under which these classes were released.
@@ -116,7 +102,7 @@ def open_supervisor(
     Raises:
         SupervisorError: `INVALID_ARGUMENT` for a bad limit, or `UNSUPPORTED_PLATFORM` if commands
             cannot be supervised on this machine.
-        ExecError: `EXEC_SPAWN` if this process is out of descriptors or threads. On leaving the
+        ExecError: `EXEC_SPAWN` if this process is out of descriptors. On leaving the
             block, `EXEC_CLEANUP` if a process could not be killed.
 
     Example:
@@ -125,14 +111,13 @@ def open_supervisor(
             result = runner.exec(["git", "status"], timeout=10)
         ```
     """
-    driver = ThreadedDriver(check_limits(max_running, max_waiting, max_jobs))
-    runner = BlockingSupervisor(driver)
-    with driver.opening() as opening:
-        try:
-            driver.wait_for(opening)
-            yield runner
-        finally:
-            runner.close()
+    limits = Limits(max_running, max_waiting, max_jobs)
+    checks.require_linux()
+    runner = BlockingSupervisor(SharedDriver(limits))
+    try:
+        yield runner
+    finally:
+        runner.close()
 
 
 @overload
@@ -170,4 +155,5 @@ def run(argv: Sequence[StrPath], **options: Any) -> ExecResult[Any]:
         result = blocking.run(["git", "status"], timeout=10, check=True)
         ```
     """
-    return BlockingSupervisor(shared_driver()).exec(argv, **options)
+    checks.require_linux()
+    return BlockingCall(shared_driver().engines(), make_spec(argv, options)).run()

@@ -213,23 +213,20 @@ def test_output_is_freed_with_its_result_and_waits_for_no_collector():
     assert hosts.run(program(body)) == "True\n"
 
 
-def test_a_crash_of_the_thread_is_an_error_and_not_a_hang():
+def test_a_crash_of_a_jobs_thread_ends_the_job_with_an_error_and_not_a_hang():
     body = f"""
-        from supervisor._engine.drivers.threaded import ThreadedDriver
-        from supervisor._engine.drivers.requests import TaskRequest
-        from supervisor._engine.model.options import make_spec
+        from supervisor._engine.model.unread import UnreadOutput
 
         sys.unraisablehook = lambda _: None
-        spec = make_spec({TREE}, {{}})
-        crash = TaskRequest(lambda driver: driver.run(spec, sink=lambda *_: 1 / 0))
-        try:
-            ThreadedDriver().wait_for(crash)
-        except SupervisorError as error:
-            print(error.code, flush=True)
-        os._exit(0)
+        UnreadOutput.add = lambda *_: 1 / 0
+        with blocking.open_supervisor() as runner:
+            try:
+                with runner.start({TREE}) as job:
+                    job.wait()
+            except SupervisorError as error:
+                print(error.code, processes.alive(), runner.exec(["true"]).ok)
     """
-    assert hosts.run(program(body)) == "EXEC_CLEANUP\n"
-    processes.block_until(lambda: not processes.alive())
+    assert hosts.run(program(body)) == "EXEC_DISPOSED [] True\n"
 
 
 def test_the_released_class_names_are_aliases_of_the_blocking_and_asyncio_classes():

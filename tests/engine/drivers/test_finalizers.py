@@ -6,16 +6,21 @@ from support import hosts, processes
 from support.running import SLEEP, sh
 
 PRELUDE = f"""
-from supervisor._engine.drivers.requests import TaskRequest
+from supervisor._engine.drivers.engine_job import EngineJob
 
 gc.disable()
 READY = {sh(f"echo ready; exec {SLEEP}")}
 
-def collect_on_the_engines_thread(runner):
-    async def collect(_driver):
-        gc.collect()
+async def collect(_job):
+    gc.collect()
 
-    runner._driver.wait_for(TaskRequest(collect))
+def collect_on_the_thread_of(job):
+    EngineJob.collect = collect
+    job._run(job._job._link.ask("collect"))
+
+def collect_on_the_engines_thread(runner):
+    with runner.start(["cat"]) as job:
+        collect_on_the_thread_of(job)
 
 def abandon(thing):
     cycle = [thing]
@@ -55,7 +60,7 @@ def test_a_job_or_supervisor_that_is_collected_on_the_engines_thread_ends():
             abandon([begun(lines(runner)), begun(lines_of_its_own())])
             print(len(processes.survivors()))
             collect_on_the_engines_thread(runner)
-            processes.block_until(lambda: len(processes.alive()) == 2)  # a warden and its keeper
+            processes.block_until(lambda: not processes.alive())
             print(processes.survivors(), runner.exec(["true"]).ok)
     """
     assert run(body) == ["2", "[]", "True"]
@@ -77,7 +82,7 @@ def test_a_finalizer_on_the_engines_thread_can_run_commands_and_stop_a_job():
                 job.stop,
             ):
                 abandon(Finalized(use))
-                collect_on_the_engines_thread(runner)
+                collect_on_the_thread_of(job)
             print(job.wait().ended)
     """
     assert run(body) == ["shared", "open", "asyncio", "job", *["UNAVAILABLE"] * 2, "stopped"]
@@ -102,7 +107,6 @@ def test_the_commands_of_an_abandoned_asyncio_task_end():
         tasks = [loop.create_task(in_a_block()), loop.create_task(aio.run(READY))]
         loop.run_until_complete(both_run())
         loop.close()
-        tasks[1].get_coro().close()  # a command that runs keeps its task from the collector
         del tasks
         with blocking.open_supervisor() as runner:
             collect_on_the_engines_thread(runner)
@@ -133,13 +137,13 @@ def test_a_signal_handler_can_run_a_command_between_any_two_lines_of_a_call():
         def interrupt_each_line(frame, event, _):
             name = os.path.basename(frame.f_code.co_filename)
             place = name, frame.f_lineno
-            if name in ("threaded.py", "trio_thread.py", "launcher.py") and place not in seen:
+            if "/_engine/" in frame.f_code.co_filename and place not in seen:
                 seen.add(place)
                 signal.raise_signal(signal.SIGUSR1)
             return interrupt_each_line
 
         sys.settrace(interrupt_each_line)
-        with blocking.open_supervisor() as runner:
+        with blocking.open_supervisor(max_running=1) as runner:
             results += [runner.exec(["true"]).ok, blocking.run(["true"]).ok]
         sys.settrace(None)
         print(all(results), len(results) == len(seen) + 2 > 20)
@@ -149,11 +153,39 @@ def test_a_signal_handler_can_run_a_command_between_any_two_lines_of_a_call():
 
 def test_a_finalizer_can_run_on_a_thread_that_the_engine_is_starting():
     body = """
-        bootstrap = threading.Thread._bootstrap_inner
-        threading.Thread._bootstrap_inner = lambda thread: (gc.collect(), bootstrap(thread))
+        from supervisor._engine.drivers.command_thread import CommandThread
 
-        with blocking.open_supervisor() as runner, runner.start(READY) as job:
+        with blocking.open_supervisor() as runner:
             abandon(begun(lines(runner)))
-            print(job.listening_ports())
+            run = CommandThread._run
+            CommandThread._run = lambda thread: (gc.collect(), run(thread))
+            with runner.start(READY) as job:
+                print(job.listening_ports())
+            processes.block_until(lambda: not processes.survivors())
     """
     assert run(body) == ["[]"]
+
+
+def test_a_coroutine_that_is_closed_while_its_loop_stands_still_stops_its_command():
+    body = """
+        loop = asyncio.new_event_loop()
+        loop.set_exception_handler(lambda *_: None)
+        task = loop.create_task(aio.run(READY))
+        while not processes.named("sleep"):
+            loop.run_until_complete(asyncio.sleep(0.01))
+        task.get_coro().close()
+        processes.block_until(lambda: not processes.survivors())
+        loop.close()
+        print(processes.alive())
+    """
+    assert run(body) == ["[]"]
+
+
+def test_a_signal_handler_does_not_wait_for_the_slot_of_the_call_that_it_interrupts():
+    body = """
+        with blocking.open_supervisor(max_running=1) as runner:
+            signal.signal(signal.SIGUSR1, lambda *_: runner.exec(["sh", "-c", "echo go >fifo"]))
+            os.mkfifo("fifo")
+            print(runner.exec(["sh", "-c", f"kill -USR1 {os.getpid()}; cat fifo"]).stdout)
+    """
+    assert run(body) == ["go"]

@@ -46,7 +46,7 @@ def test_under_gevent_commands_and_jobs_work_while_other_greenlets_run(patched_f
     assert processes.alive() == []
 
 
-def test_a_thread_that_cannot_run_trio_is_an_error_and_is_not_retried_for_ever():
+def test_a_missing_epoll_is_an_error_and_is_not_retried_for_ever():
     body = """
         import select
 

@@ -39,11 +39,12 @@ def test_no_new_privs_reaches_every_kind_of_command_of_that_thread_and_no_other(
             show()
             in_a_thread(lambda: (rights.no_new_privileges(), show()))
             show()
-            print(len(processes.named("exec-warden")))  # of two supervisors, for two threads
+            # One for each of two supervisors. Those of the jobs and of the other thread have left.
+            processes.block_until(lambda: len(processes.named("exec-warden")) == 2)
     """
     if "NoNewPrivs:\t1" in hosts.run("print(open('/proc/self/status').read())"):
         pytest.skip("needs a process that has not set no_new_privs")
-    assert run(body) == ["0000", "1111", "0000", "4"]
+    assert run(body) == ["0000", "1111", "0000"]
 
 
 def test_a_dropped_capability_and_a_secure_bit_reach_the_next_command():
@@ -129,7 +130,7 @@ def test_a_closed_supervisor_leaves_no_thread_behind():
 
         with blocking.open_supervisor() as runner, runner.start(["true"], spill="log") as job:
             print(job.wait().ok)
-        processes.block_until(lambda: threads() == 2)  # this one, and the one that runs trio
+        processes.block_until(lambda: threads() == 1)
     """
     assert run(body) == ["True"]
 
@@ -173,28 +174,25 @@ def test_a_warden_starts_keepers_only_for_its_own_commands():
     assert run(body) == ["True", "4", "4"]
 
 
-def test_ctrl_c_while_a_threads_rights_are_read_leaks_no_descriptor():
+def test_a_command_takes_the_priority_and_affinity_of_its_thread():
     body = """
-        seen = set()
+        def show():
+            argv = ["sh", "-c", "nice; nproc"]
+            with runner.start(argv) as job:
+                outputs = {"".join(job), runner.exec(argv).stdout}
+            outputs.add(asyncio.run(aio.run(argv)).stdout)
+            print(outputs == {f"{os.nice(0)}\\n{len(os.sched_getaffinity(0))}\\n"})
 
-        def interrupt_a_new_line(frame, event, _):
-            if frame.f_code.co_name == "_thread_status" and frame.f_lineno not in seen:
-                seen.add(frame.f_lineno)
-                raise KeyboardInterrupt
-            return interrupt_a_new_line
+        def humbly():
+            os.nice(1)
+            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+            show()
 
-        def descriptors():
-            paths = (f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd"))
-            return sum(os.path.realpath(path).endswith("/status") for path in paths)
-
-        blocking.run(["true"])
-        before, result = descriptors(), None
-        while not result:
-            sys.settrace(interrupt_a_new_line)
-            try:
-                result = blocking.run(["true"])
-            except KeyboardInterrupt:
-                pass
-        print(len(seen) > 1, descriptors() - before)
+        for name in ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT"):  # nproc heeds these
+            os.environ.pop(name, None)
+        with blocking.open_supervisor() as runner:
+            show()
+            in_a_thread(humbly)
+            show()
     """
-    assert run(body) == ["True", "0"]
+    assert run(body) == ["True"] * 3

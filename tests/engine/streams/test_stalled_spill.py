@@ -100,8 +100,8 @@ def test_a_jobs_spill_file_is_emptied_by_its_start_and_holds_what_was_read():
     """
     patient = """
 import trio.testing
-from supervisor._engine.drivers import local_job
-local_job._SPILL_LAG_SECONDS = LONG
+from supervisor._engine.drivers import engine_job
+engine_job._SPILL_LAG_SECONDS = LONG
 write = os.write
 os.write = lambda fd, data: slow(fd, data, call=write)
 """

@@ -12,17 +12,16 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from supervisor._common import checks
+from supervisor._engine.model.limits import MAX_JOBS
 from supervisor._engine.model.options import Spec
 from supervisor._engine.model.start_errors import cannot_supervise
-from supervisor._engine.model.verdict import Outcome, cleanup_error
-from supervisor._engine.pool.command import Command
+from supervisor._engine.pool.command import Command, raise_unless_gone
 from supervisor._result import ExecResult
 
 # Elsewhere the import must succeed, so that opening can say what is wrong.
 if TYPE_CHECKING or sys.platform == "linux":
+    from supervisor._engine.host.processes import check_machine
     from supervisor._engine.pool.engine import Engine
-
-MAX_RUNNING = MAX_JOBS = 64
 
 
 class Driver:
@@ -31,6 +30,7 @@ class Driver:
     def __init__(self, max_running: int, max_waiting: int | None, max_jobs: int = MAX_JOBS) -> None:
         checks.require_linux()
         try:
+            check_machine()
             self.engine = Engine(max_running, max_waiting)
         except OSError as error:
             raise cannot_supervise(error) from None
@@ -111,10 +111,3 @@ class Driver:
         if self.engine.closed:
             self._polling.cancel()
         await self.wait_until_gone(self._closed, stopped)
-
-
-def raise_unless_gone(commands: list[Command]) -> None:
-    """Raise `EXEC_CLEANUP` if a process may be alive, even for a caller who wants no result."""
-    for command in commands:
-        if isinstance(command.end, Outcome) and (error := cleanup_error(command.spec, command.end)):
-            raise error

@@ -5,15 +5,14 @@ user's, and if it is mounted with `hidepid` it hides the process itself. So each
 says what was hidden. A command without `max_memory` or a wait for a port pays for none of this.
 """
 
-import contextlib
+import _socket
 import os
-import re
-import socket
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from supervisor._common import codes
 from supervisor._engine.host.threads import is_patched
+from supervisor._engine.model.signals import raise_if_from_handler, suppress
 from supervisor._keeper import best_child_lister, is_running, linux
 from supervisor.errors import SupervisorError
 
@@ -41,18 +40,19 @@ class Ports(NamedTuple):
 def check_machine() -> None:
     """Raise `UNSUPPORTED_PLATFORM` unless this process can find and signal its descendants."""
     pids = None
-    with contextlib.suppress(FileNotFoundError), open("/proc/self/status", "rb") as status:
+    with suppress(FileNotFoundError), open("/proc/self/status", "rb") as status:
         # One pid for each namespace from that of /proc down to ours.
-        pids = re.findall(rb"\n(?:NSpid|Pid):\t([^\n]*)", status.read())
-    if not pids or pids[-1].split() != [b"%d" % os.getpid()]:
+        pids = [line.split()[1:] for line in status if line.startswith((b"NSpid:", b"Pid:"))]
+    if not pids or pids[-1] != [b"%d" % os.getpid()]:
         raise SupervisorError(
             codes.UNSUPPORTED_PLATFORM,
             "/proc is missing or belongs to another pid namespace, so its pids would name the "
             "wrong processes. Mount a fresh one, as `unshare --mount-proc` does.",
         )
     try:
-        linux.close(linux.pidfd_open(os.getpid()))
+        linux.check_pidfd_open()
     except OSError as error:
+        raise_if_from_handler(error)
         raise SupervisorError(
             codes.UNSUPPORTED_PLATFORM,
             f"This system refuses pidfd_open ({os.strerror(error.errno or 0)}). It takes Linux "
@@ -63,7 +63,7 @@ def check_machine() -> None:
 def live_threads(keeper_pid: int) -> tuple[dict[int, int], list[int]]:
     """A running thread of each descendant, by pid, and the descendants that /proc hides."""
     # Raise now if no descriptor is free. Otherwise every read below would seem to find nothing.
-    linux.close(os.open("/proc", os.O_PATH))
+    os.listdir("/proc/thread-self/ns")
     if not _live_thread(keeper_pid) and is_running(keeper_pid):
         return {}, [keeper_pid]
     # psutil's `children` is too slow here, because it reads every process on the machine.
@@ -85,13 +85,13 @@ def _live_thread(pid: int) -> int | None:
     """Once the main thread has exited, /proc shows memory and descriptors only for the others."""
     if _has_memory(pid):
         return pid
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         return next(filter(_has_memory, map(int, os.listdir(f"/proc/{pid}/task"))), None)
     return None
 
 
 def _has_memory(thread: int) -> bool:
-    with contextlib.suppress(OSError), open(f"/proc/{thread}/statm", "rb", buffering=0) as statm:
+    with suppress(OSError), open(f"/proc/{thread}/statm", "rb", buffering=0) as statm:
         return statm.read(2) != b"0 "
     return False
 
@@ -102,7 +102,7 @@ def check_memory(keeper_pid: int, limit: int) -> Memory:
     threads, hidden = live_threads(keeper_pid)
     resident = {}
     for thread in threads.values():
-        with contextlib.suppress(psutil.Error):
+        with suppress(psutil.Error):
             process = psutil.Process(thread)
             resident[process] = process.memory_info().rss
     if sum(resident.values()) > limit:
@@ -140,9 +140,9 @@ def listening_ports(keeper_pid: int, *, own_network: bool) -> Ports:
 
 
 def _socket_inodes(thread: int) -> Iterator[int]:
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+    with suppress(FileNotFoundError, ProcessLookupError):
         for fd in os.listdir(f"/proc/{thread}/fd"):
-            with contextlib.suppress(FileNotFoundError):
+            with suppress(FileNotFoundError):
                 if (target := os.readlink(f"/proc/{thread}/fd/{fd}")).startswith("socket:["):
                     yield int(target[8:-1])
 
@@ -158,7 +158,7 @@ def _listeners_here() -> Iterator[tuple[int, int]]:
     try:
         with DiagSocket() as diag:
             diag.bind()
-            for family in (socket.AF_INET, socket.AF_INET6):
+            for family in (_socket.AF_INET, _socket.AF_INET6):
                 for entry in diag.get_sock_stats(family=family, states=1 << _TCP_LISTEN):
                     yield entry["idiag_inode"], entry["idiag_sport"]
     except (NetlinkError, OSError):  # the kernel may be built without sock_diag
@@ -170,7 +170,7 @@ def _listeners_seen_by(threads: list[int]) -> Iterator[tuple[int, int]]:
     seen = set()
     for thread in threads:
         for table in ("tcp", "tcp6"):
-            with contextlib.suppress(OSError), open(f"/proc/{thread}/net/{table}") as lines:
+            with suppress(OSError), open(f"/proc/{thread}/net/{table}") as lines:
                 # Each namespace's table has an inode of its own.
                 if (inode := os.fstat(lines.fileno()).st_ino) in seen:
                     continue

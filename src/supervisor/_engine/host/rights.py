@@ -2,16 +2,21 @@
 
 Keepers are reused, so a command inherits from a warden that may have started long ago. The values
 read here are only compared with earlier ones, to notice when that warden is out of date.
+
+Linux keeps capabilities, no_new_privs, seccomp filters and Landlock rules for each thread. Filters
+can only be counted and rules cannot be read at all, so two threads never count as equal. Within one
+thread, filters and rules are only ever added. The count shows a new filter. A new rule shows in
+that the thread can no longer inspect a process that it started earlier.
 """
 
-import contextlib
 import os
 
+from supervisor._engine.host.resources import Resources
 from supervisor._engine.host.threads import this_thread
+from supervisor._engine.model.signals import raise_if_from_handler
 from supervisor._keeper import linux
 
 _PAGE_BYTES = 4096
-_THREAD_STATUS = "/proc/thread-self/status"
 _INHERITED = (
     (b"\nUmask:", b"\nState:"),
     (b"\nUid:", b"\nFDSize:"),
@@ -19,70 +24,32 @@ _INHERITED = (
 )
 
 
-def _read_status(fd: int) -> bytes:
-    size = _PAGE_BYTES
-    while len(status := os.pread(fd, size, 0)) == size:
-        size *= 4  # a user with hundreds of groups needs more than a page
-    return status
-
-
-def _thread_status() -> bytes:
-    # Use a file object, since a Ctrl-C on the caller's thread could leak a bare descriptor.
-    with open(_THREAD_STATUS, "rb", buffering=0) as status:
-        return _read_status(status.fileno())
-
-
-def _inherited(status: bytes) -> tuple[object, ...]:
+def inherited_state(resources: Resources) -> object:
+    # `os.umask` cannot read without writing, which other threads would notice.
+    status = _read(resources, "/proc/thread-self/status")
     # Only these ranges of lines are compared. The others, such as memory use, change all the time.
     lines = [status[status.find(first) : status.find(end)] for first, end in _INHERITED]
-    return *lines, *os.getgroups(), os.getpriority(os.PRIO_PROCESS, 0), linux.secure_bits()
+    limits = _read(resources, "/proc/thread-self/limits")
+    priority = os.getpriority(os.PRIO_PROCESS, 0)
+    return this_thread.token, lines, limits, os.getgroups(), priority, linux.secure_bits()
 
 
-def _seccomp_lines(status: bytes) -> bytes:
-    return status[status.find(b"\nSeccomp") : status.find(b"\nSpeculation")]
-
-
-# We assume that filters which exist at import time, such as a container's, bind every thread.
-_common_seccomp = b""
-with contextlib.suppress(OSError):
-    _common_seccomp = _seccomp_lines(_thread_status())
-
-
-def thread_rights() -> object:
-    """A value that is equal for two threads with the same rights, apart from Landlock rules."""
-    status = _thread_status()
-    # /proc only counts seccomp filters, so two threads with one more each may well differ.
-    has_own_filter = _seccomp_lines(status) != _common_seccomp
-    return _inherited(status), has_own_filter and this_thread.token
+def _read(resources: Resources, path: str) -> bytes:
+    fd = resources.open(os.open, path, os.O_RDONLY)
+    try:
+        size = _PAGE_BYTES
+        while len(content := os.pread(fd, size, 0)) == size:
+            size *= 4  # a user with hundreds of groups needs more than a page
+        return content
+    finally:
+        resources.close(fd)
 
 
 def can_inspect(pid: int) -> bool:
     """Whether this thread may look into a process. It may not if it has more Landlock rules."""
     try:
         os.readlink(f"/proc/{pid}/ns/pid")  # unlike the other links, it lasts until the reaping
-    except OSError:
+    except OSError as error:
+        raise_if_from_handler(error)
         return False
     return True
-
-
-class InheritedState:
-    """Reads what a child of the thread that created this object would inherit now.
-
-    It keeps its /proc files open, because they are read before every batch of commands.
-    """
-
-    def __init__(self) -> None:
-        # `os.umask` cannot read without writing, which other threads would notice.
-        self._status = os.open(_THREAD_STATUS, os.O_RDONLY)
-        try:
-            self._limits = os.open("/proc/thread-self/limits", os.O_RDONLY)
-        except OSError:
-            linux.close(self._status)
-            raise
-
-    def read(self) -> object:
-        return _inherited(_read_status(self._status)), os.pread(self._limits, _PAGE_BYTES, 0)
-
-    def close(self) -> None:
-        linux.close(self._status)
-        linux.close(self._limits)

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from supervisor._common import checks, codes
 from supervisor._common.checks import invalid
+from supervisor._engine.model.signals import raise_if_from_handler
 from supervisor.errors import ExecError
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -122,7 +123,8 @@ def _is_other_name_for(folder: bytes, pwd: bytes) -> bool:
     """A shell keeps in PWD the symbolic links through which it came."""
     try:
         return pwd.startswith(b"/") and os.path.samefile(pwd, folder)
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        raise_if_from_handler(error)
         return False
 
 
@@ -132,7 +134,8 @@ def _as_pwd(folder: bytes) -> bytes:
         return os.path.normpath(folder)
     try:
         return os.path.realpath(folder)
-    except OSError:  # a link went away meanwhile; the spawn will say what is wrong
+    except OSError as error:  # a link went away meanwhile; the spawn will say what is wrong
+        raise_if_from_handler(error)
         return folder
 
 

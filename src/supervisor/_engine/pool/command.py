@@ -2,40 +2,48 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from supervisor._common import codes
 from supervisor._engine.model.options import Spec
 from supervisor._engine.model.unread import UnreadOutput
-from supervisor._engine.model.verdict import Outcome, result_or_raise
+from supervisor._engine.model.verdict import Outcome, cleanup_error, result_or_raise
 from supervisor._result import ExecResult
 from supervisor.errors import ExecError
 
 if TYPE_CHECKING:
-    from supervisor._engine.host.launcher import Launcher
     from supervisor._engine.streams.spill import Spill
 
 
-@dataclass(eq=False, slots=True)
 class Command:
     """A request to the engine. When it is over, the engine sets `end` and calls `on_settled`."""
 
-    spec: Spec
-    on_settled: Callable[[], None]
-    queue_key: Hashable = None  # see `CommandQueue`
-    takes_slot: bool = True  # whether it counts towards `max_running`
-    stdio: Mapping[int, int] = field(default_factory=dict)  # the caller's descriptors for 0, 1, 2
-    sink: Callable[[int, bytes], None] | None = None  # takes the output in place of the result
-    job_state: "RunningJobState | None" = None  # set only for a job
-    launcher: "Launcher | None" = None  # set if its caller is not on the engine's thread
-
-    spill: "Spill | None" = field(default=None, init=False)
-    keeper_pid: int | None = field(default=None, init=False)
-    stop_asked: bool = field(default=False, init=False)
-    failed_starts: int = field(default=0, init=False)
-    end: Outcome | ExecError | None = field(default=None, init=False)  # an error if it never ran
+    # These defaults are on the class, so that a plain command spends no time on setting them.
+    spill: "Spill | None" = None
+    keeper_pid: int | None = None
+    stop_asked = False
+    failed_starts = 0
+    end: Outcome | ExecError | None = None  # an error if there is no report on it
     # Stands for its kept daemons, which can be stopped and awaited like any running command.
-    daemons: "Command | None" = field(default=None, init=False)
+    daemons: "Command | None" = None
+
+    def __init__(
+        self,
+        spec: Spec,
+        on_settled: Callable[[], None],
+        queue_key: Hashable = None,
+        takes_slot: bool = True,
+        stdio: Mapping[int, int] | None = None,
+        sink: Callable[[int, bytes], None] | None = None,
+        job_state: "RunningJobState | None" = None,
+    ) -> None:
+        self.spec = spec
+        self.on_settled = on_settled
+        self.queue_key = queue_key  # see `CommandQueue`
+        self.takes_slot = takes_slot  # whether it counts towards `max_running`
+        self.stdio = stdio or {}  # the caller's descriptors for 0, 1 and 2
+        self.sink = sink  # takes the output in place of the result
+        self.job_state = job_state  # set only for a job
 
     @property
     def stops_when_full(self) -> bool:
@@ -48,6 +56,15 @@ class Command:
             raise self.end
         assert self.end
         return result_or_raise(self.spec, self.end)
+
+
+def raise_unless_gone(commands: list[Command]) -> None:
+    """Raise `EXEC_CLEANUP` if a process may be alive, even for a caller who wants no result."""
+    for command in commands:
+        end = command.end
+        error = cleanup_error(command.spec, end) if isinstance(end, Outcome) else end
+        if error and error.code == codes.EXEC_CLEANUP:
+            raise error
 
 
 class RunningJobState:

@@ -27,17 +27,15 @@ engine compares them before each batch of starts. If they have changed, it *reti
 which finishes the commands that it has, and starts a new one.
 """
 
-import contextlib
 import os
 from collections import Counter, deque
 from collections.abc import Hashable
-from itertools import chain, islice
 
-from supervisor._common import codes
-from supervisor._engine.host.launcher import MAX_WARDENS, Launcher
 from supervisor._engine.host.poller import Poller
-from supervisor._engine.host.processes import check_machine
-from supervisor._engine.host.rights import InheritedState
+from supervisor._engine.host.resources import Resources
+from supervisor._engine.host.rights import inherited_state
+from supervisor._engine.model.limits import too_many_commands
+from supervisor._engine.model.signals import raise_if_from_handler
 from supervisor._engine.model.start_errors import cannot_start, owner_is_closing
 from supervisor._engine.model.verdict import Outcome
 from supervisor._engine.pool.command import Command, CommandQueue
@@ -57,26 +55,24 @@ _STARTS_PER_POLL = 8
 
 
 class Engine:
-    def __init__(self, max_running: int, max_waiting: int | None) -> None:
-        check_machine()
+    def __init__(
+        self, max_running: int, max_waiting: int | None, resources: Resources | None = None
+    ) -> None:
         self._max_running = max_running
         self._max_waiting = max_waiting
-        with contextlib.ExitStack() as stack:
-            self._poller = stack.enter_context(contextlib.closing(Poller()))
-            self._inherited_state = stack.enter_context(contextlib.closing(InheritedState()))
-            self._timer = linux.timer_fd()
-            stack.callback(linux.close, self._timer)
+        self._resources = resources or Resources()
+        try:
+            self._poller = Poller(self._resources)
+            self._timer = linux.timer_fd(self._resources.open)
             self._poller.add(self._timer, self._on_timer)
-            self._event_fd = linux.event_fd()
-            stack.callback(linux.close, self._event_fd)
-            self._poller.add(self._event_fd, self._on_event)
-            self._descriptors = stack.pop_all()
+        except OSError:
+            self.release()
+            raise
         self._ticking = self._tick_due = False
-        self._poll_requested = self._submitted_since_poll = False
+        self._submitted_since_poll = self._woken = False
         self._inherited: object = None  # the last reading, or None if a new one is needed
         self._wardens: list[WardenLink] = []
-        # The warden that takes each launcher's commands, with the most recently used one last.
-        self._serving: dict[Launcher | None, WardenLink] = {}
+        self._serving: WardenLink | None = None  # the one that takes new commands
         self._spill_waits = SpillWaits(self._poller, self)
         self._waiting = CommandQueue()
         self._waiting_slotless = CommandQueue()
@@ -91,6 +87,14 @@ class Engine:
 
     def fileno(self) -> int:
         return self._poller.fileno()
+
+    def wait(self, seconds: float | None = None) -> None:
+        """For a driver with no event loop: block until `poll` has work. It changes nothing."""
+        self._poller.wait(seconds)
+
+    def wake(self) -> None:
+        """Make `fileno` readable until the next `poll`. Any thread may call this."""
+        self._poller.wake()
 
     @property
     def closed(self) -> bool:
@@ -108,11 +112,7 @@ class Engine:
         if command.takes_slot and self._max_waiting is not None:
             free = max(self._max_running - self._slots_taken, 0)
             if self._waiting.length_of(command.queue_key) >= free + self._max_waiting:
-                raise ExecError(
-                    codes.BUSY,
-                    f"{self._max_running} commands are running and {self._max_waiting} are "
-                    "waiting, which is the limit. Try again when some have ended.",
-                )
+                raise too_many_commands(self._max_running, self._max_waiting)
         alone = not (
             self._submitted_since_poll or self._waiting.length or self._waiting_slotless.length
         )
@@ -123,7 +123,9 @@ class Engine:
             self._finish_step()
         else:
             self._queue_of(command).add(command)
-            self._ask_for_poll()
+            if not self._woken:
+                self._woken = True
+                self.wake()
 
     def stop(
         self, commands: list[Command], reason: str, longest_grace: float | None = None
@@ -152,12 +154,15 @@ class Engine:
     def runs(self) -> list[RunningCommand]:
         return [keeper.current for keeper in self._running.values() if keeper.current]
 
+    def keeper_pidfds(self) -> list[int]:
+        return [pidfd for warden in self._wardens for pidfd in warden.keeper_pidfds()]
+
     def keeper_of(self, command: Command) -> KeeperLink | None:
         return self._running.get(command)
 
     def poll(self) -> None:
         """Handle whatever is ready, and start the commands that can start. It does not wait."""
-        self._submitted_since_poll = False
+        self._submitted_since_poll = self._woken = False
         self._poller.run_ready()
         if not self._ended:  # a keeper's report usually follows just after its pipes' end of file
             self._poller.run_ready()
@@ -173,7 +178,7 @@ class Engine:
 
     def release(self) -> None:
         """Free the engine's own descriptors, once it is `closed`."""
-        self._descriptors.close()
+        self._resources.close_all()
 
     # The links and `SpillWaits` call the next methods. They only record, and `poll` acts on that.
 
@@ -195,7 +200,7 @@ class Engine:
 
     def start_failed(self, warden: WardenLink, error: ExecError) -> None:
         command = self._next()
-        if command and self._serving.get(command.launcher) is warden:
+        if command and self._serving is warden:
             command.failed_starts += 1
             if command.failed_starts >= _MAX_FAILED_STARTS:
                 self._refuse(command, error)
@@ -215,7 +220,7 @@ class Engine:
         if command.spill:
             self._spill_waits.close(command, end)
         else:
-            command.end, command.launcher = end, None
+            command.end = end
             self._ended.append(command)
 
     # The engine's own steps.
@@ -252,8 +257,7 @@ class Engine:
                 warden.wind_down()
                 if warden.gone:
                     self._wardens.remove(warden)
-                    self._serving = {k: w for k, w in self._serving.items() if w is not warden}
-        if not self._ticking and self._has_work_to_watch():
+        if not self._ticking and self.has_work_to_watch():
             self._ticking = True
             linux.set_timer(self._timer, 1)
         # This comes last, because a callback may submit or stop commands.
@@ -266,17 +270,16 @@ class Engine:
             if (command := self._next()) is None:
                 return
             if not self._start(command):
-                self._serving[command.launcher].grow(self._keepers_needed(command))
+                assert self._serving
+                self._serving.grow(self._keepers_needed())
                 return
             self._queue_of(command).remove(command, served=True)
-        self._ask_for_poll()
+        self.wake()
 
-    def _keepers_needed(self, command: Command) -> int:
-        """How many of the commands that could start now will go to the same warden as this one."""
+    def _keepers_needed(self) -> int:
         free = max(self._max_running - self._slots_taken, 0)
-        startable = chain(self._waiting_slotless, islice(self._waiting, free))
-        considered = islice(startable, FORKS_AT_ONCE)
-        return max(sum(each.launcher is command.launcher for each in considered), 1)
+        startable = self._waiting_slotless.length + min(self._waiting.length, free)
+        return max(min(startable, FORKS_AT_ONCE), 1)
 
     def _start(self, command: Command) -> bool:
         """Hand it to a keeper, or end it with an error. Returns False if no keeper is idle."""
@@ -284,46 +287,40 @@ class Engine:
             if command.spec.spill and not command.spill:
                 self._spill_waits.open(command, command.spec.spill)
                 return True
-            warden = self._current_warden(command.launcher)
+            warden = self._current_warden()
             while keeper := warden.idle_keeper():
                 try:
                     keeper.run(command)
-                except ConnectionError:
+                except ConnectionError as error:
+                    raise_if_from_handler(error)
                     keeper.dismiss()  # it died while idle
                     continue
                 self._running[command] = keeper
                 self.count_slot(command, 1)
                 return True
             return False
-        except ExecError as error:
-            self.end_command(command, error)
-        except (OSError, RuntimeError) as error:
-            self.end_command(command, cannot_start(error))
+        except (ExecError, OSError) as error:
+            raise_if_from_handler(error)
+            self.end_command(command, cannot_start(error) if isinstance(error, OSError) else error)
         return True
 
-    def _current_warden(self, launcher: Launcher | None) -> WardenLink:
-        """A warden whose commands inherit what a child of their caller would inherit right now."""
+    def _current_warden(self) -> WardenLink:
+        """A warden whose commands inherit what a child of this thread would inherit right now."""
+        warden = self._serving
         # One reading serves a whole batch, since none of the caller's code runs during a batch.
         if self._inherited is None:
-            self._inherited = self._inherited_state.read()
-            for each in self._serving.values():
-                each.retired = each.retired or each.inherited != self._inherited
-            # Check Landlock rules only for this thread's own warden. Launchers check the others.
-            own = self._serving.get(None)
-            if own and not own.has_no_more_access() and own.is_running():
-                own.retired = True
-        warden = self._serving.pop(launcher, None)
+            self._inherited = inherited_state(self._resources)
+            if warden and not warden.retired:
+                warden.retired = warden.inherited != self._inherited or (
+                    not warden.has_no_more_access() and warden.is_running()
+                )
         if warden is None or warden.retired:
-            warden = WardenLink(self._poller, self, self._inherited, self.kept_open, launcher)
+            warden = self._serving = WardenLink(self._poller, self, self._inherited, self.kept_open)
             self._wardens.append(warden)
-            if launcher:
-                launcher.warden = warden
-            if len(self._serving) >= MAX_WARDENS:
-                self._serving.pop(next(iter(self._serving))).retired = True
-        self._serving[launcher] = warden
         return warden
 
-    def _has_work_to_watch(self) -> bool:
+    def has_work_to_watch(self) -> bool:
+        """If not, nothing is lost while nobody polls."""
         waiting = self._waiting.length or self._waiting_slotless.length
         return bool(
             self._running
@@ -332,18 +329,9 @@ class Engine:
             or any(w.needs_ticks for w in self._wardens)
         )
 
-    def _ask_for_poll(self) -> None:
-        if not self._poll_requested:
-            self._poll_requested = True
-            linux.notify(self._event_fd)
-
-    def _on_event(self) -> None:
-        self._poll_requested = False
-        linux.discard_pending(self._event_fd)
-
     def _on_timer(self) -> None:
         linux.discard_pending(self._timer)
         self._tick_due = True
-        if not self._has_work_to_watch():
+        if not self.has_work_to_watch():
             self._ticking = False
             linux.set_timer(self._timer, 0)

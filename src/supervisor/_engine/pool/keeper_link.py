@@ -18,18 +18,18 @@ that the warden cleans up. If even that brings no news, the command ends as `UNP
 caller gets `EXEC_CLEANUP`.
 """
 
-import contextlib
+import _socket
 import errno
 import os
-import socket
 import time
 from collections.abc import Callable, Sequence
 from signal import SIGCONT, SIGKILL
 from typing import Protocol
 
 from supervisor._engine.host.poller import Poller
-from supervisor._engine.host.threads import original
+from supervisor._engine.host.resources import Connection
 from supervisor._engine.model.options import Spec
+from supervisor._engine.model.signals import raise_if_from_handler, suppress
 from supervisor._engine.model.start_errors import died_starting, start_error
 from supervisor._engine.model.verdict import Outcome
 from supervisor._engine.pool.command import Command
@@ -84,9 +84,7 @@ class KeeperLink:
         self._events = events
         self._start_failed = start_failed
         self._idle = idle
-        connection = original("socket", "socket")(fileno=socket_fd)
-        connection.setblocking(False)
-        self._socket: socket.socket | None = connection
+        self._socket: Connection | None = poller.resources.connect(socket_fd)
         self._next_pipes: list[int] = []
         self._last_env: dict[bytes, bytes] | None = None
         self._run: RunningCommand | None = None
@@ -111,7 +109,8 @@ class KeeperLink:
             env = None if known else spec.env
             times = (spec.timeout, spec.linger, spec.grace)
             wire.send_run(self._socket, (spec.cwd, *spec.argv), env, times, run.flags(), given)
-        except (OSError, ExecError):
+        except (OSError, ExecError) as error:
+            raise_if_from_handler(error)
             run.close()
             raise
         command.keeper_pid, self._last_env, self._run = self.pid, spec.env, run
@@ -132,7 +131,7 @@ class KeeperLink:
 
     def _send(self, kind: int, value: int = 0, seconds: float | None = None) -> None:
         if self._socket:
-            with contextlib.suppress(OSError):  # the next read notices a dead keeper
+            with suppress(OSError):  # the next read notices a dead keeper
                 wire.send(self._socket, kind, value, seconds)
 
     def stop(self, reason: str, longest_grace: float | None = None) -> None:
@@ -189,7 +188,7 @@ class KeeperLink:
             self._next_pipes, self.starting = list(fds), False
             self._idle[self] = None
         elif fds or not report.survivors:
-            wire.close_all(fds)
+            self._poller.resources.close(*fds)
             self._hang_up(no_descriptors_left())
         return True
 
@@ -252,7 +251,7 @@ class KeeperLink:
             self._hang_up(died_starting("a keeper", os.waitstatus_to_exitcode(status)))
         self._lose(reason, stopped, survivors)
         self._poller.remove(self.pidfd)
-        linux.close(self.pidfd)
+        self._poller.resources.close(self.pidfd)
 
     def tick(self) -> None:
         """Bound the wait for a keeper that does not answer."""
@@ -274,12 +273,12 @@ class KeeperLink:
     def dismiss(self) -> None:
         """Tell the keeper to leave."""
         self.starting = False
-        wire.close_all(self._next_pipes)
+        self._poller.resources.close(*self._next_pipes)
         self._next_pipes = []
         self._idle.pop(self, None)
         if self._socket:
             self._poller.remove(self._socket.fileno())
             # A close alone would go unnoticed while a forked copy of the host holds the socket.
-            self._socket.shutdown(socket.SHUT_RDWR)
-            self._socket.close()
+            self._socket.shutdown(_socket.SHUT_RDWR)
+            self._poller.resources.disconnect(self._socket)
             self._socket = None

@@ -4,7 +4,6 @@ The keeper passes no data on. The host reads and writes the command's pipes itse
 the host that enforces `max_bytes`, `idle_timeout` and `max_memory`, by asking the keeper to stop.
 """
 
-import contextlib
 import fcntl
 import math
 import os
@@ -16,13 +15,15 @@ from functools import partial
 
 from supervisor._engine.host.poller import Poller
 from supervisor._engine.host.processes import check_memory
+from supervisor._engine.host.resources import Resources
 from supervisor._engine.model.capture import STDOUT, Capture
+from supervisor._engine.model.signals import raise_if_from_handler, suppress
 from supervisor._engine.model.start_errors import cannot_open_terminal
 from supervisor._engine.model.verdict import Outcome
 from supervisor._engine.pool.command import Command
 from supervisor._engine.streams.pipes import OutputPipe, StdinWriter, TerminalOutput
 from supervisor._engine.streams.terminal import TerminalWriter
-from supervisor._keeper import linux, messages, wire
+from supervisor._keeper import linux, messages
 
 _SAMPLE_SECONDS = 0.1
 _FINAL_OUTPUT_BYTES = 1024 * 1024
@@ -53,6 +54,7 @@ class RunningCommand:
         # When the keeper should have reported, at the latest.
         self.due = self.started + (spec.timeout or math.inf) + spec.linger + spec.grace
         self._poller = poller
+        self._resources = poller.resources
         self._keeper_pid = keeper_pid
         self._stop = stop
         self._spill = command.spill
@@ -74,7 +76,7 @@ class RunningCommand:
         """Return the descriptors to send to the keeper, by slot. After an error, call `close`."""
         spec, job = self.command.spec, self.command.job_state
         given = dict(self.command.stdio)
-        if (cwd_fd := _open_if_current(spec.cwd)) is not None:
+        if (cwd_fd := _open_if_current(self._resources, spec.cwd)) is not None:
             self._lent.append(cwd_fd)
             given[messages.CWD_SLOT] = cwd_fd
         if spec.pty:
@@ -82,12 +84,12 @@ class RunningCommand:
         elif spec.input is not None or job:
             # The read end stays open here too, so that a command that stops reading can never
             # raise SIGPIPE in a host that has not ignored it.
-            given[0], writer = os.pipe()
+            given[0], writer = self._resources.open(os.pipe)
             self._held.append(given[0])
             self.stdin = StdinWriter(self._poller, writer, self._changed)
             self._write_input()
         if spec.idle_timeout or spec.max_memory:
-            self._timer = linux.timer_fd()
+            self._timer = linux.timer_fd(self._resources.open)
             self._poller.add(self._timer, self._check_limits)
             linux.set_timer(self._timer, _SAMPLE_SECONDS)
         return given
@@ -100,20 +102,22 @@ class RunningCommand:
 
     def _open_terminal(self) -> dict[int, int]:
         try:
-            master, terminal = os.openpty()
+            master, terminal = self._resources.open(os.openpty)
         except OSError as error:
+            raise_if_from_handler(error)
             raise cannot_open_terminal(error) from None
         self._lent += (master, terminal)
         size = struct.pack("4H", *self.command.spec.pty_size, 0, 0)
         fcntl.ioctl(terminal, termios.TIOCSWINSZ, size)
-        self.stdin = TerminalWriter(self._poller, os.dup(master), self._changed)
+        copy_master = partial(self._resources.open, os.dup, master)
+        self.stdin = TerminalWriter(self._poller, copy_master(), self._changed)
         deliver = partial(self._take, STDOUT)
-        self._outputs.append(TerminalOutput(self._poller, os.dup(master), deliver))
+        self._outputs.append(TerminalOutput(self._poller, copy_master(), deliver))
         return {messages.MASTER_SLOT: master, messages.TERMINAL_SLOT: terminal}
 
     def attach(self, pipes: list[int]) -> None:
         """Take over the read ends of the output pipes, now that the request has been sent."""
-        wire.close_all(self._lent)
+        self._resources.close(*self._lent)
         self._lent = []
         for stream, fd in enumerate(pipes):
             self._outputs.append(OutputPipe(self._poller, fd, partial(self._take, stream)))
@@ -199,7 +203,7 @@ class RunningCommand:
         if spec.idle_timeout and self._is_idle(spec.idle_timeout):
             self._stop("idle_timeout")
         if spec.max_memory and (began := time.monotonic()) >= self._next_sample:
-            with contextlib.suppress(OSError):  # no descriptor is free; the next sample may work
+            with suppress(OSError):  # no descriptor is free; the next sample may work
                 memory = check_memory(self._keeper_pid, spec.max_memory)
                 self._memory_unknown = self._memory_unknown or memory.partly_hidden
                 if memory.exceeded:
@@ -229,7 +233,7 @@ class RunningCommand:
         if self._timer is not None:
             self._poller.remove(self._timer)
             self._held.append(self._timer)
-        wire.close_all(self._lent + self._held)
+        self._resources.close(*self._lent, *self._held)
         return any(held)
 
     def finish(self, report: messages.Report) -> Outcome:
@@ -251,9 +255,10 @@ class RunningCommand:
         )
 
 
-def _open_if_current(cwd: bytes) -> int | None:
+def _open_if_current(resources: Resources, cwd: bytes) -> int | None:
     """Open `cwd` if it is the host's own folder, whose path its user may be unable to follow."""
     try:
-        return os.open(".", os.O_PATH) if cwd == os.getcwdb() else None
-    except (FileNotFoundError, PermissionError):
+        return resources.open(os.open, ".", os.O_PATH) if cwd == os.getcwdb() else None
+    except (FileNotFoundError, PermissionError) as error:
+        raise_if_from_handler(error)
         return None

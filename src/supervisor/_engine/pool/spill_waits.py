@@ -7,13 +7,11 @@ command holds a slot while it waits, which bounds the threads and memory that su
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from typing import Protocol
 
 from supervisor._engine.host.poller import Poller
-from supervisor._engine.host.threads import start_thread
 from supervisor._engine.model.start_errors import owner_is_closing
 from supervisor._engine.model.verdict import Outcome
 from supervisor._engine.pool.command import Command
@@ -40,10 +38,10 @@ class SpillEvents(Protocol):
         """The file is no longer waited for, and this is how the command ended."""
 
 
-@dataclass(slots=True)
 class _SpillWait:
-    end: Outcome | ExecError | None  # None while the file opens, and set while it closes
-    deadline: float
+    def __init__(self, end: Outcome | ExecError | None, deadline: float) -> None:
+        self.end = end  # None while the file opens, and set while it closes
+        self.deadline = deadline
 
 
 class SpillWaits:
@@ -63,14 +61,7 @@ class SpillWaits:
 
     def open(self, command: Command, path: bytes) -> None:
         """Begin to open the command's file, on a thread that has its caller's rights."""
-
-        def start_file_thread(function: Callable[[], None]) -> None:
-            if command.launcher:
-                command.launcher.call(partial(start_thread, function))
-            else:
-                start_thread(function)
-
-        command.spill = Spill(self._poller, path, command.spec.max_spill_bytes, start_file_thread)
+        command.spill = Spill(self._poller, path, command.spec.max_spill_bytes)
         command.spill.on_change = partial(self._check, command)
         self._begin_wait(command, None)
 

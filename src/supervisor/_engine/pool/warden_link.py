@@ -18,18 +18,16 @@ a little later stops waiting for it.
 """
 
 import _socket
-import contextlib
 import os
 import posix
-import signal
-import socket
 from functools import partial
+from signal import SIGCONT, SIGKILL
 from typing import Protocol
 
-from supervisor._engine.host.launcher import Launcher
 from supervisor._engine.host.poller import Poller
+from supervisor._engine.host.resources import Connection, Resources
 from supervisor._engine.host.rights import can_inspect
-from supervisor._engine.host.threads import original
+from supervisor._engine.model.signals import raise_if_from_handler, suppress
 from supervisor._engine.model.start_errors import died_starting
 from supervisor._engine.pool.keeper_link import (
     KeeperEvents,
@@ -64,7 +62,6 @@ class WardenLink:
         events: WardenEvents,
         inherited: object,
         kept_open: list[int],
-        launcher: Launcher | None,
     ) -> None:
         self.inherited = inherited
         self.retired = False
@@ -77,9 +74,9 @@ class WardenLink:
         self.alive = True
         self._dismissed = False
         self._own_error: ExecError | None = None
-        launch = partial(_launch, kept_open)
-        launched = launcher.call(launch) if launcher else launch()
-        self._pid, self._socket, self._pidfd, self._stderr, self._was_inspectable = launched
+        self._resources = poller.resources
+        self._pid, self._socket, self._pidfd, self._stderr = _launch(self._resources, kept_open)
+        self._was_inspectable = can_inspect(self._pid)
         poller.add(self._socket.fileno(), self._read_message)
         poller.add(self._pidfd, self._on_death)
 
@@ -93,11 +90,14 @@ class WardenLink:
         return self.retired or self._forks_asked > 0 or len(self._keepers) > 1
 
     def has_no_more_access(self) -> bool:
-        """False if this thread has a Landlock rule that the warden lacks. Any thread may ask."""
+        """False if this thread has a Landlock rule that the warden lacks."""
         return can_inspect(self._pid) or not self._was_inspectable
 
     def is_running(self) -> bool:
         return self.alive and not linux.is_readable(self._pidfd)
+
+    def keeper_pidfds(self) -> list[int]:
+        return [keeper.pidfd for keeper in self._keepers.values()]
 
     def idle_keeper(self) -> KeeperLink | None:
         """The keeper that finished last. Its caches are warm, and the others can then expire."""
@@ -108,7 +108,7 @@ class WardenLink:
         coming = self._forks_asked + sum(keeper.starting for keeper in self._keepers.values())
         for _ in range(wanted - coming):
             self._forks_asked += 1
-            with contextlib.suppress(OSError):  # a dead warden is found through its pidfd
+            with suppress(OSError):  # a dead warden is found through its pidfd
                 wire.send(self._socket, messages.FORK)
 
     def wind_down(self) -> None:
@@ -119,7 +119,7 @@ class WardenLink:
                 keeper.dismiss()
         if self.alive and not self._dismissed and not any(k.busy for k in self._keepers.values()):
             self._dismissed = True
-            self._socket.shutdown(socket.SHUT_WR)
+            self._socket.shutdown(_socket.SHUT_WR)
 
     def tick(self) -> None:
         for keeper in self._keepers.values():
@@ -128,10 +128,10 @@ class WardenLink:
             if keeper.idle_ticks > _IDLE_TICKS:
                 keeper.dismiss()
         if self.alive:
-            linux.pidfd_signal(self._pidfd, signal.SIGCONT)  # in case something has stopped it
+            linux.pidfd_signal(self._pidfd, SIGCONT)  # in case something has stopped it
         else:
             for keeper in self._keepers.values():  # a live warden does this for its keepers
-                linux.pidfd_signal(keeper.pidfd, signal.SIGCONT)
+                linux.pidfd_signal(keeper.pidfd, SIGCONT)
         leaving = self.retired and not any(keeper.busy for keeper in self._keepers.values())
         awaited = self._forks_asked or any(keeper.starting for keeper in self._keepers.values())
         self._silent_ticks = self._silent_ticks + 1 if leaving or awaited else 0
@@ -140,9 +140,9 @@ class WardenLink:
         elif self._silent_ticks >= _TICKS_BEFORE_KILL:
             for keeper in self._keepers.values():
                 if not keeper.busy:
-                    linux.pidfd_signal(keeper.pidfd, signal.SIGKILL)
+                    linux.pidfd_signal(keeper.pidfd, SIGKILL)
             if self.alive:
-                linux.pidfd_signal(self._pidfd, signal.SIGKILL)
+                linux.pidfd_signal(self._pidfd, SIGKILL)
 
     def _read_message(self) -> bool:
         """Handle one message. False if there was none."""
@@ -176,7 +176,7 @@ class WardenLink:
                 self._poller, self._events, self._start_failed, self._idle, pid, *fds
             )
         else:
-            wire.close_all(fds)
+            self._resources.close(*fds)
             self._start_failed(no_descriptors_left())
         return True
 
@@ -187,6 +187,7 @@ class WardenLink:
         while self._read_message():
             pass
         code = _reap(self._pidfd)
+        self._resources.children.remove(self._pid)
         if self._forks_asked and not self.retired:
             self._start_failed(
                 self._own_error or died_starting("the warden", code, self._stderr_tail())
@@ -195,8 +196,8 @@ class WardenLink:
         self.alive, self.retired = False, True
         for fd in (self._socket.fileno(), self._pidfd):
             self._poller.remove(fd)
-        self._socket.close()
-        wire.close_all((self._pidfd, self._stderr))
+        self._resources.disconnect(self._socket)
+        self._resources.close(self._pidfd, self._stderr)
         # Its keepers will stop their commands and exit, and the warden can no longer report that.
         for keeper in self._keepers.values():
             self._poller.add(keeper.pidfd, partial(self._on_orphan_exit, keeper))
@@ -221,41 +222,39 @@ class WardenLink:
 
 def _reap(pidfd: int) -> int:
     """Returns its exit code, or minus its signal. If the host has reaped it by itself, 0."""
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         if end := os.waitid(linux.P_PIDFD, pidfd, os.WEXITED | os.WNOHANG):
             return end.si_status if end.si_code == os.CLD_EXITED else -end.si_status
     return 0
 
 
-def _launch(kept_open: list[int]) -> tuple[int, socket.socket, int, int, bool]:
-    """Start a warden.
-
-    Returns its pid, socket, pidfd and stderr, and whether this thread can inspect it.
-    """
-    with contextlib.ExitStack() as undo:
-        # Not `socket.socketpair`, which gevent replaces.
-        pair = _socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        ours, theirs = (original("socket", "socket")(fileno=end.detach()) for end in pair)
-        undo.enter_context(ours)
-        with theirs:
-            host_pidfd = linux.pidfd_open(os.getpid())
-            try:
-                hello = (messages.HELLO, messages.PROTOCOL_VERSION, messages.SWEEP_SECONDS)
-                wire.send(ours, *hello, [host_pidfd, *kept_open])
-            finally:
-                linux.close(host_pidfd)
-            stderr = linux.memory_file()  # unlike a pipe, it need not be read until the end
-            undo.callback(linux.close, stderr)
-            pid = program.start(theirs.fileno(), stderr)
-        undo.callback(_kill_and_reap, pid)
-        pidfd = linux.pidfd_open(pid)
-        ours.setblocking(False)
-        undo.pop_all()
-    return pid, ours, pidfd, stderr, can_inspect(pid)
+def _launch(resources: Resources, kept_open: list[int]) -> tuple[int, Connection, int, int]:
+    """Start a warden from this thread. Returns its pid, socket, pidfd and stderr."""
+    before, pid = resources.descriptors(), None
+    our_fd, their_fd = resources.socket_pair()
+    ours = resources.connect(our_fd)
+    try:
+        host_pidfd = linux.pidfd_open(os.getpid(), resources.open)
+        hello = (messages.HELLO, messages.PROTOCOL_VERSION, messages.SWEEP_SECONDS)
+        wire.send(ours, *hello, [host_pidfd, *kept_open])
+        resources.close(host_pidfd)
+        # Unlike a pipe, this need not be read until the end.
+        stderr = linux.memory_file(resources.open)
+        resources.children.append(pid := program.start(their_fd, stderr))
+        resources.close(their_fd)
+        return pid, ours, linux.pidfd_open(pid, resources.open), stderr
+    except OSError as error:
+        raise_if_from_handler(error)
+        if pid:
+            _kill_and_reap(pid)
+            resources.children.remove(pid)
+        resources.disconnect(ours)
+        resources.close(*resources.descriptors() - before)
+        raise
 
 
 def _kill_and_reap(pid: int) -> None:
-    with contextlib.suppress(OSError):  # the host may reap its children by itself
+    with suppress(OSError):  # the host may reap its children by itself
         if posix.waitpid(pid, os.WNOHANG) == (0, 0):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, SIGKILL)
             posix.waitpid(pid, 0)

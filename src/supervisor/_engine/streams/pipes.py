@@ -1,6 +1,5 @@
 """The host's ends of a command's pipes."""
 
-import contextlib
 import fcntl
 import os
 import select
@@ -10,25 +9,11 @@ from collections import deque
 from collections.abc import Callable
 
 from supervisor._engine.host.poller import Poller
-from supervisor._keeper import linux
+from supervisor._engine.host.resources import stdin_writers
+from supervisor._engine.model.signals import raise_if_from_handler, suppress
 
 _USUAL_PIPE_BYTES = 64 * 1024
 _GROWN_PIPE_BYTES = 1024 * 1024
-
-_stdin_writers: set[int] = set()
-
-
-def _release_stdin_writers() -> None:
-    """A forked copy of the host would keep a command from ever seeing the end of its input."""
-    while _stdin_writers:
-        with contextlib.suppress(OSError):
-            fd = _stdin_writers.pop()
-            null = os.open(os.devnull, os.O_WRONLY)
-            os.dup2(null, fd, inheritable=False)  # the copied writer will close this number
-            linux.close(null)
-
-
-os.register_at_fork(after_in_child=_release_stdin_writers)
 
 
 class OutputPipe:
@@ -46,7 +31,7 @@ class OutputPipe:
         if self._read(self._chunk_bytes) == self._chunk_bytes < _GROWN_PIPE_BYTES:
             # Large pipes count against the user's quota, so one grows only as it fills.
             self._chunk_bytes *= 4
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 if fcntl.fcntl(self._fd, fcntl.F_GETPIPE_SZ) < self._chunk_bytes:
                     fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, self._chunk_bytes)
 
@@ -55,7 +40,8 @@ class OutputPipe:
             chunk = os.read(self._fd, size)
         except BlockingIOError:
             return 0
-        except OSError:
+        except OSError as error:
+            raise_if_from_handler(error)
             chunk = b""  # a terminal reports its end of file as an error
         if chunk:
             self._deliver(chunk)
@@ -81,7 +67,7 @@ class OutputPipe:
         if not self._at_end and self._read(self._chunk_bytes):
             self._read_queued()
         self._poller.remove(self._fd)
-        linux.close(self._fd)
+        self._poller.resources.close(self._fd)
         return not self._at_end
 
     def _read_queued(self) -> None:
@@ -104,7 +90,7 @@ class StdinWriter:
     """Writes to a command's stdin as fast as the command reads. Owns the descriptor."""
 
     def __init__(self, poller: Poller, fd: int, on_drained: Callable[[], None]) -> None:
-        _stdin_writers.add(fd)
+        stdin_writers.add(fd)
         os.set_blocking(fd, False)
         self.ending = False
         self.queued_bytes = 0
@@ -156,7 +142,8 @@ class StdinWriter:
                 self._unwritten.popleft()
         except BlockingIOError:
             return
-        except OSError:
+        except OSError as error:
+            raise_if_from_handler(error)
             self._poller.remove(self._fd)  # a terminal that has hung up: the rest stays unwritten
             return
         self._poller.remove(self._fd)
@@ -167,6 +154,5 @@ class StdinWriter:
     def close(self) -> None:
         if self._fd is not None:
             self._poller.remove(self._fd)
-            _stdin_writers.discard(self._fd)
-            linux.close(self._fd)
+            self._poller.resources.close(self._fd)
             self._fd = None

@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from supervisor._common import codes
 from supervisor._engine.host.poller import Poller
+from supervisor._engine.host.threads import start_thread
 from supervisor._keeper import linux
 from supervisor.errors import ExecError
 
@@ -30,13 +31,7 @@ class Spill:
     when the file has opened, caught up, failed or closed.
     """
 
-    def __init__(
-        self,
-        poller: Poller,
-        path: bytes,
-        limit: int,
-        start_thread: Callable[[Callable[[], None]], None],
-    ) -> None:
+    def __init__(self, poller: Poller, path: bytes, limit: int) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.opened = self.closed = self.truncated = False
         self._refusal: ExecError | None = None
@@ -47,8 +42,8 @@ class Spill:
         self.queued_bytes = self.written_bytes = 0  # each is changed by one thread only
         self.abandoned = False  # it stalled, and the engine gave up on it
         with contextlib.ExitStack() as undo:
-            self._event_fd = linux.event_fd()
-            undo.callback(linux.close, self._event_fd)
+            self._event_fd = linux.event_fd(poller.resources.open)
+            undo.callback(poller.resources.close, self._event_fd)
             # The thread has its own copy, since it may outlive the engine.
             self._threads_event_fd = os.dup(self._event_fd)
             undo.callback(linux.close, self._threads_event_fd)
@@ -84,7 +79,7 @@ class Spill:
             self._abandon()
         self.on_change = lambda: None
         self._poller.remove(self._event_fd)
-        linux.close(self._event_fd)
+        self._poller.resources.close(self._event_fd)
 
     def open_error(self) -> ExecError:
         """Why the file never opened."""

@@ -8,7 +8,6 @@ If the program left canonical mode before it had read a piece, it would get that
 a long line waits until the program is seen to read lines, or has stayed in that mode for a while.
 """
 
-import contextlib
 import fcntl
 import os
 import termios
@@ -16,6 +15,8 @@ import time
 from collections.abc import Callable
 
 from supervisor._engine.host.poller import Poller
+from supervisor._engine.host.resources import Resources
+from supervisor._engine.model.signals import raise_if_from_handler, suppress
 from supervisor._engine.streams.pipes import StdinWriter
 from supervisor._keeper import linux
 
@@ -102,7 +103,7 @@ class TerminalWriter(StdinWriter):
         return written
 
     def _reads_lines(self, fd: int) -> bool:
-        if _has_blocked_reader(fd):
+        if _has_blocked_reader(self._poller.resources, fd):
             self._waiting_since = None
             return True
         self._waiting_since = self._waiting_since or time.monotonic()
@@ -111,7 +112,7 @@ class TerminalWriter(StdinWriter):
     def _retry_soon(self) -> None:
         assert self._fd is not None
         if self._timer is None:
-            self._timer = linux.timer_fd()
+            self._timer = linux.timer_fd(self._poller.resources.open)
             self._poller.add(self._timer, self._retry)
         linux.set_timer(self._timer, _RETRY_SECONDS)
         self._poller.remove(self._fd)
@@ -124,7 +125,7 @@ class TerminalWriter(StdinWriter):
 
     def _end_now(self) -> None:
         if self._fd is not None:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 os.write(self._fd, b"\x04\x04")
 
     def tick(self) -> None:
@@ -135,20 +136,24 @@ class TerminalWriter(StdinWriter):
     def close(self) -> None:
         if self._timer is not None:
             self._poller.remove(self._timer)
-            linux.close(self._timer)
+            self._poller.resources.close(self._timer)
             self._timer = None
         super().close()
 
 
-def _has_blocked_reader(master: int) -> bool:
+def _has_blocked_reader(resources: Resources, master: int) -> bool:
     """Whether a process is blocked in a read of the terminal.
 
     The kernel allows one read at a time, so even an empty read would block while another one waits.
     """
     flags = os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK | os.O_CLOEXEC
     try:
-        with open(fcntl.ioctl(master, _TIOCGPTPEER, flags), "rb", buffering=0) as terminal:
-            os.read(terminal.fileno(), 0)
+        terminal = resources.open(fcntl.ioctl, master, _TIOCGPTPEER, flags)
+        try:
+            os.read(terminal, 0)
+        finally:
+            resources.close(terminal)
     except OSError as error:
+        raise_if_from_handler(error)
         return isinstance(error, BlockingIOError)
     return False

@@ -1,0 +1,163 @@
+"""Threads and event loops that share one supervisor, each of them driving an engine of its own."""
+
+import asyncio
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from supervisor.errors import ExecError
+from supervisor.exec import aio, blocking
+from support import hosts, processes
+from support.running import SLEEP, descriptors, sh
+
+ASLEEP = sh(f": >ready; exec {SLEEP}")
+
+
+def until_waiting(runner, count):
+    slots = runner._driver.engines().command_slots
+    processes.block_until(lambda: len(slots._waiting) == count)
+
+
+def run_until(loop, name):
+    while not os.path.exists(name):
+        loop.run_until_complete(asyncio.sleep(0.01))
+
+
+@pytest.mark.parametrize("form", ["blocking.run(['true'])", "asyncio.run(aio.run(['true']))"])
+def test_a_command_needs_no_thread_and_not_even_a_job_needs_trio(form):
+    source = f"""
+        import asyncio, os, sys
+        from supervisor.exec import aio, blocking
+
+        print({form}.ok, len(os.listdir("/proc/self/task")))
+        with blocking.open_supervisor() as runner, runner.start(["true"]) as job:
+            print(job.wait().ok, "trio" in sys.modules)
+    """
+    assert hosts.run(source).split() == ["True", "1", "True", "False"]
+
+
+def test_describing_a_command_loads_neither_the_pool_nor_the_drivers():
+    source = """
+        import sys
+        from supervisor._engine import BlockingExecutor, Executor, Job, make_spec, result_or_raise
+
+        parts = ("trio", "_engine.pool", "_engine.drivers", "_engine.host", "_engine.streams")
+        print([name for name in sys.modules if name.endswith(parts)])
+    """
+    assert hosts.run(source) == "[]\n"
+
+
+def test_threads_wait_for_a_slot_in_order_and_one_too_many_is_refused(gate):
+    with blocking.open_supervisor(1, max_waiting=5) as runner, ThreadPoolExecutor(6) as pool:
+        calls = [pool.submit(runner.exec, sh(f": >ready; {gate.wait}; echo first >>log"))]
+        processes.block_until(Path("ready").exists)
+        for number in range(5):
+            calls.append(pool.submit(runner.exec, sh(f"echo {number} >>log")))
+            until_waiting(runner, number + 1)
+        with pytest.raises(ExecError, match="BUSY"):
+            runner.exec(["true"])
+        Path("gate").write_text("\n")
+        assert all(call.result().ok for call in calls)
+        assert runner.exec(["cat", "log"]).stdout.split() == ["first", *"01234"]
+
+
+def test_closing_answers_a_thread_that_waits_for_a_slot():
+    with ThreadPoolExecutor(2) as pool:
+        with blocking.open_supervisor(max_running=1) as runner:
+            running = pool.submit(runner.exec, ASLEEP)
+            processes.block_until(Path("ready").exists)
+            waiting = pool.submit(runner.exec, ["touch", "ran"])
+            until_waiting(runner, 1)
+        assert processes.alive() == []
+        assert running.exception().result.ended == "disposed"
+        assert (waiting.exception().code, os.path.exists("ran")) == ("EXEC_DISPOSED", False)
+
+
+def test_one_job_too_many_is_refused_until_another_has_ended():
+    with blocking.open_supervisor(max_jobs=1) as runner, runner.start(["cat"]) as first:
+        with pytest.raises(ExecError, match="BUSY"), runner.start(["true"]):
+            pass
+        first.stop()
+        with runner.start(["true"]) as second:
+            assert second.wait().ok
+
+
+def test_a_thread_that_ends_takes_its_warden_and_descriptors_along():
+    with blocking.open_supervisor() as runner:
+        before, results = descriptors(), []
+        thread = threading.Thread(target=lambda: results.append(runner.exec(["true"]).ok))
+        thread.start()
+        thread.join()
+        processes.block_until(lambda: descriptors() == before)
+        assert (results, processes.alive()) == ([True], [])
+
+
+def test_many_threads_that_each_ran_a_command_do_not_use_up_the_descriptors():
+    body = """
+        from concurrent.futures import ThreadPoolExecutor
+
+        def run_and_stay(_):
+            try:
+                return runner.exec(["true"]).ok
+            finally:
+                together.wait()
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        together = threading.Barrier(100)
+        with blocking.open_supervisor(max_running=4) as runner, ThreadPoolExecutor(100) as pool:
+            print(all(pool.map(run_and_stay, range(100))), len(processes.named("exec-warden")))
+    """
+    assert hosts.run(hosts.plain_program(body)) == "True 16\n"
+
+
+def test_a_closed_loop_frees_the_slots_of_its_tasks_and_stops_their_commands():
+    body = f"""
+        async def main():
+            async with aio.open_supervisor(max_running=1, max_waiting=1) as runner:
+                await asyncio.to_thread(leave_two_tasks, runner)
+                print(processes.survivors())
+                results = await asyncio.gather(runner.exec(["true"]), runner.exec(["true"]))
+                print(all(result.ok for result in results), os.path.exists("ran"))
+
+        def leave_two_tasks(runner):
+            loop = asyncio.new_event_loop()
+            loop.set_exception_handler(lambda *_: None)  # it tells of each task that is destroyed
+            loop.create_task(runner.exec({ASLEEP}))
+            loop.create_task(runner.exec(["touch", "ran"]))
+            while not os.path.exists("ready"):
+                loop.run_until_complete(asyncio.sleep(0.01))
+            loop.close()
+
+        asyncio.run(main())
+    """
+    assert hosts.run(hosts.plain_program(body)) == "[]\nTrue False\n"
+
+
+def test_closing_stops_the_command_of_a_loop_that_stands_still():
+    before = descriptors()
+    loop, opening = asyncio.new_event_loop(), aio.open_supervisor()
+    runner = loop.run_until_complete(opening.__aenter__())
+    task = loop.create_task(runner.exec(ASLEEP))
+    run_until(loop, "ready")
+    asyncio.run(runner.aclose())
+    assert processes.alive() == []
+    with pytest.raises(ExecError, match="EXEC_DISPOSED"):
+        loop.run_until_complete(task)
+    loop.run_until_complete(opening.__aexit__(None, None, None))
+    loop.close()
+    assert descriptors() == before
+
+
+def test_a_blocking_call_does_not_wait_for_slots_that_its_own_loop_holds():
+    body = """
+        async def main():
+            tasks = [asyncio.create_task(aio.run(["true"])) for _ in range(70)]
+            await asyncio.sleep(0)
+            print(blocking.run(["true"]).ok, all(each.ok for each in await asyncio.gather(*tasks)))
+
+        asyncio.run(main())
+    """
+    assert hosts.run(hosts.plain_program(body)) == "True True\n"
