@@ -62,10 +62,11 @@ async def test_keeper_and_warden_ignore_the_signals_of_a_terminal_or_service_man
     assert await idle_keeper_and_warden(runner) == pids
 
 
-async def test_signals_do_not_pile_up_in_a_keeper_or_warden(runner):
+@pytest.mark.parametrize("number", [32, signal.SIGRTMIN], ids=["reserved by libc", "ordinary"])
+async def test_signals_do_not_pile_up_in_a_keeper_or_warden(runner, number):
     """Each real-time signal that is pending counts against a limit for the whole user."""
     for pid in await idle_keeper_and_warden(runner):
-        os.kill(pid, signal.SIGRTMIN)
+        os.kill(pid, number)
         status = Path(f"/proc/{pid}/status")
         await processes.until(lambda status=status: f"ShdPnd:\t{0:016}" in status.read_text())
 
@@ -232,7 +233,7 @@ async def test_a_warden_that_cannot_start_is_an_error_in_its_own_words(runner, m
     broken.chmod(0o755)
     with monkeypatch.context() as patch:
         patch.setattr(program, "PATH", str(broken))
-        patch.setattr(program, "_is_unchanged", lambda: True)
+        patch.setattr(program, "_content", None)  # or the copy from the import would run
         error = await failure("EXEC_SPAWN", runner.exec(["true"]))
     assert "no such C library" in error.message
     assert (await runner.exec(["true"])).ok

@@ -41,7 +41,9 @@ def layouts_of_the_host():
         ("listed", wire._LISTED, "pid fate name"),
     ):
         offset = 0
-        for field, code in zip(fields.split(), re.findall(r"\d*[^\d=]", layout.format), strict=True):
+        for field, code in zip(
+            fields.split(), re.findall(r"\d*[^\d=]", layout.format), strict=True
+        ):
             size = struct.calcsize(f"={code}")
             numbers[f"offsetof(struct {name}, {field})"] = offset
             numbers[f"sizeof((struct {name} *)0)->{field}"] = size

@@ -46,7 +46,14 @@
 #define RSS_SLACK_KIB 1024
 
 /* What the loop watches. An entry is switched off by setting its descriptor to -1. */
-enum { CHILD_SIGNALS, HOST, HOST_PIDFD, WARDEN_PIDFD, DRAINED, WATCHED = DRAINED + READERS };
+enum source {
+    CHILD_SIGNALS,
+    HOST,
+    HOST_PIDFD,
+    WARDEN_PIDFD,
+    DRAINED, /* the first of the output's readers, which are off until `drain` */
+    WATCHED = DRAINED + READERS
+};
 
 static struct {
     struct pollfd watched[WATCHED];
@@ -56,7 +63,7 @@ static struct {
     char **environment; /* of the last request that had one */
     struct output output, next_output;
     bool has_next_output;
-    bool dismissed;
+    bool dismissed; /* the host or the warden has left, so this command is the last */
 } keeper;
 
 static struct command {
@@ -64,9 +71,10 @@ static struct command {
     int status;   /* the leader's */
     bool gone;    /* no child is left */
     bool more_to_reap;
-    bool awaiting_drain;
+    bool awaiting_drain; /* KEPT was sent, and the host has not answered it */
     uint8_t stop_reason;
-    double started, grace_ends, cpu_time;
+    double started, grace_ends; /* by `now` */
+    double cpu_time;
     long max_rss_kib;
 } command;
 
@@ -377,7 +385,7 @@ static bool run(struct request *request) {
     return goes_on;
 }
 
-/* Waits for a RUN. False if the host or the warden leaves first. */
+/* Waits for a RUN, with no output to watch. False if the host or the warden leaves first. */
 static bool next_command(struct request *request) {
     struct pollfd *watched = keeper.watched;
     for (;;) {
@@ -388,7 +396,8 @@ static bool next_command(struct request *request) {
         }
         if (watched[CHILD_SIGNALS].revents) {
             discard_pending(watched[CHILD_SIGNALS].fd);
-        } else if (watched[HOST].revents) {
+        }
+        if (watched[HOST].revents) {
             if (receive_request(keeper.host, request) != RECEIVED) {
                 return false;
             }

@@ -103,6 +103,7 @@ static pid_t start_once(const struct program *program, const char *path) {
     return child_error ? -1 : pid;
 }
 
+/* Tries again for a while if the file is busy. */
 static pid_t start(const struct program *program, const char *path, struct spawn_failure *failure) {
     const size_t retries = sizeof BUSY_RETRY_DELAYS / sizeof *BUSY_RETRY_DELAYS;
     pid_t pid = start_once(program, path);

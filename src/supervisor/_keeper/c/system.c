@@ -113,7 +113,7 @@ int become_subreaper(const char *name, int host) {
     }
     /* Only SIGCHLD matters, but blocked signals that nobody reads would use up the user's quota. */
     sigset_t every_signal;
-    sigfillset(&every_signal);
+    memset(&every_signal, 0xff, sizeof every_signal); /* `sigfillset` leaves out reserved ones */
     int signals = signalfd(-1, &every_signal, SFD_CLOEXEC | SFD_NONBLOCK);
     if (signals < 0) {
         fail_to_start(host, "signalfd");

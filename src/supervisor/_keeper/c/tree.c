@@ -61,6 +61,7 @@ static void leave_out(struct pids *pids, const struct pids *unwanted) {
     munmap(set, PID_SET_BYTES);
 }
 
+/* Our children, except those that are spared. */
 static struct pids own_children(struct tree *tree, const struct processes *scan) {
     struct pids children = {0};
     tree->saw_all &= list_children(getpid(), tree->scans ? scan : NULL, &children);
@@ -293,6 +294,7 @@ void sweep_tree(struct tree *tree, bool (*reap)(void), int child_signals, double
         }
         wait_for_events(&(struct pollfd){child_signals, POLLIN, 0}, 1, SWEEP_PAUSE_SECONDS);
     } while (now() <= deadline);
+    /* Time is up. The host takes an empty list for proof, so only `reap` may leave it empty. */
     kill_tree(tree, EVERY_GROUP);
     list_alive(tree, SURVIVOR, MAX_LISTED, survivors);
     if (reap()) {
