@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KEEPER := src/supervisor/_keeper/exec-warden
 READY := $(VENV)/.ready $(KEEPER)
+C_FILES := $(wildcard src/supervisor/_keeper/c/*.[ch] tests/keeper/*.c)
 FIGURES := $(VENV)/figures.json
 
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install"
@@ -22,7 +23,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all fuzz newest typescript test-install test-platforms prove sabotage check-sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms prove sabotage check-sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
 	@$(BIN)/python examples/report.py
@@ -42,6 +43,14 @@ FUZZ ?= 50
 fuzz: $(READY)
 	FUZZ=$(FUZZ) $(PYTEST) --timeout 0 tests/fuzz
 
+# These two need clang and its sanitizers: on Debian, clang and libclang-rt-dev.
+FUZZ_SECONDS ?= 90
+fuzz-keeper: $(READY)
+	$(BIN)/python scripts/fuzz_keeper.py $(FUZZ_SECONDS)
+
+test-sanitized: $(READY)
+	$(BIN)/python scripts/sanitize.py -n 4 --dist worksteal tests/keeper tests/engine
+
 # A second environment, on the newest Python: make test-all VENV=.venv-newest
 newest: $(NEWEST_ENV)/.ready
 	$(MAKE) install PYTHON=$(NEWEST_ENV)/bin/python VENV=.venv-newest
@@ -58,7 +67,7 @@ test-platforms: $(READY)
 	$(BIN)/pytest -q -m platforms --timeout 1800
 
 # The long proofs.
-prove: sabotage soak fuzz test-platforms
+prove: sabotage soak fuzz fuzz-keeper test-sanitized test-platforms
 
 # ONLY=name runs one entry of scripts/sabotage.toml.
 sabotage: $(READY)
@@ -83,10 +92,13 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/python scripts/analyze_keeper.py
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_FILES)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/commands.py $(FIGURES)

@@ -48,6 +48,8 @@ class Sabotage:
         if (count := source.count(self.old)) != 1:
             raise ValueError(f"its text is in {self.file} {count} times, and must be once")
         broken = source.replace(self.old, self.new)
+        if self.file.endswith(".c"):  # the compiler will refuse what cannot run
+            return broken
         # A guard that dies of a misspelt name would turn any test red, and not say why.
         ruff = [Path(sys.executable).with_name("ruff"), "check", "--select=F821", "-"]
         if (lint := subprocess.run(ruff, input=broken, text=True, capture_output=True)).returncode:
@@ -64,22 +66,27 @@ class Verdict:
     output: str = ""
 
 
+def copy_project(original: Path, root: Path) -> Path:
+    """Returns the Python of a new environment, whose every interpreter imports the copy."""
+    for name in COPIED:
+        ignored = shutil.ignore_patterns("node_modules")
+        shutil.copytree(original / name, root / name, symlinks=True, ignore=ignored)
+    shutil.copy(original / "pyproject.toml", root)
+    venv.create(root / ".venv", symlinks=True)
+    # As plain paths, whose own .pth files are not read: one of those leads to the checkout.
+    paths = [str(root / "src"), *site.getsitepackages()]
+    libraries = sysconfig.get_path("purelib", "venv", {"base": root / ".venv"})
+    Path(libraries, "copy.pth").write_text("\n".join(paths))
+    return root / ".venv" / "bin" / "python"
+
+
 class Copy:
-    """A copy of the project, with an environment whose every interpreter imports that copy."""
+    """A copy of the project, which can be broken and tested."""
 
     def __init__(self, runner: Supervisor, original: Path, root: Path) -> None:
         self.root = root
         self._runner = runner
-        self._python = root / ".venv" / "bin" / "python"
-        for name in COPIED:
-            ignored = shutil.ignore_patterns("node_modules")
-            shutil.copytree(original / name, root / name, symlinks=True, ignore=ignored)
-        shutil.copy(original / "pyproject.toml", root)
-        venv.create(root / ".venv", symlinks=True)
-        # As plain paths, whose own .pth files are not read: one of those leads to the checkout.
-        paths = [str(root / "src"), *site.getsitepackages()]
-        libraries = sysconfig.get_path("purelib", "venv", {"base": root / ".venv"})
-        Path(libraries, "copy.pth").write_text("\n".join(paths))
+        self._python = copy_project(original, root)
 
     async def _run(self, *arguments: str | Path, check: bool = False) -> str:
         """Under the checkout's own keepers, which end whatever a broken copy leaks."""
