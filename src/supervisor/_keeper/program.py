@@ -34,10 +34,14 @@ except OSError:  # starting it will say so
     _content = None
 
 
+def _is_unchanged() -> bool:
+    return _identity(os.stat(PATH)) == _imported
+
+
 def start(stdin: int, stderr: int) -> int:
     """Start a warden from the calling thread, whose rights it inherits. Returns its pid."""
     try:
-        if _content is None or _identity(os.stat(PATH)) == _imported:
+        if _content is None or _is_unchanged():
             return _spawn(PATH, stdin, stderr)
     except OSError as error:  # it may be gone or out of reach, or have lost its mode
         if _content is None:
