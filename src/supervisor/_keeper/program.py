@@ -44,6 +44,8 @@ def start(stdin: int, stderr: int) -> int:
         if _content is None or _is_unchanged():
             return _spawn(PATH, stdin, stderr)
     except OSError as error:  # it may be gone or out of reach, or have lost its mode
+        if error.filename is None:  # it is not about the file: a signal handler raised it
+            raise
         if _content is None:
             raise _not_installed(error.strerror) from None
     try:

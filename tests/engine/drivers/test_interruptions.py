@@ -21,24 +21,21 @@ ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # adopt orphans, so that `descendants` 
 
 def descendants(pid="self"):
     try:
-        tasks = os.listdir(f"/proc/{{pid}}/task")
-        lists = [f"/proc/{{pid}}/task/{{task}}/children" for task in tasks]
-        children = [child for path in lists for child in read(path).split()]
-        return [each for child in children for each in (child, *descendants(child))]
+        lists = [f"/proc/{{pid}}/task/{{task}}/children" for task in os.listdir(f"/proc/{{pid}}/task")]
     except (FileNotFoundError, ProcessLookupError):
         return []
+    children = [child for path in lists for child in read(path).split()]
+    return [each for child in children for each in (child, *descendants(child))]
 
 def read(path):
-    with open(path) as file:
-        return file.read()
+    try:
+        with open(path) as file:
+            return file.read()
+    except (FileNotFoundError, ProcessLookupError):  # the process or the thread has ended
+        return ""
 
 def survivors():
-    names = []
-    for pid in descendants():
-        try:
-            names.append(read(f"/proc/{{pid}}/comm").strip())
-        except (FileNotFoundError, ProcessLookupError):
-            pass
+    names = [read(f"/proc/{{pid}}/comm").strip() for pid in descendants()]
     return [name for name in names if name in ("sh", "setsid", "sleep", "cat", "true")]
 
 def points_of(code):
