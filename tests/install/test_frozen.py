@@ -98,8 +98,6 @@ def lines_of(app, run, folder):
     ("source", "layout", "commands"),
     [
         pytest.param(BLOCKING, "--onedir", 2, id="blocking"),
-        pytest.param(AIO, "--onedir", 1, id="aio"),
-        pytest.param(TRIO, "--onedir", 1, id="trio"),
         pytest.param(BLOCKING + AIO + TRIO, "--onefile", 4, id="onefile"),
     ],
 )

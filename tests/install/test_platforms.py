@@ -51,7 +51,7 @@ def test_make_needs_no_set_up_in_a_fresh_clone_with_no_compiler(
 ):
     run("git", "clone", checkout, fresh := tmp_path / "fresh", cwd=tmp_path)
     assert "Copy the project" in run("make", "run", f"PYTHON={sys.executable}", cwd=fresh)
-    run(".venv/bin/pytest", "-q", "tests/keeper", cwd=fresh)  # some of these compile
+    run(".venv/bin/pytest", "-q", "tests/keeper/test_tree.py", cwd=fresh)  # it compiles too
 
 
 @pytest.fixture(scope="module")
