@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KEEPER := src/supervisor/_keeper/exec-warden
 READY := $(VENV)/.ready $(KEEPER)
-C_FILES := $(wildcard src/supervisor/_keeper/c/*.[ch] tests/keeper/*.c)
+C_FILES := $(wildcard src/supervisor/_keeper/c/*.[ch] tests/keeper/*.c benchmarks/*.c)
 FIGURES := $(VENV)/figures.json
 
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install"
@@ -41,7 +41,7 @@ test-all: test test-e2e
 # As `make test` runs them, but with new examples each time, and FUZZ times as many.
 FUZZ ?= 50
 fuzz: $(READY)
-	FUZZ=$(FUZZ) $(PYTEST) --timeout 0 tests/fuzz
+	FUZZ=$(FUZZ) $(PYTEST) --timeout 0 tests/fuzz tests/engine/drivers/test_interruptions.py
 
 # These two need clang and its sanitizers: on Debian, clang and libclang-rt-dev.
 FUZZ_SECONDS ?= 90
@@ -102,7 +102,9 @@ format: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/commands.py $(FIGURES)
+	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/options.py
+	$(BIN)/python benchmarks/worker_start.py c7d87be
 	$(BIN)/python benchmarks/runtime.py
 	$(BIN)/python benchmarks/tool_kinds.py
 	$(BIN)/python benchmarks/dependencies.py

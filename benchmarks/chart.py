@@ -6,15 +6,15 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-OURS = "supervisor"
+OURS = ("supervisor.exec", "aio.run", "blocking.run")
 
 
 def main(figures_file: str, chart_file: str) -> None:
     figures = json.loads(Path(figures_file).read_text())
-    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": OURS, "font.size": 9}
-    chart, panels = plt.subplots(ncols=len(figures), figsize=(9, 2.2), sharex=True, sharey=True)
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "supervisor", "font.size": 9}
+    chart, panels = plt.subplots(ncols=len(figures), figsize=(9, 2.8), sharex=True, sharey=True)
     for panel, (title, ratios) in zip(panels, figures.items(), strict=True):
-        colours = ["#1f6feb" if name == OURS else "#b0b7c0" for name in ratios]
+        colours = ["#1f6feb" if name in OURS else "#b0b7c0" for name in ratios]
         panel.bar_label(panel.barh(list(ratios), list(ratios.values()), color=colours), fmt=" %.2f")
         panel.set_title(title)
         panel.margins(x=0.2)

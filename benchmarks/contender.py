@@ -7,14 +7,14 @@ spawn would pay for closing the descriptors of our pool.
 import asyncio
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import trio
 from measure import Step, repeat
 
-from supervisor.exec import open_supervisor
+from supervisor.exec import aio, blocking, open_supervisor
 
 ARGV = ["/bin/true"]
 
@@ -42,20 +42,24 @@ async def with_trio(at_once: int, each: int) -> None:
     await in_trio(step, at_once, each)
 
 
-async def with_asyncio(at_once: int, each: int) -> None:
-    async def step() -> None:
-        pipe = asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(*ARGV, stdout=pipe, stderr=pipe)
-        await process.communicate()
-
-    for _ in rounds():
-        await asyncio.gather(*(repeat(step, each) for _ in range(at_once)))
+async def asyncio_command() -> None:
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(*ARGV, stdout=pipe, stderr=pipe)
+    await process.communicate()
 
 
-def with_threads(at_once: int, each: int) -> None:
+def in_asyncio(step: Step, at_once: int, each: int) -> None:
+    async def main() -> None:
+        for _ in rounds():
+            await asyncio.gather(*(repeat(step, each) for _ in range(at_once)))
+
+    asyncio.run(main())
+
+
+def in_threads(step: Callable[[], object], at_once: int, each: int) -> None:
     def loop(_: int) -> None:
         for _ in range(each):
-            subprocess.run(ARGV, capture_output=True)
+            step()
 
     with ThreadPoolExecutor(at_once) as threads:
         for _ in rounds():
@@ -63,10 +67,12 @@ def with_threads(at_once: int, each: int) -> None:
 
 
 CONTENDERS = {
-    "supervisor": partial(trio.run, with_supervisor),
+    "supervisor.exec": partial(trio.run, with_supervisor),
+    "aio.run": partial(in_asyncio, partial(aio.run, ARGV)),
+    "blocking.run": partial(in_threads, partial(blocking.run, ARGV)),
     "trio.run_process": partial(trio.run, with_trio),
-    "asyncio": lambda at_once, each: asyncio.run(with_asyncio(at_once, each)),
-    "subprocess.run": with_threads,
+    "asyncio": partial(in_asyncio, asyncio_command),
+    "subprocess.run": partial(in_threads, partial(subprocess.run, ARGV, capture_output=True)),
 }
 
 if __name__ == "__main__":

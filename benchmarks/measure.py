@@ -2,11 +2,15 @@
 
 import os
 import statistics
+import sysconfig
 import time
+import venv
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 
 Step = Callable[[], Awaitable[object]]
 
+SOURCE = Path(__file__).resolve().parents[1] / "src"
 _WARM_UP_ROUNDS = 2
 
 
@@ -38,10 +42,29 @@ def ratio(ours: list[float], theirs: list[float]) -> float:
     return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
 
 
+def busy_seconds() -> float:
+    """The CPU time of the whole machine, for work that is not done by our children alone."""
+    with open("/proc/stat") as stat:
+        user, nice, system, _, _, interrupts, deferred = map(int, stat.readline().split()[1:8])
+    return (user + nice + system + interrupts + deferred) / os.sysconf("SC_CLK_TCK")
+
+
 def stolen_seconds() -> float:
     """How long the cores of this virtual machine have had to wait for real ones."""
     with open("/proc/stat") as stat:
         return int(stat.readline().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
+def plain_python(folder: Path, source: Path = SOURCE) -> str:
+    """An interpreter that has our modules on its path, as after an ordinary install.
+
+    The hook of an editable install would lengthen the bare start, and flatter the ratio.
+    """
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    paths = [source, sysconfig.get_path("purelib")]
+    (site / "paths.pth").write_text("".join(f"{path}\n" for path in paths))
+    return str(folder / "bin" / "python")
 
 
 def verdict(what: str, value: float, *, at_most: float = 1e9, at_least: float = 0) -> None:

@@ -2,17 +2,14 @@
 
 import statistics
 import subprocess
-import sysconfig
 import tempfile
 import time
-import venv
 from functools import partial
 from pathlib import Path
 
 import trio
-from measure import pair, ratio, repeat, verdict
+from measure import pair, plain_python, ratio, repeat, verdict
 
-import supervisor
 from supervisor._common.location import Location
 from supervisor._store.store import Store
 from supervisor.errors import SupervisorError
@@ -84,19 +81,7 @@ async def call_against_trio(folder: Path) -> None:
             rounds=40,
         )
     print(f"A call that runs /bin/true: {statistics.median(ours) / each * 1e6:.0f} us")
-    verdict("time against trio.run_process", ratio(ours, theirs), at_most=2)
-
-
-def plain_python(folder: Path) -> str:
-    """An interpreter that has our modules on its path, as after an ordinary install.
-
-    The hook of an editable install would lengthen the bare start, and flatter the ratio.
-    """
-    venv.create(folder, symlinks=True)
-    (site,) = folder.glob("lib/*/site-packages")
-    paths = [Path(supervisor.__file__).parents[1], sysconfig.get_path("purelib")]
-    (site / "paths.pth").write_text("".join(f"{path}\n" for path in paths))
-    return str(folder / "bin" / "python")
+    verdict("time against trio.run_process", ratio(ours, theirs), at_most=1.15)
 
 
 async def command_line_against_python(folder: Path) -> None:

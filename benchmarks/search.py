@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import trio
-from measure import Step, interleave, ratio, verdict
+from measure import Step, busy_seconds, interleave, ratio, verdict
 
 from supervisor.runtime import Runtime, open_runtime
 
@@ -81,13 +81,6 @@ def peers(engine: str, case: Case) -> dict[str, list[str]]:
     }
 
 
-def busy_ticks() -> int:
-    """Of the whole machine, since our work is spread over processes that are not our children."""
-    with open("/proc/stat") as stat:
-        user, nice, system = stat.readline().split()[1:4]
-    return int(user) + int(nice) + int(system)
-
-
 async def compare(runtime: Runtime, tree: Path, engine: str, case: Case) -> None:
     async def ours() -> None:
         globs = [case.glob] if case.glob else None
@@ -100,17 +93,17 @@ async def compare(runtime: Runtime, tree: Path, engine: str, case: Case) -> None
         assert (await trio.to_thread.run_sync(run)).returncode in (0, 1)
 
     async def counted(name: str, step: Step) -> None:
-        before = busy_ticks()
+        before = busy_seconds()
         await step()
-        ticks[name] += busy_ticks() - before
+        busy[name] += busy_seconds() - before
 
     others = {name: partial(bare, argv) for name, argv in peers(engine, case).items()}
     steps: dict[str, Step] = {"ours": ours, **others}
-    ticks = dict.fromkeys(steps, 0)
+    busy = dict.fromkeys(steps, 0.0)
     seconds = await interleave({n: partial(counted, n, step) for n, step in steps.items()}, ROUNDS)
     print(f"{engine}, {case.name}: {statistics.median(seconds['ours']) * 1e3:.0f} ms")
     for name in others:
-        cpu = ticks["ours"] / ticks[name]
+        cpu = busy["ours"] / busy[name]
         what = f"time against {name} ({statistics.median(seconds[name]) * 1e3:.0f} ms)"
         verdict(f"{cpu:.2f}x the CPU; {what}", ratio(seconds["ours"], seconds[name]), at_most=2)
 
