@@ -13,11 +13,11 @@ import time
 import traceback
 from pathlib import Path
 
-from soak import controls, folders, hostile_host, mix, processes, shortages
+from soak import callers, controls, folders, hostile_host, mix, processes, shortages
 from soak.service import Service
 from soak.verdict import Broken
 
-PHASES = ["controls", "mix", "folders", "host", *shortages.SHORTAGES]
+PHASES = ["controls", "mix", "callers", "folders", "host", *shortages.SHORTAGES]
 
 # Root is exempt from the limit on processes. The right to read is for a Python in root's home.
 _AS_NOBODY = ["setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups"]
@@ -34,7 +34,7 @@ def parse():
         "--levels",
         type=int,
         default=24,
-        help="of each shortage; also the rounds of `folders` and `host`",
+        help="of each shortage; also the rounds of `callers`, `folders` and `host`",
     )
     add("--limit", type=int, default=3600, help="seconds after which a phase counts as hung")
     add("--phase", choices=PHASES, action="append", help="only this one; may be repeated")
@@ -47,6 +47,8 @@ def prefix_for(phase):
     choices, trial = [[]], [sys.executable, "-c", "import supervisor.errors"]
     if phase == "processes" and os.getuid() == 0:
         choices = [_AS_NOBODY]
+    if phase == "callers":
+        trial = ["unshare", "--map-root-user", "--net", *trial]
     if phase == "disk":
         choices = [["unshare", "--mount"], ["unshare", "--map-root-user", "--mount"]]
         trial = ["sh", "-c", '"$@" && mount -t tmpfs soak /tmp', "sh", *trial]
@@ -62,7 +64,7 @@ def run_all(options):
     failed = []
     for phase in options.phase or PHASES:
         if (prefix := prefix_for(phase)) is None:
-            needs = "a mount namespace" if phase == "disk" else "to become another user"
+            needs = "to become another user" if phase == "processes" else "a new namespace"
             print(f"{phase}: NOT RUN, since it needs {needs} and this machine refuses", flush=True)
             failed += [phase] if os.environ.get("CI") else []
             continue
@@ -78,6 +80,8 @@ def _lines_of(phase, service, options):
         return controls.run(service)
     if phase == "mix":
         return mix.run(service, options.seed, options.commands, options.kill_every)
+    if phase == "callers":
+        return callers.run(service, options.seed, options.levels)
     if phase == "folders":
         return folders.run(service, options.seed, options.levels)
     if phase == "host":

@@ -24,10 +24,7 @@ class Lane:
             troubles.wait_out()  # nobody was left to answer, so the keepers get their grace
             survives = self._witness.is_held()
         require(not survives, f"{what} has a survivor, after {answer}")
-        is_right = all(
-            answer.get(name, ...) == (due.format(n=number) if isinstance(due, str) else due)
-            for name, due in kind.expected.items()
-        )
+        is_right = kind.is_answered_by(answer, number)
         if not is_right:
             troubles.excuse(mark, what, answer)
         return is_right
@@ -36,14 +33,12 @@ class Lane:
         package, witness = "work", self._witness
         if kind.outlives:
             package, witness = "keeps", self._rig.kept
-        script = f'exec 9<>"$1"; {kind.script}'
-        argv = kind.argv or ["sh", "-c", script, "sh", witness.path, str(number)]
         options = {"timeout": 55} | kind.options
         if kind.tool == "start_named":
             options["name"] = self._name
         answer = self.connection.call(
             f"{package}.{kind.tool}",
-            {"argv": argv, "options": options},
+            {"argv": kind.command(witness, number), "options": options},
             timeout=kind.timeout,
             leaves="left" in kind.expected,
         )

@@ -15,6 +15,16 @@ class Kind:
     timeout: float = 50  # of the call
     outlives: bool = False  # it belongs to the generation
 
+    def command(self, witness, number):
+        script = f'exec 9<>"$1"; {self.script}'
+        return self.argv or ["sh", "-c", script, "sh", witness.path, str(number)]
+
+    def is_answered_by(self, answer, number):
+        return all(
+            answer.get(name, ...) == (due.format(n=number) if isinstance(due, str) else due)
+            for name, due in self.expected.items()
+        )
+
 
 def exits(stdout="{n}\n", **more):
     return {"error": None, "ended": "exited", "code": 0, "stdout": stdout} | more
@@ -56,6 +66,15 @@ SIMPLE = [
     Kind("timeout", 1, f"exec {NAP}", fails("EXEC_TIMEOUT"), SOON),
     Kind("stopped", 0.5, "kill -STOP $$", fails("EXEC_TIMEOUT"), SOON),
     Kind("job", 1, f"read x; echo $x; exec {NAP}", {"line": "hello\n"}, tool="converse"),
+]
+
+# These need new namespaces, which not every machine allows.
+LOOPBACK = {"network": "loopback"}
+PRIVATE = [
+    Kind(
+        "private network", 5, "echo $2; grep -c 127.0.0.1 /proc/net/fib_trie >&2", exits(), LOOPBACK
+    ),
+    Kind("private child", 2, f"setsid {NAP} & echo $2", exits(), BRISK | LOOPBACK),
 ]
 
 KEPT_DAEMON = Kind(
