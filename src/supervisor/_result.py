@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
+
+from supervisor._frozen import Frozen
 
 Output = TypeVar("Output", str, bytes)
 
@@ -31,8 +32,7 @@ _WARNINGS = (
 _FIELD_WIDTH = 60
 
 
-@dataclass(frozen=True, slots=True)
-class Leftover:
+class Leftover(Frozen):
     """A descendant that was still running at the command's end, and was stopped.
 
     Attributes:
@@ -46,8 +46,7 @@ class Leftover:
     forced: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Daemon:
+class Daemon(Frozen):
     """A descendant that `daemons="keep"` allowed to live on.
 
     Attributes:
@@ -59,8 +58,7 @@ class Daemon:
     name: str
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class ExecResult(Generic[Output]):
+class ExecResult(Frozen, Generic[Output], kw_only=True):
     """What is known about a command that has ended. It is immutable.
 
     Its `repr` is a summary. It abridges long values and leaves out fields that have nothing to

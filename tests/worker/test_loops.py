@@ -12,6 +12,20 @@ from support.versions import begin_in
 from worker.kinds import ON_ASYNCIO, with_plain_copies
 
 
+async def test_a_worker_that_runs_a_command_loads_nothing_that_would_run_it(runtime, serve):
+    body = """
+        @tool
+        async def modules(ctx: Context) -> list[str]:
+            await ctx.exec(["true"])
+            return list(sys.modules)
+    """
+    await serve("p", body)
+    loaded = await runtime.call("p.modules")
+    parts = ("_engine.pool", "_engine.drivers", "_engine.host", "_engine.streams", "_keeper.linux")
+    assert "supervisor._engine.model" in loaded
+    assert [name for name in loaded if name.endswith(parts)] == []
+
+
 async def test_plain_hooks_run_and_one_that_needs_asyncio_is_told_so(runtime, serve, workspace):
     needs_asyncio = """
         import asyncio

@@ -4,13 +4,13 @@ import os
 import re
 import signal as signals
 import time
-from dataclasses import dataclass
 from typing import Any, Generic, Protocol, Self, cast
 
 from supervisor._common import checks, codes
 from supervisor._engine.model.capture import decode_prefix, decode_replacing
 from supervisor._engine.model.options import Spec, input_bytes
 from supervisor._engine.model.verdict import ended_early, observe, quoted, result_or_raise
+from supervisor._frozen import Frozen
 from supervisor._result import ExecResult, Output
 from supervisor.errors import ExecError
 
@@ -22,8 +22,7 @@ class JobLink(Protocol):
         """Run the method `op` of the job's `LocalJob`, wherever that is."""
 
 
-@dataclass(frozen=True)
-class JobOutput(Generic[Output]):
+class JobOutput(Frozen, Generic[Output]):
     """A piece of a job's output, as `read_from` returns it.
 
     Attributes:

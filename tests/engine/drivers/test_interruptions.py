@@ -3,8 +3,11 @@
 A trace function stands in for the handler. Each run is struck at the first point that no earlier
 run was, until a run finds none. A point is any bytecode before which CPython may run a handler: the
 first of a function, the first after a call, and a jump backwards.
+
+There are over a thousand points, so `make test` takes every tenth, and `make fuzz` takes them all.
 """
 
+import os
 import textwrap
 
 import pytest
@@ -13,17 +16,20 @@ from support import hosts, processes
 from support.running import SLEEP, UNTIL_ASLEEP, sh
 
 PRELUDE = f"""
-import ctypes, dis
+import ctypes, dis, itertools
 
+STRIDE = {1 if os.environ.get("FUZZ") else 10}
+numbers = itertools.count()
 LEAVES_ONE = {sh(f"setsid {SLEEP} & cat")}
 OPTIONS = dict(input="hi", linger=0, grace=0.02)
 ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # adopt orphans, so that `descendants` misses none
 
 def descendants(pid="self"):
     try:
-        lists = [f"/proc/{{pid}}/task/{{task}}/children" for task in os.listdir(f"/proc/{{pid}}/task")]
+        tasks = os.listdir(f"/proc/{{pid}}/task")
     except (FileNotFoundError, ProcessLookupError):
         return []
+    lists = [f"/proc/{{pid}}/task/{{task}}/children" for task in tasks]
     children = [child for path in lists for child in read(path).split()]
     return [each for child in children for each in (child, *descendants(child))]
 
@@ -44,6 +50,7 @@ def points_of(code):
         step.offset
         for before, step in zip(steps, steps[1:])
         if before.opname.startswith(("CALL", "RESUME")) or "JUMP_BACKWARD" in step.opname
+        if next(numbers) % STRIDE == 0
     }}
 
 class Striker:
@@ -77,7 +84,7 @@ class Striker:
             assert os.listdir("/proc/self/fd") == descriptors
             reap()
             assert descendants() == []
-        print(self.count > 100)
+        print(self.count * STRIDE > 100)
 
 def reap():
     for pid in descendants():  # a warden that was struck as it was spawned is left unreaped
@@ -130,7 +137,7 @@ def test_a_second_ctrl_c_at_any_point_of_the_clean_up_is_raised_once_all_is_gone
                 except KeyboardInterrupt:
                     sys.settrace(None)
                 assert survivors() == [] and runner.exec(["true"]).ok
-        print(count > 50)
+        print(count * STRIDE > 50)
     """
     assert run(body) == ["True"]
 
@@ -201,7 +208,7 @@ def test_ctrl_c_at_any_point_of_a_jobs_method_or_a_daemons_command_harms_neither
                         assert sorted(survivors()) == ["cat", "sleep"]
                     sys.settrace(None)
                 job.write("alive\\\\n")
-                print(count > 50, job.readline())
+                print(count * STRIDE > 50, job.readline())
     """
     assert run(body) == ["True", "alive"]
     assert processes.alive() == []

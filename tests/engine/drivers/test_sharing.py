@@ -39,17 +39,6 @@ def test_a_command_needs_no_thread_and_not_even_a_job_needs_trio(form):
     assert hosts.run(source).split() == ["True", "1", "True", "False"]
 
 
-def test_describing_a_command_loads_neither_the_pool_nor_the_drivers():
-    source = """
-        import sys
-        from supervisor._engine import BlockingExecutor, Executor, Job, make_spec, result_or_raise
-
-        parts = ("trio", "_engine.pool", "_engine.drivers", "_engine.host", "_engine.streams")
-        print([name for name in sys.modules if name.endswith(parts)])
-    """
-    assert hosts.run(source) == "[]\n"
-
-
 def test_threads_wait_for_a_slot_in_order_and_one_too_many_is_refused(gate):
     with blocking.open_supervisor(1, max_waiting=5) as runner, ThreadPoolExecutor(6) as pool:
         calls = [pool.submit(runner.exec, sh(f": >ready; {gate.wait}; echo first >>log"))]

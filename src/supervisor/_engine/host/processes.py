@@ -13,7 +13,7 @@ from typing import NamedTuple
 from supervisor._common import codes
 from supervisor._engine.host.threads import is_patched
 from supervisor._engine.model.signals import raise_if_from_handler, suppress
-from supervisor._keeper import best_child_lister, is_running, linux
+from supervisor._keeper import linux, procfs
 from supervisor.errors import SupervisorError
 
 # A tree may grow as fast as we walk it.
@@ -64,10 +64,10 @@ def live_threads(keeper_pid: int) -> tuple[dict[int, int], list[int]]:
     """A running thread of each descendant, by pid, and the descendants that /proc hides."""
     # Raise now if no descriptor is free. Otherwise every read below would seem to find nothing.
     os.listdir("/proc/thread-self/ns")
-    if not _live_thread(keeper_pid) and is_running(keeper_pid):
+    if not _live_thread(keeper_pid) and procfs.is_running(keeper_pid):
         return {}, [keeper_pid]
     # psutil's `children` is too slow here, because it reads every process on the machine.
-    children_of = best_child_lister()
+    children_of = procfs.best_child_lister()
     pids = list(children_of(keeper_pid))
     for pid in pids:
         if len(pids) < _MAX_PROCESSES:
@@ -76,7 +76,9 @@ def live_threads(keeper_pid: int) -> tuple[dict[int, int], list[int]]:
     for pid in dict.fromkeys(pids):
         if thread := _live_thread(pid):
             threads[pid] = thread
-        elif not os.access(f"/proc/{pid}/statm", os.R_OK, effective_ids=True) and is_running(pid):
+        elif not os.access(f"/proc/{pid}/statm", os.R_OK, effective_ids=True) and procfs.is_running(
+            pid
+        ):
             hidden.append(pid)
     return threads, hidden
 

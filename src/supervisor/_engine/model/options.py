@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from supervisor._common import checks, codes
 from supervisor._common.checks import invalid
@@ -47,8 +46,7 @@ class ExecOptions(TypedDict, total=False):
     daemons: Literal["stop", "keep"]
 
 
-@dataclass(slots=True)
-class Spec:
+class Spec(NamedTuple):
     """A command whose options have been checked, and whose folder and environment are resolved.
 
     It depends on no later state of its caller, so it can wait in a queue or cross a socket.
@@ -56,7 +54,7 @@ class Spec:
 
     argv: tuple[bytes, ...]
     cwd: bytes
-    env: dict[bytes, bytes] = field(repr=False)  # shared, so never changed; may hold secrets
+    env: dict[bytes, bytes]  # shared, so never changed
     input: bytes | None = None
     timeout: float | None = DEFAULT_TIMEOUT
     linger: float = 0.25
@@ -76,6 +74,9 @@ class Spec:
     max_memory: int | None = None
     network: str = "host"
     daemons: str = "stop"
+
+    def __repr__(self) -> str:
+        return f"Spec({self.argv!r}, ...)"  # its environment may hold secrets
 
 
 def make_spec(

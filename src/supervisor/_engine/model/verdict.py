@@ -18,9 +18,8 @@ Several things can go wrong with one command, so `result_or_raise` ranks them:
 import errno
 import os
 import shlex
-from dataclasses import dataclass
 from itertools import starmap
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from supervisor._common import codes
 from supervisor._engine.model.capture import decode_ends
@@ -34,8 +33,7 @@ _SHOWN_CHARACTERS = 120
 _TAIL_SHOWN_CHARACTERS = 500
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(NamedTuple):
     """The raw facts about a command that reached a keeper. Each pair is (stdout, stderr)."""
 
     report: Report

@@ -113,15 +113,16 @@ class SpillWaits:
             command.spill = None
             spill.detach()
             if isinstance(wait.end, Outcome):
-                _record_spill_failure(wait.end, command, spill)
+                wait.end = _with_spill_failure(wait.end, command, spill)
             self._events.end_command(command, wait.end or spill.open_error())
 
 
-def _record_spill_failure(outcome: Outcome, command: Command, spill: Spill) -> None:
+def _with_spill_failure(outcome: Outcome, command: Command, spill: Spill) -> Outcome:
     """The file may have failed or stalled after the keeper reported, so correct the outcome."""
     stalled = spill.abandoned
-    outcome.spill_truncated, outcome.spill_stalled = spill.truncated, stalled
+    outcome = outcome._replace(spill_truncated=spill.truncated, spill_stalled=stalled)
     if stalled and not (outcome.report.reason or command.stop_asked):
-        outcome.report = outcome.report._replace(reason="timeout")
-    elif spill.truncated and not stalled and command.stops_when_full:
-        outcome.limit_reached = True
+        return outcome._replace(report=outcome.report._replace(reason="timeout"))
+    if spill.truncated and not stalled and command.stops_when_full:
+        return outcome._replace(limit_reached=True)
+    return outcome
