@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from supervisor._api import Operations, ReplyT, Request
 from supervisor._api.runtime import DRAIN_SECONDS
-from supervisor._common import checks
+from supervisor._common import checks, launch
 from supervisor._common.location import Location
 from supervisor._service import Caller, RuntimeService, open_service
 from supervisor._store import Store
@@ -52,6 +52,7 @@ async def open_runtime(
     `supervisor.client`.
     """
     checks.require_linux()
+    launch.require_interpreter()
     location = Location(workspace, state)
     async with open_service(lambda: Store(location)) as service:
         yield Runtime(service)
