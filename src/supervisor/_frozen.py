@@ -53,6 +53,8 @@ class Frozen:
         if Frozen in cls.__bases__:  # a user's subclass keeps these fields, as with a dataclass
             cls._types = dict(cls.__annotations__)
             cls.__match_args__ = () if kw_only else tuple(cls._types)  # type: ignore[misc]
+            # orjson does not look in a base class.
+            cls.__dataclass_fields__ = vars(Frozen)["__dataclass_fields__"]
 
     def __init__(self, *values: Any, **named: Any) -> None:
         if len(values) == len(self._types) and self.__match_args__ and not named:
@@ -79,6 +81,11 @@ class Frozen:
 
     def __replace__(self, **changes: Any) -> Self:
         return type(self)(**{name: getattr(self, name) for name in self._types} | changes)
+
+    def __setstate__(self, state: dict[str, Any] | list[Any]) -> None:
+        """A pickle from a release in which the class had slots holds a list of the values."""
+        is_list = isinstance(state, list)
+        vars(self).update(zip(self._types, state, strict=True) if is_list else state)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self._types or Frozen in type(self).__bases__:

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import inspect
 import pickle
+from pathlib import Path
 
 import msgspec
 import pydantic
@@ -11,6 +12,7 @@ import pytest
 
 from supervisor.exec import Daemon, ExecResult, JobOutput, Leftover, blocking
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 LEFTOVER = Leftover(7, "sleep", False)
 
 
@@ -68,6 +70,18 @@ def test_it_can_be_copied_pickled_and_matched(result):
         case JobOutput(data, cursor):
             pass
     assert (data, cursor) == ("text", 4)
+
+
+def test_what_an_earlier_release_has_pickled_still_loads():
+    result, output = pickle.loads((FIXTURES / "results.pickle").read_bytes())
+    assert (result.stdout, result.memory_unknown) == ("hello\n", False)
+    assert (result.leftovers, result.daemons) == ((LEFTOVER,), (Daemon(8, "d"),))
+    assert output == JobOutput("a\n", 2, 0, False, False)
+
+
+@pytest.mark.parametrize("cls", [Daemon, ExecResult, JobOutput, Leftover])
+def test_the_class_itself_lists_its_fields_which_is_how_orjson_knows_a_dataclass(cls):
+    assert "__dataclass_fields__" in vars(cls)
 
 
 def test_msgspec_and_pydantic_convert_it_both_ways(result):
