@@ -9,6 +9,7 @@ import errno
 import fcntl
 import os
 import posix
+from functools import partial
 
 from supervisor._keeper import linux
 
@@ -38,18 +39,21 @@ def _is_unchanged() -> bool:
     return _identity(os.stat(PATH)) == _imported
 
 
-def start(stdin: int, stderr: int) -> int:
-    """Start a warden from the calling thread, whose rights it inherits. Returns its pid."""
+def start(stdin: int, stderr: int, pids: list[int]) -> int:
+    """Start a warden from the calling thread, whose rights it inherits. Returns its pid.
+
+    The pid is also added to `pids`, before any signal handler can run.
+    """
     try:
         if _content is None or _is_unchanged():
-            return _spawn(PATH, stdin, stderr)
+            return _spawn(PATH, stdin, stderr, pids)
     except OSError as error:  # it may be gone or out of reach, or have lost its mode
         if error.filename is None:  # it is not about the file: a signal handler raised it
             raise
         if _content is None:
             raise _not_installed(error.strerror) from None
     try:
-        return _spawn_copy(_content, stdin, stderr)
+        return _spawn_copy(_content, stdin, stderr, pids)
     except OSError as error:
         if error.errno in _MISFITS:
             raise _not_installed(_MISFITS[error.errno]) from None
@@ -64,13 +68,13 @@ def _not_installed(why: str | None) -> OSError:
     )
 
 
-def _spawn_copy(content: bytes, stdin: int, stderr: int) -> int:
+def _spawn_copy(content: bytes, stdin: int, stderr: int, pids: list[int]) -> int:
     with open(linux.memory_file(), "wb") as file:
         file.write(content)
         file.flush()
         copy = _copy_above_stdio(file.fileno())
     try:
-        return _spawn(f"/proc/self/fd/{copy}", stdin, stderr)
+        return _spawn(f"/proc/self/fd/{copy}", stdin, stderr, pids)
     finally:
         linux.close(copy)
 
@@ -80,7 +84,7 @@ def _copy_above_stdio(fd: int) -> int:
     return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
 
 
-def _spawn(path: str, stdin: int, stderr: int) -> int:
+def _spawn(path: str, stdin: int, stderr: int, pids: list[int]) -> int:
     copies: list[int] = []
     try:
         redirections: list[tuple[int | str, ...]] = []
@@ -91,9 +95,9 @@ def _spawn(path: str, stdin: int, stderr: int) -> int:
         redirections.append((os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_RDWR, 0))
         # Not `os.posix_spawn`, which gevent replaces. Signals are blocked from the start, or a
         # Ctrl-C could end the warden before it has left our process group.
-        return posix.posix_spawn(
-            path, [NAME], dict(os.environb), file_actions=redirections, setsigmask=range(1, 32)
-        )
+        spawn = partial(posix.posix_spawn, file_actions=redirections, setsigmask=range(1, 32))
+        pids.extend(map(spawn, [path], [[NAME]], [dict(os.environb)]))
+        return pids[-1]
     finally:
         for fd in copies:
             linux.close(fd)

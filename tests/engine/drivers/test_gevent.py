@@ -46,6 +46,16 @@ def test_under_gevent_commands_and_jobs_work_while_other_greenlets_run(patched_f
     assert processes.alive() == []
 
 
+def test_the_very_first_wait_of_a_program_lets_other_greenlets_run(gate):
+    body = f"""
+        import gevent
+
+        gevent.spawn(blocking.run, {sh("echo >gate")})
+        print(blocking.run({sh(gate.wait)!r}, timeout=20).ok)
+    """
+    assert hosts.run(hosts.plain_program(body, PATCH)) == "True\n"
+
+
 def test_a_missing_epoll_is_an_error_and_is_not_retried_for_ever():
     body = """
         import select

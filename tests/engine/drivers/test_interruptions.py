@@ -82,13 +82,8 @@ class Striker:
             count = self.count
             yield lambda: self.count > count
             assert os.listdir("/proc/self/fd") == descriptors
-            reap()
             assert descendants() == []
         print(self.count * STRIDE > 100)
-
-def reap():
-    for pid in descendants():  # a warden that was struck as it was spawned is left unreaped
-        os.waitpid(int(pid), 0)
 
 def throw(kind):
     raise kind
@@ -167,6 +162,26 @@ def test_a_signal_handler_can_close_the_supervisor_at_any_point_of_a_call():
     assert run(body) == ["True"]
 
 
+def test_a_signal_handler_can_close_the_supervisor_at_any_point_of_a_jobs_start():
+    body = """
+        striker = Striker(lambda: runner.close())
+        count = -1
+        while count < striker.count:
+            count = striker.count
+            with blocking.open_supervisor() as runner:
+                striker.arm()
+                try:
+                    with runner.start(["cat"]):
+                        sys.settrace(None)
+                except SupervisorError as error:
+                    assert striker.count > count and error.code == "EXEC_DISPOSED", error
+                sys.settrace(None)
+                assert survivors() == []
+        print(count * STRIDE > 50)
+    """
+    assert run(body) == ["True"]
+
+
 def test_ctrl_c_at_any_point_of_an_asyncio_call_is_raised_and_leaves_nothing():
     body = """
         async def main():
@@ -207,7 +222,7 @@ def test_ctrl_c_at_any_point_of_a_jobs_method_or_a_daemons_command_harms_neither
                     except KeyboardInterrupt:
                         assert sorted(survivors()) == ["cat", "sleep"]
                     sys.settrace(None)
-                job.write("alive\\\\n")
+                job.write("alive\\n")
                 print(count * STRIDE > 50, job.readline())
     """
     assert run(body) == ["True", "alive"]

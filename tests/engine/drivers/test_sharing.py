@@ -99,10 +99,11 @@ def test_many_threads_that_each_ran_a_command_do_not_use_up_the_descriptors():
         with blocking.open_supervisor(max_running=4) as runner, ThreadPoolExecutor(100) as pool:
             print(all(pool.map(run_and_stay, range(100))), len(processes.named("exec-warden")))
     """
-    assert hosts.run(hosts.plain_program(body)) == "True 16\n"
+    assert hosts.run(hosts.plain_program(body)) == "True 6\n"
 
 
-def test_a_closed_loop_frees_the_slots_of_its_tasks_and_stops_their_commands():
+@pytest.mark.parametrize("options", [{}, {"spill": "log"}], ids=["on its loop", "on a thread"])
+def test_a_closed_loop_frees_the_slots_of_its_tasks_and_stops_their_commands(options):
     body = f"""
         async def main():
             async with aio.open_supervisor(max_running=1, max_waiting=1) as runner:
@@ -114,7 +115,7 @@ def test_a_closed_loop_frees_the_slots_of_its_tasks_and_stops_their_commands():
         def leave_two_tasks(runner):
             loop = asyncio.new_event_loop()
             loop.set_exception_handler(lambda *_: None)  # it tells of each task that is destroyed
-            loop.create_task(runner.exec({ASLEEP}))
+            loop.create_task(runner.exec({ASLEEP}, **{options}))
             loop.create_task(runner.exec(["touch", "ran"]))
             while not os.path.exists("ready"):
                 loop.run_until_complete(asyncio.sleep(0.01))
@@ -150,3 +151,53 @@ def test_a_blocking_call_does_not_wait_for_slots_that_its_own_loop_holds():
         asyncio.run(main())
     """
     assert hosts.run(hosts.plain_program(body)) == "True True\n"
+
+
+@pytest.mark.parametrize("form", ["blocking.run(['true'])", "asyncio.run(aio.run(['true']))"])
+def test_a_blocked_loop_holds_up_no_other_caller_of_the_run_functions(form):
+    body = f"""
+        from concurrent.futures import ThreadPoolExecutor
+
+        async def main():
+            tasks = [asyncio.create_task(aio.run(["true"])) for _ in range(70)]
+            await asyncio.sleep(0)
+            print(ThreadPoolExecutor().submit(lambda: {form}).result(20).ok)
+            print(all(each.ok for each in await asyncio.gather(*tasks)))
+
+        asyncio.run(main())
+    """
+    assert hosts.run(hosts.plain_program(body)) == "True\nTrue\n"
+
+
+def test_a_loop_whose_slots_an_earlier_loop_of_its_thread_holds_runs_one_command_at_a_time():
+    async def take_turns():
+        alone = sh("mkdir lock && sleep 0.02 && rmdir lock")
+        return await asyncio.gather(*(runner.exec(alone) for _ in range(4)))
+
+    loop, opening = asyncio.new_event_loop(), aio.open_supervisor(max_running=1)
+    runner = loop.run_until_complete(opening.__aenter__())
+    stale = loop.create_task(runner.exec(ASLEEP))
+    run_until(loop, "ready")
+    results = asyncio.run(take_turns())
+    loop.run_until_complete(opening.__aexit__(None, None, None))
+    with pytest.raises(ExecError, match="EXEC_DISPOSED"):
+        loop.run_until_complete(stale)
+    loop.close()
+    assert [result.ok for result in results] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("limit", "code"),
+    [({"max_memory": 1}, "EXEC_MEMORY_LIMIT"), ({"idle_timeout": 0.05}, "EXEC_IDLE_TIMEOUT")],
+)
+def test_a_limit_holds_while_the_event_loop_is_blocked(limit, code):
+    async def main():
+        async with aio.open_supervisor() as runner:
+            task = asyncio.create_task(runner.exec(sh(SLEEP), **limit))
+            await asyncio.sleep(0)
+            slots = runner._driver.engines().command_slots
+            processes.block_until(lambda: not slots._line)  # the command has ended
+            await task
+
+    with pytest.raises(ExecError, match=code):
+        asyncio.run(main())

@@ -12,6 +12,7 @@ import math
 import sys
 import weakref
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -155,8 +156,10 @@ class AsyncioCall(Call):
     async def _run(self) -> None:
         self._join_line()
         if self._must_wait_for_slot():
-            await self._wait_for_slot()
-        if self._command.end is None and not self._start_on_thread_if_needed():
+            await self._wait_without_loan(self._must_wait_for_slot)
+        if self._command.end is None and self._start_on_thread_if_needed():
+            await self._wait_without_loan(self._is_running)
+        elif self._command.end is None:
             self._loan = _Loan.of(self._engines, self._loop)
             self._guard = self._loan.guard
             self._guard.submit(self._command, self._engines.is_open)
@@ -165,11 +168,11 @@ class AsyncioCall(Call):
             await self._waiter.wait()
         self._leave_line()
 
-    async def _wait_for_slot(self) -> None:
-        """The ticket must leave the line even if the loop is closed first, and drops this timer."""
+    async def _wait_without_loan(self, goes_on: Callable[[], bool]) -> None:
+        """The timer never fires. A loop that is closed drops it, and so abandons this call."""
         watch = weakref.ref(self._loop.call_later(math.inf, self._abandon), self._abandon)
         try:
-            while self._must_wait_for_slot():
+            while goes_on():
                 await self._waiter.wait()
         finally:
             timer = watch()

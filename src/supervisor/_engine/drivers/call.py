@@ -42,7 +42,10 @@ class Call:
 
     def _join_line(self) -> None:
         engines, limits = self._engines, self._engines.limits
-        if engines.is_open() and not engines.command_slots.enter(self._ticket):
+        slots = engines.command_slots
+        if limits.for_each_loop and self._ticket.scheduler is not None:
+            slots = slots.side_line(self._ticket.scheduler, limits.max_running)
+        if engines.is_open() and not slots.enter(self._ticket):
             self._command.end = too_many_commands(limits.max_running, limits.max_waiting)
 
     def _must_wait_for_slot(self) -> bool:
@@ -52,7 +55,10 @@ class Call:
 
     def _start_on_thread_if_needed(self) -> bool:
         spec = self._command.spec
-        if spec.spill or spec.daemons == "keep":
+        # The host checks these two limits, and an event loop may be blocked when they are reached.
+        has_limit = spec.max_memory or spec.idle_timeout
+        may_miss_limit = has_limit and self._ticket.scheduler is not None
+        if spec.spill or spec.daemons == "keep" or may_miss_limit:
             self._thread = CommandThread(self._engines, self._command)
             self._thread.start()
         return self._thread is not None
@@ -63,7 +69,7 @@ class Call:
             self._ticket.wake()
 
     def _leave_line(self) -> None:
-        self._engines.command_slots.leave(self._ticket)
+        self._ticket.leave()
         if self._guard and not self._guard.broken:
             self._guard.commands.discard(self._command)
         # Break the reference cycle, or the output would stay in memory until a garbage collection.
@@ -97,7 +103,9 @@ class BlockingCall(Call):
             try:
                 self._run()
             except BaseException:
-                finish_blocking(self._clean_up, self._wait)
+                later = finish_blocking(self._clean_up, self._wait)
+                if isinstance(later, KeyboardInterrupt | SystemExit):
+                    raise later from None
                 raise
         except BaseException:
             # This has work to do only if a second exception struck before the clean-up had begun.
@@ -142,7 +150,7 @@ class BlockingCall(Call):
         engine = self._guard and self._is_running() and self._guard.engine
         if not engine:
             self._waiter.wakeup.wait(seconds)
-        elif self._waiter.scheduler:
+        elif self._waiter.scheduler is not None:
             with suppress(_NotReady):
                 wait_read = importlib.import_module("gevent.socket").wait_read
                 wait_read(engine.fileno(), seconds, _NotReady())

@@ -1,9 +1,10 @@
 """A thread and an engine for one command that must be looked after while its caller is away.
 
-That is a job, a command that may leave daemons, or one whose spill file has a thread anyway. The
-caller starts the thread, so the command has the caller's rights. No signal handler runs here, so
-Ctrl-C cannot break this engine, and with it a job or daemons that must outlive the interruption.
-The thread ends, and takes its warden along, when the command and its daemons have.
+That is a job, a command that may leave daemons, one whose spill file has a thread anyway, or one
+whose limits a blocked event loop would fail to check. The caller starts the thread, so the command
+has the caller's rights. No signal handler runs here, so Ctrl-C cannot break this engine, and with
+it a job or daemons that must outlive the interruption. The thread ends, and takes its warden along,
+when the command and its daemons have.
 """
 
 from functools import partial
@@ -19,18 +20,18 @@ from supervisor.errors import ExecError
 
 
 class CommandThread:
-    """Once `start` or `stop` has been called, the command will be settled, at least once."""
+    """After `start` or `stop`, the command's `on_settled` will be called, perhaps repeatedly."""
 
     def __init__(self, engines: Engines, command: Command) -> None:
         self.guard = GuardedEngine(has_thread=True)
         self.guard.borrow(self)
         self._engines = engines
         self._command = command
-        # An interrupted caller cannot know whether the thread started. So they race for this.
+        # An interrupted caller cannot know whether the thread started. So the thread tries to store
+        # True under the key 0, and `stop` False. The first to do so decides if the command runs.
         self._runs: dict[int, bool] = {}
 
     def start(self) -> None:
-        self._engines.add(self.guard)
         try:
             start_thread(self._run)
         except OSError as error:
@@ -55,6 +56,7 @@ class CommandThread:
             return
         guard, command = self.guard, self._command
         try:
+            self._engines.add(guard)  # only now is there a thread for `close` to wait for
             guard.submit(command, self._engines.is_open)
             while guard.engine and self._is_needed():
                 guard.engine.wait(self._serve())

@@ -21,14 +21,22 @@ from supervisor._engine.drivers.waiting import finish_blocking
 from supervisor._engine.host.threads import Wakeup, this_thread
 from supervisor._engine.model.limits import Limits
 
-MAX_IDLE_ENGINES = 16
+_MAX_IDLE_ENGINES = 64
+_DESCRIPTORS_OF_AN_ENGINE = 10
+
+
+def _idle_limit() -> int:
+    """Idle engines may take a quarter of the descriptors that the host is allowed."""
+    affordable = os.sysconf("SC_OPEN_MAX") // (4 * _DESCRIPTORS_OF_AN_ENGINE)
+    return max(min(affordable, _MAX_IDLE_ENGINES), 1)
 
 
 def can_wait_for(guard: GuardedEngine) -> bool:
     """Whether this thread can wait for an engine that another thread may be driving.
 
-    It cannot if Python is exiting and has stopped that thread. And a finalizer on one of our own
-    threads may be holding up what that thread is waiting for, unless it made the engine itself.
+    It cannot if Python is exiting and has stopped that thread. Nor can a finalizer that runs on one
+    of our own threads, since the other thread may be waiting for this one. The exception is an
+    engine that the finalizer made itself.
     """
     is_safe = not this_thread.is_ours or guard.creator is this_thread.token
     return is_safe and not sys.is_finalizing()
@@ -80,13 +88,13 @@ class Engines:
             if guard.is_lent_to(borrower):
                 if not guard.is_spent:
                     guard.give_back(borrower)
-                # Look again, since a closer that found it lent has left the rest to us.
+                # `close` may have come just now. It leaves a lent engine for its borrower to free.
                 must_discard = guard.is_spent and guard.borrow(borrower)
                 if must_discard and not self.advance_discarding(guard, end_grace):
                     return False
-        if len(self._last_used) > MAX_IDLE_ENGINES:
+        if len(self._last_used) > 1 and len(self._last_used) > (limit := _idle_limit()):
             idle = [(use, guard) for guard, use in self._last_used.copy().items() if guard.is_idle]
-            if len(idle) > MAX_IDLE_ENGINES:
+            if len(idle) > limit:
                 _, oldest = min(idle, key=lambda entry: entry[0])
                 oldest.retired = True
                 oldest.borrow(borrower)

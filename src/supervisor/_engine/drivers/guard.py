@@ -78,7 +78,8 @@ class GuardedEngine:
     def _if_sound(self, function: Callable[..., object], arguments: tuple[Any, ...]) -> None:
         if not (self.broken or self.gone):
             function(*arguments)
-            # Not before `function`: a poll takes back the wake-up that came with a post.
+            # A poll clears the wake-up that came with a post. So posts are run after it, or one
+            # that arrived during the poll would be left with nothing to wake the borrower.
             while self._posted and self.engine:
                 self._posted.popleft()(self.engine)
 
@@ -90,7 +91,8 @@ class GuardedEngine:
             function(*arguments)
             self._turn.clear()
         except BaseException:
-            # No function is called here, so a second signal's handler cannot run in between.
+            # Python runs signal handlers at calls and loops. These lines have neither, so a second
+            # signal cannot leave the turn taken.
             if 0 in self._turn and self._turn[0] is turn:
                 self.broken = True
                 del self._turn[0]
@@ -179,7 +181,7 @@ class GuardedEngine:
         else:
             self.gone = True
         if self.gone:
-            self.wake()  # the borrower, whose events this may have taken
+            self.wake()  # the borrower may be waiting for an event that this step has consumed
             self._free_if_released()
 
     def _hanging_up(self) -> HangUp:

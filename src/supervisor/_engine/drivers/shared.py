@@ -83,7 +83,10 @@ def shared_driver() -> SharedDriver:
     if sys.is_finalizing():
         raise owner_is_closing()
     if not _shared:
-        driver = SharedDriver(Limits(MAX_RUNNING, None, MAX_JOBS))
+        limits = Limits(MAX_RUNNING, None, MAX_JOBS)
+        # These callers know nothing of each other, so one that is blocked must hold up no other.
+        limits.for_each_loop = True
+        driver = SharedDriver(limits)
         atexit.register(lambda: run_without_loop(driver.close(BlockingWaiter())))
         _shared.append(driver)  # if two threads race, both use the first
     return _shared[0]

@@ -1,54 +1,80 @@
 """Keeps a supervisor's limits and order for callers on any number of threads and event loops.
 
-Each caller puts a `Ticket` at the end of one line, and takes it out when its command has ended. The
+Each caller puts a `Ticket` at the end of a line, and takes it out when its command has ended. The
 first tickets in the line hold the slots, and the others wait. So there is no counter that Ctrl-C
 could leave wrong, and no lock on which a signal handler could deadlock: each change is one
 operation on a dict, and `leave` may be repeated until it has succeeded.
+
+A ticket leaves only when its own thread or loop gets to run. So a caller must not wait behind one
+that it keeps from running, as a signal handler would. It joins a side line with one slot instead.
 """
 
 from collections import OrderedDict
 from collections.abc import Callable
 from itertools import islice
+from weakref import WeakKeyDictionary
 
-from supervisor._engine.host.threads import this_thread
+from supervisor._engine.host.threads import Lifetime, this_thread
 from supervisor._engine.model.signals import suppress
+
+_Line = OrderedDict["Ticket", None]
 
 
 class Ticket:
     """`scheduler` is the event loop or hub that runs other callers while this one waits, if any."""
 
     admitted = False
+    slots: "Slots | None" = None
+    of_its_thread: _Line | None = None  # the part of the line that came from the same thread
 
     def __init__(self, wake: Callable[[], None], scheduler: object) -> None:
         self.wake = wake
         self.scheduler = scheduler
-        self.thread = this_thread.token
+
+    def leave(self) -> None:
+        if self.of_its_thread:
+            self.of_its_thread.pop(self, None)
+        if self.slots:
+            self.slots.remove(self)
 
 
 class Slots:
     def __init__(self, count: int, max_waiting: int | None) -> None:
         self._count = count
+        self._max_waiting = max_waiting
         self._room = None if max_waiting is None else count + max_waiting
-        self._line: OrderedDict[Ticket, None] = OrderedDict()
+        self._line: _Line = OrderedDict()
         self._waiting: set[Ticket] = set()
+        self._by_thread: WeakKeyDictionary[Lifetime, _Line] = WeakKeyDictionary()
+        self._side_lines: WeakKeyDictionary[object, Slots] = WeakKeyDictionary()
+
+    def side_line(self, scheduler: object, count: int) -> "Slots":
+        """A line with slots of its own, for the callers of one event loop or hub."""
+        lines = self._side_lines
+        return lines.get(scheduler) or lines.setdefault(scheduler, Slots(count, self._max_waiting))
 
     def enter(self, ticket: Ticket) -> bool:
         """Join the line, or return False if it is full. Then wait until the ticket is admitted."""
-        self._line[ticket] = None
+        of_its_thread = self._by_thread.setdefault(this_thread.lifetime, OrderedDict())
+        ticket.slots, ticket.of_its_thread = self, of_its_thread
+        of_its_thread[ticket] = self._line[ticket] = None
         length = len(self._line)
         if length <= self._count:
             ticket.admitted = True
         elif self._room is not None and length > self._room and not self._has_room(ticket):
-            self.leave(ticket)
+            ticket.leave()
             return False
-        elif this_thread.is_ours or self._holds_up_earlier_caller(ticket):
-            ticket.admitted = True  # the slot for which it would wait might never come free
+        elif this_thread.is_ours or _holds_up(ticket, _first(of_its_thread, 1)[0]):
+            ticket.leave()
+            if ticket.scheduler is not None and not this_thread.is_ours:
+                return self.side_line(ticket.scheduler, 1).enter(ticket)
+            ticket.admitted = True  # it blocks its thread, so it needs no line
         else:
             self._waiting.add(ticket)
             self._admit()
         return True
 
-    def leave(self, ticket: Ticket) -> None:
+    def remove(self, ticket: Ticket) -> None:
         self._line.pop(ticket, None)
         self._waiting.discard(ticket)
         self._admit()
@@ -56,27 +82,29 @@ class Slots:
     def wake_all(self) -> None:
         for ticket in self._waiting.copy():
             ticket.wake()
+        for reference in self._side_lines.keyrefs():
+            if (scheduler := reference()) is not None:
+                self._side_lines[scheduler].wake_all()
 
     def _admit(self) -> None:
         if self._waiting:
-            for ticket in self._waiting.intersection(self._first(self._count)):
+            for ticket in self._waiting.intersection(_first(self._line, self._count)):
                 ticket.admitted = True
                 ticket.wake()
                 self._waiting.discard(ticket)
 
     def _has_room(self, ticket: Ticket) -> bool:
         """Another thread may have joined behind it, and made the line seem too long."""
-        return ticket in self._first(self._room)
+        return ticket in _first(self._line, self._room)
 
-    def _first(self, count: int | None) -> list[Ticket]:
-        while True:
-            with suppress(RuntimeError):  # the line changed meanwhile
-                return list(islice(self._line, count))
 
-    def _holds_up_earlier_caller(self, ticket: Ticket) -> bool:
-        """Whether it blocks a thread on which a call is under way, as a signal handler does."""
-        while True:
-            with suppress(RuntimeError):  # the line changed meanwhile
-                oldest = next(each for each in self._line if each.thread is ticket.thread)
-                take_turns = ticket.scheduler is not None and ticket.scheduler is oldest.scheduler
-                return oldest is not ticket and not take_turns
+def _first(line: _Line, count: int | None) -> list[Ticket]:
+    while True:
+        with suppress(RuntimeError):  # the line changed meanwhile
+            return list(islice(line, count))
+
+
+def _holds_up(ticket: Ticket, oldest: Ticket) -> bool:
+    """Whether the oldest caller on a thread cannot run while this one waits."""
+    take_turns = ticket.scheduler is not None and ticket.scheduler is oldest.scheduler
+    return oldest is not ticket and not take_turns

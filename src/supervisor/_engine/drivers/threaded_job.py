@@ -85,8 +85,8 @@ class _Methods(EngineJob):
             await _suspend(deadline)
 
     async def _call_blocking(self, function: Callable[[], T]) -> T:
-        await _suspend(0)  # however often it is asked, the engine gets its turn
-        return function()  # it holds up no other job
+        await _suspend(0)  # poll first, so that a stream of requests cannot starve the engine
+        return function()  # blocking is harmless, since this thread has no other job
 
 
 class _JobThread(CommandThread):
@@ -152,7 +152,7 @@ class ThreadedJob:
         return Job(self, self._spec, await self.ask("started"))
 
     def _on_ended(self) -> None:
-        self._engines.job_slots.leave(self._ticket)
+        self._ticket.leave()
         if self._closer:
             self._closer.wake()
 
@@ -205,5 +205,5 @@ class ThreadedJob:
         if not self._thread.methods.over:
             self._thread.stop(end_grace)
         if self._thread.methods.over:
-            self._engines.job_slots.leave(self._ticket)
+            self._ticket.leave()
         return self._thread.methods.over

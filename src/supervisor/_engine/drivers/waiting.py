@@ -20,7 +20,8 @@ def next_pause(pause: float) -> float:
 class Waiter(ABC):
     """Serves one call."""
 
-    scheduler: object = None  # the event loop or hub that runs while it waits, if any
+    # The event loop or hub that runs while it waits, or None. A hub is false until it has started.
+    scheduler: object = None
     can_wait = True  # if not, `finish` only begins a clean-up
 
     @abstractmethod
@@ -41,7 +42,7 @@ class BlockingWaiter(Waiter):
 
     def __init__(self) -> None:
         self.scheduler = hub = gevent_hub()
-        self.wakeup = GreenletWakeup(hub) if hub else Wakeup()
+        self.wakeup = Wakeup() if hub is None else GreenletWakeup(hub)
 
     def wake(self) -> None:
         self.wakeup.set()

@@ -9,6 +9,8 @@ MAX_RUNNING = MAX_JOBS = 64
 class Limits:
     """Raises `INVALID_ARGUMENT` for a bad one."""
 
+    for_each_loop = False  # whether each event loop may run `max_running` commands of its own
+
     def __init__(self, max_running: int, max_waiting: int | None, max_jobs: int) -> None:
         self.max_running = checks.count("max_running", max_running, minimum=1)
         self.max_waiting = None if max_waiting is None else checks.count("max_waiting", max_waiting)

@@ -37,7 +37,7 @@ class HangUp:
         self._resources = resources
         self._engine = engine
         self._commands = commands
-        # An interrupted step may still end these, with what it made of the hang-up.
+        # Listed now, because the interrupted step may resume and give them a misleading result.
         self._cut_off = {command for command in commands.copy() if command.end is None}
         self._survivors: set[int] = set()
         self._reports = 0
@@ -78,7 +78,8 @@ class HangUp:
         with suppress(ChildProcessError):  # the host may reap its children by itself
             end = os.waitid(os.P_PID, warden, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             if end is None:
-                os.kill(warden, SIGCONT)  # in case something has stopped it
+                with suppress(PermissionError):  # the host has changed its user
+                    os.kill(warden, SIGCONT)  # in case something has stopped it
                 return False
             self._warden_was_killed |= end.si_code != os.CLD_EXITED
         return True

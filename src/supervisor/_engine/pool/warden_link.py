@@ -240,7 +240,7 @@ def _launch(resources: Resources, kept_open: list[int]) -> tuple[int, Connection
         resources.close(host_pidfd)
         # Unlike a pipe, this need not be read until the end.
         stderr = linux.memory_file(resources.open)
-        resources.children.append(pid := program.start(their_fd, stderr))
+        pid = program.start(their_fd, stderr, resources.children)
         resources.close(their_fd)
         return pid, ours, linux.pidfd_open(pid, resources.open), stderr
     except OSError as error:
