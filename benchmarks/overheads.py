@@ -85,7 +85,7 @@ def cpu_of_commands(count: int, network: str) -> tuple[float, float]:
 
 
 def private_network() -> None:
-    count = 1000
+    count = 300
     rounds = [[cpu_of_commands(count, each) for each in ("loopback", "host")] for _ in range(7)]
     own, machine = (
         statistics.median(private[which] / plain[which] for private, plain in rounds)

@@ -32,6 +32,9 @@ async def main():
 trio.run(main)
 """
 
+# What a worker cannot do without. As in a worker, the collector is off during imports.
+FLOOR = "import gc; gc.disable(); import msgspec, time, trio; print(time.process_time())"
+
 
 def host(folder: Path, source: Path) -> subprocess.Popen[bytes]:
     python, pipe = plain_python(folder, source), subprocess.PIPE
@@ -48,11 +51,16 @@ def main(folder: Path, revision: str) -> None:
     archive = subprocess.check_output(["git", "archive", revision], cwd=SOURCE.parent)
     subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
     with host(folder / "a", SOURCE) as new, host(folder / "b", folder / "src") as old:
-        rounds = [(start_worker(new), start_worker(old)) for _ in range(32)]
-    ours, theirs = zip(*rounds[2:], strict=True)
+        floor = [new.args[0], "-c", FLOOR]
+        rounds = [
+            (start_worker(new), start_worker(old), float(subprocess.check_output(floor)))
+            for _ in range(32)
+        ]
+    ours, theirs, least = zip(*rounds[2:], strict=True)
     times = " against ".join(f"{statistics.median(each) * 1e3:.0f} ms" for each in (ours, theirs))
     print(f"A worker's start: {times} of CPU")
     verdict(f"CPU against {revision}", ratio(ours, theirs), at_most=0.7)
+    print(f"  importing only trio and msgspec: {ratio(least, theirs):.2f}x")
 
 
 if __name__ == "__main__":
