@@ -87,4 +87,5 @@ def test_a_serving_runtime_survives_an_upgrade_of_its_venv(venv, wheel, later_wh
         finally:
             serve.terminate()
     assert processes.alive() == []
+    (venv.workspace / "spill").unlink()
     venv.assert_main_job_runs()
