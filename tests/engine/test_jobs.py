@@ -162,7 +162,8 @@ async def test_no_option_leaks_a_descriptor():
             await started(runner, TREE, **options)
             await failure("EXEC_SPAWN", started(runner, ["./missing"], **options))
             await failure("EXEC_SPAWN", started(runner, ["true"], **options | {"spill": "."}))
-    assert descriptors() == before
+    # A spill file's thread closes its last descriptor just after it has reported its end.
+    await processes.until(lambda: descriptors() == before)
 
 
 def test_jobs_and_kept_daemons_go_when_the_host_is_killed():

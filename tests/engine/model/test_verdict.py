@@ -18,6 +18,8 @@ async def test_a_plain_success_has_the_expected_value_in_every_field(runner):
     fields = dataclasses.asdict(await runner.exec(argv))
     assert fields.pop("duration") > 0
     assert fields.pop("cpu_time") >= 0
+    # A shell is about as large as its keeper, so its size may or may not be known.
+    assert (fields.pop("max_rss") or 0) < 4 * 1024 * 1024
     assert fields == {
         "stdout_tail": "",
         "stderr_tail": "",
@@ -38,7 +40,6 @@ async def test_a_plain_success_has_the_expected_value_in_every_field(runner):
         "output_held": False,
         "memory_unknown": False,
         "leftovers": (),
-        "max_rss": None,
     }
 
 
