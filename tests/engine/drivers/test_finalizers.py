@@ -66,6 +66,23 @@ def test_a_job_or_supervisor_that_is_collected_on_the_engines_thread_ends():
     assert run(body) == ["2", "[]", "True"]
 
 
+def test_a_job_that_is_collected_on_its_own_thread_ends():
+    body = """
+        def inside_its_block():
+            with runner.start(READY) as job:
+                yield job
+
+        signal.alarm(20)
+        with blocking.open_supervisor() as runner:
+            job = next(block := inside_its_block())
+            abandon(block)
+            del block
+            collect_on_the_thread_of(job)
+            print(job.wait().ended, processes.survivors())
+    """
+    assert run(body) == ["stopped", "[]"]
+
+
 def test_a_finalizer_on_the_engines_thread_can_run_commands_and_stop_a_job():
     body = """
         def own_job():
