@@ -96,6 +96,7 @@ def _spawn(path: str, stdin: int, stderr: int, pids: list[int]) -> int:
         # Not `os.posix_spawn`, which gevent replaces. Signals are blocked from the start, or a
         # Ctrl-C could end the warden before it has left our process group.
         spawn = partial(posix.posix_spawn, file_actions=redirections, setsigmask=range(1, 32))
+        # `map` and `extend` run in C, so no signal handler can run before the pid is recorded.
         pids.extend(map(spawn, [path], [[NAME]], [dict(os.environb)]))
         return pids[-1]
     finally:

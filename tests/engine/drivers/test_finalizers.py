@@ -149,7 +149,9 @@ def test_a_finalizer_at_the_interpreters_exit_does_not_wait_for_a_thread_that_ha
 def test_a_signal_handler_can_run_a_command_between_any_two_lines_of_a_call():
     body = """
         results, seen = [], set()
-        signal.signal(signal.SIGUSR1, lambda *_: results.append(blocking.run(["true"]).ok))
+
+        def handler(*_):
+            results.append(blocking.run(["true"]).ok and (not runner or runner.exec(["true"]).ok))
 
         def interrupt_each_line(frame, event, _):
             name = os.path.basename(frame.f_code.co_filename)
@@ -159,9 +161,12 @@ def test_a_signal_handler_can_run_a_command_between_any_two_lines_of_a_call():
                 signal.raise_signal(signal.SIGUSR1)
             return interrupt_each_line
 
+        signal.signal(signal.SIGUSR1, handler)
+        runner = None
         sys.settrace(interrupt_each_line)
         with blocking.open_supervisor(max_running=1) as runner:
             results += [runner.exec(["true"]).ok, blocking.run(["true"]).ok]
+            runner = None
         sys.settrace(None)
         print(all(results), len(results) == len(seen) + 2 > 20)
     """

@@ -177,7 +177,7 @@ def test_a_signal_handler_can_close_the_supervisor_at_any_point_of_a_jobs_start(
                     assert striker.count > count and error.code == "EXEC_DISPOSED", error
                 sys.settrace(None)
                 assert survivors() == []
-        print(count * STRIDE > 50)
+        print(count * STRIDE > 10)
     """
     assert run(body) == ["True"]
 

@@ -120,6 +120,8 @@ def test_a_closed_loop_frees_the_slots_of_its_tasks_and_stops_their_commands(opt
             while not os.path.exists("ready"):
                 loop.run_until_complete(asyncio.sleep(0.01))
             loop.close()
+            if {options}:  # the command's own thread stops it, a moment later
+                processes.block_until(lambda: not runner._driver.engines().command_slots._line)
 
         asyncio.run(main())
     """
@@ -144,7 +146,7 @@ def test_closing_stops_the_command_of_a_loop_that_stands_still():
 def test_a_blocking_call_does_not_wait_for_slots_that_its_own_loop_holds():
     body = """
         async def main():
-            tasks = [asyncio.create_task(aio.run(["true"])) for _ in range(70)]
+            tasks = [asyncio.create_task(aio.run(["true"])) for _ in range(80)]
             await asyncio.sleep(0)
             print(blocking.run(["true"]).ok, all(each.ok for each in await asyncio.gather(*tasks)))
 
@@ -159,7 +161,7 @@ def test_a_blocked_loop_holds_up_no_other_caller_of_the_run_functions(form):
         from concurrent.futures import ThreadPoolExecutor
 
         async def main():
-            tasks = [asyncio.create_task(aio.run(["true"])) for _ in range(70)]
+            tasks = [asyncio.create_task(aio.run(["true"])) for _ in range(80)]
             await asyncio.sleep(0)
             print(ThreadPoolExecutor().submit(lambda: {form}).result(20).ok)
             print(all(each.ok for each in await asyncio.gather(*tasks)))
@@ -201,3 +203,27 @@ def test_a_limit_holds_while_the_event_loop_is_blocked(limit, code):
 
     with pytest.raises(ExecError, match=code):
         asyncio.run(main())
+
+
+def test_a_command_within_its_limits_succeeds_on_an_event_loop():
+    async def main():
+        async with aio.open_supervisor() as runner:
+            return await runner.exec(["cat"], input="hi", max_memory=2**30, idle_timeout=50)
+
+    result = asyncio.run(main())
+    assert (result.ok, result.stdout) == (True, "hi")
+
+
+def test_all_loops_together_run_a_bounded_number_of_commands_through_the_run_function():
+    body = """
+        from concurrent.futures import ThreadPoolExecutor
+
+        async def crowd():
+            results = await asyncio.gather(*(aio.run(["sleep", "0.1"]) for _ in range(64)))
+            return all(result.ok for result in results)
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+        with ThreadPoolExecutor(5) as pool:
+            print(all(pool.map(lambda _: asyncio.run(crowd()), range(5))))
+    """
+    assert hosts.run(hosts.plain_program(body)) == "True\n"

@@ -154,7 +154,7 @@ class AsyncioCall(Call):
         return self._result()
 
     async def _run(self) -> None:
-        self._join_line()
+        self._join_line_of_loop()
         if self._must_wait_for_slot():
             await self._wait_without_loan(self._must_wait_for_slot)
         if self._command.end is None and self._start_on_thread_if_needed():

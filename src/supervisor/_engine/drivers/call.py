@@ -34,24 +34,29 @@ def _ignore() -> None:
 class Call:
     _guard: GuardedEngine | None = None  # the engine that its caller drives
     _thread: CommandThread | None = None  # or else the thread that drives one for it
+    _loop_ticket: Ticket | None = None  # if there is one, it must be admitted first
 
     def __init__(self, engines: Engines, spec: Spec, waiter: Waiter) -> None:
         self._engines = engines
         self._ticket = Ticket(waiter.wake, waiter.scheduler)
         self._command = Command(spec, self._on_settled)
 
-    def _join_line(self) -> None:
-        engines, limits = self._engines, self._engines.limits
-        slots = engines.command_slots
-        if limits.for_each_loop and self._ticket.scheduler is not None:
-            slots = slots.side_line(self._ticket.scheduler, limits.max_running)
-        if engines.is_open() and not slots.enter(self._ticket):
-            self._command.end = too_many_commands(limits.max_running, limits.max_waiting)
+    def _join_line_of_loop(self) -> None:
+        ticket, loop_slots = self._ticket, self._engines.loop_slots
+        if loop_slots and ticket.scheduler is not None:
+            self._loop_ticket = Ticket(ticket.wake, ticket.scheduler)
+            loop_slots.of(ticket.scheduler).enter(self._loop_ticket)
 
     def _must_wait_for_slot(self) -> bool:
-        if not self._engines.is_open():
+        """Join the supervisor's line as soon as that is allowed, and say whether to wait."""
+        engines, ticket, limits = self._engines, self._ticket, self._engines.limits
+        has_turn = not self._loop_ticket or self._loop_ticket.admitted
+        must_enter = has_turn and not (ticket.slots or self._command.end)
+        if not engines.is_open():
             self._command.end = owner_is_closing()
-        return not (self._ticket.admitted or self._command.end)
+        elif must_enter and not engines.command_slots.enter(ticket):
+            self._command.end = too_many_commands(limits.max_running, limits.max_waiting)
+        return not (ticket.admitted or self._command.end)
 
     def _start_on_thread_if_needed(self) -> bool:
         spec = self._command.spec
@@ -70,6 +75,8 @@ class Call:
 
     def _leave_line(self) -> None:
         self._ticket.leave()
+        if self._loop_ticket:
+            self._loop_ticket.leave()
         if self._guard and not self._guard.broken:
             self._guard.commands.discard(self._command)
         # Break the reference cycle, or the output would stay in memory until a garbage collection.
@@ -115,7 +122,7 @@ class BlockingCall(Call):
         return self._result()
 
     def _run(self) -> None:
-        self._join_line()
+        self._join_line_of_loop()
         while self._must_wait_for_slot():
             self._wait(_LONGEST_WAIT_SECONDS)
         if self._command.end is None and not self._start_on_thread_if_needed():

@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any
 
 from supervisor._engine.drivers.guard import GuardedEngine
-from supervisor._engine.drivers.slots import Slots
+from supervisor._engine.drivers.slots import Slots, SlotsOfEachLoop
 from supervisor._engine.drivers.waiting import finish_blocking
 from supervisor._engine.host.threads import Wakeup, this_thread
 from supervisor._engine.model.limits import Limits
@@ -46,6 +46,8 @@ class Engines:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.command_slots = Slots(limits.max_running, limits.max_waiting)
+        share = limits.max_on_a_loop
+        self.loop_slots = SlotsOfEachLoop(share, None) if share else None
         self.job_slots = Slots(limits.max_jobs, 0)
         self.closed = False
         self._pid = os.getpid()

@@ -50,6 +50,8 @@ class SharedDriver:
         if sys.is_finalizing():
             return
         engines.command_slots.wake_all()
+        if engines.loop_slots:
+            engines.loop_slots.wake_all()
         # An engine that is added after this finds the supervisor closed, and starts nothing.
         guards = engines.all()
         interruption = await waiter.finish(partial(_advance_closing, engines, guards, waiter))
@@ -75,6 +77,9 @@ def _advance_closing(
     return is_done
 
 
+# Callers of the `run` functions know nothing of each other. A blocked event loop keeps its slots,
+# so these are left for the others, for one of which it may be waiting.
+_SPARE_SLOTS = 8
 _shared: list[SharedDriver] = []
 
 
@@ -83,9 +88,8 @@ def shared_driver() -> SharedDriver:
     if sys.is_finalizing():
         raise owner_is_closing()
     if not _shared:
-        limits = Limits(MAX_RUNNING, None, MAX_JOBS)
-        # These callers know nothing of each other, so one that is blocked must hold up no other.
-        limits.for_each_loop = True
+        limits = Limits(MAX_RUNNING + _SPARE_SLOTS, None, MAX_JOBS)
+        limits.max_on_a_loop = MAX_RUNNING
         driver = SharedDriver(limits)
         atexit.register(lambda: run_without_loop(driver.close(BlockingWaiter())))
         _shared.append(driver)  # if two threads race, both use the first

@@ -6,7 +6,8 @@ could leave wrong, and no lock on which a signal handler could deadlock: each ch
 operation on a dict, and `leave` may be repeated until it has succeeded.
 
 A ticket leaves only when its own thread or loop gets to run. So a caller must not wait behind one
-that it keeps from running, as a signal handler would. It joins a side line with one slot instead.
+that it keeps from running. If it blocks the thread, as a signal handler does, it is admitted at
+once. If it is on a second event loop of the same thread, it joins a side line with one slot.
 """
 
 from collections import OrderedDict
@@ -32,26 +33,21 @@ class Ticket:
         self.scheduler = scheduler
 
     def leave(self) -> None:
-        if self.of_its_thread:
-            self.of_its_thread.pop(self, None)
+        # In this order, so that a signal handler never finds the slot held by an unknown thread.
         if self.slots:
             self.slots.remove(self)
+        if self.of_its_thread:
+            self.of_its_thread.pop(self, None)
 
 
 class Slots:
     def __init__(self, count: int, max_waiting: int | None) -> None:
         self._count = count
-        self._max_waiting = max_waiting
         self._room = None if max_waiting is None else count + max_waiting
         self._line: _Line = OrderedDict()
         self._waiting: set[Ticket] = set()
         self._by_thread: WeakKeyDictionary[Lifetime, _Line] = WeakKeyDictionary()
-        self._side_lines: WeakKeyDictionary[object, Slots] = WeakKeyDictionary()
-
-    def side_line(self, scheduler: object, count: int) -> "Slots":
-        """A line with slots of its own, for the callers of one event loop or hub."""
-        lines = self._side_lines
-        return lines.get(scheduler) or lines.setdefault(scheduler, Slots(count, self._max_waiting))
+        self._side_lines = SlotsOfEachLoop(1, max_waiting)
 
     def enter(self, ticket: Ticket) -> bool:
         """Join the line, or return False if it is full. Then wait until the ticket is admitted."""
@@ -67,7 +63,7 @@ class Slots:
         elif this_thread.is_ours or _holds_up(ticket, _first(of_its_thread, 1)[0]):
             ticket.leave()
             if ticket.scheduler is not None and not this_thread.is_ours:
-                return self.side_line(ticket.scheduler, 1).enter(ticket)
+                return self._side_lines.of(ticket.scheduler).enter(ticket)
             ticket.admitted = True  # it blocks its thread, so it needs no line
         else:
             self._waiting.add(ticket)
@@ -82,9 +78,7 @@ class Slots:
     def wake_all(self) -> None:
         for ticket in self._waiting.copy():
             ticket.wake()
-        for reference in self._side_lines.keyrefs():
-            if (scheduler := reference()) is not None:
-                self._side_lines[scheduler].wake_all()
+        self._side_lines.wake_all()
 
     def _admit(self) -> None:
         if self._waiting:
@@ -96,6 +90,22 @@ class Slots:
     def _has_room(self, ticket: Ticket) -> bool:
         """Another thread may have joined behind it, and made the line seem too long."""
         return ticket in _first(self._line, self._room)
+
+
+class SlotsOfEachLoop:
+    """A separate line for the callers of each event loop or hub."""
+
+    def __init__(self, count: int, max_waiting: int | None) -> None:
+        self._limits = count, max_waiting
+        self._lines: WeakKeyDictionary[object, Slots] = WeakKeyDictionary()
+
+    def of(self, scheduler: object) -> Slots:
+        return self._lines.get(scheduler) or self._lines.setdefault(scheduler, Slots(*self._limits))
+
+    def wake_all(self) -> None:
+        for reference in self._lines.keyrefs():
+            if (scheduler := reference()) is not None:
+                self._lines[scheduler].wake_all()
 
 
 def _first(line: _Line, count: int | None) -> list[Ticket]:

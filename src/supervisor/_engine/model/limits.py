@@ -9,7 +9,7 @@ MAX_RUNNING = MAX_JOBS = 64
 class Limits:
     """Raises `INVALID_ARGUMENT` for a bad one."""
 
-    for_each_loop = False  # whether each event loop may run `max_running` commands of its own
+    max_on_a_loop: int | None = None  # how many of the slots one event loop or hub may take
 
     def __init__(self, max_running: int, max_waiting: int | None, max_jobs: int) -> None:
         self.max_running = checks.count("max_running", max_running, minimum=1)
