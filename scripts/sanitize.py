@@ -17,7 +17,9 @@ from sabotage import ROOT, copy_project
 
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
-LEFT_OUT: list[str] = []
+# The leak checker stops a process as it exits, and waits for ever if a SIGCONT cancels that stop.
+# These tests make the host send many to a warden that is exiting, so they run without it.
+NO_LEAK_CHECK = "tests/engine/drivers/test_interruptions.py"
 
 
 def build_sanitized(output: Path, flags: Sequence[str], sources: Sequence[Path]) -> None:
@@ -36,9 +38,11 @@ def run_tests(root: Path, reports: Path) -> int:
     )
     unset = ("PYTHONPATH", "ASAN_OPTIONS", "LSAN_OPTIONS", "UBSAN_OPTIONS")
     env = {name: value for name, value in os.environ.items() if name not in unset}
-    options = [f"--deselect={test}" for test in LEFT_OUT]
-    command = [python, "-m", "pytest", "-q", *options, *sys.argv[1:]]
-    return subprocess.run(command, cwd=root, env=env).returncode
+    pytest = [python, "-m", "pytest", "-q"]
+    most = subprocess.run([*pytest, f"--ignore={NO_LEAK_CHECK}", *sys.argv[1:]], cwd=root, env=env)
+    env["ASAN_OPTIONS"] = "detect_leaks=0"
+    rest = subprocess.run([*pytest, NO_LEAK_CHECK], cwd=root, env=env)
+    return most.returncode or rest.returncode
 
 
 def main() -> None:
