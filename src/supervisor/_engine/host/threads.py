@@ -1,13 +1,12 @@
 """The threads that this package starts in its host, and the ways in which a thread can block.
 
 They are real threads even where gevent has replaced the standard library's with greenlets. Nothing
-here takes a lock, because a finalizer or a signal handler can call in between any two lines.
+here is guarded by a lock, since a finalizer or a signal handler can call in between any two lines.
 """
 
 import errno
 import importlib
 import sys
-from _queue import Empty, SimpleQueue  # `queue` has the same, unless gevent has replaced them
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +27,7 @@ def original(module: str, name: str) -> Any:
 
 
 thread_id: Callable[[], int] = original("_thread", "get_ident")
+_new_lock = original("_thread", "allocate_lock")
 
 
 class Lifetime:
@@ -70,17 +70,21 @@ def gevent_hub() -> Any:
 
 
 class Wakeup:
-    """Blocks a thread until any thread calls `set`. Each `set` ends one `wait`."""
+    """Blocks a thread until any thread calls `set`, which ends the present or the next `wait`.
+
+    A `SimpleQueue` would not do: on Python 3.11, its `get` can miss a short timeout and never end.
+    """
 
     def __init__(self) -> None:
-        self._queue: SimpleQueue[None] = SimpleQueue()
+        self._unset = _new_lock()  # nobody owns it, and it guards nothing
+        self._unset.acquire()
 
     def set(self) -> None:
-        self._queue.put(None)
+        with suppress(RuntimeError):  # it is set already
+            self._unset.release()
 
     def wait(self, seconds: float | None = None) -> None:
-        with suppress(Empty):
-            self._queue.get(timeout=seconds)
+        self._unset.acquire(True, -1 if seconds is None else seconds)
 
 
 class GreenletWakeup(Wakeup):
