@@ -67,6 +67,8 @@ async def test_the_key_of_a_stuck_call_stays_busy_until_its_worker_is_gone(begin
         await trio.Path("cured").touch()
         repeat = await begin(runtime.call("demo.stick", key="k"))
         fresh = await runtime.call("demo.pid")
+        for key in "abc":  # if the key were free, the repeat would be done before these are
+            await runtime.call("demo.pid", key=key)
         await failure("BUSY", runtime.resolve("k", done=False))
         assert [each.state for each in (await runtime.operations()).operations] == ["running"]
         assert not repeat.settled.is_set() and await pid_in("stuck") == old
