@@ -227,3 +227,28 @@ def test_all_loops_together_run_a_bounded_number_of_commands_through_the_run_fun
             print(all(pool.map(lambda _: asyncio.run(crowd()), range(5))))
     """
     assert hosts.run(hosts.plain_program(body)) == "True\n"
+
+
+def test_a_thread_that_ends_frees_the_shared_slots_of_the_loop_that_it_leaves_open():
+    body = """
+        loops = []
+
+        def leave_tasks():
+            loops.append(loop := asyncio.new_event_loop())
+            loop.set_exception_handler(lambda *_: None)  # it tells of each task that is destroyed
+            for _ in range(40):
+                loop.create_task(aio.run(["true"]))
+            loop.stop()
+            loop.run_forever()  # for one turn, in which each task joins the line
+
+        for _ in range(2):
+            thread = threading.Thread(target=leave_tasks)
+            thread.start()
+            thread.join()
+        print(blocking.run(["true"]).ok)
+        for loop in loops:
+            results = loop.run_until_complete(asyncio.gather(*asyncio.all_tasks(loop)))
+            print(len(results), all(result.ok for result in results))
+            loop.close()
+    """
+    assert hosts.run(hosts.plain_program(body)) == "True\n40 True\n40 True\n"

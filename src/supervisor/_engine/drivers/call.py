@@ -1,7 +1,8 @@
 """One `exec` of a blocking or asyncio supervisor, and the form of it that blocks.
 
 A call takes a ticket, waits for a slot, runs its command, and gives back what it took. A blocking
-call runs the command by borrowing an engine and polling it, so no other thread is involved.
+call runs the command by borrowing an engine and polling it, so no other thread is involved. On an
+event loop, `run` first waits in that loop's own line, which limits the loop's share of the slots.
 
 An exception can strike at any point of that. So nothing is undone by an `except` near the place
 that did it. Instead `_clean_up` looks at what the call has at present, and may be repeated until it
@@ -9,6 +10,9 @@ has succeeded. Only then is the exception raised.
 """
 
 import importlib
+import sys
+import weakref
+from functools import partial
 from typing import Any
 
 from supervisor._engine.drivers.command_thread import CommandThread
@@ -16,6 +20,7 @@ from supervisor._engine.drivers.engines import Engines
 from supervisor._engine.drivers.guard import GuardedEngine
 from supervisor._engine.drivers.slots import Ticket
 from supervisor._engine.drivers.waiting import BlockingWaiter, Waiter, finish_blocking
+from supervisor._engine.host.threads import this_thread
 from supervisor._engine.model.limits import too_many_commands
 from supervisor._engine.model.options import Spec
 from supervisor._engine.model.signals import suppress
@@ -29,6 +34,14 @@ _LONGEST_WAIT_SECONDS = 1
 
 def _ignore() -> None:
     pass
+
+
+def _on_thread_end(engines: Engines, ticket: Ticket, _: object) -> None:
+    """Its loop may never run again, so free its slot. If it does run, its own line limits it."""
+    if not (sys.is_finalizing() or engines.is_inherited):
+        ticket.leave()
+        ticket.admitted = True
+        ticket.wake()
 
 
 class Call:
@@ -52,10 +65,15 @@ class Call:
         engines, ticket, limits = self._engines, self._ticket, self._engines.limits
         has_turn = not self._loop_ticket or self._loop_ticket.admitted
         must_enter = has_turn and not (ticket.slots or self._command.end)
-        if not engines.is_open():
+        if must_enter and engines.is_open():
+            if self._loop_ticket:
+                on_end = partial(_on_thread_end, engines, ticket)
+                ticket.watch = weakref.ref(this_thread.lifetime, on_end)
+            if not engines.command_slots.enter(ticket):
+                self._command.end = too_many_commands(limits.max_running, limits.max_waiting)
+        # This comes after entering, since `close` wakes only those who are in the line.
+        if not engines.is_open() or (not ticket.admitted and engines.is_inherited):
             self._command.end = owner_is_closing()
-        elif must_enter and not engines.command_slots.enter(ticket):
-            self._command.end = too_many_commands(limits.max_running, limits.max_waiting)
         return not (ticket.admitted or self._command.end)
 
     def _start_on_thread_if_needed(self) -> bool:

@@ -77,8 +77,8 @@ def _advance_closing(
     return is_done
 
 
-# Callers of the `run` functions know nothing of each other. A blocked event loop keeps its slots,
-# so these are left for the others, for one of which it may be waiting.
+# A blocked event loop keeps its slots, and may be waiting for another thread's command. The spare
+# slots let that command run.
 _SPARE_SLOTS = 8
 _shared: list[SharedDriver] = []
 

@@ -27,6 +27,7 @@ class Ticket:
     admitted = False
     slots: "Slots | None" = None
     of_its_thread: _Line | None = None  # the part of the line that came from the same thread
+    watch: object = None  # a weak reference, through which its thread's end makes it leave
 
     def __init__(self, wake: Callable[[], None], scheduler: object) -> None:
         self.wake = wake
@@ -38,6 +39,7 @@ class Ticket:
             self.slots.remove(self)
         if self.of_its_thread:
             self.of_its_thread.pop(self, None)
+        self.watch = None
 
 
 class Slots:
