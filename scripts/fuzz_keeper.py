@@ -1,7 +1,6 @@
 """Fuzzes the keeper's reading of requests with libFuzzer, under ASan and UBSan."""
 
 import argparse
-import struct
 import subprocess
 import sys
 import tempfile
@@ -11,16 +10,16 @@ from build_keeper import FOLDER
 from sabotage import ROOT
 from sanitize import build_sanitized
 
-from supervisor._keeper import messages
+from supervisor._keeper import messages, wire
 
 SOURCES = [ROOT / "tests/keeper/fuzz_requests.c", FOLDER / "c/protocol.c", FOLDER / "c/system.c"]
 FAILURES = ROOT / "dist" / "fuzz"
-PACKET_BYTES = 64 * 1024
+PACKET_BYTES = wire.PACKET_BYTES
 
 
 def write_seeds(corpus: Path) -> None:
     """The fuzzer would be slow to grow an input to the size of a packet."""
-    run = struct.pack("=BBHIddd", messages.RUN, 0, 0, 1, 1, 1, 1) + b"/\0true\0A="
+    run = wire.REQUEST_HEAD.pack(messages.RUN, 15, 0, 0, 0, 1, 0, 1, 1, 1) + b"/\0true\0A="
     for size in (len(run) + 1, PACKET_BYTES, PACKET_BYTES + 1):
         (corpus / str(size)).write_bytes(b"\0" + run.ljust(size - 1, b"x") + b"\0")
 

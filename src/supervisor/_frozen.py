@@ -84,8 +84,8 @@ class Frozen:
 
     def __setstate__(self, state: dict[str, Any] | list[Any]) -> None:
         """A pickle from a release in which the class had slots holds a list of the values."""
-        is_list = isinstance(state, list)
-        vars(self).update(zip(self._types, state, strict=True) if is_list else state)
+        is_list = isinstance(state, list)  # it lacks the later fields, which have defaults
+        vars(self).update(zip(self._types, state, strict=False) if is_list else state)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self._types or Frozen in type(self).__bases__:

@@ -70,8 +70,8 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
             `memory_unknown` is set.
         ended: `"exited"`, or `"signaled"` for a signal that the supervisor did not send. Otherwise
             it is why the command was stopped: `"timeout"`, `"idle_timeout"`, `"memory_limit"`,
-            `"output_limit"`, `"disposed"` (its owner closed), or `"stopped"` (a job was stopped, or
-            a process that supervised it was killed).
+            `"output_limit"`, `"disposed"` (its owner closed), or `"stopped"` (a job was stopped,
+            another stage ended the pipeline, or a process that supervised it was killed).
         code: The exit code. It is `None` if a signal ended the program or its exit was not seen.
         signal: The name of the signal that ended the program, such as `"SIGSEGV"`, or `None`.
         stdout: The standard output, or its start if it is `truncated`. No marker is added to it.
@@ -79,10 +79,10 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
         stdout_tail: With `tail_bytes`, the end of the output that came after `stdout`. Otherwise it
             is empty.
         stderr_tail: The same for `stderr`.
-        truncated: Whether output was left out, because of a limit or bytes that are not UTF-8.
+        truncated: Whether output was left out, because of a limit or bytes that are not valid text.
         output_limit_exceeded: Whether the output went past `max_bytes`, or `spill_truncated` is
             set.
-        invalid_utf8: Whether the output had bytes that are not UTF-8.
+        invalid_utf8: Whether the output had bytes that are not valid text.
         output_held: Whether another process still held an output pipe at the end, so that more
             output might have come.
         spill_truncated: Whether the spill file holds only the start of the output.
@@ -96,6 +96,9 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
             not known, as for a very small process.
         memory_unknown: Whether `/proc` hid one of its processes, so that `max_memory` could not be
             enforced.
+        uncaptured: Which of `"stdout"` and `"stderr"` went elsewhere. Nothing is known of such a
+            stream, so its text is empty and its count of bytes is 0, whatever was written to it.
+        stages: For a pipeline, the result of each stage. Otherwise it is empty.
     """
 
     argv: tuple[str, ...]
@@ -120,6 +123,8 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
     cpu_time: float
     max_rss: int | None
     memory_unknown: bool = False
+    uncaptured: tuple[str, ...] = ()
+    stages: tuple["ExecResult[Output]", ...] = ()
 
     def __repr__(self) -> str:
         # Warnings come before the output, so that they survive a log that cuts long lines.
@@ -136,8 +141,12 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
         for name in ("leftovers", "daemons"):
             if processes := getattr(self, name):
                 shown[name] = _abridged_items(processes, repr)
+        if self.stages:
+            shown["stages"] = _abridged_items(self.stages, _ending)
+        if self.uncaptured:
+            shown["uncaptured"] = repr(self.uncaptured)
         for stream in ("stdout", "stderr"):
-            shown |= self._stream_summary(stream)
+            shown |= {} if stream in self.uncaptured else self._stream_summary(stream)
         shown["duration"] = f"{self.duration:.3f}"
         return f"ExecResult({', '.join(f'{name}={value}' for name, value in shown.items())})"
 
@@ -152,6 +161,10 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
         if size and not (_fits(head) and size == _byte_length(head)):
             shown[f"{stream}_bytes"] = str(size)
         return shown
+
+
+def _ending(stage: ExecResult[Any]) -> str:
+    return f"<{_abridged_text(stage.argv[0])}: {stage.signal or stage.code}>"
 
 
 def _byte_length(text: str | bytes) -> int:
@@ -190,6 +203,8 @@ def result_from_fields(fields: dict[str, Any]) -> ExecResult[Any]:
         "argv": tuple(map(os.fsdecode, fields["argv"])),
         "leftovers": tuple(Leftover(**entry) for entry in fields["leftovers"]),
         "daemons": tuple(Daemon(**entry) for entry in fields["daemons"]),
+        "uncaptured": tuple(fields.get("uncaptured", ())),
+        "stages": tuple(map(result_from_fields, fields.get("stages", ()))),
     }
     # A runtime of a later release may send fields that this one does not know.
     known: dict[str, Any] = {

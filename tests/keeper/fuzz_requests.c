@@ -48,9 +48,12 @@ static void check_content(const struct request *request, const char *data, size_
     assert(size >= sizeof *head && memcmp(head, data, sizeof *head) == 0);
     assert(head->type < IN_FILE && head->timeout >= 0 && head->linger >= 0 && head->grace >= 0);
     if (head->type == RUN) {
+        for (size_t i = 0; i < head->passed_count; i++, cursor += sizeof(int32_t)) {
+            assert(memcmp(cursor, &request->passed[i].number, sizeof(int32_t)) == 0);
+        }
         size_t word_count = match_strings(request->words, &cursor, end);
         assert(word_count >= 2 && word_count - 1 == head->argument_count);
-        assert(!request->environment == !!(head->value & SAME_ENVIRONMENT));
+        assert(!request->environment == !!(head->flags & SAME_ENVIRONMENT));
         if (request->environment) {
             match_strings(request->environment, &cursor, end);
         }
@@ -66,6 +69,7 @@ static bool parse_directly(const char *data, size_t size) {
         check_content(&request, data, size);
         free(request.words);
         free(request.environment);
+        free(request.passed);
     }
     return is_valid;
 }
@@ -111,6 +115,9 @@ static void check_slots(const struct request *request) {
         assert((fcntl(request->fds[slot], F_GETFD) == FD_CLOEXEC) ==
                (request->head.slots >> slot & 1));
     }
+    for (size_t i = 0; i < request->head.passed_count; i++) {
+        assert(fcntl(request->passed[i].fd, F_GETFD) == FD_CLOEXEC);
+    }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
@@ -138,9 +145,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
     } else {
         /* The good side: a valid request with the right descriptors is never refused. */
         bool fits = in_file || size <= PACKET_BYTES;
-        assert(!(is_valid && fits && count == (size_t)__builtin_popcount((uint8_t)data[2])));
+        size_t wanted = (size_t)__builtin_popcount(request.head.slots) + request.head.passed_count;
+        assert(!(is_valid && fits && count == wanted));
         free(request.words);
         free(request.environment);
+        free(request.passed);
     }
     for (int fd = ends[0]; fd <= ends[1] + MOST_SENT; fd++) {
         close(fd);

@@ -66,7 +66,7 @@ PROGRAM = """
     everyone = (*spared, *polite, *stubborn)
 
     strays = tree_without(spared[0])
-    c.terminate_tree(byref(strays), 0)
+    c.terminate_tree(byref(strays), signal.SIGTERM, -1)
     processes.block_until(lambda: living() == {{*spared, *stubborn}})
     assert sweep() == 0
     assert living() == set(spared)

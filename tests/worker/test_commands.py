@@ -13,9 +13,30 @@ from support.jobs import STUBBORN
 from support.running import FLOOD, SLEEP, UNTIL_ASLEEP, failure, sh
 
 PACKAGE = f"""
+    import sys
+    from pathlib import Path
+    from supervisor.exec import ExecResult
+    from supervisor.sdk import BlockingContext
+
     @tool
     async def run(ctx, argv, options: dict = {{}}):
         return await ctx.exec(argv, **options)
+
+    @tool
+    def piped(ctx: BlockingContext, fail: bool = False) -> ExecResult[str]:
+        odd = os.fsdecode(b"\\xff") * fail
+        stages = [["sh", "-c", "cat; exit $0", str(int(fail)), odd], ["tac"]]
+        return ctx.pipeline(stages, stdin=Path("in"), stderr="null", check=True)
+
+    @tool
+    async def redirected(ctx, option: str, value):
+        value = {{"file": sys.stderr}}.get(str(value), value)
+        await ctx.exec(["touch", "ran"], **{{option: value}})
+
+    @tool
+    async def complaining(ctx):
+        async with ctx.start(["sh", "-c", "echo err >&2; cat"], stderr="capture") as job:
+            return await job.stderr.readline()
 
     @tool
     async def binary(ctx):
@@ -178,3 +199,23 @@ async def test_progress_reaches_the_caller_that_listens(shared):
     ]
     assert await shared.call("p.work") == "done"
     await failure("INVALID_ARGUMENT", shared.call("p.wrong"))
+
+
+async def test_a_package_has_pipelines_paths_and_a_jobs_stderr(shared):
+    Path(shared.workspace, "in").write_text("a\nb\n")
+    result = await shared.call("p.piped")
+    assert (result["stdout"], result["uncaptured"]) == ("b\na\n", ["stderr"])
+    assert [stage["code"] for stage in result["stages"]] == [0, 0]
+    error = await failure("EXEC_FAILED", shared.call("p.piped", {"fail": True}))
+    assert [stage.code for stage in error.result.stages] == [1, 0]
+    assert await shared.call("p.complaining") == "err\n"
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("stdin", "inherit"), ("stdout", "tee"), ("stdout", 1), ("stderr", "file"), ("pass_fds", [3])],
+)
+async def test_a_workers_own_descriptors_cannot_be_given_to_a_command(shared, option, value):
+    call = shared.call("p.redirected", {"option": option, "value": value})
+    assert "runs under the runtime" in (await failure("INVALID_ARGUMENT", call)).message
+    assert not Path(shared.workspace, "ran").exists()

@@ -92,14 +92,16 @@ def error_from(answer: Document) -> SupervisorError:
 
 
 def _result_from(document: Document | None) -> Any:
-    import base64
-
     from supervisor._result import result_from_fields
 
-    if document is None:
-        return None
-    fields = dict(document)
+    return None if document is None else result_from_fields(_decoded(document))
+
+
+def _decoded(document: Document) -> Document:
+    import base64
+
+    fields: Document = document | {"stages": [*map(_decoded, document.get("stages", ()))]}
     if fields.pop("encoding", None) == "base64":
         for stream in ("stdout", "stderr", "stdout_tail", "stderr_tail"):
             fields[stream] = base64.b64decode(fields[stream])
-    return result_from_fields(fields)
+    return fields

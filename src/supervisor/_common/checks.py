@@ -1,5 +1,6 @@
 """Checks of arguments that several layers share, and the hints that go with them."""
 
+import signal
 import sys
 from collections.abc import Iterable
 
@@ -50,6 +51,14 @@ def flag(name: str, value: object) -> bool:
     if isinstance(value, bool):
         return value
     raise invalid(f"{name} must be True or False, not {value!r}.")
+
+
+def signal_number(name: str, value: object) -> int:
+    """A signal, by its number or by a name such as "SIGINT"."""
+    number = getattr(signal.Signals, value, None) if isinstance(value, str) else value
+    if isinstance(number, int) and not isinstance(number, bool) and 0 < number < signal.NSIG:
+        return int(number)
+    raise invalid(f"{name} {value!r} is not a signal. Give one such as 'SIGINT'.")
 
 
 def require_linux() -> None:

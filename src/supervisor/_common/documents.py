@@ -28,6 +28,7 @@ def result_document(result: "ExecResult[Any]") -> Document:
     import dataclasses
 
     document = dataclasses.asdict(result)
+    document["stages"] = [*map(result_document, result.stages)]
     if isinstance(result.stdout, bytes):
         document["encoding"] = "base64"
         for stream in ("stdout", "stderr", "stdout_tail", "stderr_tail"):

@@ -9,7 +9,7 @@ import dataclasses
 import json
 import urllib.parse
 from collections.abc import Iterable, Iterator
-from typing import AnyStr, TypeVar, cast
+from typing import Any, AnyStr, TypeVar, cast
 
 from supervisor.errors import ExecError, SupervisorError
 
@@ -43,10 +43,14 @@ class Mask:
     def apply_to(self, error: SupervisorError) -> None:
         error.message, error.details = self(error.message), self(error.details)
         error.args = self(error.args)
-        if isinstance(error, ExecError) and (result := error.result):
-            fields = ("argv", "stdout", "stderr", "stdout_tail", "stderr_tail")
-            masked = {name: self(getattr(result, name)) for name in fields}
-            error.result = dataclasses.replace(result, **masked)
+        if isinstance(error, ExecError) and error.result:
+            error.result = self._masked_result(error.result)
+
+    def _masked_result(self, result: Any) -> Any:
+        fields = ("argv", "stdout", "stderr", "stdout_tail", "stderr_tail")
+        masked = {name: self(getattr(result, name)) for name in fields}
+        stages = tuple(map(self._masked_result, result.stages))
+        return dataclasses.replace(result, **masked, stages=stages)
 
     def split(self, output: bytes) -> tuple[bytes, bytes]:
         """For a stream: what can be written now, masked, and an end that may begin a secret."""

@@ -8,9 +8,9 @@ Each part imports only the parts that are listed below it:
 
 - `supervisor` has the public `Supervisor` class for trio.
 - `drivers` polls engines: from trio, from asyncio, from a blocking call, or from a job's thread.
-- `blocking` has the forms of `Job`, `exec` and `start` that block.
+- `blocking` and `blocking_job` have the forms of `exec`, `start` and `Job` that block.
 - `executor` has the `exec` and `start` that are awaited.
-- `job` has the public `Job` class, which every driver uses.
+- `job` and `job_reader` have the public `Job` class, which every driver uses.
 - `pool` queues commands and talks to the wardens and keepers. Start reading at `pool/engine.py`.
 - `streams` moves a command's input and output.
 - `host` deals with the host's threads, their rights, and /proc.
@@ -24,7 +24,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from supervisor._engine.blocking import BlockingExecutor, BlockingJob
+    from supervisor._engine.blocking import BlockingExecutor
+    from supervisor._engine.blocking_job import BlockingJob
     from supervisor._engine.drivers.asyncio_call import AsyncioCall, AsyncioWaiter
     from supervisor._engine.drivers.call import BlockingCall
     from supervisor._engine.drivers.driver import Driver
@@ -33,24 +34,28 @@ if TYPE_CHECKING:
     from supervisor._engine.drivers.threaded_job import ThreadedJob
     from supervisor._engine.drivers.waiting import BlockingWaiter
     from supervisor._engine.executor import Executor
-    from supervisor._engine.host.processes import live_threads
-    from supervisor._engine.job import CHUNK_BYTES, Job, JobOutput
+    from supervisor._engine.host.processes import check_machine, live_threads
+    from supervisor._engine.job import Job
+    from supervisor._engine.job_reader import CHUNK_BYTES, JobOutput
+    from supervisor._engine.model.environment import encode_environment, host_environment
     from supervisor._engine.model.limits import MAX_JOBS, MAX_RUNNING, Limits
     from supervisor._engine.model.options import (
         ExecOptions,
         Spec,
+        Stages,
         StrPath,
-        encode_environment,
-        host_environment,
         job_options,
         make_spec,
     )
-    from supervisor._engine.model.verdict import Outcome, cleanup_error, result_or_raise
+    from supervisor._engine.model.outcome import Outcome
+    from supervisor._engine.model.start_errors import cannot_start
+    from supervisor._engine.model.verdict import cleanup_error, result_or_raise
     from supervisor._engine.pool.command import Command, raise_unless_gone
     from supervisor._engine.supervisor import Supervisor, open_supervisor
 
 _MODULES = {
-    "blocking": ("BlockingExecutor", "BlockingJob"),
+    "blocking": ("BlockingExecutor",),
+    "blocking_job": ("BlockingJob",),
     "drivers.asyncio_call": ("AsyncioCall", "AsyncioWaiter"),
     "drivers.call": ("BlockingCall",),
     "drivers.driver": ("Driver",),
@@ -59,19 +64,22 @@ _MODULES = {
     "drivers.threaded_job": ("ThreadedJob",),
     "drivers.waiting": ("BlockingWaiter",),
     "executor": ("Executor",),
-    "host.processes": ("live_threads",),
-    "job": ("CHUNK_BYTES", "Job", "JobOutput"),
+    "host.processes": ("check_machine", "live_threads"),
+    "job": ("Job",),
+    "job_reader": ("CHUNK_BYTES", "JobOutput"),
+    "model.environment": ("encode_environment", "host_environment"),
     "model.limits": ("MAX_JOBS", "MAX_RUNNING", "Limits"),
     "model.options": (
         "ExecOptions",
         "Spec",
         "StrPath",
-        "encode_environment",
-        "host_environment",
+        "Stages",
         "job_options",
         "make_spec",
     ),
-    "model.verdict": ("Outcome", "cleanup_error", "result_or_raise"),
+    "model.start_errors": ("cannot_start",),
+    "model.outcome": ("Outcome",),
+    "model.verdict": ("cleanup_error", "result_or_raise"),
     "pool.command": ("Command", "raise_unless_gone"),
     "supervisor": ("Supervisor", "open_supervisor"),
 }
@@ -97,9 +105,12 @@ __all__ = [
     "Outcome",
     "SharedDriver",
     "Spec",
+    "Stages",
     "StrPath",
     "Supervisor",
     "ThreadedJob",
+    "cannot_start",
+    "check_machine",
     "cleanup_error",
     "encode_environment",
     "host_environment",

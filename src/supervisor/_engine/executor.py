@@ -1,4 +1,4 @@
-"""The `exec` and `start` methods that supervisors and a tool's context share."""
+"""The `exec`, `pipeline` and `start` methods that supervisors and a tool's context share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -6,12 +6,12 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, Unpack, overload
 
 from supervisor._engine.job import Job
-from supervisor._engine.model.options import ExecOptions, StrPath, job_options
+from supervisor._engine.model.options import ExecOptions, Stages, StrPath, job_options
 from supervisor._result import ExecResult
 
 
 class Executor(ABC):
-    """Gives a class the typed and documented `exec` and `start` methods."""
+    """Gives a class the typed and documented `exec`, `pipeline` and `start` methods."""
 
     @overload
     async def exec(
@@ -49,12 +49,12 @@ class Executor(ABC):
                 sets no limit. Default: 60.
             linger (float): How long descendants get to end by themselves after the program has
                 exited. Default: 0.25.
-            grace (float): The longest wait between `SIGTERM` and `SIGKILL`. Default: 2.
+            grace (float): The longest wait between `stop_signal` and `SIGKILL`. Default: 2.
             max_bytes (int): How much of stdout and stderr together is kept. One byte more stops the
                 command, unless `tail_bytes` or `spill` is set. Default: 1 MiB.
             allow_truncated (bool): Return a result marked `truncated`, instead of raising, for
                 output that is too long or is not UTF-8. Default: `False`.
-            text (bool): `False` gives the output as bytes. Default: `True`, which decodes UTF-8.
+            text (bool): `False` gives the output as bytes. Default: `True`, which decodes it.
             check (bool): Raise `EXEC_FAILED` for a non-zero exit code, or for death by a signal
                 that the supervisor did not send. Default: `False`.
             tail_bytes (int | None): Let it run on past `max_bytes`, and also keep this many bytes
@@ -75,6 +75,14 @@ class Executor(ABC):
                 interface. Default: `"host"`.
             daemons (str): `"keep"` lets descendants that have left its process group live until
                 their owner closes. Default: `"stop"`.
+            stdin (str | Path | IO | int): `"inherit"`, `"null"`, or a file to read: a `Path`, an
+                open file or a descriptor.
+            stdout (str | Path | IO | int): The same, or `"tee"`, which shows and captures it. A
+                `Path` is emptied first. Default: `"capture"`.
+            stderr (str | Path | IO | int): As `stdout`.
+            pass_fds (Collection[int | IO]): Further descriptors, which keep their numbers.
+            encoding (str): Of text in and out. Default: `"utf-8"`.
+            stop_signal (str | int): What its processes get before the grace. Default: `"SIGTERM"`.
 
         Returns:
             How the command ended, and its output.
@@ -105,6 +113,54 @@ class Executor(ABC):
         return await self._exec(argv, options)
 
     @overload
+    async def pipeline(
+        self,
+        stages: Sequence[Sequence[StrPath]],
+        *,
+        text: Literal[True] = True,
+        **options: Unpack[ExecOptions],
+    ) -> ExecResult[str]: ...
+
+    @overload
+    async def pipeline(
+        self,
+        stages: Sequence[Sequence[StrPath]],
+        *,
+        text: Literal[False],
+        **options: Unpack[ExecOptions],
+    ) -> ExecResult[bytes]: ...
+
+    async def pipeline(
+        self, stages: Sequence[Sequence[StrPath]], **options: Any
+    ) -> ExecResult[Any]:
+        """Run programs with each one's stdout joined to the next one's stdin, and no shell.
+
+        The pipeline takes one slot and has one deadline. It fails if any stage does, unless that
+        stage was ended by `SIGPIPE` after the next one had stopped reading.
+
+        Args:
+            stages: The `argv` of each program, up to 64.
+            **options: The options of `exec`, except `pty` and `daemons`. `input` and `stdin` are
+                for the first stage. `stdout`, `merge_stderr`, `spill` and `idle_timeout` are for
+                the last. The others apply to each stage.
+
+        Returns:
+            The last stage's output, the code of the last stage that failed, and in `stages` a
+                result for each.
+
+        Raises:
+            SupervisorError: `INVALID_ARGUMENT` for a bad stage or option.
+            ExecError: What `exec` would raise for one of the stages.
+
+        Example:
+            ```python
+            result = await runner.pipeline([["seq", "1000000"], ["head", "-n", "2"]], check=True)
+            print(result.stdout.split())  # ['1', '2']
+            ```
+        """
+        return await self._exec(Stages(stages), options)
+
+    @overload
     def start(
         self, argv: Sequence[StrPath], *, text: Literal[True] = True, **options: Unpack[ExecOptions]
     ) -> AbstractAsyncContextManager[Job[str]]: ...
@@ -126,8 +182,8 @@ class Executor(ABC):
             argv: The program and its arguments, as for `exec`.
             **options: The options of `exec`, with these differences:
 
-                - `timeout` defaults to `None`, and `merge_stderr` to `True`.
-                - Stdin stays open for `write`, unless `input` is given.
+                - `timeout` defaults to `None`, and without `stderr`, `merge_stderr` to `True`.
+                - Stdin stays open for `write`, unless `input` or `stdin` is given.
                 - `max_bytes` bounds the unread output. Past it, the job blocks until you read.
                 - With `tail_bytes` the job never blocks, and only that much of the newest output is
                   kept. Use this for a server whose output nobody reads.

@@ -27,6 +27,7 @@ _CLOCK_MONOTONIC = 1
 _POLLIN, _POLLOUT = 1, 4
 P_PIDFD = 3
 _SHUT_WR = 1
+_SPLICE_F_NONBLOCK = 2
 
 # Calls a function of C that opens a descriptor. The engine passes one that also records the result.
 Opener = Callable[..., Any]
@@ -111,6 +112,16 @@ def _is_ready(fd: int, event: int) -> bool:
     # Not `select.poll`, which gevent replaces. An error or a hang-up counts as ready too.
     entry = ctypes.create_string_buffer(struct.pack("ihh", fd, event, 0))
     return bool(libc.poll(entry, ctypes.c_ulong(1), 0) > 0)
+
+
+def has_writer(pipe: int) -> bool:
+    """Whether an empty pipe is open for writing. Unlike a read, this takes nothing from it."""
+    scratch = os.pipe()
+    try:
+        return bool(libc.tee(pipe, scratch[1], ctypes.c_size_t(1), _SPLICE_F_NONBLOCK) != 0)
+    finally:
+        for fd in scratch:
+            close(fd)
 
 
 def discard_pending(fd: int) -> None:

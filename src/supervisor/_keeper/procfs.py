@@ -27,6 +27,22 @@ def is_running(pid: int) -> bool:
         linux.close(pidfd)
 
 
+def has_ended(pid: int) -> bool:
+    """Unlike `not is_running`, this is False when there is no descriptor free to find out."""
+    try:
+        pidfd = linux.pidfd_open(pid)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    try:
+        return linux.is_readable(pidfd)
+    finally:
+        linux.close(pidfd)
+
+
+def is_stopped(pid: int) -> bool:
+    return _read(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"T")
+
+
 def listed_children(pid: int) -> list[int]:
     """A process's children, as the kernel lists them for each of its threads."""
     try:

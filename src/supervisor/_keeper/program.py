@@ -11,8 +11,6 @@ import os
 import posix
 from functools import partial
 
-from supervisor._keeper import linux
-
 NAME = "exec-warden"
 PATH = os.path.join(os.path.dirname(__file__), NAME)
 
@@ -52,12 +50,36 @@ def start(stdin: int, stderr: int, pids: list[int]) -> int:
             raise
         if _content is None:
             raise _not_installed(error.strerror) from None
+    copy = _open_copy(_content)
     try:
-        return _spawn_copy(_content, stdin, stderr, pids)
+        return _spawn(f"/proc/self/fd/{copy}", stdin, stderr, pids)
     except OSError as error:
-        if error.errno in _MISFITS:
-            raise _not_installed(_MISFITS[error.errno]) from None
-        raise
+        raise explained(error) from None
+    finally:
+        posix.close(copy)
+
+
+def open_unless_usable(*, by_anyone: bool) -> int | None:
+    """A descriptor through which to run the program, or `None` if `PATH` will do.
+
+    With `by_anyone`, it must also serve a child that has changed its user.
+    """
+    if _content is None:
+        return None  # running it will say what is wrong
+    if not (os.access(PATH, os.X_OK, effective_ids=True) and _is_unchanged()):
+        return _open_copy(_content)
+    if not by_anyone:
+        return None
+    if os.stat(PATH).st_mode & 0o111 != 0o111:
+        return _open_copy(_content)
+    return move_above_stdio(os.open(PATH, os.O_PATH))
+
+
+def explained(error: OSError) -> OSError:
+    """The error to raise if the program failed to run."""
+    if _content is None:
+        return _not_installed(error.strerror)
+    return _not_installed(_MISFITS[error.errno]) if error.errno in _MISFITS else error
 
 
 def _not_installed(why: str | None) -> OSError:
@@ -68,20 +90,27 @@ def _not_installed(why: str | None) -> OSError:
     )
 
 
-def _spawn_copy(content: bytes, stdin: int, stderr: int, pids: list[int]) -> int:
+def _open_copy(content: bytes) -> int:
+    from supervisor._keeper import linux
+
     with open(linux.memory_file(), "wb") as file:
         file.write(content)
         file.flush()
-        copy = _copy_above_stdio(file.fileno())
-    try:
-        return _spawn(f"/proc/self/fd/{copy}", stdin, stderr, pids)
-    finally:
-        linux.close(copy)
+        return _copy_above_stdio(file.fileno())
 
 
 def _copy_above_stdio(fd: int) -> int:
     """The host may have closed its own standard streams, whose numbers the warden's take."""
     return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
+
+
+def move_above_stdio(fd: int) -> int:
+    if fd > 2:
+        return fd
+    try:
+        return _copy_above_stdio(fd)
+    finally:
+        posix.close(fd)
 
 
 def _spawn(path: str, stdin: int, stderr: int, pids: list[int]) -> int:
@@ -101,4 +130,4 @@ def _spawn(path: str, stdin: int, stderr: int, pids: list[int]) -> int:
         return pids[-1]
     finally:
         for fd in copies:
-            linux.close(fd)
+            posix.close(fd)

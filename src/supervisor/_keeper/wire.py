@@ -1,19 +1,15 @@
-"""Writes requests and reads replies, in the layout that `c/protocol.h` defines."""
+"""Writes requests, in the layout that `c/protocol.h` defines."""
 
 import _socket
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from supervisor._keeper import linux, messages
-from supervisor._keeper.messages import Report
+from supervisor._keeper import messages
 
-_REQUEST_HEAD = struct.Struct("=BBHIddd")
-_REPLY_HEAD = struct.Struct("=BBB?iiiqqdd")
-_LISTED = struct.Struct("=ii16s")
-_DESCRIPTORS = [struct.Struct(f"={count}i") for count in range(9)]
+REQUEST_HEAD = struct.Struct("=BBHHHIiddd")
+REPLY_HEAD = struct.Struct("=BBBBiiiiiqdd")
+PACKET_BYTES = 64 * 1024
 
-_PACKET_BYTES = 64 * 1024
-_ANCILLARY_BYTES = _socket.CMSG_SPACE(_DESCRIPTORS[2].size)
 _FOR_EVER = float("inf")
 
 
@@ -37,92 +33,67 @@ def send(
     value: int = 0,
     seconds: float | None = None,
     fds: Sequence[int] = (),
+    *,
+    slots: int = 0,
+    sender: int = 0,
 ) -> None:
-    """Send any request but RUN. The first of `fds` takes the first slot."""
+    """Send any request but RUN. `slots` has a bit for each slot that one of `fds` takes."""
     limit = _FOR_EVER if seconds is None else seconds
-    _send_packet(peer, _REQUEST_HEAD.pack(kind, value, bool(fds), 0, 0, 0, limit), fds)
+    _send_packet(peer, REQUEST_HEAD.pack(kind, value, slots, 0, 0, 0, sender, 0, 0, limit), fds)
 
 
 def send_run(
     peer: _socket.socket,
     words: tuple[bytes, ...],
     env: Mapping[bytes, bytes] | None,
-    times: tuple[float | None, float, float],
+    ending: tuple[float | None, float, float, int],
     flags: int,
     given: Mapping[int, int],
+    passed: Sequence[int] = (),
 ) -> None:
     """Send a command, whole or not at all.
 
     `words` are its folder and then its arguments. No `env` means that of the keeper's last command.
-    `times` are its timeout, linger and grace. `given` has descriptors by their slots.
+    `ending` is its timeout, linger, grace and stop signal. `given` has descriptors by their slots,
+    and those in `passed` keep their numbers.
     """
-    timeout, linger, grace = times
+    timeout, linger, grace, stop_signal = ending
     slots, fds = 0, []
     for slot in sorted(given):
         slots |= 1 << slot
         fds.append(given[slot])
-    head = _REQUEST_HEAD.pack(
+    head = REQUEST_HEAD.pack(
         messages.RUN,
-        flags | messages.SAME_ENVIRONMENT if env is None else flags,
+        stop_signal,
         slots,
+        flags | messages.SAME_ENVIRONMENT if env is None else flags,
+        len(passed),
         len(words) - 1,
+        0,
         _FOR_EVER if timeout is None else timeout,
         linger,
         grace,
     )
+    if passed:
+        head += _as_ints(passed)
+        fds += passed
     variables = b"" if env is None else _EncodedEnvironment.of(env)
     data = b"%b%b\0%b" % (head, b"\0".join(words), variables)
-    if len(data) <= _PACKET_BYTES:
+    if len(data) <= PACKET_BYTES:
         _send_packet(peer, data, fds)
         return
+    from supervisor._keeper import linux
+
     with open(linux.memory_file(), "wb") as file:
         file.write(data)
         file.flush()
         _send_packet(peer, bytes([messages.IN_FILE]), [*fds, file.fileno()])
 
 
+def _as_ints(numbers: Sequence[int]) -> bytes:
+    return struct.pack(f"={len(numbers)}i", *numbers)
+
+
 def _send_packet(peer: _socket.socket, data: bytes, fds: Sequence[int]) -> None:
-    attached = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _DESCRIPTORS[len(fds)].pack(*fds))]
-    peer.sendmsg([data], attached if fds else [], _socket.MSG_NOSIGNAL)
-
-
-def receive(peer: _socket.socket) -> tuple[int, int, Report, tuple[int, ...]] | None:
-    """The next reply's type, pid, report and descriptors, or `None` at the end.
-
-    The kernel drops descriptors that exceed the receiver's limit, so callers must count them.
-    """
-    data, ancillary, _, _ = peer.recvmsg(_PACKET_BYTES, _ANCILLARY_BYTES, _socket.MSG_CMSG_CLOEXEC)
-    if not data:
-        return None
-    attached = ancillary[0][2] if ancillary else b""
-    kind, reason, step, held, pid, status, error, listed, max_rss, duration, cpu_time = (
-        _REPLY_HEAD.unpack_from(data)
-    )
-    ending = (messages.REASONS[reason], None if status < 0 else status)
-    report = Report(*ending, duration, cpu_time, max_rss or None, held)
-    if listed or error:
-        end = _REPLY_HEAD.size + listed * _LISTED.size
-        report = _with_processes(report, data[_REPLY_HEAD.size : end])
-        if error:
-            report = report._replace(spawn_error=(error, messages.STEPS[step], data[end:]))
-    return kind, pid, report, _DESCRIPTORS[len(attached) // 4].unpack(attached)
-
-
-def _with_processes(report: Report, listing: bytes) -> Report:
-    leftovers, survivors, daemons = [], [], []
-    for pid, fate, padded_name in _LISTED.iter_unpack(listing):
-        name = padded_name.rstrip(b"\0").decode(errors="replace")
-        if fate == messages.SURVIVOR:
-            survivors.append(pid)
-        elif fate == messages.DAEMON:
-            daemons.append((pid, name))
-        else:
-            leftovers.append((pid, name, fate == messages.KILLED))
-    return report._replace(
-        leftovers=tuple(leftovers), survivors=tuple(survivors), daemons=tuple(daemons)
-    )
-
-
-def close_all(fds: Iterable[int]) -> None:
-    for fd in fds:
-        linux.close(fd)
+    attached = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _as_ints(fds))] if fds else []
+    peer.sendmsg([data], attached, _socket.MSG_NOSIGNAL)

@@ -15,12 +15,11 @@ T = TypeVar("T")
 
 class _PackageJob(BlockingJob[Output]):
     def __init__(self, job: Job[Any], scheduler: ThreadScheduler) -> None:
-        super().__init__(job)
-        self._scheduler = scheduler
+        def run(method: Coroutine[Any, Any, T]) -> T:
+            # A package may keep a job for later calls, beyond the reach of this one's cancellation.
+            return (ThreadScheduler() if scheduler.has_ended else scheduler).run(method)
 
-    def _run(self, method: Coroutine[Any, Any, T]) -> T:
-        # A package may keep a job for later calls, which this call's cancellation must not reach.
-        return (ThreadScheduler() if self._scheduler.has_ended else self._scheduler).run(method)
+        super().__init__(job, run)
 
     def stop(self) -> ExecResult[Output]:
         """It works in the `finally` block of a cancelled call, since a `def` has no shield."""

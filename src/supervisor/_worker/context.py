@@ -235,9 +235,9 @@ class Context(BaseContext, Executor):
         """
         if not (isinstance(name, str) and 0 < len(name) <= 100 and name.isprintable()):
             raise checks.invalid(f"A job's name is 1 to 100 printable characters, not {name!r}.")
-        if options.get("tail_bytes") is None:
-            options["tail_bytes"] = _JOB_BUFFER_BYTES
         spec = await self._checked_spec(argv, job_options({"errors": "replace", **options}))
+        if spec.tail_bytes is None:
+            spec = spec._replace(tail_bytes=_JOB_BUFFER_BYTES)
         return await self._link.jobs.start_named(self._call, name, spec)
 
     @asynccontextmanager
@@ -251,9 +251,11 @@ class Context(BaseContext, Executor):
         return await self._link.run_command(self._call, await self._checked_spec(argv, options))
 
     async def _checked_spec(self, argv: object, options: Mapping[str, Any]) -> Spec:
+        _refuse_descriptors(options)
         spec = make_spec(argv, options, base_cwd=bytes(self._workspace), base_env=self._env)
-        kept = spec.max_bytes + 2 * (spec.tail_bytes or 0)
+        kept = (spec.max_bytes + 2 * (spec.tail_bytes or 0)) * max(len(spec.stages), 1)
         what = "max_bytes, with both tails," if spec.tail_bytes else "max_bytes"
+        what += " times the number of stages" * bool(spec.stages)
         check_size(what, kept, PACKAGE_EXEC_BYTES, "Write the output to a file.")
         check_size("The input", len(spec.input or b""), PACKAGE_EXEC_BYTES, "Pass it in a file.")
         if self._open:
@@ -273,6 +275,22 @@ class Context(BaseContext, Executor):
 
     def _cancel(self) -> None:
         self._open, self._is_cancelled = False, True
+
+
+def _refuse_descriptors(options: Mapping[str, Any]) -> None:
+    """The runtime starts a package's commands, and a worker's descriptors mean nothing there."""
+    for name in ("stdin", "stdout", "stderr"):
+        value = options.get(name)
+        if isinstance(value, int) or hasattr(value, "fileno") or value in ("inherit", "tee"):
+            raise checks.invalid(
+                f"In a package, {name} cannot be {value!r}: the command runs under the runtime, "
+                "which does not have this worker's descriptors. Pass a Path, or 'null'."
+            )
+    if options.get("pass_fds"):
+        raise checks.invalid(
+            "A package cannot use pass_fds: the command runs under the runtime, which does not "
+            "have this worker's descriptors. Give the command a path instead."
+        )
 
 
 def _is_finite(number: object) -> bool:

@@ -83,7 +83,8 @@ class Fault(msgspec.Struct):
         result = None
         if isinstance(error, ExecError) and error.result:
             result = dataclasses.asdict(error.result)
-            result["argv"] = [os.fsencode(item) for item in error.result.argv]
+            for each in (result, *result["stages"]):
+                each["argv"] = [os.fsencode(item) for item in each["argv"]]
         # The message may quote a file name that is not UTF-8, which could not be sent as it is.
         message = abridged(str(error.message), ERROR_CHARACTERS).encode(errors="backslashreplace")
         return cls(

@@ -7,25 +7,31 @@ import sys
 from typing import IO, Any
 
 import click
-import trio
 
 from supervisor._common import codes
 from supervisor._common.documents import result_document
 from supervisor._common.paths import expand_home
 from supervisor._engine import Spec, make_spec
 from supervisor.cli import _units
-from supervisor.cli._foreground import Foreground
 from supervisor.cli._invocation import Invocation, command, report_error
 from supervisor.cli._text import printable
 from supervisor.errors import ExecError, SupervisorError
-from supervisor.exec import ExecResult
+from supervisor.exec import ExecResult, Leftover
 
 _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
+# The other options need this process to read the command's output or to watch it.
+_FOR_FOREGROUND = {"timeout", "linger", "grace", "cwd", "env", "inherit_env", "merge_stderr"}
+_FOR_FOREGROUND |= {"network", "stop_signal", "check"}
 
 
 class _InputFile(click.File):
     def convert(self, value: Any, *where: Any, **named: Any) -> IO[Any]:
         return super().convert(expand_home(value), *where, **named)
+
+
+def _signal(text: str) -> int | str:
+    """As kill(1) takes it: 15, TERM or SIGTERM."""
+    return int(text) if text.isdecimal() else f"SIG{text.upper().removeprefix('SIG')}"
 
 
 @command("exec", context_settings={"allow_interspersed_args": False})
@@ -39,7 +45,9 @@ class _InputFile(click.File):
 @click.option(
     "--linger", type=_units.duration, metavar="TIME", help="For descendants to end alone."
 )
-@click.option("--grace", type=_units.duration, metavar="TIME", help="From SIGTERM to SIGKILL.")
+@click.option(
+    "--grace", type=_units.duration, metavar="TIME", help="From the stop signal to SIGKILL."
+)
 @click.option("--cwd", type=expand_home, metavar="DIR", help="The folder to run in.")
 @click.option("--env", multiple=True, metavar="NAME=VALUE", help="Set a variable.")
 @click.option("--unset", multiple=True, metavar="NAME", help="Remove a variable.")
@@ -61,12 +69,15 @@ class _InputFile(click.File):
 @click.option(
     "--network", type=click.Choice(["host", "loopback"]), help="loopback: only its own lo."
 )
+@click.option("--stop-signal", type=_signal, metavar="NAME", help="In place of SIGTERM.")
+@click.option("--foreground", is_flag=True, help="Leave it our terminal, and pass signals on.")
 def exec_command(
     invocation: Invocation,
     argv: tuple[str, ...],
     env: tuple[str, ...],
     unset: tuple[str, ...],
     input_file: IO[bytes] | None,
+    foreground: bool,
     **given: Any,
 ) -> int:
     """Run a command and leave nothing of it behind.
@@ -79,29 +90,39 @@ def exec_command(
     options["env"] = dict.fromkeys(unset) | dict(map(_assignment, env))
     if "pty_size" in options and not options["pty"]:
         raise click.UsageError("--pty-size needs --pty.")
-    stdio = {0: input_file.fileno()} if input_file else {}
-    keyboard = None
+    if foreground:
+        return _run_in_foreground(invocation, argv, options, input_file)
+    from supervisor.cli._relay import Relay, terminal_size
+
+    stdin: IO[bytes] | str | None = input_file
+    keyboard, follows_size = None, False
     if not invocation.as_json:
-        if not sys.stdin.isatty():
-            stdio.setdefault(0, 0)
+        if not (stdin or sys.stdin.isatty()):
+            stdin = sys.stdin.buffer if options["pty"] else "inherit"
         counted = options.keys() & {"max_bytes", "tail_bytes", "spill"}
         if options["pty"] and not counted:
-            keyboard = stdio.pop(0, 0 if _is_interactive() else None)
-        elif not (counted or "idle_timeout" in options):
-            stdio |= {1: 1, 2: 2}  # the command writes to them itself
-        if options["pty"] and sys.stdout.isatty() and all(size := os.get_terminal_size(1)):
-            options.setdefault("pty_size", (size.lines, size.columns))
+            keyboard = (input_file or sys.stdin).fileno() if stdin or _is_interactive() else None
+            stdin = None
+        elif not (counted or "idle_timeout" in options):  # the command writes to them itself
+            options |= {
+                "stdout": "inherit",
+                "stderr": None if options["merge_stderr"] else "inherit",
+            }
+        follows_size = options["pty"] and "pty_size" not in options
+        if follows_size and (size := terminal_size()):
+            options["pty_size"] = size
         # A tail needs a head to follow, and to a job `max_bytes` is only the size of its buffer.
         if "tail_bytes" not in options and keyboard is None:
             options.setdefault("max_bytes", sys.maxsize)
         options = {"timeout": None, "text": False} | options
-    if options["pty"] and 0 in stdio:
-        with open(stdio.pop(0), "rb", closefd=False) as source:
-            options["input"] = source.read()  # it must be typed into the terminal
-    run = Foreground(stdio, keyboard, relays=not invocation.as_json)
+    if options["pty"] and stdin:
+        options["input"] = (input_file or sys.stdin.buffer).read()  # to be typed into the terminal
+    else:
+        options["stdin"] = stdin
+    run = Relay(keyboard, relays=not invocation.as_json, follows_size=follows_size)
     try:
-        spec = make_spec(argv, options)
-        result = trio.run(run.run, spec)
+        spec = make_spec(argv, options | {"pass_fds": _inherited_descriptors()})
+        result = run.run(spec._replace(shell_fallback=True))
     except SupervisorError as error:
         if isinstance(error, ExecError) and error.result and not invocation.as_json:
             _pass_tails_on(spec, error.result)
@@ -114,6 +135,42 @@ def exec_command(
     if run.interruption:
         return 128 + run.interruption
     return 0 if invocation.as_json else _status_of(result)
+
+
+def _run_in_foreground(
+    invocation: Invocation, argv: tuple[str, ...], options: dict[str, Any], stdin: IO[bytes] | None
+) -> int:
+    from supervisor.cli import _foreground
+
+    given = {name for name, value in options.items() if value is not False}
+    if clashes := sorted(given - _FOR_FOREGROUND) + ["json"] * invocation.as_json:
+        raise click.UsageError(
+            f"--{clashes[0].replace('_', '-')} does not go with --foreground, which leaves the "
+            "command to itself."
+        )
+    try:
+        # With no --cwd it inherits our folder, which need not have a path that we can follow.
+        spec = make_spec(argv, {"timeout": None} | options)
+        result = _foreground.run(spec if "cwd" in options else spec._replace(cwd=b""), stdin)
+    except SupervisorError as error:
+        report_error(error, as_json=False)
+        return _status_of_error(error)
+    with contextlib.suppress(OSError):  # its status matters more than the note
+        _tell_of_leftovers(result.leftovers)
+    if result.signal:
+        _foreground.die_of(_status_of(result) - 128)
+    return _status_of(result)
+
+
+def _inherited_descriptors() -> list[int]:
+    """Those that our parent left open for us. All that Python opens is close-on-exec."""
+    inherited = []
+    with contextlib.suppress(FileNotFoundError):  # the engine will say that /proc is missing
+        for fd in map(int, os.listdir("/proc/self/fd")):
+            with contextlib.suppress(OSError):  # the listing's own
+                if fd > 2 and os.get_inheritable(fd):
+                    inherited.append(fd)
+    return inherited
 
 
 def _is_interactive() -> bool:
@@ -152,11 +209,16 @@ def _tell_of_losses(spec: Spec, result: ExecResult[Any]) -> None:
     if result.memory_unknown:
         note = "supervisor: /proc hid some of its processes, so --max-memory could not be enforced"
         print(note, file=sys.stderr)
-    if result.leftovers and result.ended in ("exited", "signaled"):
-        names = ", ".join(f"{each.name} ({each.pid})" for each in result.leftovers[:10])
-        more = " and more" if len(result.leftovers) > 10 else ""
+    if result.ended in ("exited", "signaled"):
+        _tell_of_leftovers(result.leftovers)
+
+
+def _tell_of_leftovers(leftovers: tuple[Leftover, ...]) -> None:
+    if leftovers:
+        names = ", ".join(f"{each.name} ({each.pid})" for each in leftovers[:10])
+        more = " and more" if len(leftovers) > 10 else ""
         note = f"supervisor: stopped what it left running: {names}{more}"
-        print(printable(note, one_line=True), file=sys.stderr)
+        print(printable(note, one_line=True), file=sys.stderr, flush=True)
 
 
 def _status_of(result: ExecResult[Any]) -> int:

@@ -1,162 +1,116 @@
-"""Runs one command as if it were this process: our signals stop it, and its output is ours."""
+"""`supervisor exec --foreground`: this process stands in for a command that keeps its terminal.
+
+It blocks every signal, and passes each on through the keeper. It stops when the command stops, and
+ends as the command did. `_keeper/c/relay.h` has the keeper's half.
+"""
 
 import contextlib
 import os
-import select
+import resource
 import signal
-import termios
-import tty
-from collections.abc import AsyncGenerator, Iterator
-from typing import Any
+import subprocess
+from functools import partial
+from typing import IO, Any
 
-import trio
+from supervisor._direct import Popen
+from supervisor._engine import Outcome, Spec, cannot_start, check_machine, result_or_raise
+from supervisor._keeper import messages, procfs
+from supervisor._keeper.report import Report
+from supervisor.errors import ExecError
+from supervisor.exec import ExecResult
 
-from supervisor._common import codes
-from supervisor._common.log_writer import write_all
-from supervisor._engine import Driver, LocalJob, Spec
-from supervisor.errors import ExecError, SupervisorError
-from supervisor.exec import ExecResult, Job
-
-# Past this, a slow reader of ours holds the command back.
-_CHUNKS_AHEAD = 8
-_TYPED_BYTES = 64 * 1024
-
-_Output = AsyncGenerator[tuple[int, bytes], None]
+_EVERY_SIGNAL = signal.valid_signals()
+_STOP_SIGNALS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+# If the keeper and its warden are both killed, no signal may come to say so.
+_LONGEST_WAIT_SECONDS = 1
 
 
-class Foreground:
-    """One command, stopped by a signal to us or by our own reader going away.
-
-    What comes from the descriptor `keyboard` is typed into its terminal while it runs.
-    """
-
-    def __init__(self, stdio: dict[int, int], keyboard: int | None, *, relays: bool) -> None:
-        self.interruption: int | None = None
-        self._stdio = stdio
-        self._keyboard = keyboard
-        self._relays = relays
-        self._relaying = trio.CancelScope()
-        self._write_error: SupervisorError | None = None
-
-    async def run(self, spec: Spec) -> ExecResult[Any]:
-        driver = Driver(max_running=1, max_waiting=None)
-        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-        end: ExecResult[Any] | SupervisorError
-        with trio.open_signal_receiver(signal.SIGQUIT, *heeded) as signals:
-            async with trio.open_nursery() as watcher:
-                watcher.start_soon(self._heed, signals, driver)
-                try:
-                    if self._keyboard is None:
-                        end = await self._run_command(driver, spec)
-                    else:
-                        end = await self._run_job(driver, spec, self._keyboard)
-                except SupervisorError as error:
-                    end = error
-                await driver.aclose()
-                watcher.cancel_scope.cancel()
-        if self._write_error and not (
-            isinstance(end, ExecError) and end.code == codes.EXEC_CLEANUP
-        ):
-            raise self._write_error
-        if isinstance(end, SupervisorError):
-            raise end
-        return end
-
-    async def _run_command(self, driver: Driver, spec: Spec) -> ExecResult[Any] | SupervisorError:
-        chunks, unwritten = trio.open_memory_channel[tuple[int, bytes]](float("inf"))
-
-        def sink(stream: int, chunk: bytes) -> None:
-            chunks.send_nowait((stream, chunk))
-            if chunks.statistics().current_buffer_used >= _CHUNKS_AHEAD:
-                for run in driver.engine.runs():
-                    run.pause()
-
-        async def output() -> _Output:
-            async for piece in unwritten:
-                yield piece
-                if unwritten.statistics().current_buffer_used < _CHUNKS_AHEAD:
-                    for run in driver.engine.runs():
-                        run.resume_if_room()
-
-        async with trio.open_nursery() as writer:
-            writer.start_soon(self._relay, output(), driver)
-            with chunks:
-                try:
-                    return await driver.run(spec, self._stdio, sink if self._relays else None)
-                except SupervisorError as error:
-                    return error  # raised, it would cancel the writer
-
-    async def _run_job(self, driver: Driver, spec: Spec, keyboard: int) -> ExecResult[Any]:
-        async def output() -> _Output:
-            while chunk := await job.read():
-                yield 0, chunk
-
-        local = await LocalJob.start(driver, spec)
-        job: Job[bytes] = Job(local, spec, local.pid)
-        with _raw(keyboard):
-            async with trio.open_nursery() as typist:
-                typist.start_soon(_type, keyboard, job)
-                await self._relay(output(), driver)
-                typist.cancel_scope.cancel()
-        return await job.wait()
-
-    async def _heed(self, signals: Any, driver: Driver) -> None:
-        async for number in signals:
-            self._stop(number, driver)
-            # What a trap prints is still passed on, but a reader that has stalled is left.
-            self._relaying.deadline = trio.current_time() + 3
-
-    def _stop(self, number: int | None, driver: Driver) -> None:
-        self.interruption = self.interruption or number
-        if not driver.engine.closing:
-            driver.engine.close()
-
-    async def _relay(self, output: _Output, driver: Driver) -> None:
-        with self._relaying:
-            async with contextlib.aclosing(output):
-                async for stream, chunk in output:
-                    if not await self._pass_on(stream, chunk, driver):
-                        return
-
-    async def _pass_on(self, stream: int, chunk: bytes, driver: Driver) -> bool:
-        try:
-            await trio.to_thread.run_sync(write_all, stream + 1, chunk, abandon_on_cancel=True)
-        except BrokenPipeError:
-            self._stop(signal.SIGPIPE, driver)
-            return False
-        except OSError as error:
-            message = f"Cannot pass the command's output on: {error.strerror}."
-            self._write_error = SupervisorError(codes.UNAVAILABLE, message)
-            self._stop(None, driver)
-            return False
-        return True
+class _DidNotStart(Exception):
+    def __init__(self, report: Report) -> None:
+        self.report = report
 
 
-@contextlib.contextmanager
-def _raw(fd: int) -> Iterator[None]:
-    """Echo, line editing and Ctrl-C are left to the command's own terminal."""
-    if not os.isatty(fd):
-        yield
-        return
-    mode = termios.tcgetattr(fd)
-    tty.setraw(fd, termios.TCSANOW)
+class _Command(Popen):
+    def __init__(self, spec: Spec, stdin: IO[bytes] | None, mask: set[Any]) -> None:
+        self._time_limit, self._stop_signal = spec.timeout, spec.stop_signal
+        self._flags = messages.FOREGROUND | messages.SHELL_FALLBACK
+        self._flags |= messages.LOOPBACK_ONLY * (spec.network == "loopback")
+        super().__init__(
+            spec.argv,
+            stdin=stdin,
+            stderr=subprocess.STDOUT if spec.merge_stderr else None,
+            cwd=spec.cwd or None,
+            env=spec.env,
+            close_fds=False,
+            preexec_fn=partial(signal.pthread_sigmask, signal.SIG_SETMASK, mask),
+            linger=spec.linger,
+            grace=spec.grace,
+        )
+
+    def _start_error(self, report: Report, executable: Any) -> Exception:
+        is_about_program = report.spawn_error and report.spawn_error[1]
+        return (
+            _DidNotStart(report) if is_about_program else super()._start_error(report, executable)
+        )
+
+    def stand_in(self) -> Report:
+        link = self._link
+        assert link
+        while not link.is_over():
+            received = signal.sigtimedwait(_EVERY_SIGNAL, _LONGEST_WAIT_SECONDS)
+            if received is None:
+                continue
+            is_of_a_child = received.si_signo == signal.SIGCHLD and received.si_code > 0
+            if received.si_pid == link.keeper_pid:
+                if received.si_signo in _STOP_SIGNALS:
+                    _stop_with(link.pid, received.si_signo)
+            elif not is_of_a_child:
+                link.pass_on(received.si_signo, received.si_pid)
+            _reap_orphans()
+        with contextlib.suppress(ExecError):  # the report has the cause
+            self.wait()
+        return link.full_report()
+
+
+def run(spec: Spec, stdin: IO[bytes] | None) -> ExecResult[Any]:
+    """Every signal is still blocked when this returns."""
+    check_machine()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _EVERY_SIGNAL)
     try:
-        yield
-    finally:
-        with contextlib.suppress(termios.error):  # it has hung up
-            termios.tcsetattr(fd, termios.TCSANOW, mode)
+        report = _Command(spec, stdin, mask).stand_in()
+    except _DidNotStart as failure:
+        report = failure.report
+    except OSError as error:
+        if spec.cwd and error.filename == spec.cwd:
+            report = Report(spawn_error=(error.errno or 0, "cwd", spec.cwd))
+        else:
+            raise cannot_start(error) from None
+    return result_or_raise(spec, Outcome.without_output(report))
 
 
-async def _type(fd: int, job: Job[bytes]) -> None:
-    with contextlib.suppress(SupervisorError):  # it has ended
-        while keys := await trio.to_thread.run_sync(_read, fd, abandon_on_cancel=True):
-            await job.write(keys)
-        await job.close_stdin()
+def _stop_with(program: int, number: int) -> None:
+    """Stop this process, unless the program has gone on since the keeper saw it stop."""
+    # The signal is raised before the check. If the program goes on after the check, the keeper's
+    # SIGCONT then comes after our signal, and either cancels it or ends the stop.
+    os.kill(os.getpid(), number)
+    if procfs.is_stopped(program):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+        signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    else:
+        signal.sigtimedwait([number], 0)
 
 
-def _read(fd: int) -> bytes:
-    with contextlib.suppress(OSError):
-        select.select([fd], [], [])
-        return os.read(fd, _TYPED_BYTES)
-    return b""
+def _reap_orphans() -> None:
+    """As pid 1, this process also adopts the orphans of whatever else enters the container."""
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def die_of(number: int) -> None:
+    """A shell tells that from an exit code. This returns only for pid 1, which is immune."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the command's core file
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])

@@ -2,7 +2,8 @@
 
 The options, results, errors and jobs are those of `supervisor.exec`. Cancelling a task stops its
 command, and `CancelledError` is raised once its processes are gone. A command is looked after by
-the event loop that asked for it. Only a job, `spill` and `daemons="keep"` need a thread.
+the event loop that asked for it. Only a job, `spill`, a `Path`, `"tee"` and `daemons="keep"` need
+a thread.
 
 ```python
 import asyncio
@@ -26,6 +27,7 @@ from supervisor._engine import (
     Executor,
     Job,
     Limits,
+    Stages,
     StrPath,
     make_spec,
 )
@@ -41,7 +43,7 @@ if TYPE_CHECKING or sys.platform == "linux":
         shared_driver,
     )
 
-__all__ = ["Supervisor", "open_supervisor", "run"]
+__all__ = ["Supervisor", "open_supervisor", "pipeline", "run"]
 
 
 class AsyncioSupervisor(Executor):
@@ -156,3 +158,32 @@ async def run(argv: Sequence[StrPath], **options: Any) -> ExecResult[Any]:
     """
     checks.require_linux()
     return await AsyncioCall(shared_driver().engines(), make_spec(argv, options)).run()
+
+
+@overload
+async def pipeline(
+    stages: Sequence[Sequence[StrPath]],
+    *,
+    text: Literal[True] = True,
+    **options: Unpack[ExecOptions],
+) -> ExecResult[str]: ...
+
+
+@overload
+async def pipeline(
+    stages: Sequence[Sequence[StrPath]], *, text: Literal[False], **options: Unpack[ExecOptions]
+) -> ExecResult[bytes]: ...
+
+
+async def pipeline(stages: Sequence[Sequence[StrPath]], **options: Any) -> ExecResult[Any]:
+    """Run programs with each one's stdout joined to the next one's stdin, and no shell.
+
+    This is `Supervisor.pipeline` on the supervisor that `run` uses.
+
+    Example:
+        ```python
+        result = await aio.pipeline([["seq", "1000000"], ["head", "-n", "2"]], check=True)
+        ```
+    """
+    checks.require_linux()
+    return await AsyncioCall(shared_driver().engines(), make_spec(Stages(stages), options)).run()

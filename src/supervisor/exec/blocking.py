@@ -2,7 +2,7 @@
 
 The options, results and errors are those of `supervisor.exec`. Ctrl-C stops the command, and
 `KeyboardInterrupt` is raised once its processes are gone. A command is looked after by the thread
-that asked for it. Only a job, `spill` and `daemons="keep"` need another.
+that asked for it. Only a job, `spill`, a `Path`, `"tee"` and `daemons="keep"` need another.
 
 ```python
 from supervisor.exec import blocking
@@ -26,6 +26,7 @@ from supervisor._engine import (
     BlockingJob,
     ExecOptions,
     Limits,
+    Stages,
     StrPath,
     make_spec,
 )
@@ -41,7 +42,7 @@ if TYPE_CHECKING or sys.platform == "linux":
         shared_driver,
     )
 
-__all__ = ["Job", "Supervisor", "open_supervisor", "run"]
+__all__ = ["Job", "Supervisor", "open_supervisor", "pipeline", "run"]
 
 
 class BlockingSupervisor(BlockingExecutor):
@@ -157,3 +158,32 @@ def run(argv: Sequence[StrPath], **options: Any) -> ExecResult[Any]:
     """
     checks.require_linux()
     return BlockingCall(shared_driver().engines(), make_spec(argv, options)).run()
+
+
+@overload
+def pipeline(
+    stages: Sequence[Sequence[StrPath]],
+    *,
+    text: Literal[True] = True,
+    **options: Unpack[ExecOptions],
+) -> ExecResult[str]: ...
+
+
+@overload
+def pipeline(
+    stages: Sequence[Sequence[StrPath]], *, text: Literal[False], **options: Unpack[ExecOptions]
+) -> ExecResult[bytes]: ...
+
+
+def pipeline(stages: Sequence[Sequence[StrPath]], **options: Any) -> ExecResult[Any]:
+    """Run programs with each one's stdout joined to the next one's stdin, and no shell.
+
+    This is `Supervisor.pipeline` on the supervisor that `run` uses.
+
+    Example:
+        ```python
+        result = blocking.pipeline([["seq", "1000000"], ["head", "-n", "2"]], check=True)
+        ```
+    """
+    checks.require_linux()
+    return BlockingCall(shared_driver().engines(), make_spec(Stages(stages), options)).run()

@@ -40,6 +40,8 @@ async def test_a_plain_success_has_the_expected_value_in_every_field(runner):
         "output_held": False,
         "memory_unknown": False,
         "leftovers": (),
+        "uncaptured": (),
+        "stages": (),
     }
 
 

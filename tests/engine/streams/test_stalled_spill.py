@@ -66,9 +66,9 @@ def test_a_timeout_or_a_cancellation_bounds_the_wait_for_a_stalled_spill():
 
 def test_a_spill_that_never_opens_runs_nothing():
     body = """
-        from supervisor._engine.pool import spill_waits
+        from supervisor._engine.pool import file_waits
 
-        spill_waits._MIN_WAIT_SECONDS = 0.5
+        file_waits._MIN_WAIT_SECONDS = 0.5
         async with trio.open_nursery() as nursery:
             stuck = await start_in(nursery, runner, ["touch", "ran"], spill="a.log", timeout=0.1)
             print((await runner.exec(["true"], spill="elsewhere")).ok)

@@ -81,7 +81,7 @@ class Call:
         # The host checks these two limits, and an event loop may be blocked when they are reached.
         has_limit = spec.max_memory or spec.idle_timeout
         may_miss_limit = has_limit and self._ticket.scheduler is not None
-        if spec.spill or spec.daemons == "keep" or may_miss_limit:
+        if spec.has_files or spec.daemons == "keep" or may_miss_limit:
             self._thread = CommandThread(self._engines, self._command)
             self._thread.start()
         return self._thread is not None

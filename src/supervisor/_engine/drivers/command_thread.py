@@ -1,6 +1,6 @@
 """A thread and an engine for one command that must be looked after while its caller is away.
 
-That is a job, a command that may leave daemons, one whose spill file has a thread anyway, or one
+That is a job, a command that may leave daemons, one whose files need a thread anyway, or one
 whose limits a blocked event loop would fail to check. The caller starts the thread, so the command
 has the caller's rights. No signal handler runs here, so Ctrl-C cannot break this engine, and with
 it a job or daemons that must outlive the interruption. The thread ends, and takes its warden along,

@@ -6,7 +6,7 @@ cancelled, the caller stops the command and waits again, shielded, until its pro
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -86,14 +86,13 @@ class Driver:
     async def run(
         self,
         spec: Spec,
-        stdio: Mapping[int, int] | None = None,
         sink: Callable[[int, bytes], None] | None = None,
         *,
         takes_slot: bool = True,
     ) -> ExecResult[Any]:
         await trio.lowlevel.checkpoint_if_cancelled()
         ended = trio.Event()
-        command = Command(spec, ended.set, takes_slot=takes_slot, stdio=stdio or {}, sink=sink)
+        command = Command(spec, ended.set, takes_slot=takes_slot, sink=sink)
         self.engine.submit(command)
         try:
             await ended.wait()

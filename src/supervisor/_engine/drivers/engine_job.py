@@ -17,9 +17,10 @@ from supervisor._common import codes
 from supervisor._common.checks import invalid
 from supervisor._common.limits import UNREAD_INPUT_BYTES
 from supervisor._engine.model.options import Spec
+from supervisor._engine.model.outcome import Outcome
 from supervisor._engine.model.start_errors import CHECK_LIMITS
 from supervisor._engine.model.unread import UnreadOutput
-from supervisor._engine.model.verdict import Outcome, ended_early, quoted, result_or_raise
+from supervisor._engine.model.verdict import ended_early, quoted, result_or_raise
 from supervisor._engine.pool.command import Command, RunningJobState
 from supervisor.errors import ExecError, SupervisorError
 
@@ -37,6 +38,9 @@ _LONGEST_PORT_POLL_SECONDS = 0.25
 _LONGEST_DOUBT_SECONDS = 30
 # How long a start or a read waits for the job's spill file to catch up.
 _SPILL_LAG_SECONDS = 1
+# Many programs close their streams just before they exit. A caller should hear of that as the end
+# of the job, so a stream counts as closed only if the program is still running this much later.
+_EXIT_SECONDS = 0.1
 
 
 class EngineJob(ABC):
@@ -45,8 +49,10 @@ class EngineJob(ABC):
     def __init__(self, spec: Spec, on_change: Callable[[], object]) -> None:
         self._spec = spec
         drops = spec.tail_bytes is not None
-        unread = UnreadOutput(spec.tail_bytes or 0 if drops else spec.max_bytes, drops=drops)
-        self._state = RunningJobState(unread, on_change)
+        size = spec.tail_bytes or 0 if drops else spec.max_bytes
+        stdout = UnreadOutput(size, drops=drops, encoding=spec.other_encoding)
+        stderr = UnreadOutput(size, drops=True, encoding=spec.other_encoding)
+        self._state = RunningJobState(stdout, stderr, on_change)
         self.command = Command(spec, self._on_command_end, takes_slot=False, job_state=self._state)
 
     @property
@@ -68,8 +74,10 @@ class EngineJob(ABC):
 
     def _on_command_end(self) -> None:
         end = self.command.end
-        if self._spec.text and isinstance(end, Outcome) and not end.whole:
-            self._state.unread.drop_split_character()
+        for unread in self._state.outputs:
+            unread.close()
+            if self._spec.text and isinstance(end, Outcome) and not end.whole:
+                unread.drop_split_character()
 
     @property
     def pid(self) -> int:
@@ -89,7 +97,8 @@ class EngineJob(ABC):
 
     async def _wait_for_spill(self) -> None:
         """Wait briefly, so that the spill file has what the caller has read and nothing older."""
-        if (spill := self.command.spill) and spill.written_bytes < (wanted := spill.queued_bytes):
+        spill = self.command.files and self.command.files.spill
+        if spill and spill.written_bytes < (wanted := spill.queued_bytes):
             await self._until(lambda: spill.written_bytes >= wanted, _SPILL_LAG_SECONDS)
 
     def _outcome(self) -> Outcome:
@@ -98,31 +107,61 @@ class EngineJob(ABC):
         assert self.command.end
         return self.command.end
 
-    async def read(self, cursor: int, limit: int, wait: float | None) -> tuple[bytes, int, bool]:
-        """Return some output, its offset in the stream, and whether it is the last."""
-        unread = self._state.unread
+    async def read(
+        self, stream: int, cursor: int, limit: int, wait: float | None, until_closed: bool
+    ) -> tuple[bytes, int, bool]:
+        """Return some output, its offset in the stream, and whether it is the last.
+
+        It is the last when the job is over or, with `until_closed`, has closed the stream.
+        """
+        unread = self._state.outputs[stream]
         if cursor > unread.end:
             raise invalid(f"The cursor {cursor} is past the output's end, {unread.end}.")
 
+        def closed_at() -> float | None:
+            return unread.closed_at if until_closed else None
+
         def look() -> tuple[bytes, int]:
-            found = unread.read(cursor, limit, text=self._spec.text, complete=self.over)
+            found = unread.read(cursor, limit, text=self._spec.text, complete=is_complete())
             if (keeper := self._keeper()) and keeper.current:
                 keeper.current.resume_if_room()
             return found
 
+        def is_complete() -> bool:
+            return self.over or is_closed
+
+        is_closed = False
+        deadline = self._now() + (math.inf if wait is None else wait)
         data, start = look()
         if not data and wait != 0:
-            await self._until(lambda: look()[0], math.inf if wait is None else wait)
+            await self._until(lambda: look()[0] or closed_at(), max(deadline - self._now(), 0))
+            if not look()[0] and (since := closed_at()):
+                is_closed = await self._runs_on(since, deadline)
             data, start = look()
         if data:
             await self._wait_for_spill()
-        return data, start, self.over and start + len(data) == unread.end
+        return data, start, is_complete() and start + len(data) == unread.end
+
+    async def _runs_on(self, closed_at: float, deadline: float = math.inf) -> bool:
+        """Whether the program outlives a stream that it closed. If not, wait for its end."""
+        from supervisor._keeper import procfs
+
+        pause = max(closed_at + _EXIT_SECONDS - time.monotonic(), 0)
+        await self._until(lambda: False, min(pause, max(deadline - self._now(), 0)))
+        if not (self.over or self._now() >= deadline or procfs.has_ended(self.pid)):
+            return True
+        await self._until(lambda: False, max(deadline - self._now(), 0))
+        return False
 
     def _stdin(self) -> Any:
         keeper = self._keeper()
         return keeper and keeper.current and keeper.current.stdin
 
     async def write(self, data: bytes) -> None:
+        if self._spec.streams and not self._spec.streams.stdio[0].is_read:
+            raise invalid(
+                f"The stdin of {quoted(self._spec)} is redirected, so nothing was written."
+            )
         if stdin := self._stdin():
             if stdin.ending:
                 raise invalid(
@@ -135,9 +174,12 @@ class EngineJob(ABC):
                     "input, so nothing was written. Try again when it has.",
                 )
             stdin.write(data)
-            await self._until(lambda: stdin.drained)
-            if stdin.drained:
+            await self._until(lambda: stdin.drained or stdin.broken_at)
+            if stdin.drained and not stdin.broken_at:
                 return
+            if stdin.broken_at and await self._runs_on(stdin.broken_at):
+                message = f"{quoted(self._spec)} has closed its stdin, and is still running."
+                raise ExecError(codes.EXEC_FAILED, message, closed="stdin")
         raise ended_early(self._spec, await self.wait(), "had taken this input.")
 
     async def close_stdin(self) -> None:

@@ -3,6 +3,10 @@
 import codecs
 import re
 from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from supervisor._engine.model.recoding import Recoder
 
 STDOUT, STDERR = 0, 1
 
@@ -14,11 +18,17 @@ class Capture:
     """Keeps the first `limit` bytes of two streams together, and counts the rest.
 
     With a `sink`, those bytes are handed to it instead. Of the rest, each stream's last
-    `tail_bytes` are kept.
+    `tail_bytes` are kept. With an `encoding`, what is kept is converted to UTF-8.
     """
 
+    _recoders: "tuple[Recoder, ...]" = ()
+
     def __init__(
-        self, limit: int, sink: Callable[[int, bytes], None] | None = None, tail_bytes: int = 0
+        self,
+        limit: int,
+        sink: Callable[[int, bytes], None] | None = None,
+        tail_bytes: int = 0,
+        encoding: str | None = None,
     ) -> None:
         self._room = limit
         self._sink = sink
@@ -26,22 +36,43 @@ class Capture:
         self.kept = (bytearray(), bytearray())
         self.tails = (bytearray(), bytearray())
         self.counts = [0, 0]
+        self.left_out = [0, 0]  # of each stream, what is in neither `kept` nor `tails`
         self.overflowed = False
+        if encoding:
+            from supervisor._engine.model.recoding import Recoder
+
+            self._recoders = (Recoder(encoding), Recoder(encoding))
 
     def add(self, stream: int, chunk: bytes) -> None:
         self.counts[stream] += len(chunk)
-        if len(chunk) > self._room:
-            self.overflowed = True
-            if self._tail_bytes:
-                tail = self.tails[stream]
-                tail += memoryview(chunk)[max(self._room, len(chunk) - self._tail_bytes) :]
-                del tail[: -self._tail_bytes]
-            chunk = chunk[: self._room]
-        self._room -= len(chunk)
+        head, rest = chunk[: self._room], chunk[self._room :]
+        self._room -= len(head)
+        if self._recoders:
+            head = self._recoders[stream].recode(head)
         if self._sink is None:
-            self.kept[stream].extend(chunk)
-        elif chunk:
-            self._sink(stream, chunk)
+            self.kept[stream].extend(head)
+        elif head:
+            self._sink(stream, head)
+        if rest:
+            self.overflowed = True
+            if self._recoders and self._tail_bytes:
+                rest = self._recoders[stream].recode(rest)
+            self._add_to_tail(stream, rest)
+
+    def _add_to_tail(self, stream: int, chunk: bytes) -> None:
+        tail = self.tails[stream]
+        size = len(tail) + len(chunk)
+        if self._tail_bytes:
+            tail += memoryview(chunk)[-self._tail_bytes :]
+            del tail[: -self._tail_bytes]
+        self.left_out[stream] += size - len(tail)
+
+    def finish(self) -> None:
+        for stream, recoder in enumerate(self._recoders):
+            if self.tails[stream] or self.left_out[stream]:
+                self._add_to_tail(stream, recoder.finish())
+            else:
+                self.kept[stream].extend(recoder.finish())
 
 
 def decode_prefix(data: bytes | bytearray, *, whole: bool) -> tuple[str, bool]:

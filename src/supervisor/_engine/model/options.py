@@ -1,20 +1,24 @@
 """Declares the options of a command, checks them, and turns them into a `Spec`."""
 
+import codecs
 import os
-from collections.abc import Callable, Mapping, Sequence
+import signal
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
-from supervisor._common import checks, codes
+from supervisor._common import checks
 from supervisor._common.checks import invalid
-from supervisor._engine.model.signals import raise_if_from_handler
-from supervisor.errors import ExecError
+from supervisor._engine.model import environment, redirection
+from supervisor._engine.model.paths import absolute, os_bytes
+from supervisor._engine.model.redirection import HasFileno, Streams
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
 DEFAULT_TIMEOUT = 60.0
+MAX_STAGES = 64
 _PTY_SIZE = (24, 80)
 
-_Changes: TypeAlias = list[tuple[bytes, bytes | None]]
+_Redirection: TypeAlias = Literal["inherit", "null"] | os.PathLike[str] | HasFileno | int | None
 
 
 class ExecOptions(TypedDict, total=False):
@@ -44,6 +48,18 @@ class ExecOptions(TypedDict, total=False):
     max_memory: int | None
     network: Literal["host", "loopback"]
     daemons: Literal["stop", "keep"]
+    stdin: _Redirection
+    stdout: _Redirection | Literal["capture", "tee"]
+    stderr: _Redirection | Literal["capture", "tee"]
+    pass_fds: Collection[HasFileno | int]
+    encoding: str
+    stop_signal: int | str
+
+
+class Stages(NamedTuple):
+    """Stands in for `argv`, to ask for a pipeline."""
+
+    argvs: object
 
 
 class Spec(NamedTuple):
@@ -74,6 +90,27 @@ class Spec(NamedTuple):
     max_memory: int | None = None
     network: str = "host"
     daemons: str = "stop"
+    streams: Streams | None = None  # None unless a stream is redirected, or a descriptor passed
+    encoding: str = "utf-8"
+    stop_signal: int = int(signal.SIGTERM)
+    stages: tuple[tuple[bytes, ...], ...] = ()  # of a pipeline, whose last is also `argv`
+    shell_fallback: bool = False  # /bin/sh runs a script that has no #! line
+
+    def captures(self, stream: int) -> bool:
+        """Whether the host reads what is written to stdout (0) or stderr (1)."""
+        return (
+            not self.streams or self.streams.stdio[1 if self.merge_stderr else stream + 1].is_read
+        )
+
+    @property
+    def other_encoding(self) -> str | None:
+        """The encoding from which its output must be converted to UTF-8, if any."""
+        return self.encoding if self.encoding != "utf-8" and self.text else None
+
+    @property
+    def has_files(self) -> bool:
+        """Whether it needs a file that can stall, and so a thread to open or write that."""
+        return bool(self.spill or (self.streams and self.streams.has("path", "tee")))
 
     def __repr__(self) -> str:
         return f"Spec({self.argv!r}, ...)"  # its environment may hold secrets
@@ -93,97 +130,44 @@ def make_spec(
             hint = checks.suggest(name, _CHECKS, "options")
             raise invalid(f"exec() has no option {name!r}. {hint}")
         checked[name] = _CHECKS[name](name, value)
-    encoded_argv, given_cwd = _argv(argv), checked.pop("cwd", b"")
-    cwd = _absolute(given_cwd, base_cwd)
+    if isinstance(argv, Stages):
+        checked["stages"] = _stages(argv.argvs, checked)
+        encoded_argv = checked["stages"][-1]
+    else:
+        encoded_argv = _argv(argv)
+    given_cwd = checked.pop("cwd", b"")
+    cwd = absolute(given_cwd, base_cwd)
     env = {}
     changes = checked.pop("env", [])
     if checked.pop("inherit_env", True):
-        env = host_environment() if base_env is None else base_env
+        env = environment.host_environment() if base_env is None else base_env
         if checked.get("pty"):
-            changes = _terminal_variables(env, checked.get("pty_size", _PTY_SIZE)) + changes
-        pwd = env.get(b"PWD", cwd)
-        if pwd != cwd and (given_cwd or not _is_other_name_for(cwd, pwd)):
-            changes = [(b"PWD", _as_pwd(cwd)), *changes]
+            size = checked.get("pty_size", _PTY_SIZE)
+            changes = environment.terminal_variables(env, size) + changes
+        changes = environment.pwd_change(env, cwd, is_given=bool(given_cwd)) + changes
     if changes:
-        env = _changed(env, changes)
-    if spill := checked.get("spill"):
-        checked["spill"] = _absolute(spill, base_cwd)
+        env = environment.changed(env, changes)
+    if checked:
+        _settle(checked, base_cwd)
     return Spec(encoded_argv, cwd, env, **checked)
 
 
-def _terminal_variables(env: dict[bytes, bytes], size: tuple[int, int]) -> _Changes:
-    # Programs trust these two variables over the size that their terminal reports.
-    sizes = {b"LINES": b"%d" % size[0], b"COLUMNS": b"%d" % size[1]}
-    changes: _Changes = [(name, value) for name, value in sizes.items() if name in env]
-    if b"TERM" not in env:  # a service has none, and without it programs print no colour
-        changes.append((b"TERM", b"xterm-256color"))
-    return changes
-
-
-def _is_other_name_for(folder: bytes, pwd: bytes) -> bool:
-    """A shell keeps in PWD the symbolic links through which it came."""
-    try:
-        return pwd.startswith(b"/") and os.path.samefile(pwd, folder)
-    except (OSError, ValueError) as error:
-        raise_if_from_handler(error)
-        return False
-
-
-def _as_pwd(folder: bytes) -> bytes:
-    """PWD may not hold `..`, and after a symbolic link only the file system knows its meaning."""
-    if b".." not in folder.split(b"/"):
-        return os.path.normpath(folder)
-    try:
-        return os.path.realpath(folder)
-    except OSError as error:  # a link went away meanwhile; the spawn will say what is wrong
-        raise_if_from_handler(error)
-        return folder
+def _settle(checked: dict[str, Any], base_cwd: bytes | None) -> None:
+    """Resolve the options whose meaning depends on others."""
+    if spill := checked.get("spill"):
+        checked["spill"] = absolute(spill, base_cwd)
+    encoding = checked.get("encoding", "utf-8")
+    if isinstance(text := checked.get("input"), str):
+        checked["input"] = encoded("input", text, codecs.getincrementalencoder(encoding)(), True)
+    elif encoding != "utf-8" and not checked.get("text", True):
+        raise invalid("encoding has no effect with text=False. Leave one of them out.")
+    if not checked.keys().isdisjoint(redirection.OPTIONS):
+        checked["streams"] = redirection.take_streams(checked, base_cwd)
 
 
 def job_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Add a job's defaults: no time limit, and one stream, so no unread stream stalls it."""
-    return {"timeout": None, "merge_stderr": True, **options}
-
-
-_last_environment: dict[bytes, bytes] = {}
-
-
-def host_environment() -> dict[bytes, bytes]:
-    """This process's environment. Callers share one cached copy, and must not change it."""
-    global _last_environment
-    # Copying the dict behind `os.environ` is atomic, and about fifty times as fast as iterating.
-    data = getattr(os.environ, "_data", None)
-    if not isinstance(data, dict):
-        return encode_environment(os.environ)
-    if (env := _last_environment) != data:
-        env = _last_environment = data.copy()
-    return env
-
-
-def _changed(base: dict[bytes, bytes], changes: _Changes) -> dict[bytes, bytes]:
-    env = base.copy()
-    for name, value in changes:
-        if value is None:
-            env.pop(name, None)
-        else:
-            env[name] = value
-    return env
-
-
-def encode_environment(env: Mapping[str, str]) -> dict[bytes, bytes]:
-    return {name: value for name, value in _env("env", env) if value is not None}
-
-
-def _os_bytes(what: str, value: Any) -> bytes:
-    try:
-        encoded = os.fsencode(value)
-    except TypeError:
-        raise invalid(f"{what} must be a string or a path, not {type(value).__name__}.") from None
-    except UnicodeEncodeError as error:
-        raise invalid(f"{what} cannot be encoded: {error.reason}.") from None
-    if b"\0" in encoded:
-        raise invalid(f"{what} holds a NUL character, which no program can be given.")
-    return encoded
+    return {"timeout": None, "merge_stderr": options.get("stderr") is None, **options}
 
 
 def _argv(argv: object) -> tuple[bytes, ...]:
@@ -192,59 +176,59 @@ def _argv(argv: object) -> tuple[bytes, ...]:
             f"argv must be a list such as ['git', 'status'], not {type(argv).__name__}. "
             "No shell is involved; for one, pass ['sh', '-c', command]."
         )
-    encoded = tuple([_os_bytes("Each item of argv", item) for item in argv])
-    if not encoded or not encoded[0]:
+    words = tuple([os_bytes("Each item of argv", item) for item in argv])
+    if not words or not words[0]:
         raise invalid("argv must start with the program to run.")
-    return encoded
+    return words
 
 
 def _cwd(name: str, cwd: object) -> bytes:
-    return b"" if cwd is None else _os_bytes(name, cwd)
+    return b"" if cwd is None else os_bytes(name, cwd)
 
 
-def _absolute(path: bytes, base: bytes | None) -> bytes:
-    if path.startswith(b"/"):
-        return path
-    try:
-        base = base or os.getcwdb()
-    except FileNotFoundError:
-        message = "The current folder no longer exists. Pass an absolute cwd."
-        raise ExecError(codes.EXEC_SPAWN, message) from None
-    return os.path.join(base, path) if path else base
+def _stages(argvs: object, checked: Mapping[str, Any]) -> tuple[tuple[bytes, ...], ...]:
+    if not (isinstance(argvs, Sequence) and argvs) or isinstance(argvs[0], str | int):
+        raise invalid("A pipeline is a list of commands, such as [['ls'], ['sort', '-r']].")
+    if len(argvs) > MAX_STAGES:
+        raise invalid(f"A pipeline has at most {MAX_STAGES} stages, and this has {len(argvs)}.")
+    if checked.get("pty"):
+        raise invalid("A pipeline cannot have `pty`, since a terminal belongs to one session.")
+    if checked.get("daemons") == "keep":
+        raise invalid("A pipeline cannot keep daemons. Start them with a command of their own.")
+    return tuple(map(_argv, argvs))
 
 
-def _env(_: str, changes: object) -> _Changes:
-    if changes is None:
-        return []
-    if not isinstance(changes, Mapping):
-        raise invalid(f"env must map names to values, and is a {type(changes).__name__}.")
-    encoded = []
-    for name, value in changes.items():
-        key = _os_bytes("Each name in env", name)
-        if not key or b"=" in key:
-            raise invalid(f"{name!r} cannot name an environment variable.")
-        encoded.append((key, None if value is None else _os_bytes(f"env[{name!r}]", value)))
-    return encoded
-
-
-def input_bytes(_: str, data: object) -> bytes | None:
-    if data is None:
-        return None
+def text_or_bytes(name: str, data: object) -> str | bytes | None:
+    if data is None or isinstance(data, str):
+        return data
     if isinstance(data, bytes | bytearray | memoryview):
         return bytes(data)
-    if not isinstance(data, str):
-        raise invalid(f"input must be str or bytes, not {type(data).__name__}.")
+    raise invalid(f"{name} must be str or bytes, not {type(data).__name__}.")
+
+
+def encoded(name: str, text: str, encoder: codecs.IncrementalEncoder, final: bool) -> bytes:
     try:
-        return data.encode()
+        return encoder.encode(text, final)
     except UnicodeEncodeError as error:
-        raise invalid(f"input cannot be encoded as UTF-8: {error.reason}. Pass bytes.") from None
+        why = f"{error.encoding.upper()}: {error.reason}"
+        raise invalid(f"{name} cannot be encoded as {why}. Pass bytes.") from None
+
+
+def _encoding(name: str, value: Any) -> str:
+    try:
+        "".encode(value)  # which refuses the codecs that are not for text
+        return codecs.lookup(value).name
+    except (LookupError, TypeError, ValueError):
+        raise invalid(
+            f"{name} must name a text encoding such as 'latin-1', not {value!r}."
+        ) from None
 
 
 def _spill(name: str, path: object) -> bytes | None:
     if path is None:
         return None
-    if encoded := _os_bytes(name, path):
-        return encoded
+    if given := os_bytes(name, path):
+        return given
     raise invalid("spill must name a file, and is empty.")
 
 
@@ -266,9 +250,9 @@ def _one_of(*choices: str) -> Callable[[str, object], str]:
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "cwd": _cwd,
-    "env": _env,
+    "env": environment.checked_changes,
     "inherit_env": checks.flag,
-    "input": input_bytes,
+    "input": text_or_bytes,
     "timeout": checks.time_limit,
     "linger": checks.seconds,
     "grace": checks.seconds,
@@ -287,4 +271,10 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "max_memory": lambda name, value: None if value is None else checks.count(name, value, 1),
     "network": _one_of("host", "loopback"),
     "daemons": _one_of("stop", "keep"),
+    "stdin": redirection.checked_stream,
+    "stdout": redirection.checked_stream,
+    "stderr": redirection.checked_stream,
+    "pass_fds": redirection.checked_descriptors,
+    "encoding": _encoding,
+    "stop_signal": checks.signal_number,
 }

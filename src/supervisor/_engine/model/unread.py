@@ -1,6 +1,9 @@
 """Buffers the output of a job until its reader takes it."""
 
+import time
+
 from supervisor._engine.model.capture import split_end, split_start
+from supervisor._engine.model.recoding import Recoder
 
 _LONGEST_CHARACTER = 4
 
@@ -9,10 +12,13 @@ class UnreadOutput:
     """A bounded buffer whose bytes are addressed by their offset in the whole stream.
 
     When it is full, it drops the oldest bytes if `drops` is set. Otherwise it sets `holds_back`,
-    which tells the caller to stop reading the job's pipe.
+    which tells the caller to stop reading the job's pipe. With an `encoding`, it holds the output
+    converted to UTF-8.
     """
 
-    def __init__(self, capacity: int, *, drops: bool) -> None:
+    def __init__(self, capacity: int, *, drops: bool, encoding: str | None = None) -> None:
+        self.closed_at: float | None = None  # when its pipe ended, by the monotonic clock
+        self._recoder = Recoder(encoding) if encoding else None
         self.capacity = max(capacity, _LONGEST_CHARACTER)
         self._drops = drops
         self._data = bytearray()
@@ -27,9 +33,14 @@ class UnreadOutput:
         return not self._drops and len(self._data) >= self.capacity
 
     def add(self, chunk: bytes) -> None:
-        self._data += chunk
+        self._data += self._recoder.recode(chunk) if self._recoder else chunk
         if self._drops:
             self._forget_before(self.end - self.capacity)
+
+    def close(self) -> None:
+        if self.closed_at is None:
+            self.closed_at = time.monotonic()
+            self._data += self._recoder.finish() if self._recoder else b""
 
     def stop_holding_back(self, extra: int) -> None:
         """Make room for `extra` more bytes, and after those drop the oldest."""

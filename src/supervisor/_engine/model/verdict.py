@@ -1,13 +1,5 @@
 """Decides what a caller is told about a command: a result, or an error that carries the result.
 
-The input is an `Outcome`, which holds the keeper's report and what the host saw of the output. It
-is plain data, so the process that decides need not be the one that ran the command. The runtime
-sends outcomes to its workers, and they decide for themselves.
-
-The rule is that a result never claims more than is known. `_result` sets `ok` only if the command
-exited with 0 by itself and nothing about its output, descendants or memory is in doubt. A program
-that catches our SIGTERM and exits with 0 has still timed out.
-
 Several things can go wrong with one command, so `result_or_raise` ranks them:
 
 1. The program could not be started (`_spawn_error`).
@@ -18,52 +10,28 @@ Several things can go wrong with one command, so `result_or_raise` ranks them:
 import errno
 import os
 import shlex
-from itertools import starmap
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 from supervisor._common import codes
-from supervisor._engine.model.capture import decode_ends
 from supervisor._engine.model.options import DEFAULT_TIMEOUT, Spec
-from supervisor._engine.model.start_errors import CHECK_LIMITS, signal_name
-from supervisor._keeper import KEEPER_LOST, UNPROVEN, WARDEN_LOST, Report
-from supervisor._result import Daemon, Ended, ExecResult, Leftover
+from supervisor._engine.model.outcome import Outcome, command_result
+from supervisor._engine.model.pipeline import deciding_stages, pipeline_result, stages_of
+from supervisor._engine.model.start_errors import CHECK_LIMITS
+from supervisor._keeper.messages import KEEPER_LOST, UNPROVEN, WARDEN_LOST
+from supervisor._result import ExecResult
 from supervisor.errors import ExecError
 
 _SHOWN_CHARACTERS = 120
 _TAIL_SHOWN_CHARACTERS = 500
 
 
-class Outcome(NamedTuple):
-    """The raw facts about a command that reached a keeper. Each pair is (stdout, stderr)."""
-
-    report: Report
-    kept: tuple[bytearray, bytearray]
-    tails: tuple[bytearray, bytearray]
-    counts: list[int]
-    overflowed: bool  # it wrote more than `max_bytes`
-    limit_reached: bool  # it reached a limit on output that ends a command
-    spill_truncated: bool
-    pipe_held: bool
-    streamed: bool  # stdout went to a job's reader
-    memory_unknown: bool = False  # /proc hid a process from the check of max_memory
-    spill_stalled: bool = False
-
-    @property
-    def held(self) -> bool:
-        """Whether some process still held an output pipe at the end."""
-        return self.report.output_held or self.pipe_held
-
-    @property
-    def whole(self) -> bool:
-        """Whether the output ended by itself, and was not cut short."""
-        return not (self.report.reason or self.limit_reached or self.held)
-
-
 def result_or_raise(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
     """Return the command's result, or raise the `ExecError` that describes its failure."""
+    if spec.stages:
+        return _pipeline_result_or_raise(spec, outcome)
     if outcome.report.spawn_error:
         raise _spawn_error(spec, *outcome.report.spawn_error)
-    result = _result(spec, outcome)
+    result = command_result(spec, outcome)
     if result.ok:
         return result
     error = cleanup_error(spec, outcome) or _failure(spec, outcome, result)
@@ -72,29 +40,49 @@ def result_or_raise(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
     return result
 
 
+def _pipeline_result_or_raise(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
+    if error := cleanup_error(spec, outcome):
+        raise error
+    stages = stages_of(spec, outcome)
+    result = pipeline_result(spec, outcome)
+    for at, (stage, end) in enumerate(stages):
+        if end.report.spawn_error:
+            error = _spawn_error(stage, *end.report.spawn_error)
+            error.result = result if at else None  # the stages before it have run
+            raise error
+    for at in deciding_stages(result, outcome):
+        if error := _failure(*stages[at], result.stages[at]):
+            error.result = result
+            raise error
+    return result
+
+
 def cleanup_error(spec: Spec, outcome: Outcome) -> ExecError | None:
     """The error for a command that may have left something alive. It outranks every other."""
-    pids = [pid for pid in outcome.report.survivors if pid]
-    if outcome.report.survivors:
+    reports = [each.report for each in (*outcome.earlier, outcome)]
+    survivors = [pid for report in reports for pid in report.survivors]
+    pids = [pid for pid in survivors if pid]
+    if survivors:
         message = (
             f"{quoted(spec)} left processes that could not be killed: {pids or 'pids unknown'}. "
             "They belong to another user or are stuck in the kernel; end them by hand."
         )
-    elif outcome.report.reason == UNPROVEN:
+    elif any(report.reason == UNPROVEN for report in reports):
         message = (
             f"Both the keeper of {quoted(spec)} and the warden were lost, so it may still be "
             "running. Look for it with ps and end it by hand."
         )
     else:
         return None
-    return ExecError(codes.EXEC_CLEANUP, message, _result(spec, outcome), pids=pids)
+    result = (pipeline_result if spec.stages else command_result)(spec, outcome)
+    return ExecError(codes.EXEC_CLEANUP, message, result, pids=pids)
 
 
 def observe(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
     """Return the result however the command ended. Raise only if a process may be alive."""
     if error := cleanup_error(spec, outcome):
         raise error
-    return _result(spec, outcome)
+    return command_result(spec, outcome)
 
 
 def ended_early(spec: Spec, outcome: Outcome, before: str) -> ExecError:
@@ -105,65 +93,6 @@ def ended_early(spec: Spec, outcome: Outcome, before: str) -> ExecError:
         return ExecError(codes.EXEC_FAILED, message, result, keeper_lost=True)
     how = f"{result.ended}, {result.signal or result.code}"
     return ExecError(codes.EXEC_FAILED, f"{quoted(spec)} ended ({how}) before it {before}", result)
-
-
-def _result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
-    report = outcome.report
-    status = None if report.status is None else os.waitstatus_to_exitcode(report.status)
-    killed_by = signal_name(-status) if status is not None and status < 0 else None
-    ended: Ended
-    if report.reason in (KEEPER_LOST, WARDEN_LOST, UNPROVEN):
-        ended = "stopped"
-    elif report.reason:
-        ended = cast(Ended, report.reason)
-    elif outcome.limit_reached:
-        ended = "output_limit"
-    elif outcome.memory_unknown and (report.max_rss or 0) > (spec.max_memory or 0):
-        ended = "memory_limit"  # reaping reveals the peak of even a process that /proc hid
-    else:
-        ended = "signaled" if killed_by else "exited"
-
-    held, whole = outcome.held, outcome.whole
-    stdout, stdout_tail, bad_stdout = _stream(spec, outcome, 0, whole)
-    stderr, stderr_tail, bad_stderr = _stream(spec, outcome, 1, whole)
-    invalid = bad_stdout or bad_stderr
-    exceeded = outcome.overflowed or outcome.spill_truncated
-    truncated = exceeded or (invalid and spec.errors == "strict")
-    in_doubt = truncated or held or report.survivors or outcome.memory_unknown
-    return ExecResult(
-        argv=tuple(os.fsdecode(b"\0".join(spec.argv)).split("\0")),
-        ok=ended == "exited" and status == 0 and not in_doubt,
-        ended=ended,
-        code=None if killed_by else status,
-        signal=killed_by,
-        stdout=stdout,
-        stderr=stderr,
-        stdout_tail=stdout_tail,
-        stderr_tail=stderr_tail,
-        truncated=truncated,
-        output_limit_exceeded=exceeded,
-        invalid_utf8=invalid,
-        output_held=held,
-        leftovers=tuple(starmap(Leftover, report.leftovers)),
-        daemons=tuple(starmap(Daemon, report.daemons)),
-        spill_truncated=outcome.spill_truncated,
-        stdout_bytes=outcome.counts[0],
-        stderr_bytes=outcome.counts[1],
-        duration=report.duration,
-        cpu_time=report.cpu_time,
-        max_rss=report.max_rss,
-        memory_unknown=outcome.memory_unknown,
-    )
-
-
-def _stream(spec: Spec, outcome: Outcome, stream: int, whole: bool) -> tuple[Any, Any, bool]:
-    head, tail = outcome.kept[stream], outcome.tails[stream]
-    if not spec.text:
-        return bytes(head), bytes(tail), False
-    if not (head or tail):
-        return "", "", False
-    total, replace = outcome.counts[stream], spec.errors == "replace"
-    return decode_ends(head, tail, total, spec.tail_bytes or 0, whole=whole, replace=replace)
 
 
 def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError | None:
@@ -201,8 +130,8 @@ def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError
     elif result.invalid_utf8 and not accepts_bad_text:
         code = codes.EXEC_INVALID_UTF8
         what = (
-            "wrote bytes that are not UTF-8. Set text=False to take bytes, or allow_truncated "
-            "to take the valid prefix."
+            f"wrote bytes that are not {spec.encoding.upper()}. Set encoding, or text=False to "
+            "take bytes, or allow_truncated to take the valid prefix."
         )
     elif spec.check and report.reason is None and result.code != 0:
         code = codes.EXEC_FAILED
@@ -218,7 +147,9 @@ def _failure(spec: Spec, outcome: Outcome, result: ExecResult[Any]) -> ExecError
 
 def _ran_out_of_time(spec: Spec, outcome: Outcome) -> str:
     what = f"ran past its own timeout of {spec.timeout:g} s"
-    if outcome.spill_stalled:
+    if outcome.stalled == "tee":
+        return f"{what}, and this process's own output was not being read."
+    if outcome.stalled:
         return f"{what}, and its spill file had stalled. Check that file's disk or server."
     default = f", which is {DEFAULT_TIMEOUT:g} s by default" * (spec.timeout == DEFAULT_TIMEOUT)
     return (
@@ -240,7 +171,8 @@ def _readable(data: bytes) -> str:
 
 def quoted(spec: Spec) -> str:
     """The command line, shortened and quoted for an error message."""
-    line = shlex.join([_readable(argument) for argument in spec.argv[:_SHOWN_CHARACTERS]])
+    argvs = spec.stages or [spec.argv]
+    line = " | ".join(shlex.join(map(_readable, argv[:_SHOWN_CHARACTERS])) for argv in argvs)
     return f"`{_readable(line.encode())}`"
 
 

@@ -6,20 +6,24 @@ from typing import TYPE_CHECKING, Any
 
 from supervisor._common import codes
 from supervisor._engine.model.options import Spec
-from supervisor._engine.model.unread import UnreadOutput
-from supervisor._engine.model.verdict import Outcome, cleanup_error, result_or_raise
+from supervisor._engine.model.outcome import Outcome
+from supervisor._engine.model.verdict import cleanup_error, result_or_raise
 from supervisor._result import ExecResult
 from supervisor.errors import ExecError
 
 if TYPE_CHECKING:
-    from supervisor._engine.streams.spill import Spill
+    from supervisor._engine.model.unread import UnreadOutput
+    from supervisor._engine.streams.files import CommandFiles
 
 
 class Command:
     """A request to the engine. When it is over, the engine sets `end` and calls `on_settled`."""
 
     # These defaults are on the class, so that a plain command spends no time on setting them.
-    spill: "Spill | None" = None
+    files: "CommandFiles | None" = None
+    stages: tuple["Command", ...] = ()  # of a pipeline, as far as they have been queued
+    flags = 0  # for its keeper, beyond those that its spec implies
+    on_began: Callable[[], None] | None = None  # it is called in the middle of a step
     keeper_pid: int | None = None
     stop_asked = False
     failed_starts = 0
@@ -41,7 +45,7 @@ class Command:
         self.on_settled = on_settled
         self.queue_key = queue_key  # see `CommandQueue`
         self.takes_slot = takes_slot  # whether it counts towards `max_running`
-        self.stdio = stdio or {}  # the caller's descriptors for 0, 1 and 2
+        self.stdio = {} if stdio is None else stdio  # descriptors for 0, 1 and 2
         self.sink = sink  # takes the output in place of the result
         self.job_state = job_state  # set only for a job
 
@@ -70,8 +74,11 @@ def raise_unless_gone(commands: list[Command]) -> None:
 class RunningJobState:
     """What a job shows while it runs. `on_change` must not call back into the engine."""
 
-    def __init__(self, unread: UnreadOutput, on_change: Callable[[], object]) -> None:
-        self.unread = unread
+    def __init__(
+        self, stdout: "UnreadOutput", stderr: "UnreadOutput", on_change: Callable[[], object]
+    ) -> None:
+        self.outputs = (stdout, stderr)
+        self.unread = stdout  # only this one can hold the job back
         self.on_change = on_change
         self.pid: int | None = None
 

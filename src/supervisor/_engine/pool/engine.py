@@ -9,7 +9,8 @@ A command passes through these states:
 3. The keeper reports that all of its processes are gone. `finished` sets `command.end`, and the
    caller's callback runs.
 
-A command with a spill file also waits in `SpillWaits`, before step 2 and before the end of step 3.
+A command with files also waits in `FileWaits`, before step 2 and before the end of step 3. At step
+2, a pipeline goes to a `RunningPipeline` instead, which queues a command for each stage.
 
 The engine is synchronous and knows no event loop. All of its descriptors are in one epoll, and a
 driver calls `poll` whenever `fileno` is readable. No method awaits anything, so neither a
@@ -20,7 +21,7 @@ Callers' callbacks may submit or stop commands. So they never run during a chang
 `stop` and `poll` leave them to `_finish_step`, which runs when the engine's state is consistent.
 
 Keepers enforce each command's timeout. The engine's own timer ticks once a second, and only while
-there is work. It bounds the wait for a keeper, warden or spill file that has stopped answering.
+there is work. It bounds the wait for a keeper, warden or file that has stopped answering.
 
 A command must inherit the rights and limits that its caller has now, but keepers are reused. So the
 engine compares them before each batch of starts. If they have changed, it *retires* the warden,
@@ -35,13 +36,14 @@ from supervisor._engine.host.poller import Poller
 from supervisor._engine.host.resources import Resources
 from supervisor._engine.host.rights import inherited_state
 from supervisor._engine.model.limits import too_many_commands
+from supervisor._engine.model.outcome import Outcome
 from supervisor._engine.model.signals import raise_if_from_handler
 from supervisor._engine.model.start_errors import cannot_start, owner_is_closing
-from supervisor._engine.model.verdict import Outcome
 from supervisor._engine.pool.command import Command, CommandQueue
+from supervisor._engine.pool.file_waits import FileWaits
 from supervisor._engine.pool.keeper_link import KeeperLink
+from supervisor._engine.pool.pipelines import RunningPipeline
 from supervisor._engine.pool.running import RunningCommand
-from supervisor._engine.pool.spill_waits import SpillWaits
 from supervisor._engine.pool.warden_link import FORKS_AT_ONCE, WardenLink
 from supervisor._keeper import linux
 from supervisor.errors import ExecError
@@ -73,10 +75,11 @@ class Engine:
         self._inherited: object = None  # the last reading, or None if a new one is needed
         self._wardens: list[WardenLink] = []
         self._serving: WardenLink | None = None  # the one that takes new commands
-        self._spill_waits = SpillWaits(self._poller, self)
+        self._file_waits = FileWaits(self._poller, self)
         self._waiting = CommandQueue()
         self._waiting_slotless = CommandQueue()
         self._running: dict[Command, KeeperLink] = {}
+        self._pipelines: dict[Command, RunningPipeline] = {}
         self._slots_taken = 0
         self._slots_of: Counter[Hashable] = Counter()  # by queue key
         self._ended: deque[Command] = deque()
@@ -99,7 +102,7 @@ class Engine:
     @property
     def closed(self) -> bool:
         """Whether closing has begun, every command has ended, and no warden or keeper remains."""
-        return self.closing and not self._wardens and not self._spill_waits
+        return self.closing and not (self._wardens or self._file_waits or self._pipelines)
 
     def submit(self, command: Command) -> None:
         """Admit a command, or raise `EXEC_DISPOSED` or `BUSY`. It may end before this returns.
@@ -122,10 +125,13 @@ class Engine:
         if alone and fits and self._start(command):
             self._finish_step()
         else:
-            self._queue_of(command).add(command)
-            if not self._woken:
-                self._woken = True
-                self.wake()
+            self.enqueue(command)
+
+    def enqueue(self, command: Command) -> None:
+        self._queue_of(command).add(command)
+        if not self._woken:
+            self._woken = True
+            self.wake()
 
     def stop(
         self, commands: list[Command], reason: str, longest_grace: float | None = None
@@ -133,12 +139,16 @@ class Engine:
         """Begin to end these commands. Those that are waiting never start."""
         if os.getpid() != self._pid:
             return  # a forked copy of the host is unwinding, and must not stop its parent's work
+        commands = commands.copy()
         for command in commands:
-            if keeper := self._running.get(command):
+            if pipeline := self._pipelines.get(command):
+                commands += pipeline.stop(reason)
+                command.stop_asked = True
+            elif keeper := self._running.get(command):
                 keeper.stop(reason, longest_grace)
                 command.stop_asked = True
-            elif command in self._spill_waits:
-                self._spill_waits.stop(command)
+            elif command in self._file_waits:
+                self._file_waits.stop(command)
             elif command.end is None:
                 self._refuse(command, owner_is_closing())
         self._finish_step()
@@ -146,7 +156,7 @@ class Engine:
     def close(self) -> list[Command]:
         """Refuse all new work and stop the rest. Returns the commands that were running."""
         self.closing = True
-        begun = [*self._running, *self._spill_waits]
+        begun = [*self._pipelines, *self._running, *self._file_waits]
         self.stopped_by_close += begun
         self.stop([*self._waiting, *self._waiting_slotless, *begun], "disposed")
         return self.stopped_by_close
@@ -171,7 +181,7 @@ class Engine:
             self._tick_due = False
             for warden in self._wardens:
                 warden.tick()
-            self._spill_waits.tick()
+            self._file_waits.tick()
         if self._waiting.length or self._waiting_slotless.length:
             self._dispatch()
         self._finish_step()
@@ -180,11 +190,18 @@ class Engine:
         """Free the engine's own descriptors, once it is `closed`."""
         self._resources.close_all()
 
-    # The links and `SpillWaits` call the next methods. They only record, and `poll` acts on that.
+    # The engine's parts call the next methods. They only record, and `poll` acts on that.
 
     def finished(self, command: Command, outcome: Outcome) -> None:
         self._leave_keeper(command)
         self.end_command(command, outcome)
+
+    def pipeline_ended(self, command: Command, end: Outcome | ExecError) -> None:
+        del self._pipelines[command]
+        self.count_slot(command, -1)
+        self.end_command(command, end)
+        if self._waiting.length:
+            self.wake()  # this step has already started what it could
 
     def undelivered(self, command: Command, *, stopped: bool) -> None:
         self._leave_keeper(command)
@@ -205,20 +222,20 @@ class Engine:
             if command.failed_starts >= _MAX_FAILED_STARTS:
                 self._refuse(command, error)
 
-    def spill_opened(self, command: Command) -> None:
+    def files_opened(self, command: Command) -> None:
         self._queue_of(command).add(command, in_front=True)
 
-    def spill_progressed(self, command: Command) -> None:
+    def file_progressed(self, command: Command) -> None:
         if (keeper := self._running.get(command)) and keeper.current:
-            keeper.current.follow_spill()
+            keeper.current.follow_files()
 
     def count_slot(self, command: Command, change: int) -> None:
         self._slots_taken += change * command.takes_slot
         self._slots_of[command.queue_key] += change * command.takes_slot
 
     def end_command(self, command: Command, end: Outcome | ExecError) -> None:
-        if command.spill:
-            self._spill_waits.close(command, end)
+        if command.files:
+            self._file_waits.close(command, end)
         else:
             command.end = end
             self._ended.append(command)
@@ -284,8 +301,16 @@ class Engine:
     def _start(self, command: Command) -> bool:
         """Hand it to a keeper, or end it with an error. Returns False if no keeper is idle."""
         try:
-            if command.spec.spill and not command.spill:
-                self._spill_waits.open(command, command.spec.spill)
+            spec = command.spec
+            if (
+                (spec.spill or spec.streams)
+                and not command.files
+                and self._file_waits.open(command)
+            ):
+                return True
+            if spec.stages:
+                self.count_slot(command, 1)
+                self._pipelines[command] = RunningPipeline(self._resources, self, command)
                 return True
             warden = self._current_warden()
             while keeper := warden.idle_keeper():
@@ -325,7 +350,7 @@ class Engine:
         return bool(
             self._running
             or waiting
-            or self._spill_waits
+            or self._file_waits
             or any(w.needs_ticks for w in self._wardens)
         )
 

@@ -23,7 +23,7 @@ from supervisor._engine.model.signals import suppress
 from supervisor._engine.model.verdict import quoted
 from supervisor._engine.pool.command import Command
 from supervisor._engine.pool.engine import Engine
-from supervisor._keeper import linux, messages, wire
+from supervisor._keeper import linux, messages, replies
 from supervisor.errors import ExecError
 
 # How long past their grace the keepers may take, and then the warden.
@@ -67,7 +67,7 @@ class HangUp:
             return True
         linux.shut_down_writing(connection.fileno())
         with suppress(BlockingIOError, ConnectionResetError):
-            while reply := wire.receive(cast(_socket.socket, _WithoutDescriptors(connection))):
+            while reply := replies.receive(cast(_socket.socket, _WithoutDescriptors(connection))):
                 kind, _, report, _ = reply
                 self._reports += kind == messages.REPORT
                 self._survivors.update(report.survivors)
@@ -92,14 +92,15 @@ class HangUp:
         self._cut_off.update(command for command in self._commands if command.end is None)
         for command in self._cut_off:
             command.end = self._error(command)
-            if command.spill:
-                command.spill.close()
+            if command.files:
+                command.files.close()
         for command in self._cut_off.union(self._commands):
             command.on_settled()
         return [*self._cut_off]
 
     def _error(self, command: Command) -> ExecError:
-        unproven = self._warden_was_killed and self._reports < len(self._cut_off)
+        keepers = sum(len(each.stages) or 1 for each in self._cut_off)
+        unproven = self._warden_was_killed and self._reports < keepers
         if self._survivors or self._gave_up or unproven:
             pids = sorted(self._survivors - {0})
             message = (

@@ -29,12 +29,13 @@ from typing import Protocol
 from supervisor._engine.host.poller import Poller
 from supervisor._engine.host.resources import Connection
 from supervisor._engine.model.options import Spec
+from supervisor._engine.model.outcome import Outcome
 from supervisor._engine.model.signals import raise_if_from_handler, suppress
 from supervisor._engine.model.start_errors import died_starting, start_error
-from supervisor._engine.model.verdict import Outcome
 from supervisor._engine.pool.command import Command
 from supervisor._engine.pool.running import RunningCommand
-from supervisor._keeper import Report, linux, messages, wire
+from supervisor._keeper import linux, messages, replies, wire
+from supervisor._keeper.report import Report
 from supervisor.errors import ExecError
 
 # Counted in ticks that the host itself has seen, so that a paused machine raises no false alarm.
@@ -107,8 +108,9 @@ class KeeperLink:
             given = run.open()
             known = spec.env is self._last_env or spec.env == self._last_env
             env = None if known else spec.env
-            times = (spec.timeout, spec.linger, spec.grace)
-            wire.send_run(self._socket, (spec.cwd, *spec.argv), env, times, run.flags(), given)
+            ending = (spec.timeout, spec.linger, spec.grace, spec.stop_signal)
+            words = (spec.cwd, *spec.argv)
+            wire.send_run(self._socket, words, env, ending, run.flags(), given, run.passed)
         except (OSError, ExecError) as error:
             raise_if_from_handler(error)
             run.close()
@@ -154,7 +156,7 @@ class KeeperLink:
         if self._socket is None:
             return False
         try:
-            reply = wire.receive(self._socket)
+            reply = replies.receive(self._socket)
         except BlockingIOError:
             return False
         except ConnectionResetError:

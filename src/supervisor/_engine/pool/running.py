@@ -4,26 +4,25 @@ The keeper passes no data on. The host reads and writes the command's pipes itse
 the host that enforces `max_bytes`, `idle_timeout` and `max_memory`, by asking the keeper to stop.
 """
 
-import fcntl
 import math
 import os
-import struct
-import termios
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from supervisor._engine.host.poller import Poller
 from supervisor._engine.host.processes import check_memory
 from supervisor._engine.host.resources import Resources
 from supervisor._engine.model.capture import STDOUT, Capture
+from supervisor._engine.model.outcome import Outcome
+from supervisor._engine.model.redirection import Streams
 from supervisor._engine.model.signals import raise_if_from_handler, suppress
-from supervisor._engine.model.start_errors import cannot_open_terminal
-from supervisor._engine.model.verdict import Outcome
+from supervisor._engine.model.start_errors import cannot_open_terminal, start_error
 from supervisor._engine.pool.command import Command
-from supervisor._engine.streams.pipes import OutputPipe, StdinWriter, TerminalOutput
+from supervisor._engine.streams.pipes import JobWriter, OutputPipe, StdinWriter, TerminalOutput
 from supervisor._engine.streams.terminal import TerminalWriter
 from supervisor._keeper import linux, messages
+from supervisor._keeper.report import Report
 
 _SAMPLE_SECONDS = 0.1
 _FINAL_OUTPUT_BYTES = 1024 * 1024
@@ -34,6 +33,7 @@ class RunningCommand:
 
     # These defaults are on the class, so that a plain command spends no time on setting them.
     stdin: StdinWriter | None = None
+    passed: Sequence[int] = ()
     stop_sent = False
     surely_began = False
     ticks_overdue = 0
@@ -57,42 +57,65 @@ class RunningCommand:
         self._resources = poller.resources
         self._keeper_pid = keeper_pid
         self._stop = stop
-        self._spill = command.spill
-        self._capture = Capture(spec.max_bytes, command.sink, spec.tail_bytes or 0)
+        self._files = command.files
+        self._capture = Capture(
+            spec.max_bytes, command.sink, spec.tail_bytes or 0, spec.other_encoding
+        )
         self._outputs: list[OutputPipe] = []
         self._lent: list[int] = []  # closed once the keeper has its copies
         self._held: list[int] = []  # closed at the end
 
     def flags(self) -> int:
-        spec = self.command.spec
+        command, spec, files = self.command, self.command.spec, self._files
         return (
-            messages.MERGE_STDERR * spec.merge_stderr
+            command.flags
+            | (files.redirects.flags if files and files.redirects else 0)
+            | messages.MERGE_STDERR * spec.merge_stderr
             | messages.LOOPBACK_ONLY * (spec.network == "loopback")
             | messages.KEEP_DAEMONS * (spec.daemons == "keep")
-            | messages.REPORT_START * bool(self.command.job_state or spec.spill or spec.pty)
+            | messages.SHELL_FALLBACK * spec.shell_fallback
+            | messages.REPORT_START
+            * bool(command.job_state or files or spec.pty or command.on_began)
         )
 
     def open(self) -> dict[int, int]:
         """Return the descriptors to send to the keeper, by slot. After an error, call `close`."""
         spec, job = self.command.spec, self.command.job_state
         given = dict(self.command.stdio)
+        if spec.streams:
+            self._redirect(spec.streams, given)
         if (cwd_fd := _open_if_current(self._resources, spec.cwd)) is not None:
             self._lent.append(cwd_fd)
             given[messages.CWD_SLOT] = cwd_fd
         if spec.pty:
             given |= self._open_terminal()
-        elif spec.input is not None or job:
-            # The read end stays open here too, so that a command that stops reading can never
-            # raise SIGPIPE in a host that has not ignored it.
+        elif spec.input is not None or (job and 0 not in given):
             given[0], writer = self._resources.open(os.pipe)
-            self._held.append(given[0])
-            self.stdin = StdinWriter(self._poller, writer, self._changed)
+            # Only a job needs to learn that its program has stopped reading. Otherwise the read end
+            # stays open here too, which is the cheapest way to avoid SIGPIPE.
+            (self._lent if job else self._held).append(given[0])
+            self.stdin = (JobWriter if job else StdinWriter)(self._poller, writer, self._changed)
             self._write_input()
         if spec.idle_timeout or spec.max_memory:
             self._timer = linux.timer_fd(self._resources.open)
             self._poller.add(self._timer, self._check_limits)
             linux.set_timer(self._timer, _SAMPLE_SECONDS)
         return given
+
+    def _redirect(self, streams: Streams, given: dict[int, int]) -> None:
+        # This comes first, since a descriptor that we open could take the number of a closed one.
+        for redirect in (*streams.stdio, *streams.passed):
+            if redirect.kind == "fd" and not redirect.is_unchanged():
+                raise start_error(f"descriptor {redirect.fd} was closed while the command waited")
+        self.passed = [redirect.fd for redirect in streams.passed]
+        if self._files and self._files.redirects:
+            given |= self._files.redirects.stdio
+        for number, redirect in enumerate(streams.stdio):
+            if redirect.kind == "fd":
+                given[number] = redirect.fd
+            elif redirect.kind == "null" and number not in given:
+                given[number] = self._resources.open(os.open, os.devnull, os.O_RDWR)
+                self._lent.append(given[number])
 
     def _write_input(self) -> None:
         spec = self.command.spec
@@ -107,10 +130,9 @@ class RunningCommand:
             raise_if_from_handler(error)
             raise cannot_open_terminal(error) from None
         self._lent += (master, terminal)
-        size = struct.pack("4H", *self.command.spec.pty_size, 0, 0)
-        fcntl.ioctl(terminal, termios.TIOCSWINSZ, size)
         copy_master = partial(self._resources.open, os.dup, master)
-        self.stdin = TerminalWriter(self._poller, copy_master(), self._changed)
+        self.stdin = writer = TerminalWriter(self._poller, copy_master(), self._changed)
+        writer.resize(*self.command.spec.pty_size)
         deliver = partial(self._take, STDOUT)
         self._outputs.append(TerminalOutput(self._poller, copy_master(), deliver))
         return {messages.MASTER_SLOT: master, messages.TERMINAL_SLOT: terminal}
@@ -121,11 +143,24 @@ class RunningCommand:
         self._lent = []
         for stream, fd in enumerate(pipes):
             self._outputs.append(OutputPipe(self._poller, fd, partial(self._take, stream)))
+            if self.command.job_state and not self.command.spec.pty:
+                self._outputs[-1].on_end = partial(self._on_pipe_end, stream)
+
+    def _on_pipe_end(self, stream: int) -> None:
+        assert self.command.job_state
+        self.command.job_state.outputs[stream].close()
+        self._changed()
+
+    def resize(self, rows: int, columns: int) -> None:
+        if isinstance(self.stdin, TerminalWriter):
+            self.stdin.resize(rows, columns)
 
     def began(self, pid: int) -> None:
         self.surely_began = True
-        if self._spill:
-            self._spill.begin()
+        if self._files:
+            self._files.begin()
+        if self.command.on_began:
+            self.command.on_began()
         if self.command.spec.pty:  # any earlier, a failed start would have the echo as output
             self._write_input()
         if job := self.command.job_state:
@@ -142,23 +177,24 @@ class RunningCommand:
             self._last_output = time.monotonic()
         if job and stream == STDOUT:
             self._capture.counts[stream] += len(chunk)
-            job.unread.add(chunk)
+        else:
+            self._capture.add(stream, chunk)
+        if job:
+            job.outputs[stream].add(chunk)
             if job.unread.holds_back:
                 self.pause()
             job.on_change()
-        else:
-            self._capture.add(stream, chunk)
-        if self._spill:
-            self._spill.write(chunk)
-            self.follow_spill()
-        elif self._capture.overflowed:
+        if self._files:
+            self._files.write(stream, chunk)
+            self.follow_files()
+        if self._capture.overflowed and not spec.spill:
             self._on_full()
 
-    def follow_spill(self) -> None:
-        """Hold the command back while its spill file is behind, and stop it if that is full."""
-        assert self._spill
+    def follow_files(self) -> None:
+        """Hold the command back while a file is behind, and stop it if its spill file is full."""
+        assert self._files
         self._pause_or_resume()
-        if self._spill.truncated:
+        if self._files.is_spill_truncated:
             self._on_full()
         self._changed()  # a job's reader may be waiting for the file
 
@@ -179,7 +215,7 @@ class RunningCommand:
             self._pause_or_resume()
 
     def _pause_or_resume(self) -> None:
-        paused = self._reader_is_behind or bool(self._spill and self._spill.holds_back)
+        paused = self._reader_is_behind or bool(self._files and self._files.holds_back)
         if paused != self._paused:
             self._paused, self._last_output = paused, time.monotonic()
             for output in self._outputs:
@@ -236,19 +272,21 @@ class RunningCommand:
         self._resources.close(*self._lent, *self._held)
         return any(held)
 
-    def finish(self, report: messages.Report) -> Outcome:
-        if self._spill and not report.spawn_error:
-            self._spill.begin()  # its keeper may have been lost before it reported the start
+    def finish(self, report: Report) -> Outcome:
+        if self._files and not report.spawn_error:
+            self._files.begin()  # its keeper may have been lost before it reported the start
         held = self.close()
         capture = self._capture
+        capture.finish()
         return Outcome(
             report,
             capture.kept,
             capture.tails,
             capture.counts,
+            capture.left_out,
             capture.overflowed,
             self._limit_reached,
-            self._spill is not None and self._spill.truncated,
+            self._files is not None and self._files.is_spill_truncated,
             held,
             self.command.job_state is not None,
             self._memory_unknown,

@@ -35,7 +35,7 @@ from supervisor._engine.pool.keeper_link import (
     failed_call,
     no_descriptors_left,
 )
-from supervisor._keeper import linux, messages, program, wire
+from supervisor._keeper import linux, messages, program, replies, wire
 from supervisor.errors import ExecError
 
 FORKS_AT_ONCE = 8
@@ -147,7 +147,7 @@ class WardenLink:
     def _read_message(self) -> bool:
         """Handle one message. False if there was none."""
         try:
-            reply = wire.receive(self._socket)
+            reply = replies.receive(self._socket)
         except BlockingIOError:
             return False
         except ConnectionResetError:
@@ -236,7 +236,7 @@ def _launch(resources: Resources, kept_open: list[int]) -> tuple[int, Connection
     try:
         host_pidfd = linux.pidfd_open(os.getpid(), resources.open)
         hello = (messages.HELLO, messages.PROTOCOL_VERSION, messages.SWEEP_SECONDS)
-        wire.send(ours, *hello, [host_pidfd, *kept_open])
+        wire.send(ours, *hello, [host_pidfd, *kept_open], slots=1)
         resources.close(host_pidfd)
         # Unlike a pipe, this need not be read until the end.
         stderr = linux.memory_file(resources.open)

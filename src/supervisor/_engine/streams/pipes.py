@@ -3,8 +3,10 @@
 import fcntl
 import os
 import select
+import signal
 import sys
 import termios
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -18,6 +20,8 @@ _GROWN_PIPE_BYTES = 1024 * 1024
 
 class OutputPipe:
     """Hands each chunk that a command writes to `deliver`. Owns the descriptor."""
+
+    on_end: Callable[[], None] | None = None
 
     def __init__(self, poller: Poller, fd: int, deliver: Callable[[bytes], None]) -> None:
         self._poller = poller
@@ -48,6 +52,8 @@ class OutputPipe:
         else:
             self._at_end = True
             self._poller.remove(self._fd)
+            if self.on_end:
+                self.on_end()
         return len(chunk)
 
     def catch_up(self) -> None:
@@ -89,14 +95,15 @@ class TerminalOutput(OutputPipe):
 class StdinWriter:
     """Writes to a command's stdin as fast as the command reads. Owns the descriptor."""
 
-    def __init__(self, poller: Poller, fd: int, on_drained: Callable[[], None]) -> None:
+    def __init__(self, poller: Poller, fd: int, on_change: Callable[[], None]) -> None:
         stdin_writers.add(fd)
         os.set_blocking(fd, False)
         self.ending = False
         self.queued_bytes = 0
+        self.broken_at: float | None = None  # when it was found to have no reader
         self._poller = poller
         self._fd: int | None = fd
-        self._on_drained = on_drained
+        self._on_change = on_change
         self._unwritten: deque[memoryview] = deque()
 
     @property
@@ -104,7 +111,7 @@ class StdinWriter:
         return not self._unwritten
 
     def write(self, data: bytes) -> None:
-        if data and self._fd is not None:
+        if data and self._fd is not None and not self.broken_at:
             self._unwritten.append(memoryview(data))
             self.queued_bytes += len(data)
             if len(self._unwritten) == 1:
@@ -144,10 +151,14 @@ class StdinWriter:
             return
         except OSError as error:
             raise_if_from_handler(error)
-            self._poller.remove(self._fd)  # a terminal that has hung up: the rest stays unwritten
+            self._poller.remove(self._fd)  # it has no reader, so the rest is dropped
+            self._unwritten.clear()
+            self.queued_bytes = 0
+            self.broken_at = time.monotonic()
+            self._on_change()
             return
         self._poller.remove(self._fd)
-        self._on_drained()
+        self._on_change()
         if self.ending:
             self._end_now()
 
@@ -156,3 +167,18 @@ class StdinWriter:
             self._poller.remove(self._fd)
             self._poller.resources.close(self._fd)
             self._fd = None
+
+
+class JobWriter(StdinWriter):
+    """Its pipe may lose its reader. That must not kill a host that has not ignored SIGPIPE."""
+
+    def _write_some(self, fd: int, data: memoryview) -> int:
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+        written = 0
+        try:
+            written = os.write(fd, data)
+        finally:
+            if written < len(data):  # even a write that had begun can raise the signal
+                signal.sigtimedwait([signal.SIGPIPE], 0)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return written

@@ -10,6 +10,7 @@ a long line waits until the program is seen to read lines, or has stayed in that
 
 import fcntl
 import os
+import struct
 import termios
 import time
 from collections.abc import Callable
@@ -63,13 +64,17 @@ class TerminalWriter(StdinWriter):
     Ctrl-D ends one read, or else hands over a line that has begun. So the end takes two of them.
     """
 
-    def __init__(self, poller: Poller, fd: int, on_drained: Callable[[], None]) -> None:
-        super().__init__(poller, fd, on_drained)
+    def __init__(self, poller: Poller, fd: int, on_change: Callable[[], None]) -> None:
+        super().__init__(poller, fd, on_change)
         self._line_bytes = 0  # the most that the terminal may hold of an unfinished line
         self._line_is_being_read = False
         self._owed = b""  # a Ctrl-D that the terminal had no room for
         self._waiting_since: float | None = None
         self._timer: int | None = None
+
+    def resize(self, rows: int, columns: int) -> None:
+        if self._fd is not None:
+            fcntl.ioctl(self._fd, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
     def _write_some(self, fd: int, data: memoryview) -> int:
         mode = _Mode(fd)

@@ -6,7 +6,7 @@
 #include "system.h"
 
 bool open_output(struct output *output) {
-    *output = (struct output){{-1, -1, -1}, {-1, -1}, -1};
+    *output = NO_OUTPUT;
     for (int stream = 0; stream < 2; stream++) {
         int ends[2];
         if (pipe2(ends, O_CLOEXEC) != 0) {
@@ -25,8 +25,16 @@ void let_pipes_end(struct output *output) {
     close_once(&output->writers[1]);
 }
 
+bool let_next_stage_end(struct output *output) {
+    struct pollfd broken = {.fd = output->to_next_stage};
+    bool has_no_reader = broken.fd >= 0 && poll(&broken, 1, 0) > 0;
+    close_once(&output->to_next_stage);
+    return has_no_reader;
+}
+
 void close_writers(struct output *output) {
     let_pipes_end(output);
+    close_once(&output->to_next_stage);
     close_once(&output->terminal);
 }
 

@@ -16,12 +16,17 @@ struct output {
     int readers[READERS]; /* stdout, stderr, and the master side of a terminal */
     int writers[2];
     int terminal;
+    int to_next_stage; /* the write end of a pipe within a pipeline */
 };
+#define NO_OUTPUT ((struct output){{-1, -1, -1}, {-1, -1}, -1, -1})
 
 bool open_output(struct output *output);
 /* Closes our write ends, so that the host can see the end of file. */
 void let_pipes_end(struct output *output);
-/* Also closes the terminal. That stays open until now, since a command can reopen it. */
+/* Closes our end of the pipe to the next stage. True if that stage had closed its own end. */
+bool let_next_stage_end(struct output *output);
+/* Closes all of those, and the terminal. That stays open until now, since a command can reopen it.
+ */
 void close_writers(struct output *output);
 /* Closes our write ends, and returns whether any other process still holds one. */
 bool is_held_by_others(struct output *output);

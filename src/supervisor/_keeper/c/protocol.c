@@ -11,8 +11,8 @@
 
 #include "system.h"
 
-/* A RUN's slots and its memory file, or a HELLO's pidfd and the descriptors to hold. */
-#define MAX_ATTACHED (SLOTS + 2)
+/* A RUN's descriptors and its memory file. A HELLO has fewer. */
+#define MAX_ATTACHED (SLOTS + MAX_PASSED + 1)
 
 static size_t count_strings(const char *start, const char *end) {
     size_t count = 0;
@@ -39,9 +39,19 @@ static char **take_strings(const char **cursor, size_t count) {
     return array;
 }
 
+static struct passed *take_numbers(const char *numbers, size_t count) {
+    struct passed *passed = count ? resize(NULL, count * sizeof *passed) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        passed[i].fd = -1;
+        memcpy(&passed[i].number, numbers + i * sizeof(int32_t), sizeof(int32_t));
+    }
+    return passed;
+}
+
 bool parse_request(const char *data, size_t size, struct request *request) {
     struct request_head *head = &request->head;
     request->words = request->environment = NULL;
+    request->passed = NULL;
     if (size < sizeof *head) {
         return false;
     }
@@ -52,21 +62,23 @@ bool parse_request(const char *data, size_t size, struct request *request) {
         return false;
     }
     if (head->type != RUN) {
-        return size == sizeof *head;
+        return size == sizeof *head && head->passed_count == 0;
     }
-    const char *cursor = data + sizeof *head, *end = data + size;
-    if (cursor == end || end[-1] != '\0') {
+    size_t before_strings = sizeof *head + head->passed_count * sizeof(int32_t);
+    if (head->passed_count > MAX_PASSED || size <= before_strings || data[size - 1] != '\0') {
         return false;
     }
+    const char *cursor = data + before_strings, *end = data + size;
     size_t count = count_strings(cursor, end);
     if (head->argument_count == 0 || head->argument_count >= count) {
         return false;
     }
     size_t word_count = 1 + (size_t)head->argument_count;
-    bool has_environment = !(head->value & SAME_ENVIRONMENT);
+    bool has_environment = !(head->flags & SAME_ENVIRONMENT);
     if (!has_environment && count > word_count) {
         return false;
     }
+    request->passed = take_numbers(data + sizeof *head, head->passed_count);
     request->words = take_strings(&cursor, word_count);
     if (has_environment) {
         request->environment = take_strings(&cursor, count - word_count);
@@ -100,6 +112,12 @@ static bool fill_slots(struct request *request, const int *attached, size_t coun
         }
         request->fds[slot] = is_filled ? attached[used++] : -1;
     }
+    for (size_t i = 0; i < request->head.passed_count; i++) {
+        if (used == count) {
+            return false;
+        }
+        request->passed[i].fd = attached[used++];
+    }
     return used == count || request->head.type == HELLO;
 }
 
@@ -112,6 +130,11 @@ enum received receive_request(int socket, struct request *request) {
                              .msg_control = control,
                              .msg_controllen = sizeof control};
     ssize_t size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+    if (size < 0 && errno == ECONNRESET) {
+        /* The host closed with a reply unread. That error comes before the requests that it sent.
+         */
+        size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+    }
     if (size <= 0) {
         return size < 0 && errno == EAGAIN ? NOTHING_YET : HUNG_UP;
     }
@@ -140,18 +163,23 @@ void close_slots(struct request *request) {
     for (int slot = 0; slot < SLOTS; slot++) {
         close_once(&request->fds[slot]);
     }
+    for (size_t i = 0; request->passed && i < request->head.passed_count; i++) {
+        close_once(&request->passed[i].fd);
+    }
 }
 
 void free_request(struct request *request) {
     close_slots(request);
     free(request->words);
     free(request->environment);
+    free(request->passed);
     request->words = request->environment = NULL;
+    request->passed = NULL;
 }
 
 int send_reply(int socket, const struct reply *reply) {
     struct reply_head head = reply->head;
-    head.listed_count = (int64_t)reply->listing.count;
+    head.listed_count = (int32_t)reply->listing.count;
     struct iovec parts[] = {
         {&head, sizeof head},
         {reply->listing.items, reply->listing.count * sizeof(struct listed)},

@@ -5,13 +5,17 @@
  * warden -> host   FORKED, with the keeper's socket and pidfd, or else FORK_FAILED
  *                  EXITED, once all that a keeper left has been killed
  * host -> keeper   RUN, with the descriptors that its slots name
- *                  STOP; SIGNAL, for a job's process group
+ *                  STOP; SIGNAL, for a job's process group or a program in the FOREGROUND
  *                  DRAIN, after KEPT: the host has let go of the output pipes
  * keeper -> host   READY or REPORT, with the output pipes for its next command
  *                  STARTED, if the request asks for it
  *                  KEPT: the command is over, and a later REPORT is of its daemons
  *                  LEAVING, while idle: a request that is on its way will not run
  * either -> host   CANNOT_START, just before it exits
+ *
+ * A direct keeper and its warden share one socket, which holds a RUN before they start. The keeper
+ * sends STARTED, and then KEPT or REPORT. If it is killed, the warden sends the REPORT. The host
+ * answers either with DRAIN, to say that it has also let go of the program's pid.
  *
  * Each message is one packet of a SOCK_SEQPACKET pair, in the machine's own byte order. Arguments
  * and an environment can outgrow a packet. Such a request travels in a memory file, which is the
@@ -26,13 +30,15 @@
 #include <sys/types.h>
 
 /* Raise it when a message changes, so that a host notices a program of another release. */
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 
 #define PACKET_BYTES (64 * 1024)
 /* These keep every reply within a packet, so that a host with no descriptor free can read it. */
 #define MAX_LISTED 1000
 #define MAX_DAEMONS_LISTED 100
 #define MAX_TEXT_BYTES 4096
+/* One packet can carry 253 descriptors. */
+#define MAX_PASSED 240
 
 enum request_type { HELLO, FORK, RUN, STOP, SIGNAL, DRAIN, IN_FILE };
 enum reply_type {
@@ -52,24 +58,36 @@ enum request_flag {
     LOOPBACK_ONLY = 2,
     KEEP_DAEMONS = 4,
     REPORT_START = 8,
-    SAME_ENVIRONMENT = 16, /* as in this keeper's last request */
+    SAME_ENVIRONMENT = 16, /* as in this keeper's last request, or else as a direct keeper's own */
+    EMPTY_STDOUT = 32,     /* truncate that file, once the program has been found */
+    EMPTY_STDERR = 64,
+    FEEDS_NEXT_STAGE = 128, /* stdout is a pipe within a pipeline */
+    SHELL_FALLBACK = 256,   /* /bin/sh runs a script that has no #! line */
+    FOREGROUND = 512,       /* see relay.h */
 };
 
 /* What an attached descriptor is for. */
 enum slot { STDIN_SLOT, STDOUT_SLOT, STDERR_SLOT, CWD_SLOT, MASTER_SLOT, TERMINAL_SLOT, SLOTS };
 
 /* Why a command was stopped. The host has further reasons, which a keeper only gives back. */
-enum reason { NOT_STOPPED, TIMEOUT, WARDEN_LOST, DISPOSED, MEMORY_LIMIT };
+enum reason { NOT_STOPPED, TIMEOUT, WARDEN_LOST, DISPOSED, MEMORY_LIMIT, KEEPER_LOST };
 
 /* The step at which a program failed to start. */
 enum step { NO_STEP, STEP_CWD, STEP_SEARCH, STEP_NETWORK, STEP_EXEC, STEP_INTERPRETER };
 
-/* A RUN goes on with its folder, its arguments and its variables, each ending in a NUL. */
+/*
+ * A RUN goes on with an int32_t for each passed descriptor, which is the number that the program
+ * knows it by. Then come its folder, its arguments and its variables, each ending in a NUL. A
+ * direct keeper inherits its folder, so there the first string is the file to run.
+ */
 struct request_head {
     uint8_t type;
-    uint8_t value;  /* HELLO: the version. RUN: the flags. STOP: the reason. SIGNAL: the signal. */
+    uint8_t value; /* HELLO: the version. RUN: the stop signal. STOP: the reason. SIGNAL: itself. */
     uint16_t slots; /* a bit for each descriptor that is attached, which come in that order */
+    uint16_t flags;
+    uint16_t passed_count; /* these descriptors are attached after the slots */
     uint32_t argument_count;
+    int32_t sender; /* SIGNAL: the pid that sent it to the host */
     double timeout;
     double linger;
     double grace; /* HELLO: how long a sweep goes on killing. STOP: the longest grace from now. */
@@ -80,16 +98,22 @@ struct reply_head {
     uint8_t type;
     uint8_t reason;
     uint8_t failed_step;
-    uint8_t output_held;
+    uint8_t facts;
     int32_t pid;
+    int32_t keeper_pid;
     int32_t status; /* of `waitpid`, or NO_STATUS */
     int32_t error;
-    int64_t listed_count;
+    int32_t listed_count;
     int64_t max_rss; /* in bytes, or 0 if that is not known */
     double duration;
     double cpu_time;
 };
 #define NO_STATUS (-1)
+
+enum fact {
+    OUTPUT_HELD = 1,
+    READER_LEFT = 2, /* the next stage had closed its end of the pipe when the program ended */
+};
 
 enum fate { TERMINATED, KILLED, SURVIVOR, DAEMON };
 
@@ -99,12 +123,18 @@ struct listed {
     char name[16];
 };
 
-_Static_assert(sizeof(struct request_head) == 32, "the host packs it without padding");
+_Static_assert(sizeof(struct request_head) == 40, "the host packs it without padding");
 _Static_assert(sizeof(struct reply_head) == 48, "the host unpacks it without padding");
+
+struct passed {
+    int fd;     /* ours, or -1 */
+    int number; /* the program's */
+};
 
 struct request {
     struct request_head head;
-    int fds[SLOTS];     /* by slot, or -1 */
+    int fds[SLOTS]; /* by slot, or -1 */
+    struct passed *passed;
     char **words;       /* of a RUN: its folder and then its arguments, in one allocation */
     char **environment; /* likewise, or NULL under SAME_ENVIRONMENT */
 };

@@ -12,6 +12,7 @@
 #include <net/if.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -22,6 +23,7 @@
 #include "system.h"
 
 #define DEFAULT_PATH "/bin:/usr/bin"
+#define SHELL "/bin/sh"
 
 /* A program that was just written is often still open in a child that is about to exec. */
 static const double BUSY_RETRY_DELAYS[] = {0.01, 0.02, 0.04, 0.08, 0.16, 0.2};
@@ -68,13 +70,55 @@ static bool take_stdio(const struct program *program) {
     return true;
 }
 
+/* Gives each passed descriptor its number, which one that is still to be moved may have now. */
+static bool take_passed(const struct program *program) {
+    int sources[MAX_PASSED];
+    for (size_t i = 0; i < program->passed_count; i++) {
+        sources[i] = program->passed[i].fd;
+    }
+    for (size_t i = 0; i < program->passed_count; i++) {
+        int number = program->passed[i].number;
+        for (size_t later = i + 1; later < program->passed_count; later++) {
+            if (sources[later] == number) {
+                sources[later] = fcntl(number, F_DUPFD_CLOEXEC, 0);
+            }
+        }
+        if ((sources[i] == number ? fcntl(number, F_SETFD, 0) : dup2(sources[i], number)) < 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool can_run(const char *path) {
+    return faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) == 0;
+}
+
+/* This comes last, so that a program that is missing costs nobody a file. */
+static bool empty_files(unsigned flags, const char *path) {
+    return !(flags & (EMPTY_STDOUT | EMPTY_STDERR)) ||
+           (can_run(path) && !(flags & EMPTY_STDOUT && ftruncate(STDOUT_FILENO, 0) != 0) &&
+            !(flags & EMPTY_STDERR && ftruncate(STDERR_FILENO, 0) != 0));
+}
+
+static bool set_up(const struct program *program, const char *path) {
+    if (program->inherited) {
+        return restore_inherited(program->inherited);
+    }
+    if (setsid() < 0 || !take_stdio(program) || !take_passed(program) ||
+        !empty_files(program->flags, path)) {
+        return false;
+    }
+    set_signal_mask(0);
+    return true;
+}
+
 /* All that happens between the fork and the exec. It returns only the step at which it failed. */
 static enum step set_up_and_exec(const struct program *program, const char *path) {
-    if (program->loopback_only && !isolate_network()) {
+    if (program->flags & LOOPBACK_ONLY && !isolate_network()) {
         return STEP_NETWORK;
     }
-    if (setsid() >= 0 && take_stdio(program)) {
-        unblock_signals();
+    if (set_up(program, path)) {
         execve(path, program->argv, program->environment);
     }
     return STEP_EXEC;
@@ -103,6 +147,30 @@ static pid_t start_once(const struct program *program, const char *path) {
     return child_error ? -1 : pid;
 }
 
+/* A shell makes the same test, so that a program for another machine is not read as a script. */
+static bool is_text(const char *path) {
+    char start[128];
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = file >= 0 ? read(file, start, sizeof start) : -1;
+    close_once(&file);
+    const char *line_end = size > 0 ? memchr(start, '\n', (size_t)size) : NULL;
+    return size >= 0 && !memchr(start, '\0', (size_t)(line_end ? line_end - start : size));
+}
+
+static pid_t start_with_shell(const struct program *program, const char *path) {
+    size_t count = 0;
+    while (program->argv[count]) {
+        count++;
+    }
+    struct program shell = *program;
+    shell.argv = resize(NULL, (count + 3) * sizeof *shell.argv);
+    memcpy(shell.argv, (const char *[]){SHELL, "--", path}, 3 * sizeof *shell.argv);
+    memcpy(shell.argv + 3, program->argv + 1, count * sizeof *shell.argv);
+    pid_t pid = start_once(&shell, SHELL);
+    free(shell.argv);
+    return pid;
+}
+
 /* Tries again for a while if the file is busy. */
 static pid_t start(const struct program *program, const char *path, struct spawn_failure *failure) {
     const size_t retries = sizeof BUSY_RETRY_DELAYS / sizeof *BUSY_RETRY_DELAYS;
@@ -110,6 +178,9 @@ static pid_t start(const struct program *program, const char *path, struct spawn
     for (size_t i = 0; pid < 0 && child_error == ETXTBSY && i < retries; i++) {
         wait_for_events(NULL, 0, BUSY_RETRY_DELAYS[i]);
         pid = start_once(program, path);
+    }
+    if (pid < 0 && child_error == ENOEXEC && program->flags & SHELL_FALLBACK && is_text(path)) {
+        pid = start_with_shell(program, path);
     }
     if (pid < 0) {
         *failure = (struct spawn_failure){child_error, child_step, path};
@@ -130,6 +201,17 @@ static const char *search_path_in(char **environment) {
     return DEFAULT_PATH;
 }
 
+/* Joins the next folder of a PATH and the name. After the last folder, `*folders` is NULL. */
+static bool next_candidate(const char **folders, const char *name, char candidate[PATH_MAX]) {
+    const char *folder = *folders, *end = strchrnul(folder, ':');
+    int length = end - folder < PATH_MAX ? (int)(end - folder) : PATH_MAX;
+    int size =
+        snprintf(candidate, PATH_MAX, "%.*s/%s", length ? length : 1, length ? folder : ".", name);
+    *folders = *end ? end + 1 : NULL;
+    errno = ENAMETOOLONG;
+    return size > 0 && size < PATH_MAX;
+}
+
 /*
  * Searches the command's own PATH, where `execvp` would search the keeper's. If it finds only a
  * file that cannot be run, it returns that, since trying it gives the kernel's own reason.
@@ -138,39 +220,62 @@ static const char *find_program(const char *name, char **environment) {
     static char found[PATH_MAX];
     char candidate[PATH_MAX];
     found[0] = '\0';
-    for (const char *folder = search_path_in(environment), *end;; folder = end + 1) {
-        end = strchrnul(folder, ':');
-        int length = end - folder < PATH_MAX ? (int)(end - folder) : PATH_MAX;
-        int size = snprintf(candidate, sizeof candidate, "%.*s/%s", length ? length : 1,
-                            length ? folder : ".", name);
+    for (const char *folders = search_path_in(environment); folders;) {
         struct stat status;
-        if (size > 0 && size < PATH_MAX && stat(candidate, &status) == 0 &&
+        if (next_candidate(&folders, name, candidate) && stat(candidate, &status) == 0 &&
             S_ISREG(status.st_mode)) {
-            bool can_run = faccessat(AT_FDCWD, candidate, X_OK, AT_EACCESS) == 0;
-            if (can_run || !found[0]) {
-                memcpy(found, candidate, (size_t)size + 1);
+            bool is_runnable = can_run(candidate);
+            if (is_runnable || !found[0]) {
+                memcpy(found, candidate, strlen(candidate) + 1);
             }
-            if (can_run) {
+            if (is_runnable) {
                 break;
             }
-        }
-        if (!*end) {
-            break;
         }
     }
     return found[0] ? found : NULL;
 }
 
-pid_t spawn_program(const struct program *program, struct spawn_failure *failure) {
-    if ((program->cwd_fd >= 0 ? fchdir(program->cwd_fd) : chdir(program->cwd)) != 0) {
-        *failure = (struct spawn_failure){errno, STEP_CWD, program->cwd};
-        return -1;
+/*
+ * Searches as Python's `subprocess` does, which goes on past any file that fails to start. The
+ * error is the first that says more than "not found", or else the last.
+ */
+static pid_t start_first_that_works(const struct program *program, struct spawn_failure *failure) {
+    char candidate[PATH_MAX];
+    struct spawn_failure latest = {0};
+    *failure = latest;
+    for (const char *folders = search_path_in(program->environment); folders;) {
+        if (next_candidate(&folders, program->name, candidate) && can_run(candidate)) {
+            pid_t pid = start(program, candidate, &latest);
+            if (pid > 0) {
+                return pid;
+            }
+        } else {
+            latest = (struct spawn_failure){errno, errno == ENOENT ? STEP_SEARCH : STEP_EXEC, NULL};
+        }
+        if (failure->error == 0 || failure->error == ENOENT || failure->error == ENOTDIR) {
+            *failure = (struct spawn_failure){latest.error, latest.step, program->name};
+        }
     }
-    const char *name = program->argv[0];
-    const char *path = strchr(name, '/') ? name : find_program(name, program->environment);
-    *failure = (struct spawn_failure){ENOENT, STEP_SEARCH, name};
-    pid_t pid = path ? start(program, path, failure) : -1;
-    if (chdir("/") != 0) { /* an idle keeper must not keep a file system mounted */
+    return -1;
+}
+
+pid_t spawn_program(const struct program *program, struct spawn_failure *failure) {
+    const char *name = program->name;
+    pid_t pid = -1;
+    if (!program->inherited &&
+        (program->cwd_fd >= 0 ? fchdir(program->cwd_fd) : chdir(program->cwd)) != 0) {
+        *failure = (struct spawn_failure){errno, STEP_CWD, program->cwd};
+    } else if (strchr(name, '/')) {
+        pid = start(program, name, failure);
+    } else if (program->inherited) {
+        pid = start_first_that_works(program, failure);
+    } else {
+        const char *path = find_program(name, program->environment);
+        *failure = (struct spawn_failure){ENOENT, STEP_SEARCH, name};
+        pid = path ? start(program, path, failure) : -1;
+    }
+    if (chdir("/") != 0) { /* a keeper must not keep a file system mounted */
         die("chdir");
     }
     return pid;

@@ -1,17 +1,26 @@
-/* Starts a program in a session of its own, with nothing inherited by accident. */
+/* Starts a program. */
 #ifndef SPAWN_H
 #define SPAWN_H
 
+#include "inherited.h"
 #include "protocol.h"
 
 struct program {
+    const char *name; /* the file to run, which is looked up in PATH unless it has a slash */
     char **argv;
     char **environment;
+    unsigned flags; /* of the request */
+    /*
+     * A direct keeper's program inherits everything, and the fields after this one are unused. Any
+     * other gets a session of its own, and only what those fields name.
+     */
+    const struct inherited *inherited;
     const char *cwd;
     int cwd_fd; /* used in place of the path, unless it is -1 */
     int stdio[3];
     int terminal; /* becomes its controlling terminal and its stdio, unless it is -1 */
-    bool loopback_only;
+    const struct passed *passed;
+    size_t passed_count;
 };
 
 struct spawn_failure {

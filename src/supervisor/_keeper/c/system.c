@@ -1,5 +1,6 @@
 #include "system.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdint.h>
@@ -17,7 +18,7 @@
 /* The same on every architecture that we support. */
 #define PIDFD_SEND_SIGNAL_CALL 424
 #define PIDFD_OPEN_CALL 434
-#define SIGNAL_COUNT 64
+#define CLOSE_RANGE_CALL 436
 
 #define LONGEST_POLL_SECONDS 3600
 
@@ -50,6 +51,46 @@ void close_once(int *fd) {
     }
 }
 
+static bool is_among(int fd, const int *fds, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (fds[i] == fd) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Linux 5.9 has a call for this, which is much cheaper than listing the descriptors. */
+static bool close_gaps(const int *kept, size_t count) {
+    for (unsigned first = 0, next;; first = next + 1) {
+        next = ~0U;
+        for (size_t i = 0; i < count; i++) {
+            next =
+                (unsigned)kept[i] >= first && (unsigned)kept[i] < next ? (unsigned)kept[i] : next;
+        }
+        if (next > first && syscall(CLOSE_RANGE_CALL, first, next - 1, 0) != 0) {
+            return false;
+        }
+        if (next == ~0U) {
+            return true;
+        }
+    }
+}
+
+bool close_all_but(const int *kept, size_t count) {
+    if (close_gaps(kept, count)) {
+        return true;
+    }
+    DIR *folder = opendir("/proc/self/fd");
+    for (struct dirent *entry; folder && (entry = readdir(folder));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (entry->d_name[0] != '.' && fd != dirfd(folder) && !is_among(fd, kept, count)) {
+            close(fd);
+        }
+    }
+    return folder && closedir(folder) == 0;
+}
+
 double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -72,6 +113,10 @@ bool discard_pending(int fd) {
     return size > 0 || (size < 0 && errno == EAGAIN); /* a terminal reports its end as an error */
 }
 
+bool exists(pid_t pid_or_minus_group) {
+    return kill(pid_or_minus_group, 0) == 0 || errno != ESRCH;
+}
+
 int open_pidfd(pid_t pid) {
     return (int)syscall(PIDFD_OPEN_CALL, pid, 0);
 }
@@ -82,8 +127,10 @@ void signal_pidfd(int pidfd, int number) {
 
 /* These bypass the C library, which would leave out the signals that it reserves for threads. */
 
-static void set_signal_mask(uint64_t mask) {
-    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+uint64_t set_signal_mask(uint64_t mask) {
+    uint64_t earlier = 0;
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, &earlier, sizeof mask);
+    return earlier;
 }
 
 void block_signals(void) {
@@ -95,14 +142,7 @@ void block_signals(void) {
     }
 }
 
-void unblock_signals(void) {
-    set_signal_mask(0);
-}
-
 int become_subreaper(const char *name, int host) {
-    if (setsid() < 0) {
-        fail_to_start(host, "setsid");
-    }
     if (prctl(PR_SET_CHILD_SUBREAPER, 1UL, 0UL, 0UL, 0UL) != 0) {
         fail_to_start(host, "prctl(PR_SET_CHILD_SUBREAPER)");
     }

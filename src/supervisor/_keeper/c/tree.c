@@ -1,6 +1,5 @@
 #include "tree.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -65,7 +64,7 @@ static void leave_out(struct pids *pids, const struct pids *unwanted) {
 static struct pids own_children(struct tree *tree, const struct processes *scan) {
     struct pids children = {0};
     tree->saw_all &= list_children(getpid(), tree->scans ? scan : NULL, &children);
-    if (tree->spared) {
+    if (tree->spared->count > 0) {
         leave_out(&children, tree->spared);
     }
     return children;
@@ -75,7 +74,7 @@ static struct processes scan_if_needed(const struct tree *tree) {
     return tree->scans ? scan_processes() : (struct processes){0};
 }
 
-static struct pids children_now(struct tree *tree) {
+struct pids children_now(struct tree *tree) {
     tree->saw_all = true;
     struct processes scan = scan_if_needed(tree);
     struct pids children = own_children(tree, &scan);
@@ -163,16 +162,11 @@ static struct processes walk_tree(struct tree *tree) {
     return walk.found;
 }
 
-static bool exists(pid_t pid_or_minus_group) {
-    return kill(pid_or_minus_group, 0) == 0 || errno != ESRCH;
-}
-
 bool group_is_gone(struct tree *tree, pid_t group) {
-    /* A pid is used again only once no process has it as its group. */
-    if (exists(group) || !exists(-group)) {
+    if (!exists(-group)) {
         return true;
     }
-    /* The group may be a stranger's by now, or hold only zombies that a daemon never reaps. */
+    /* The group may hold only strangers by now, or zombies that a daemon never reaps. */
     struct processes all = walk_tree(tree);
     bool has_members = false, must_wait = false;
     for (size_t i = 0; i < all.count; i++) {
@@ -214,7 +208,7 @@ static void signal_unless_in(const unsigned char *groups, const struct process *
     if (pidfd >= 0 && describe_child(seen->pid, seen->parent, &current) &&
         is_same(seen, &current) && !is_in_set(groups, current.group)) {
         signal_pidfd(pidfd, number);
-        if (number == SIGTERM) {
+        if (number != SIGKILL) {
             signal_pidfd(pidfd, SIGCONT);
         }
     }
@@ -233,7 +227,7 @@ static void signal_tree(struct tree *tree, int number, pid_t only_group) {
             (only_group == EVERY_GROUP || each->group == only_group)) {
             add_to_set(groups, each->group);
             killpg(each->group, number);
-            if (number == SIGTERM) {
+            if (number != SIGKILL) {
                 killpg(each->group, SIGCONT);
             }
         }
@@ -249,8 +243,8 @@ static void signal_tree(struct tree *tree, int number, pid_t only_group) {
     free(all.items);
 }
 
-void terminate_tree(struct tree *tree, pid_t only_group) {
-    signal_tree(tree, SIGTERM, only_group);
+void terminate_tree(struct tree *tree, int number, pid_t only_group) {
+    signal_tree(tree, number, only_group);
 }
 
 void kill_tree(struct tree *tree, pid_t only_group) {

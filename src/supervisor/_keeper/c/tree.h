@@ -5,7 +5,7 @@
  * parents. So a walk can miss a process, and nothing here proves that a tree is gone. Only reaping
  * can.
  *
- * `terminate_tree` is a best effort. It walks the tree once and sends each process one SIGTERM.
+ * `terminate_tree` is a best effort. It walks the tree once and sends each process one signal.
  * `sweep_tree` must not miss anything, so it does not rely on a walk. It kills our direct children,
  * which makes their children ours, and repeats until the caller's `reap` finds no child left.
  *
@@ -20,7 +20,8 @@
 #include "protocol.h"
 #include "system.h"
 
-#define EVERY_GROUP 0
+/* Not 0, which is how /proc shows a group that is led from outside our pid namespace. */
+#define EVERY_GROUP (-1)
 
 /* Our descendants, except the children in `spared` and their descendants. */
 struct tree {
@@ -31,13 +32,15 @@ struct tree {
 };
 
 struct tree new_tree(const struct pids *spared);
+/* The caller frees the items. */
+struct pids children_now(struct tree *tree);
 /* Also true if /proc cannot be read. */
 bool tree_has_children(struct tree *tree);
-/* Whether our descendants have left the group, whose leader we have reaped. */
+/* Whether our descendants have left the group. */
 bool group_is_gone(struct tree *tree, pid_t group);
 
-/* Sends SIGTERM, and SIGCONT so that a stopped process can act on it. */
-void terminate_tree(struct tree *tree, pid_t only_group);
+/* Sends the signal, and SIGCONT so that a stopped process can act on it. */
+void terminate_tree(struct tree *tree, int number, pid_t only_group);
 void kill_tree(struct tree *tree, pid_t only_group);
 /* Kills until `reap` says that nothing is left, and lists what outlives `seconds` as survivors. */
 void sweep_tree(struct tree *tree, bool (*reap)(void), int child_signals, double seconds,

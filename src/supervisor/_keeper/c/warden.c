@@ -1,6 +1,6 @@
 /*
  * The warden forks keepers, and kills whatever a dead keeper leaves behind. This file has `main`,
- * but start reading at `keeper.c`. The *host* is the process that asked for the commands.
+ * but start reading at `command.h`. The *host* is the process that asked for the commands.
  *
  * The warden exists for two reasons. First, a keeper can be killed, even by its own command, and
  * the command's processes then need another parent that will end them. The host cannot be that
@@ -17,7 +17,6 @@
  * A Ctrl-C or a SIGTERM that ends the host therefore leaves them alive to clean up. The warden
  * exits when the host has left and the last keeper has exited.
  */
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
@@ -28,6 +27,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "direct.h"
 #include "keeper.h"
 #include "protocol.h"
 #include "system.h"
@@ -222,25 +222,13 @@ static void serve(void) {
     }
 }
 
-/* The host may have descriptors that are not close-on-exec, and no command must get them. */
-static void close_inherited(int host) {
-    DIR *folder = opendir("/proc/self/fd");
-    if (!folder) {
-        fail_to_start(host, "opening /proc/self/fd");
-    }
-    for (struct dirent *entry; (entry = readdir(folder));) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (fd > STDERR_FILENO && fd != dirfd(folder)) {
-            close(fd);
-        }
-    }
-    closedir(folder);
-}
-
 /* Stdin is the host's socket, stdout is /dev/null, and the host shows stderr if we fail. */
-int main(void) {
+static int serve_as_warden(void) {
     block_signals();
-    close_inherited(STDIN_FILENO);
+    /* The host may have descriptors that are not close-on-exec, and no command must get them. */
+    if (!close_all_but((int[]){STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}, 3)) {
+        fail_to_start(STDIN_FILENO, "opening /proc/self/fd");
+    }
     int host = warden.host = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (host < 0 || dup2(STDOUT_FILENO, STDIN_FILENO) < 0) {
         fail_to_start(STDIN_FILENO, "dup");
@@ -256,6 +244,9 @@ int main(void) {
     }
     warden.host_pidfd = hello.fds[0];
     warden.sweep_seconds = hello.head.grace;
+    if (setsid() < 0) {
+        fail_to_start(host, "setsid");
+    }
     warden.child_signals = become_subreaper("exec-warden", host);
     if ((warden.own_pidfd = open_pidfd(getpid())) < 0) {
         fail_to_start(host, "pidfd_open");
@@ -266,4 +257,16 @@ int main(void) {
     fcntl(host, F_SETFL, O_NONBLOCK);
     serve();
     return 0;
+}
+
+/* A direct warden gets the milliseconds of a sweep, its socket, and perhaps its own file. */
+int main(int count, char **arguments) {
+    if (count < 3) {
+        return serve_as_warden();
+    }
+    if (count > 3) {
+        close((int)strtol(arguments[3], NULL, 10));
+    }
+    double sweep_seconds = (double)strtol(arguments[1], NULL, 10) / 1000;
+    return run_direct((int)strtol(arguments[2], NULL, 10), sweep_seconds);
 }

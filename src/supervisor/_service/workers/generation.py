@@ -297,7 +297,7 @@ class Generation:
     def _keeper_pids(self) -> list[int]:
         """Those of the worker, and of the commands and jobs that it may be waiting for."""
         assert self.worker
-        commands = [each for owner in self._owners() for each in owner.commands.values()]
+        commands = [each for owner in self._owners() for each in owner.programs()]
         return [pid for each in (self.worker.command, *commands) if (pid := each.keeper_pid)]
 
     async def _end_worker(self, worker: WorkerProcess) -> None:

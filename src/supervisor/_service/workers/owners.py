@@ -55,6 +55,11 @@ class CommandOwner:
         self._with_survivors: list[Command] = []
         self._changed = Notifier()
 
+    def programs(self) -> list[Command]:
+        """Its commands, with the running stages of a pipeline in place of the whole."""
+        stages = (each for whole in self.commands.values() for each in whole.stages or [whole])
+        return [each for each in stages if each.end is None]
+
     def adopt(self, key: Hashable, command: Command) -> None:
         """Own a command until it is released."""
         self.commands[key] = command

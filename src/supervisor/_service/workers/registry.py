@@ -71,7 +71,7 @@ def _describe(generation: Generation) -> api.GenerationEntry:
         api.CallEntry(
             call.name,
             time.monotonic() - call.started,
-            [api.CommandEntry(argv(each), each.keeper_pid) for each in call.commands.values()],
+            [api.CommandEntry(argv(each), each.keeper_pid) for each in call.programs()],
         )
         for call in generation.calls.values()
         if call.commands or not call.ended
