@@ -23,7 +23,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms prove sabotage check-sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms test-others prove sabotage check-sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
 	@$(BIN)/python examples/report.py
@@ -60,14 +60,18 @@ typescript:
 	npm ci --silent --ignore-scripts --no-audit --no-fund --prefix tests/mcp_server/typescript
 
 test-install: $(READY)
-	$(BIN)/pytest -q -m "install and not platforms" --timeout 600
+	$(BIN)/pytest -q -m "install and not platforms and not others" --timeout 600
 
 # A build with no compiler, the cross-builds, and PyInstaller.
 test-platforms: $(READY)
 	$(BIN)/pytest -q -m platforms --timeout 1800
 
+# CPython's tests of `subprocess`, nox and pre-commit, all on `supervisor.subprocess`.
+test-others: $(READY)
+	$(BIN)/pytest -q -rP -m others --timeout 900
+
 # The long proofs.
-prove: sabotage soak fuzz fuzz-keeper test-sanitized test-platforms
+prove: sabotage soak fuzz fuzz-keeper test-sanitized test-platforms test-others
 
 # ONLY=name runs one entry of scripts/sabotage.toml.
 sabotage: $(READY)
@@ -103,6 +107,7 @@ format: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/commands.py $(FIGURES)
 	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/drop_in.py
 	$(BIN)/python benchmarks/options.py
 	$(BIN)/python benchmarks/worker_start.py c7d87be
 	$(BIN)/python benchmarks/runtime.py

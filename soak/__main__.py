@@ -13,11 +13,11 @@ import time
 import traceback
 from pathlib import Path
 
-from soak import callers, controls, folders, hostile_host, mix, processes, shortages
+from soak import callers, controls, folders, hostile_host, mix, processes, shortages, streams
 from soak.service import Service
 from soak.verdict import Broken
 
-PHASES = ["controls", "mix", "callers", "folders", "host", *shortages.SHORTAGES]
+PHASES = ["controls", "mix", "callers", "streams", "folders", "host", *shortages.SHORTAGES]
 
 # Root is exempt from the limit on processes. The right to read is for a Python in root's home.
 _AS_NOBODY = ["setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups"]
@@ -34,7 +34,7 @@ def parse():
         "--levels",
         type=int,
         default=24,
-        help="of each shortage; also the rounds of `callers`, `folders` and `host`",
+        help="of each shortage; also the rounds of `callers`, `streams`, `folders` and `host`",
     )
     add("--limit", type=int, default=3600, help="seconds after which a phase counts as hung")
     add("--phase", choices=PHASES, action="append", help="only this one; may be repeated")
@@ -82,6 +82,8 @@ def _lines_of(phase, service, options):
         return mix.run(service, options.seed, options.commands, options.kill_every)
     if phase == "callers":
         return callers.run(service, options.seed, options.levels)
+    if phase == "streams":
+        return streams.run(service, options.seed, options.levels)
     if phase == "folders":
         return folders.run(service, options.seed, options.levels)
     if phase == "host":

@@ -118,7 +118,7 @@ async def _on_a_loop(callers):
         await asyncio.gather(*map(task, callers))
 
 
-def _require_rest(descriptors):
+def require_rest(descriptors):
     gc.collect()
     left = Snapshot().descendants(os.getpid())
     require(not left, f"these outlived their supervisors: {left}")
@@ -138,5 +138,5 @@ def run(service, seed, rounds):
             _with_interruptions(runner, main)
             for each in running:
                 each.result()
-        eventually(lambda: _require_rest(descriptors))
+        eventually(lambda: require_rest(descriptors))
     yield f"commands: {listed(sum((each.counts for each in callers), Counter()))}"

@@ -139,6 +139,26 @@ except KeyboardInterrupt:
         assert hosts.finish(host) == "False\n"
 
 
+def test_an_exception_that_strikes_during_the_fork_leaves_no_process_and_no_zombie():
+    source = f"""
+def interrupt(*_):
+    raise LookupError
+signal.signal(signal.SIGUSR1, interrupt)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+os.kill(os.getpid(), signal.SIGUSR1)
+# The signal is then due as soon as the standard module's call of `fork` returns.
+import ctypes, functools
+unblock = functools.partial(ctypes.CDLL(None).sigrelse, signal.SIGUSR1)
+os.register_at_fork(after_in_parent=unblock)
+try:
+    subprocess.Popen({SLEEP.split()!r}, preexec_fn=int)
+except LookupError:
+    print(repr(open(f"/proc/self/task/{{os.getpid()}}/children").read()))
+"""
+    assert hosts.run(HOST + source) == "''\n"
+    assert processes.alive() == []
+
+
 @pytest.mark.parametrize("victim", ["keeper", "warden"])
 def test_a_killed_guard_leaves_nothing_and_the_status_is_the_programs_own(victim):
     with subprocess.Popen(sh(READY), stdout=PIPE) as process:

@@ -41,6 +41,11 @@ from supervisor.exec import aio
 
 show(asyncio.run(aio.run(LEAVES_A_PROCESS)))
 """
+DROP_IN = """
+from supervisor import subprocess
+
+show(subprocess.run(LEAVES_A_PROCESS, capture_output=True, text=True))
+"""
 TRIO = """
 import trio
 from supervisor.exec import open_supervisor
@@ -98,6 +103,7 @@ def lines_of(app, run, folder):
     ("source", "layout", "commands"),
     [
         pytest.param(BLOCKING, "--onedir", 2, id="blocking"),
+        pytest.param(DROP_IN, "--onedir", 1, id="subprocess"),
         pytest.param(BLOCKING + AIO + TRIO, "--onefile", 4, id="onefile"),
     ],
 )

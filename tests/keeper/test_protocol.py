@@ -33,7 +33,9 @@ def numbers_of_the_host():
 def layouts_of_the_host():
     """The size of each struct, and the offset and size of each field, in the host's order."""
     request = "type value slots flags passed_count argument_count sender timeout linger grace"
-    reply = "type reason failed_step facts pid keeper_pid status error listed_count max_rss"
+    reply = (
+        "type reason failed_step facts pid keeper_pid warden_pid status error listed_count max_rss"
+    )
     numbers = {}
     for name, layout, fields in (
         ("request_head", wire.REQUEST_HEAD, request),

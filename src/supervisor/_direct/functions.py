@@ -8,8 +8,11 @@ module, a test that replaces `Popen` there then affects all of them.
 from __future__ import annotations
 
 import functools
+import itertools
 import subprocess
 import types
+
+from supervisor._direct.popen import Popen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,9 +27,10 @@ def fill(names: dict[str, Any]) -> None:
     for name, value in _STANDARD.items():
         if not name.startswith("__"):
             names.setdefault(name, value)
-    for name in ("call", "check_call", "check_output", "getoutput", "getstatusoutput"):
+    for name in ("check_call", "check_output", "getoutput", "getstatusoutput"):
         names[name] = _copy(name, names)
-    names["run"] = _run_with_leftovers(names)
+    for name in ("call", "run"):  # the others use these two
+        names[name] = _guarded(name, names)
 
 
 def _copy(name: str, names: dict[str, Any]) -> Callable[..., Any]:
@@ -36,28 +40,31 @@ def _copy(name: str, names: dict[str, Any]) -> Callable[..., Any]:
     return copy
 
 
-def _run_with_leftovers(names: dict[str, Any]) -> Callable[..., Any]:
-    @functools.wraps(_STANDARD["run"], assigned=("__qualname__",))
-    def run(*popenargs: Any, **kwargs: Any) -> Any:
-        """Run a program as `subprocess.run` does, and return once all that it started is gone.
+def _guarded(name: str, names: dict[str, Any]) -> Callable[..., Any]:
+    """Adds the `leftovers`, and ends a program that an exception has made the function lose."""
 
-        It also takes the `linger`, `grace` and `daemons` of `Popen`. The result has the `leftovers`
-        of its `Popen`, and so has a `CalledProcessError` or a `TimeoutExpired`.
-        """
-        process = None
+    @functools.wraps(_STANDARD[name])
+    def function(*popenargs: Any, **kwargs: Any) -> Any:
+        started: list[Any] = []
 
         def start(*args: Any, **options: Any) -> Any:
-            nonlocal process
-            process = names["Popen"](*args, **options)
-            return process
+            # These run in C, so no signal handler can run before the process is recorded.
+            started.extend(itertools.starmap(functools.partial(names["Popen"], **options), [args]))
+            return started[0]
 
         try:
-            result = _copy("run", {**names, "Popen": start})(*popenargs, **kwargs)
-        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-            vars(error)["leftovers"] = getattr(process, "leftovers", ())
+            result = _copy(name, {**names, "Popen": start})(*popenargs, **kwargs)
+        except BaseException as error:
+            for process in started:
+                if isinstance(process, Popen):  # and not a test's stand-in
+                    process.kill()
+                    process._finish_if_killed()
+                    if isinstance(error, subprocess.SubprocessError):
+                        vars(error)["leftovers"] = process.leftovers
             raise
-        result.leftovers = getattr(process, "leftovers", ())  # a test's stand-in may have none
+        if name == "run":
+            result.leftovers = getattr(started[0], "leftovers", ())
         return result
 
-    run.__module__ = names["__name__"]
-    return run
+    function.__module__ = names["__name__"]
+    return function

@@ -26,6 +26,8 @@ if sys.platform == "linux":
     from supervisor._keeper import messages, program, wire
 
 _LONGEST_POLL_SECONDS = 3600
+# Only if no warden was started, and a forked copy of the host holds its socket, is this waited out.
+_LONGEST_START_SECONDS = 5
 
 # The garbage collector must not close the socket of a running command, even in a cycle.
 _running: set[Link] = set()
@@ -43,8 +45,7 @@ def poll_until(poller: select.poll, deadline: float | None) -> list[tuple[int, i
 
 
 class _Socket(_socket.socket):
-    def __del__(self) -> None:
-        self.close()  # which the base class would do too, but with a warning
+    __del__ = _socket.socket.close  # which the base class would do too, but with a warning
 
 
 def _as_socket(end: _socket.socket) -> _Socket:
@@ -116,7 +117,7 @@ class Link:
         Any thread may call this, and may repeat it.
         """
         reply = self._peek()
-        kind, reason, _, _, _, _, status, error, listed, *_ = wire.REPLY_HEAD.unpack_from(
+        kind, reason, _, _, _, _, _, status, error, listed, *_ = wire.REPLY_HEAD.unpack_from(
             reply or bytes(wire.REPLY_HEAD.size)
         )
         if not reply or reason or error or listed or kind != messages.REPORT:
@@ -149,7 +150,11 @@ class Link:
         """Undo a start that was interrupted, and wait until nothing is left of it."""
         self._send(messages.STOP, messages.REASONS.index("disposed"), 0)
         self._send(messages.DRAIN)
+        self.theirs.close()
         _running.discard(self)
+        # The exception may have struck between the fork and the storing of its result.
+        if not self.warden_pid and self.is_over(_LONGEST_START_SECONDS) and (reply := self._peek()):
+            self.warden_pid = wire.REPLY_HEAD.unpack_from(reply)[6] or None
         self._reap_warden(stays=False)
 
     def pass_on(self, signal: int, sender: int) -> None:

@@ -73,7 +73,16 @@ class Popen(subprocess.Popen["Any"]):
             linger, grace = check_options(linger, grace, daemons)
         self._ending = (self._time_limit, linger, grace, self._stop_signal)
         self._flags |= messages.KEEP_DAEMONS * (daemons == "keep")
-        super().__init__(*args, **kwargs)
+        try:
+            super().__init__(*args, **kwargs)
+        except BaseException:
+            # An exception from a signal handler can strike at any point after the fork.
+            if self._link and self.returncode is None:
+                self._link.warden_pid = self._link.warden_pid or self.pid or None
+                self.returncode = -signal.SIGKILL
+                self._link.abandon()
+            self._link = None
+            raise
 
     vars(__init__)["__wrapped__"] = subprocess.Popen.__init__  # for `inspect.signature`
 
@@ -97,48 +106,39 @@ class Popen(subprocess.Popen["Any"]):
         words = tuple(map(_os_bytes, [executable, *(argv or [""])]))
         variables = None if env is None else dict(map(_variable, env.items()))
         *_, user, _, _, _ = settings
-        link = Link()
+        link = self._link = Link()
+        # A child that may change its user may be unable to reach the program's path.
+        file = program.open_unless_usable(by_anyone=user is not None or bool(preexec_fn))
+        path = program.PATH if file is None else f"/proc/self/fd/{file}"
+        ours: list[int] = [link.theirs.fileno()] if file is None else [link.theirs.fileno(), file]
         try:
-            # A child that may change its user may be unable to reach the program's path.
-            file = program.open_unless_usable(by_anyone=user is not None or bool(preexec_fn))
-            path = program.PATH if file is None else f"/proc/self/fd/{file}"
-            ours: list[int] = (
-                [link.theirs.fileno()] if file is None else [link.theirs.fileno(), file]
+            link.send_run(words, variables, self._ending, self._flags)
+            super()._execute_child(  # type: ignore[misc]
+                [program.NAME, f"{1000 * messages.SWEEP_SECONDS:.0f}", *map(str, ours)],
+                path,
+                preexec_fn,
+                close_fds,
+                (*pass_fds, *ours),
+                cwd,
+                # With `env`, our own variables may be a secret from the program.
+                None if env is None else {},
+                startupinfo,
+                creationflags,
+                False,
+                *settings,
             )
-            try:
-                link.send_run(words, variables, self._ending, self._flags)
-                super()._execute_child(  # type: ignore[misc]
-                    [program.NAME, f"{1000 * messages.SWEEP_SECONDS:.0f}", *map(str, ours)],
-                    path,
-                    preexec_fn,
-                    close_fds,
-                    (*pass_fds, *ours),
-                    cwd,
-                    # With `env`, our own variables may be a secret from the program.
-                    None if env is None else {},
-                    startupinfo,
-                    creationflags,
-                    False,
-                    *settings,
-                )
-            except OSError as error:
-                raise program.explained(error) if error.filename == path else error from None
-            finally:
-                link.theirs.close()
-                if file is not None:
-                    os.close(file)
-            link.warden_pid = self.pid
-            if not link.await_start():
-                link.collect()
-                self.returncode = 255
-                raise self._start_error(link.full_report(), executable)
-            self._link, self.pid = link, link.pid
-        except BaseException:
-            if self.returncode is None:
-                link.warden_pid = link.warden_pid or self.pid or None
-                self.returncode = -signal.SIGKILL
-                link.abandon()
-            raise
+        except OSError as error:
+            raise program.explained(error) if error.filename == path else error from None
+        finally:
+            link.theirs.close()
+            if file is not None:
+                os.close(file)
+        link.warden_pid = self.pid
+        if not link.await_start():
+            link.collect()
+            self.returncode = 255
+            raise self._start_error(link.full_report(), executable)
+        self.pid = link.pid
 
     def _start_error(self, report: Report, executable: Any) -> Exception:
         from supervisor._direct.errors import start_error
@@ -210,7 +210,9 @@ class Popen(subprocess.Popen["Any"]):
 
     def __exit__(self, *exception: Any) -> None:
         super().__exit__(*exception)
-        # After Ctrl-C the standard class does not wait, even for a program that it has killed.
+        self._finish_if_killed()  # after Ctrl-C, the standard class does not wait even then
+
+    def _finish_if_killed(self) -> None:
         if (link := self._link) and link.was_stopped:
             link.wait()
             self.poll()

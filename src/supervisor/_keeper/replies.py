@@ -26,7 +26,7 @@ def receive(peer: _socket.socket) -> tuple[int, int, Report, tuple[int, ...]] | 
 
 def parse(data: bytes) -> tuple[int, int, Report]:
     """A reply's type, pid and report."""
-    kind, reason, step, facts, pid, _, status, error, listed, max_rss, duration, cpu_time = (
+    kind, reason, step, facts, pid, _, _, status, error, listed, max_rss, duration, cpu_time = (
         wire.REPLY_HEAD.unpack_from(data)
     )
     ending = (messages.REASONS[reason], None if status < 0 else status)

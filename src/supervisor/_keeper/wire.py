@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from supervisor._keeper import messages
 
 REQUEST_HEAD = struct.Struct("=BBHHHIiddd")
-REPLY_HEAD = struct.Struct("=BBBBiiiiiqdd")
+REPLY_HEAD = struct.Struct("=BBBBiiiiHHqdd")
 PACKET_BYTES = 64 * 1024
 
 _FOR_EVER = float("inf")

@@ -45,6 +45,10 @@ void tell_host(struct reply *reply, const struct output *output) {
         reply->fds[0] = output->readers[0];
         reply->fds[1] = output->readers[1];
     }
+    if (keeper.is_direct) {
+        reply->head.keeper_pid = getpid();
+        reply->head.warden_pid = getppid();
+    }
     errno = send_reply(keeper.host, reply);
     if (errno == EPIPE || errno == ECONNRESET) {
         keeper.dismissed |= !keeper.is_direct;
@@ -300,7 +304,7 @@ bool start_command(const struct request_head *request, const struct program *pro
     children.leader = spawn_program(program, &failure);
     if (children.leader < 0) {
         children.gone = true;
-        report->head.error = failure.error;
+        report->head.error = (uint16_t)failure.error;
         report->head.failed_step = (uint8_t)failure.step;
         report->text = failure.path;
         return false;
@@ -312,8 +316,7 @@ bool start_command(const struct request_head *request, const struct program *pro
 }
 
 void report_start(void) {
-    struct reply_head head = {.type = STARTED, .pid = children.leader, .keeper_pid = getpid()};
-    tell_host(&(struct reply){.head = head}, NULL);
+    tell_host(&(struct reply){.head = {.type = STARTED, .pid = children.leader}}, NULL);
 }
 
 void stay_with_survivors(void) {

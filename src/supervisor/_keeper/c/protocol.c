@@ -179,7 +179,7 @@ void free_request(struct request *request) {
 
 int send_reply(int socket, const struct reply *reply) {
     struct reply_head head = reply->head;
-    head.listed_count = (int32_t)reply->listing.count;
+    head.listed_count = (uint16_t)reply->listing.count;
     struct iovec parts[] = {
         {&head, sizeof head},
         {reply->listing.items, reply->listing.count * sizeof(struct listed)},
@@ -206,7 +206,7 @@ struct listed new_listed(pid_t pid, const char *name, enum fate fate) {
 }
 
 void fail_to_start(int socket, const char *call) {
-    send_reply(socket,
-               &(struct reply){.head = {.type = CANNOT_START, .error = errno}, .text = call});
+    send_reply(socket, &(struct reply){.head = {.type = CANNOT_START, .error = (uint16_t)errno},
+                                       .text = call});
     _exit(1);
 }

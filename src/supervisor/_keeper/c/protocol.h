@@ -100,10 +100,10 @@ struct reply_head {
     uint8_t failed_step;
     uint8_t facts;
     int32_t pid;
-    int32_t keeper_pid;
-    int32_t status; /* of `waitpid`, or NO_STATUS */
-    int32_t error;
-    int32_t listed_count;
+    int32_t keeper_pid, warden_pid; /* only from a direct keeper */
+    int32_t status;                 /* of `waitpid`, or NO_STATUS */
+    uint16_t error;
+    uint16_t listed_count;
     int64_t max_rss; /* in bytes, or 0 if that is not known */
     double duration;
     double cpu_time;

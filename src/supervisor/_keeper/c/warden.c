@@ -60,7 +60,7 @@ static void close_attached(struct reply *reply) {
 }
 
 static struct reply fork_failure(const char *call) {
-    return (struct reply){.head = {.type = FORK_FAILED, .error = errno}, .text = call};
+    return (struct reply){.head = {.type = FORK_FAILED, .error = (uint16_t)errno}, .text = call};
 }
 
 static _Noreturn void become_keeper(int host) {
