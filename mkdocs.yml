@@ -62,7 +62,9 @@ nav:
       - guides/holds.md
   - Reference:
       - reference/installing.md
+      - reference/subprocess.md
       - reference/exec.md
+      - reference/streams.md
       - reference/jobs.md
       - reference/packages.md
       - reference/functions.md
@@ -84,6 +86,7 @@ nav:
       - reference/architecture.md
   - API reference:
       - api/exec.md
+      - api/subprocess.md
       - api/sdk.md
       - api/client.md
       - api/results.md

@@ -17,8 +17,8 @@ from sabotage import ROOT, copy_project
 
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
-# The leak checker stops a process as it exits, and waits for ever if a SIGCONT cancels that stop.
-# These tests make the host send many to a warden that is exiting, so they run without it.
+# These tests hang under the leak checker, so they run without it. The likely cause is that it stops
+# a process as it exits, and that they make the host send SIGCONT to a warden that is exiting.
 NO_LEAK_CHECK = "tests/engine/drivers/test_interruptions.py"
 
 
