@@ -39,6 +39,17 @@ def test_inherited_descriptors_reach_the_command_and_ours_do_not(mode):
 
 
 @MODES
+def test_a_descriptor_that_the_command_closes_is_not_held_open_by_us(mode, gate):
+    reader, writer = os.pipe()
+    argv = ["bash", "-c", f"exec >&- {writer}>&-; {gate.wait}"]
+    with cli.started("exec", *mode, "--", *argv, pass_fds=[writer]) as run, open(reader) as pipe:
+        os.close(writer)
+        assert (pipe.read(), run.stdout.read(), run.poll()) == ("", "", None)
+        gate.open()
+        cli.finish(run)
+
+
+@MODES
 def test_a_script_with_no_first_line_runs_but_a_foreign_program_does_not(mode):
     for name, content in (("script", b'echo "$1"'), ("foreign", b"\x7fELF\0\n: >ran")):
         Path(name).write_bytes(content)
@@ -84,6 +95,7 @@ def test_a_pty_follows_the_size_of_our_terminal():
         (["--", *sh("exit 7")], 7),
         (["--", *sh("kill -USR1 $$")], -signal.SIGUSR1),
         (["--", *sh("kill -KILL $$")], -signal.SIGKILL),
+        (["--", *sh("kill -40 $$")], -40),
         (["--", "missing"], 127),
         (["--cwd", "missing", "--", "true"], 125),
         (["--pty", "--", "true"], 2),

@@ -10,10 +10,11 @@ import termios
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 
 from supervisor import subprocess as ours
-from support import hosts
+from support import hosts, processes
 from support.running import descriptors, python, sh
 
 PIPE = standard.PIPE
@@ -240,3 +241,67 @@ def test_it_works_in_a_host_with_no_standard_streams_that_ignores_sigchld_and_fo
         os.write(report, f"{who}:{process.wait()} ".encode())
     """
     assert sorted(hosts.run(source).split()) == ["copy:3", "parent:3"]
+
+
+def test_a_pipe_that_is_closed_after_a_timeout_is_not_read_again(gate):
+    def run(module):
+        with module.Popen(sh(gate.wait), stdout=PIPE, stderr=PIPE) as process:
+            with pytest.raises(standard.TimeoutExpired):
+                process.communicate(timeout=0.01)
+            number = process.stdout.fileno()
+            with open(__file__, "rb") as other:
+                process.stdout.close()
+                os.dup2(other.fileno(), number)
+            gate.open()
+            outputs = process.communicate()
+            os.close(number)
+            return outputs
+
+    assert same(run) == (b"", b"")
+
+
+def test_a_preexec_fn_may_take_and_close_the_low_descriptors():
+    source = """
+        import os
+        from supervisor import subprocess
+        print(subprocess.call(["true"], preexec_fn=lambda: os.closerange(3, 256)))
+    """
+    assert hosts.run(source) == "0\n"
+
+
+def test_a_finalizer_can_end_its_process_while_the_interpreter_exits():
+    source = """
+        from supervisor import subprocess
+
+        class Server:
+            def __init__(self):
+                self.process = subprocess.Popen("sleep 50 & echo; wait", shell=True, stdout=-1)
+                self.process.stdout.readline()
+
+            def __del__(self):
+                self.process.kill()
+                while self.process.poll() is None:
+                    pass
+                self.process.stdout.close()
+                print(self.process.wait())
+
+        server = Server()
+    """
+    assert hosts.run(source) == "-9\n"
+
+
+def test_a_process_whose_return_code_was_set_by_hand_leaks_nothing():
+    before = descriptors()
+    process = ours.Popen(["true"])
+    process.returncode = 0
+    del process
+    assert descriptors() == before
+    processes.block_until(lambda: ours.call(["true"]) == 0 and not psutil.Process().children())
+
+
+@pytest.mark.parametrize("order", ["{patch}; {load}", "{load}; {patch}"])
+def test_under_gevents_own_subprocess_it_refuses_and_gives_no_wrong_status(order):
+    patch = "from gevent import monkey; monkey.patch_all()"
+    source = order.format(patch=patch, load="from supervisor import subprocess")
+    source += "\ntry: subprocess.run(['false'])\nexcept Exception as error: print(error.code)"
+    assert hosts.run(source) == "UNSUPPORTED_PLATFORM\n"

@@ -256,3 +256,28 @@ def test_a_bad_option_runs_nothing(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         subprocess.run(["touch", "ran"], **option)
     assert not Path("ran").exists()
+
+
+def test_the_pid_is_not_freed_for_a_stranger_while_another_thread_waits(gate):
+    with subprocess.Popen(sh(f"{gate.wait} & read line"), stdin=PIPE, linger=50) as process:
+        waiter = threading.Thread(target=process.wait)
+        waiter.start()
+        wchan = Path(f"/proc/self/task/{waiter.native_id}/wchan")
+        processes.block_until(lambda: "poll" in wchan.read_text())
+        process.stdin.close()
+        processes.block_until(lambda: has_ended(process.pid))
+        subprocess.call(["true"])  # time for the keeper to act
+        assert state_of(process.pid) == "Z"
+        gate.open()
+        waiter.join()
+
+
+def test_a_preexec_fn_that_makes_a_pid_namespace_is_refused_since_the_pid_would_mislead():
+    source = """
+import ctypes
+try:
+    subprocess.call(["touch", "ran"], preexec_fn=lambda: ctypes.CDLL(None).unshare(0x20000000))
+except OSError as error:
+    print("pid namespace" in str(error), os.path.exists("ran"))
+"""
+    assert hosts.run(HOST + source, hosts.unshared("--mount")) == "True False\n"

@@ -59,9 +59,11 @@ async def test_the_code_is_that_of_the_last_stage_that_failed(runner):
 
 
 async def test_the_sigpipe_of_a_reader_that_had_enough_is_no_failure(runner):
-    result = await runner.pipeline([["seq", "100000000"], ["cat"], ["head", "-n", "1"]], check=True)
+    result = await runner.pipeline(
+        [["seq", "100000000"], sh("cat; exit"), ["head", "-n", "1"]], check=True
+    )
     assert (result.ok, result.ended, result.code, result.stdout) == (True, "exited", 0, "1\n")
-    assert [stage.signal for stage in result.stages] == ["SIGPIPE", "SIGPIPE", None]
+    assert [stage.signal or stage.code for stage in result.stages] == ["SIGPIPE", 141, 0]
 
 
 @pytest.mark.parametrize("at", [0, 1])
@@ -174,3 +176,23 @@ async def test_a_pipeline_that_is_stopped_leaves_no_process_or_descriptor(nurser
 async def test_a_bad_pipeline_runs_nothing(runner, stages, options):
     await failure("INVALID_ARGUMENT", runner.pipeline(stages, **options))
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize("holds_it", [True, False])
+async def test_a_leftover_that_might_have_fed_the_next_stage_is_reported(runner, holds_it):
+    first = sh(f"{SLEEP} 2>&- {'' if holds_it else '>&-'} & {UNTIL_ASLEEP}")
+    result = await runner.pipeline([first, ["cat"]], linger=0)
+    assert (result.output_held, result.ok, len(result.leftovers)) == (holds_it, not holds_it, 1)
+
+
+async def test_an_error_at_a_later_start_says_that_the_earlier_stages_have_run(runner):
+    error = await failure("EXEC_SPAWN", runner.pipeline([["true"], ["cat"]], spill="no/such"))
+    assert "those before it have run" in error.message
+    assert (error.result.stages[1].ended, error.result.stages[1].code) == ("stopped", None)
+
+
+async def test_accepting_truncated_output_hides_no_failure_of_another_stage(runner):
+    stages = [sh("exit 3"), sh(f"cat; {FLOOD}")]
+    options = {"max_bytes": 4, "allow_truncated": True, "check": True}
+    error = await failure("EXEC_FAILED", runner.pipeline(stages, **options))
+    assert "exited with 3" in error.message

@@ -40,7 +40,7 @@ def layouts_of_the_host():
     for name, layout, fields in (
         ("request_head", wire.REQUEST_HEAD, request),
         ("reply_head", wire.REPLY_HEAD, f"{reply} duration cpu_time"),
-        ("listed", replies._LISTED, "pid fate name"),
+        ("listed", wire.LISTED, "pid fate name"),
     ):
         offset = 0
         for field, code in zip(

@@ -30,7 +30,7 @@ PACKAGE = f"""
 
     @tool
     async def redirected(ctx, option: str, value):
-        value = {{"file": sys.stderr}}.get(str(value), value)
+        value = {{"file": sys.stderr, "alias": Path("/dev/stdout")}}.get(str(value), value)
         await ctx.exec(["touch", "ran"], **{{option: value}})
 
     @tool
@@ -213,9 +213,21 @@ async def test_a_package_has_pipelines_paths_and_a_jobs_stderr(shared):
 
 @pytest.mark.parametrize(
     ("option", "value"),
-    [("stdin", "inherit"), ("stdout", "tee"), ("stdout", 1), ("stderr", "file"), ("pass_fds", [3])],
+    [
+        ("stdin", "inherit"),
+        ("stdout", "tee"),
+        ("stdout", 1),
+        ("stderr", "file"),
+        ("stdout", "alias"),
+        ("pass_fds", [3]),
+    ],
 )
 async def test_a_workers_own_descriptors_cannot_be_given_to_a_command(shared, option, value):
     call = shared.call("p.redirected", {"option": option, "value": value})
     assert "runs under the runtime" in (await failure("INVALID_ARGUMENT", call)).message
     assert not Path(shared.workspace, "ran").exists()
+
+
+async def test_output_that_would_outgrow_a_message_as_utf8_is_refused_beforehand(run):
+    await failure("TOO_LARGE", run(["true"], max_bytes=PACKAGE_EXEC_BYTES, encoding="cp1252"))
+    assert (await run(["true"], max_bytes=PACKAGE_EXEC_BYTES // 4, encoding="cp1252"))["ok"]

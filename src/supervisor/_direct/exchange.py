@@ -18,6 +18,9 @@ from collections.abc import Iterator, Sequence
 
 from supervisor._direct.link import Link, poll_until
 
+if sys.platform == "linux":
+    import fcntl
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO, Any
@@ -30,19 +33,21 @@ _LAST_READ_SECONDS = 1
 class Exchange:
     """`run` may be called again after it has run out of time."""
 
-    def __init__(self, stdin: IO[Any] | None, data: bytes, outputs: Sequence[int]) -> None:
-        self.received: dict[int, list[bytes]] = {fd: [] for fd in outputs}
-        self._unended = set(outputs)
+    def __init__(self, stdin: IO[Any] | None, data: bytes, outputs: Sequence[Any]) -> None:
+        self.received: dict[Any, list[bytes]] = {pipe: [] for pipe in outputs}
+        self._unended = {pipe.fileno(): pipe for pipe in outputs if not pipe.closed}
         self._stdin = stdin
         self._unsent = memoryview(data).cast("B")
         if stdin:
             with contextlib.suppress(BrokenPipeError, ValueError):  # the caller may have closed it
                 stdin.flush()
-        if not self._unsent or (stdin and stdin.closed):
-            self._close_stdin()
 
     def run(self, link: Link | None, deadline: float | None) -> bool:
         """Returns when the command is over and its pipes have ended, or False at the deadline."""
+        # The caller may have closed a pipe, and its number may be another file's by now.
+        self._unended = {fd: pipe for fd, pipe in self._unended.items() if not pipe.closed}
+        if self._stdin and (self._stdin.closed or not self._unsent):
+            self._close_stdin()
         poller = select.poll()
         for fd in self._unended:
             poller.register(fd, select.POLLIN)
@@ -74,9 +79,9 @@ class Exchange:
     def _read(self, fd: int, size: int = _CHUNK_BYTES) -> bool:
         """False at the end of the pipe."""
         if chunk := os.read(fd, size):
-            self.received[fd].append(chunk)
+            self.received[self._unended[fd]].append(chunk)
         else:
-            self._unended.remove(fd)
+            del self._unended[fd]
         return bool(chunk)
 
     def _write(self, fd: int) -> bool:
@@ -97,14 +102,12 @@ class Exchange:
                 stdin.close()
 
     def _cut_off(self, link: Link) -> None:
-        import fcntl
-        import termios
-
         self._close_stdin()
-        for fd in self._unended:
-            queued = int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)
-            if queued:
-                self._read(fd, queued)
+        for fd in [*self._unended]:
+            poller = select.poll()
+            poller.register(fd, select.POLLIN)
+            if poller.poll(0):  # one read takes all that the pipe can hold
+                self._read(fd, fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ))
         link.hand_over([*self._unended])
         self._unended.clear()
 
@@ -119,9 +122,9 @@ def reading_through(link: Link | None, pipe: IO[Any] | None) -> Iterator[None]:
         return
 
     def read_all() -> bytes:
-        exchange = Exchange(None, b"", [raw.fileno()])
+        exchange = Exchange(None, b"", [raw])
         exchange.run(link, None)
-        return b"".join(exchange.received[raw.fileno()])
+        return b"".join(exchange.received[raw])
 
     vars(raw).update(read=read_all, readall=read_all)
     try:

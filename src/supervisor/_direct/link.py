@@ -4,6 +4,8 @@ After the start, one message matters: the report on the command's end. It is onl
 so the socket stays readable. Any number of threads can therefore wait for it, and an exception from
 a signal handler cannot lose it. For the same reason the socket is never closed by hand, but when
 the last reference to its link goes.
+
+Waiting imports nothing, since by then the interpreter may be exiting, or have no descriptor free.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ from __future__ import annotations
 import _socket
 import _thread
 import contextlib
+import errno
 import os
 import select
 import sys
@@ -31,16 +34,16 @@ _LONGEST_START_SECONDS = 5
 
 # The garbage collector must not close the socket of a running command, even in a cycle.
 _running: set[Link] = set()
-# The pids of wardens that have stayed with daemons. A later start reaps them.
-_with_daemons: set[int] = set()
+# The pids of wardens that nobody will wait for, such as those with daemons. A start reaps them.
+_unawaited: set[int] = set()
 
 
 def poll_until(poller: select.poll, deadline: float | None) -> list[tuple[int, int]]:
     """The events, or none once the monotonic clock has reached the deadline."""
     while True:
-        left = _LONGEST_POLL_SECONDS if deadline is None else deadline - time.monotonic()
-        events = poller.poll(1000 * min(max(left, 0), _LONGEST_POLL_SECONDS))
-        if events or left <= _LONGEST_POLL_SECONDS * (deadline is not None):
+        left = float("inf") if deadline is None else max(deadline - time.monotonic(), 0)
+        events = poller.poll(1000 * min(left, _LONGEST_POLL_SECONDS))
+        if events or left <= _LONGEST_POLL_SECONDS:
             return events
 
 
@@ -48,8 +51,8 @@ class _Socket(_socket.socket):
     __del__ = _socket.socket.close  # which the base class would do too, but with a warning
 
 
-def _as_socket(end: _socket.socket) -> _Socket:
-    socket = _Socket(end.family, end.type, 0, program.move_above_stdio(end.detach()))
+def _as_socket(end: _socket.socket, lowest: int) -> _Socket:
+    socket = _Socket(end.family, end.type, 0, program.moved_up(end.detach(), lowest))
     socket.setblocking(True)  # whatever the default timeout is
     return socket
 
@@ -57,19 +60,19 @@ def _as_socket(end: _socket.socket) -> _Socket:
 class Link:
     """Queue the request with `send_run`, start the warden with `theirs`, and call `await_start`.
 
-    Attributes:
-        report: Set by `collect`, unless there is no more to say than a status.
+    `theirs` gets a number of at least `lowest_fd`. The flags on the class are set by `collect`.
     """
 
     pid = keeper_pid = 0
     warden_pid: int | None = None
-    report: Report | None = None
-    was_stopped = _has_daemons = False
+    was_stopped = False
+    has_daemons = is_unclean = False  # unclean: a process may have outlived the sweep
+    long_reply = b""  # the report, if it lists processes
 
-    def __init__(self) -> None:
-        _reap_those_with_daemons()
-        ends = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
-        self._socket, self.theirs = map(_as_socket, ends)
+    def __init__(self, lowest_fd: int) -> None:
+        _reap_unawaited()
+        ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        self._socket, self.theirs = _as_socket(ours, 3), _as_socket(theirs, lowest_fd)
         self._host_pid = os.getpid()
         self._reaping = _thread.RLock()
 
@@ -86,13 +89,14 @@ class Link:
         wire.send_run(self._socket, words, env, ending, flags, {})
 
     def await_start(self) -> bool:
-        """False if the program did not start. `collect` then gives the reason."""
+        """False if the program did not start. `report` then gives the reason."""
         _running.add(self)
         if reply := self._peek():
             kind, _, _, _, self.pid, self.keeper_pid, *_ = wire.REPLY_HEAD.unpack_from(reply)
             if kind == messages.STARTED:
                 self._receive(0)
-        return self.pid > 0  # the warden also names it, if it killed its keeper at once
+        # A program may kill its keeper before that reports. The warden's report then has the pid.
+        return self.pid > 0
 
     def wait(self) -> None:
         """Wait until it is over. The keeper can then exit at once, with no further exchange."""
@@ -107,28 +111,41 @@ class Link:
 
     def has_exited(self) -> bool:
         """Whether the program itself is known to have ended, although its descendants may not."""
-        from supervisor._keeper import procfs
-
-        return procfs.has_ended(self.pid)
+        try:
+            with open(f"/proc/{self.pid}/stat", "rb", buffering=0) as stat:
+                fields = stat.readall().rpartition(b") ")[2].split()
+        except (FileNotFoundError, ProcessLookupError, PermissionError):
+            return self.is_over()  # the keeper reaps it only after its report
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE):
+                raise
+            return False
+        state, threads = fields[0], fields[17]
+        return (state, threads) == (b"Z", b"1")
 
     def collect(self) -> int | None:
         """Once it `is_over`, let the keeper go. Returns the program's wait status, if it is known.
 
         Any thread may call this, and may repeat it.
         """
-        reply = self._peek()
-        kind, reason, _, _, _, _, _, status, error, listed, *_ = wire.REPLY_HEAD.unpack_from(
-            reply or bytes(wire.REPLY_HEAD.size)
-        )
-        if not reply or reason or error or listed or kind != messages.REPORT:
-            self.report, self._has_daemons = self.full_report(), kind == messages.KEPT
+        status = -1
+        if reply := self._peek():
+            kind, *_, status, _, listed, _, _, _ = wire.REPLY_HEAD.unpack_from(reply)
+            self.has_daemons = kind == messages.KEPT
+            if listed:
+                self.long_reply = reply
+                fates = (each[1] for each in wire.LISTED.iter_unpack(reply[wire.REPLY_HEAD.size :]))
+                self.is_unclean = messages.SURVIVOR in fates
+        else:  # both the keeper and the warden were killed
+            self.is_unclean = True
         if os.getpid() == self._host_pid:  # a forked copy of the host may only look
             self._send(messages.DRAIN)
-            self._reap_warden(stays=self._has_daemons)
+            self._reap_warden(later=self.has_daemons)
         _running.discard(self)
-        return status if reply and status >= 0 else None
+        return status if status >= 0 else None
 
-    def full_report(self) -> Report:
+    def report(self) -> Report:
+        """Once it `is_over`, all that is known."""
         from supervisor._keeper import replies
         from supervisor._keeper.report import Report
 
@@ -137,9 +154,12 @@ class Link:
     @property
     def has_descendants(self) -> bool:
         """After `collect`: whether processes of the command may still be alive."""
-        report = self.report
-        is_unproven = report and report.reason == messages.UNPROVEN
-        return bool(is_unproven or self._has_daemons or (report and report.survivors))
+        return self.has_daemons or self.is_unclean
+
+    def forget(self) -> None:
+        """Nobody will wait for the command. It runs on, and ends with the host at the latest."""
+        _running.discard(self)
+        self._reap_warden(later=True)
 
     def stop(self) -> None:
         """Stop all that is left of the command, without waiting for its `linger`."""
@@ -155,7 +175,7 @@ class Link:
         # The exception may have struck between the fork and the storing of its result.
         if not self.warden_pid and self.is_over(_LONGEST_START_SECONDS) and (reply := self._peek()):
             self.warden_pid = wire.REPLY_HEAD.unpack_from(reply)[6] or None
-        self._reap_warden(stays=False)
+        self._reap_warden(later=False)
 
     def pass_on(self, signal: int, sender: int) -> None:
         with contextlib.suppress(ConnectionError):
@@ -163,8 +183,9 @@ class Link:
 
     def hand_over(self, pipes: Sequence[int]) -> None:
         """Have the keeper discard what comes from these, so that a daemon gets no SIGPIPE."""
+        slots = sum(1 << slot for slot in (1, 2)[: len(pipes)])  # those of stdout and stderr
         with contextlib.suppress(ConnectionError):
-            wire.send(self._socket, messages.DRAIN, fds=pipes, slots=2 ** (len(pipes) + 1) - 2)
+            wire.send(self._socket, messages.DRAIN, fds=pipes, slots=slots)
 
     def _release(self) -> None:
         if os.getpid() == self._host_pid:
@@ -183,21 +204,21 @@ class Link:
         except ConnectionResetError:  # it left with a request unread; its replies come after this
             return self._socket.recv(wire.PACKET_BYTES, flags)
 
-    def _reap_warden(self, *, stays: bool) -> None:
+    def _reap_warden(self, *, later: bool) -> None:
         with self._reaping:
             if self.warden_pid is None:
                 return
-            if stays:
-                _with_daemons.add(self.warden_pid)
+            if later:
+                _unawaited.add(self.warden_pid)
             else:
                 with contextlib.suppress(ChildProcessError):  # the host may reap by itself
                     os.waitpid(self.warden_pid, 0)
             self.warden_pid = None
 
 
-def _reap_those_with_daemons() -> None:
-    for pid in list(_with_daemons):
+def _reap_unawaited() -> None:
+    for pid in list(_unawaited):
         with contextlib.suppress(ChildProcessError):
             if os.waitpid(pid, os.WNOHANG)[0] == 0:
                 continue
-        _with_daemons.discard(pid)
+        _unawaited.discard(pid)

@@ -1,8 +1,8 @@
 """The standard `Popen`, with a warden and a keeper between the host and the program.
 
 The standard class sets up the pipes and starts a child with all the settings that it was given.
-Here that child is our own program, which then starts the real one. So only three things differ:
-what is started, how its end is learned, and when `communicate` stops reading.
+Here that child is our own program, which then starts the real one. So this subclass changes what
+is started, how its end is learned, and when `communicate` stops reading.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from supervisor._result import Leftover
 
 _LINGER, _GRACE = 0.25, 2.0
+_ABOVE_PREEXEC = 300
 _FOR_EVER = float("inf")
 _PIPE_BYTES = 4096  # the least that a pipe holds
 
@@ -46,14 +47,13 @@ class Popen(subprocess.Popen["Any"]):
     Attributes:
         pid (int): The process id of the program itself.
         returncode (int | None): It is set once the program and all that it started are gone.
-        leftovers (tuple[Leftover, ...]): The descendants that had to be stopped, up to 1,000. It is
-            empty until `returncode` is set.
     """
 
-    leftovers: tuple[Leftover, ...] = ()
+    _long_reply = b""
+    _exchange: Exchange | None = None
     _link: Link | None = None  # dropped when nothing is left of the command
     _code: int | None = None  # callers may assign to `returncode`
-    _unreported: Exception | None = None
+    _must_report_cleanup = False
     # A subclass may set these before the start.
     _flags = 0
     _time_limit: float | None = None
@@ -67,10 +67,12 @@ class Popen(subprocess.Popen["Any"]):
         daemons: str = "stop",
         **kwargs: Any,
     ) -> None:
-        if (linger, grace, daemons, sys.platform) != (_LINGER, _GRACE, "stop", "linux"):
-            from supervisor._direct.errors import check_options
+        is_usual = (linger, grace, daemons, sys.platform) == (_LINGER, _GRACE, "stop", "linux")
+        if not is_usual or "gevent.monkey" in sys.modules:
+            from supervisor._direct import errors
 
-            linger, grace = check_options(linger, grace, daemons)
+            errors.check_interpreter()
+            linger, grace = errors.check_options(linger, grace, daemons)
         self._ending = (self._time_limit, linger, grace, self._stop_signal)
         self._flags |= messages.KEEP_DAEMONS * (daemons == "keep")
         try:
@@ -106,9 +108,12 @@ class Popen(subprocess.Popen["Any"]):
         words = tuple(map(_os_bytes, [executable, *(argv or [""])]))
         variables = None if env is None else dict(map(_variable, env.items()))
         *_, user, _, _, _ = settings
-        link = self._link = Link()
+        # A `preexec_fn` often takes or closes the low numbers, and does not know about ours.
+        lowest_fd = min(_ABOVE_PREEXEC, os.sysconf("SC_OPEN_MAX") // 2) if preexec_fn else 3
+        link = self._link = Link(lowest_fd)
         # A child that may change its user may be unable to reach the program's path.
         file = program.open_unless_usable(by_anyone=user is not None or bool(preexec_fn))
+        file = file if file is None else program.moved_up(file, lowest_fd)
         path = program.PATH if file is None else f"/proc/self/fd/{file}"
         ours: list[int] = [link.theirs.fileno()] if file is None else [link.theirs.fileno(), file]
         try:
@@ -128,7 +133,12 @@ class Popen(subprocess.Popen["Any"]):
                 *settings,
             )
         except OSError as error:
-            raise program.explained(error) if error.filename == path else error from None
+            if error.filename != path:
+                raise
+            if preexec_fn:
+                why = "The warden cannot start after this preexec_fn, which may have closed its "
+                raise OSError(f"{why}descriptors or hidden /proc ({error.strerror}).") from None
+            raise program.explained(error) from None
         finally:
             link.theirs.close()
             if file is not None:
@@ -137,7 +147,7 @@ class Popen(subprocess.Popen["Any"]):
         if not link.await_start():
             link.collect()
             self.returncode = 255
-            raise self._start_error(link.full_report(), executable)
+            raise self._start_error(link.report(), executable)
         self.pid = link.pid
 
     def _start_error(self, report: Report, executable: Any) -> Exception:
@@ -147,18 +157,30 @@ class Popen(subprocess.Popen["Any"]):
 
     def _collect(self, link: Link) -> None:
         status = link.collect()
-        if link.report and self._code is None:
-            from supervisor._direct.errors import cleanup_error
-            from supervisor._result import Leftover
-
-            self.leftovers = tuple(Leftover(*each) for each in link.report.leftovers)
-            self._unreported = cleanup_error(link.report, self.args)
+        if self._code is None:
+            self._long_reply, self._must_report_cleanup = link.long_reply, link.is_unclean
         self._code = -signal.SIGKILL if status is None else os.waitstatus_to_exitcode(status)
         if not link.has_descendants:
             self._link = None
 
+    @property
+    def leftovers(self) -> tuple[Leftover, ...]:
+        """The descendants that had to be stopped, up to 1,000. It is empty until all are gone."""
+        if not self._long_reply:
+            return ()
+        from supervisor._keeper import replies
+        from supervisor._result import Leftover
+
+        return tuple(Leftover(*each) for each in replies.parse(self._long_reply)[2].leftovers)
+
+    def __del__(self) -> None:
+        if self._link and self.returncode is None:
+            super().__del__()
+        elif self._link:  # it has left daemons, or the caller has set the code and will not wait
+            self._link.forget()
+
     def _internal_poll(self, _deadstate: int | None = None) -> int | None:
-        if self.returncode is None and not sys.is_finalizing():
+        if self.returncode is None:
             if (link := self._link) and link.is_over():
                 self._collect(link)
             if self._code is not None:  # another thread may have set `returncode` meanwhile
@@ -198,9 +220,11 @@ class Popen(subprocess.Popen["Any"]):
         return code
 
     def _raise_unreported(self) -> None:
-        error, self._unreported = self._unreported, None
-        if error:
-            raise error
+        if self._must_report_cleanup and self._link:
+            from supervisor._direct.errors import cleanup_error
+
+            self._must_report_cleanup = False
+            raise cleanup_error(self._link.report(), self.args)
 
     def send_signal(self, sig: int) -> None:
         """Send a signal to the program. After `SIGKILL`, its descendants get no `linger`."""
@@ -218,7 +242,7 @@ class Popen(subprocess.Popen["Any"]):
             self.poll()
 
     def communicate(self, input: Any = None, timeout: float | None = None) -> tuple[Any, Any]:
-        """Send `input`, read both outputs, and wait. No descendant can keep this from returning.
+        """Send `input`, read both outputs, and wait. A descendant delays this only by the clean-up.
 
         Raises:
             TimeoutExpired: The program itself is still running after `timeout` seconds.
@@ -236,15 +260,14 @@ class Popen(subprocess.Popen["Any"]):
         self, input: Any, endtime: float | None, orig_timeout: float
     ) -> tuple[Any, Any]:
         outputs = (self.stdout, self.stderr)
-        if not self._communication_started:  # type: ignore[attr-defined]
-            self._fds = [pipe.fileno() if pipe and not pipe.closed else None for pipe in outputs]
+        if not self._exchange:
             stdin: Any = self.stdin
             if input and stdin and self.text_mode:  # type: ignore[attr-defined]
                 input = input.encode(stdin.encoding, stdin.errors)
-            open_fds = [fd for fd in self._fds if fd is not None]
-            self._exchange = Exchange(stdin, input if input and stdin else b"", open_fds)
+            data = input if input and stdin else b""
+            self._exchange = Exchange(stdin, data, [*filter(None, outputs)])
         is_done = self._exchange.run(self._link, endtime)
-        received = [b"".join(self._exchange.received.get(fd or 0, ())) for fd in self._fds]
+        received = [b"".join(self._exchange.received.get(pipe, ())) for pipe in outputs]
         if not is_done:
             raise subprocess.TimeoutExpired(self.args, orig_timeout, *(r or None for r in received))
         self.wait()

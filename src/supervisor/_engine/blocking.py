@@ -113,7 +113,8 @@ class BlockingExecutor(ABC):
             argv: The program and its arguments, as for `exec`.
             **options: The options of `exec`, with these differences:
 
-                - `timeout` defaults to `None`, and without `stderr`, `merge_stderr` to `True`.
+                - `timeout` defaults to `None`.
+                - `merge_stderr` defaults to `True`, unless `stderr` is given.
                 - Stdin stays open for `write`, unless `input` or `stdin` is given.
                 - `max_bytes` bounds the unread output. Past it, the job blocks until you read.
                 - With `tail_bytes` the job never blocks, and only that much of the newest output is

@@ -46,7 +46,7 @@ class BlockingJobReader(Generic[Output]):
 
         Raises:
             SupervisorError: `INVALID_ARGUMENT` if `cursor` is past the end of the output.
-            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not UTF-8, unless the job was
+            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not text, unless the job was
                 started with `errors="replace"` or `text=False`.
         """
         return self._run(self._reader.read_from(cursor, max_bytes=max_bytes, wait=wait))
@@ -59,7 +59,7 @@ class BlockingJobReader(Generic[Output]):
                 closed the stream.
 
         Raises:
-            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not UTF-8, unless the job was
+            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not text, unless the job was
                 started with `errors="replace"` or `text=False`.
         """
         return self._run(self._reader.read())
@@ -72,7 +72,7 @@ class BlockingJobReader(Generic[Output]):
                 longer than both `max_bytes` and 64 KiB comes in pieces.
 
         Raises:
-            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not UTF-8, unless the job was
+            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not text, unless the job was
                 started with `errors="replace"` or `text=False`.
         """
         return self._run(self._reader.readline())
@@ -112,7 +112,8 @@ class BlockingJob(BlockingJobReader[Output]):
         pid (int): The process id of the program itself.
         argv (tuple[str, ...]): The program and its arguments.
         stderr: Reads its stderr, if it was started with `stderr="capture"` or `"tee"`. It has the
-            methods with which the job reads its stdout.
+            methods with which the job reads its stdout. Unread stderr never holds the job back, so
+            only its last `max_bytes` are kept, and more than that makes the result `truncated`.
         dropped (int): How many bytes `read` and `readline` have skipped because they were no longer
             kept.
 

@@ -53,7 +53,7 @@ class Executor(ABC):
             max_bytes (int): How much of stdout and stderr together is kept. One byte more stops the
                 command, unless `tail_bytes` or `spill` is set. Default: 1 MiB.
             allow_truncated (bool): Return a result marked `truncated`, instead of raising, for
-                output that is too long or is not UTF-8. Default: `False`.
+                output that is too long or is not text. Default: `False`.
             text (bool): `False` gives the output as bytes. Default: `True`, which decodes it.
             check (bool): Raise `EXEC_FAILED` for a non-zero exit code, or for death by a signal
                 that the supervisor did not send. Default: `False`.
@@ -64,7 +64,7 @@ class Executor(ABC):
             max_spill_bytes (int): The most that the spill file may hold. More stops the command,
                 unless `tail_bytes` is set. Default: 1 GiB.
             merge_stderr (bool): Send stderr to stdout, in the order written. Default: `False`.
-            errors (str): `"replace"` puts U+FFFD in place of bytes that are not UTF-8, and sets
+            errors (str): `"replace"` puts U+FFFD in place of bytes that are not text, and sets
                 `invalid_utf8`. Default: `"strict"`.
             pty (bool): Run it on a terminal, which has one output stream. Default: `False`.
             pty_size (tuple[int, int]): The terminal's rows and columns. Default: `(24, 80)`.
@@ -96,7 +96,7 @@ class Executor(ABC):
                 - `EXEC_SPAWN`: the program could not be started.
                 - `EXEC_TIMEOUT`, `EXEC_IDLE_TIMEOUT`, `EXEC_MEMORY_LIMIT`, `EXEC_OUTPUT_LIMIT`: it
                   went past that limit.
-                - `EXEC_INVALID_UTF8`: its output is not UTF-8.
+                - `EXEC_INVALID_UTF8`: its output is not text in its `encoding`.
                 - `EXEC_FAILED`: it failed, and `check` is set.
                 - `EXEC_DISPOSED`: its owner is closing.
                 - `EXEC_KEEPER_LOST`: it was stopped because a process that supervised it was
@@ -182,7 +182,8 @@ class Executor(ABC):
             argv: The program and its arguments, as for `exec`.
             **options: The options of `exec`, with these differences:
 
-                - `timeout` defaults to `None`, and without `stderr`, `merge_stderr` to `True`.
+                - `timeout` defaults to `None`.
+                - `merge_stderr` defaults to `True`, unless `stderr` is given.
                 - Stdin stays open for `write`, unless `input` or `stdin` is given.
                 - `max_bytes` bounds the unread output. Past it, the job blocks until you read.
                 - With `tail_bytes` the job never blocks, and only that much of the newest output is

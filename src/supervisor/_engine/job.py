@@ -20,7 +20,8 @@ class Job(JobReader[Output]):
         pid (int): The process id of the program itself.
         argv (tuple[str, ...]): The program and its arguments.
         stderr: Reads its stderr, if it was started with `stderr="capture"` or `"tee"`. It has the
-            methods with which the job reads its stdout.
+            methods with which the job reads its stdout. Unread stderr never holds the job back, so
+            only its last `max_bytes` are kept, and more than that makes the result `truncated`.
         dropped (int): How many bytes `read` and `readline` have skipped because they were no longer
             kept.
 

@@ -17,7 +17,7 @@ CHUNK_BYTES = 64 * 1024
 
 class JobLink(Protocol):
     async def ask(self, op: str, *arguments: Any) -> Any:
-        """Run the method `op` of the job's `LocalJob`, wherever that is."""
+        """Run the method `op` of the job's `EngineJob`, wherever that is."""
 
 
 class JobOutput(Frozen, Generic[Output]):
@@ -28,7 +28,7 @@ class JobOutput(Frozen, Generic[Output]):
         cursor: Where the next piece starts, in bytes from the start of the output.
         dropped: How many bytes between the requested cursor and `data` are no longer kept.
         ended: Whether the job is over and nothing follows `data`.
-        invalid_utf8: Whether `data` has U+FFFD in place of bytes that are not UTF-8.
+        invalid_utf8: Whether `data` has U+FFFD in place of bytes that are not text.
     """
 
     data: Output
@@ -76,7 +76,7 @@ class JobReader(Generic[Output]):
 
         Raises:
             SupervisorError: `INVALID_ARGUMENT` if `cursor` is past the end of the output.
-            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not UTF-8, unless the job was
+            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not text, unless the job was
                 started with `errors="replace"` or `text=False`.
         """
         asked = (checks.count("cursor", cursor), checks.count("max_bytes", max_bytes, 1))
@@ -124,7 +124,7 @@ class JobReader(Generic[Output]):
                 closed the stream.
 
         Raises:
-            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not UTF-8, unless the job was
+            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not text, unless the job was
                 started with `errors="replace"` or `text=False`.
         """
         while self._offset == len(self._unread) and not self._ended:
@@ -139,7 +139,7 @@ class JobReader(Generic[Output]):
                 longer than both `max_bytes` and 64 KiB comes in pieces.
 
         Raises:
-            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not UTF-8, unless the job was
+            ExecError: `EXEC_INVALID_UTF8` on reaching bytes that are not text, unless the job was
                 started with `errors="replace"` or `text=False`.
         """
         return cast(Output, await self._line(None))

@@ -15,26 +15,14 @@ def _read(path: str) -> bytes:
     return b""  # it ended meanwhile
 
 
-def is_running(pid: int) -> bool:
+def is_running(pid: int, *, if_unknown: bool = False) -> bool:
     """Whether any thread of it runs. This needs no /proc, so it works for a hidden process."""
     try:
         pidfd = linux.pidfd_open(pid)
-    except OSError:
-        return False
+    except OSError as error:  # it is gone, or we have no descriptor free
+        return if_unknown and not isinstance(error, ProcessLookupError)
     try:
         return not linux.is_readable(pidfd)
-    finally:
-        linux.close(pidfd)
-
-
-def has_ended(pid: int) -> bool:
-    """Unlike `not is_running`, this is False when there is no descriptor free to find out."""
-    try:
-        pidfd = linux.pidfd_open(pid)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    try:
-        return linux.is_readable(pidfd)
     finally:
         linux.close(pidfd)
 

@@ -72,7 +72,7 @@ def open_unless_usable(*, by_anyone: bool) -> int | None:
         return None
     if os.stat(PATH).st_mode & 0o111 != 0o111:
         return _open_copy(_content)
-    return move_above_stdio(os.open(PATH, os.O_PATH))
+    return os.open(PATH, os.O_PATH)
 
 
 def explained(error: OSError) -> OSError:
@@ -104,11 +104,12 @@ def _copy_above_stdio(fd: int) -> int:
     return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
 
 
-def move_above_stdio(fd: int) -> int:
-    if fd > 2:
+def moved_up(fd: int, lowest: int) -> int:
+    """The same file under a number of at least `lowest`. It takes over the descriptor."""
+    if fd >= lowest:
         return fd
     try:
-        return _copy_above_stdio(fd)
+        return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, lowest)
     finally:
         posix.close(fd)
 

@@ -6,7 +6,6 @@ import struct
 from supervisor._keeper import messages, wire
 from supervisor._keeper.report import Report
 
-_LISTED = struct.Struct("=ii16s")
 _DESCRIPTORS = [struct.Struct(f"={count}i") for count in range(3)]
 _ANCILLARY_BYTES = _socket.CMSG_SPACE(_DESCRIPTORS[2].size)
 
@@ -35,7 +34,7 @@ def parse(data: bytes) -> tuple[int, int, Report]:
         held, reader_left = facts & messages.OUTPUT_HELD, facts & messages.READER_LEFT
         report = report._replace(output_held=bool(held), reader_left=bool(reader_left))
     if listed or error:
-        end = wire.REPLY_HEAD.size + listed * _LISTED.size
+        end = wire.REPLY_HEAD.size + listed * wire.LISTED.size
         report = _with_processes(report, data[wire.REPLY_HEAD.size : end])
         if error:
             report = report._replace(spawn_error=(error, messages.STEPS[step], data[end:]))
@@ -44,7 +43,7 @@ def parse(data: bytes) -> tuple[int, int, Report]:
 
 def _with_processes(report: Report, listing: bytes) -> Report:
     leftovers, survivors, daemons = [], [], []
-    for pid, fate, padded_name in _LISTED.iter_unpack(listing):
+    for pid, fate, padded_name in wire.LISTED.iter_unpack(listing):
         name = padded_name.rstrip(b"\0").decode(errors="replace")
         if fate == messages.SURVIVOR:
             survivors.append(pid)

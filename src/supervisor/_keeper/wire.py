@@ -8,6 +8,7 @@ from supervisor._keeper import messages
 
 REQUEST_HEAD = struct.Struct("=BBHHHIiddd")
 REPLY_HEAD = struct.Struct("=BBBBiiiiHHqdd")
+LISTED = struct.Struct("=ii16s")
 PACKET_BYTES = 64 * 1024
 
 _FOR_EVER = float("inf")
@@ -54,6 +55,7 @@ def send_run(
     """Send a command, whole or not at all.
 
     `words` are its folder and then its arguments. No `env` means that of the keeper's last command.
+    A direct keeper takes the file to run in place of the folder, and without `env` uses its own.
     `ending` is its timeout, linger, grace and stop signal. `given` has descriptors by their slots,
     and those in `passed` keep their numbers.
     """

@@ -17,6 +17,7 @@ from supervisor._worker.link import RuntimeLink
 from supervisor._worker.schedulers import current_scheduler
 from supervisor.errors import ExecError, SupervisorError
 
+_OWN_PATHS = ("/dev/std", "/dev/fd/", "/proc/self/")
 _JOB_BUFFER_BYTES = 1024 * 1024
 
 
@@ -255,6 +256,8 @@ class Context(BaseContext, Executor):
         spec = make_spec(argv, options, base_cwd=bytes(self._workspace), base_env=self._env)
         kept = (spec.max_bytes + 2 * (spec.tail_bytes or 0)) * max(len(spec.stages), 1)
         what = "max_bytes, with both tails," if spec.tail_bytes else "max_bytes"
+        if spec.other_encoding:  # the output crosses from the runtime as UTF-8
+            kept, what = 4 * kept, f"Four times {what}"
         what += " times the number of stages" * bool(spec.stages)
         check_size(what, kept, PACKAGE_EXEC_BYTES, "Write the output to a file.")
         check_size("The input", len(spec.input or b""), PACKAGE_EXEC_BYTES, "Pass it in a file.")
@@ -281,10 +284,12 @@ def _refuse_descriptors(options: Mapping[str, Any]) -> None:
     """The runtime starts a package's commands, and a worker's descriptors mean nothing there."""
     for name in ("stdin", "stdout", "stderr"):
         value = options.get(name)
-        if isinstance(value, int) or hasattr(value, "fileno") or value in ("inherit", "tee"):
+        is_descriptor = isinstance(value, int) or hasattr(value, "fileno")
+        is_alias = isinstance(value, os.PathLike) and os.fsdecode(value).startswith(_OWN_PATHS)
+        if is_descriptor or is_alias or value in ("inherit", "tee"):
             raise checks.invalid(
                 f"In a package, {name} cannot be {value!r}: the command runs under the runtime, "
-                "which does not have this worker's descriptors. Pass a Path, or 'null'."
+                "which does not have this worker's descriptors. Pass a file's Path, or 'null'."
             )
     if options.get("pass_fds"):
         raise checks.invalid(

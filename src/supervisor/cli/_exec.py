@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sys
+from functools import partial
 from typing import IO, Any
 
 import click
@@ -121,8 +122,13 @@ def exec_command(
         options["stdin"] = stdin
     run = Relay(keyboard, relays=not invocation.as_json, follows_size=follows_size)
     try:
-        spec = make_spec(argv, options | {"pass_fds": _inherited_descriptors()})
-        result = run.run(spec._replace(shell_fallback=True))
+        passed = _inherited_descriptors()
+        spec = make_spec(argv, options | {"pass_fds": passed})
+        given_away = [
+            fd for fd, name in enumerate(("stdin", "stdout")) if options.get(name) == "inherit"
+        ]
+        on_began = partial(_let_go_of, given_away + passed)
+        result = run.run(spec._replace(shell_fallback=True), on_began)
     except SupervisorError as error:
         if isinstance(error, ExecError) and error.result and not invocation.as_json:
             _pass_tails_on(spec, error.result)
@@ -149,9 +155,14 @@ def _run_in_foreground(
             "command to itself."
         )
     try:
-        # With no --cwd it inherits our folder, which need not have a path that we can follow.
-        spec = make_spec(argv, {"timeout": None} | options)
-        result = _foreground.run(spec if "cwd" in options else spec._replace(cwd=b""), stdin)
+        if "cwd" in options:
+            spec = make_spec(argv, {"timeout": None} | options)
+        else:  # it inherits our folder, which need not have a path, and PWD stays as it is
+            env = dict(os.environ if options["inherit_env"] else {}) | options["env"]
+            as_it_is = {"cwd": "/", "env": env, "inherit_env": False}
+            spec = make_spec(argv, {"timeout": None} | options | as_it_is)._replace(cwd=b"")
+        on_began = partial(_let_go_of, [0, 1, *_inherited_descriptors()])
+        result = _foreground.run(spec, stdin, on_began)
     except SupervisorError as error:
         report_error(error, as_json=False)
         return _status_of_error(error)
@@ -171,6 +182,13 @@ def _inherited_descriptors() -> list[int]:
                 if fd > 2 and os.get_inheritable(fd):
                     inherited.append(fd)
     return inherited
+
+
+def _let_go_of(fds: list[int]) -> None:
+    """Or a pipe or a lock that the command closes would stay open through our copy."""
+    with contextlib.suppress(OSError), open(os.devnull, "r+b") as null:
+        for fd in fds:
+            os.dup2(null.fileno(), fd)
 
 
 def _is_interactive() -> bool:
@@ -224,8 +242,9 @@ def _tell_of_leftovers(leftovers: tuple[Leftover, ...]) -> None:
 def _status_of(result: ExecResult[Any]) -> int:
     if result.signal is None:
         return _OUR_FAILURE if result.code is None else result.code
-    name, plus, offset = result.signal.partition("+")
-    return 128 + int(getattr(signal, name, 0)) + (int(offset) if plus else 0)
+    if result.signal in signal.Signals.__members__:
+        return 128 + signal.Signals[result.signal]
+    return 128 + signal.SIGRTMIN + int(result.signal.removeprefix("SIGRTMIN"))
 
 
 def _status_of_error(error: SupervisorError) -> int:

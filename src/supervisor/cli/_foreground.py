@@ -9,6 +9,7 @@ import os
 import resource
 import signal
 import subprocess
+from collections.abc import Callable
 from functools import partial
 from typing import IO, Any
 
@@ -69,15 +70,17 @@ class _Command(Popen):
             _reap_orphans()
         with contextlib.suppress(ExecError):  # the report has the cause
             self.wait()
-        return link.full_report()
+        return link.report()
 
 
-def run(spec: Spec, stdin: IO[bytes] | None) -> ExecResult[Any]:
+def run(spec: Spec, stdin: IO[bytes] | None, on_began: Callable[[], None]) -> ExecResult[Any]:
     """Every signal is still blocked when this returns."""
     check_machine()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _EVERY_SIGNAL)
     try:
-        report = _Command(spec, stdin, mask).stand_in()
+        command = _Command(spec, stdin, mask)
+        on_began()
+        report = command.stand_in()
     except _DidNotStart as failure:
         report = failure.report
     except OSError as error:
@@ -108,9 +111,9 @@ def _reap_orphans() -> None:
 
 
 def die_of(number: int) -> None:
-    """A shell tells that from an exit code. This returns only for pid 1, which is immune."""
+    """A shell tells that from an exit code. It returns if this process is immune, as pid 1 is."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the command's core file
-    if number != signal.SIGKILL:
+    if number in _EVERY_SIGNAL - {signal.SIGKILL}:  # the C library keeps two for itself
         signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     os.kill(os.getpid(), number)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])

@@ -6,7 +6,7 @@ import select
 import signal
 import termios
 import tty
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from typing import Any
 
 import trio
@@ -39,7 +39,8 @@ class Relay:
         self._relaying = trio.CancelScope()
         self._write_error: SupervisorError | None = None
 
-    def run(self, spec: Spec) -> ExecResult[Any]:
+    def run(self, spec: Spec, on_began: Callable[[], None]) -> ExecResult[Any]:
+        self._on_began = on_began
         return trio.run(self._run, spec)
 
     async def _run(self, spec: Spec) -> ExecResult[Any]:
@@ -89,7 +90,8 @@ class Relay:
             writer.start_soon(self._relay, output(), driver)
             with chunks:
                 try:
-                    return await driver.run(spec, sink if self._relays else None)
+                    shown = sink if self._relays else None
+                    return await driver.run(spec, shown, on_began=self._on_began)
                 except SupervisorError as error:
                     return error  # raised, it would cancel the writer
 
@@ -99,6 +101,7 @@ class Relay:
                 yield 0, chunk
 
         local = await LocalJob.start(driver, spec)
+        self._on_began()
         job: Job[bytes] = Job(local, spec, local.pid)
         with _raw(keyboard):
             async with trio.open_nursery() as typist:

@@ -55,6 +55,8 @@ def test_an_open_file_is_flushed_continued_and_left_open():
     [
         (["no-such-program"], {}, "EXEC_SPAWN"),
         (["./no-such-program"], {}, "EXEC_SPAWN"),
+        (["/"], {}, "EXEC_SPAWN"),
+        (["true"], {"spill": "./kept"}, "INVALID_ARGUMENT"),
         (["true"], {"cwd": "nowhere"}, "EXEC_SPAWN"),
         (["true"], {"stdin": Path("missing")}, "EXEC_SPAWN"),
         (["true"], {"stdin": Path()}, "EXEC_SPAWN"),
@@ -121,13 +123,14 @@ async def test_a_descriptor_that_is_closed_while_its_command_waits_is_not_mistak
         {"stderr": "null", "merge_stderr": True},
         {"stdout": Path("a"), "pty": True},
         {"stdin": "null", "pty": True},
-        {"stdout": "null", "stderr": "null", "idle_timeout": 1},
+        {"stdout": "null", "idle_timeout": 1},
         {"stdout": "null", "merge_stderr": True, "spill": "a"},
         {"stdout": Path("a"), "spill": "a"},
         {"pass_fds": [1]},
         {"pass_fds": [999]},
         {"pass_fds": 3},
         {"encoding": "hex"},
+        {"encoding": "idna"},
         {"encoding": "no-such"},
         {"encoding": "latin-1", "text": False},
         {"encoding": "ascii", "input": "é"},
@@ -204,3 +207,16 @@ async def test_the_stop_signal_takes_the_place_of_sigterm(start, name):
     await appears("ready")
     await pending.cancel()
     assert (sorted(os.listdir()), pending.survivors) == (["hup", "ready"], [])
+
+
+async def test_utf16_with_no_byte_order_mark_is_read_as_python_reads_it(runner):
+    data = "hello".encode("utf-16")[2:]
+    assert (await runner.exec(["cat"], input=data, encoding="utf-16")).stdout == "hello"
+
+
+async def test_a_fifo_ends_when_its_writer_closes_it(runner):
+    os.mkfifo("fifo")
+    async with runner.start(["cat", "fifo"]) as reader:
+        writer = runner.start(sh(f"exec {SLEEP} >&- 2>&-"), stdout=Path("fifo"))
+        async with writer:
+            assert (await reader.wait()).ok

@@ -89,10 +89,12 @@ class Driver:
         sink: Callable[[int, bytes], None] | None = None,
         *,
         takes_slot: bool = True,
+        on_began: Callable[[], None] | None = None,
     ) -> ExecResult[Any]:
         await trio.lowlevel.checkpoint_if_cancelled()
         ended = trio.Event()
         command = Command(spec, ended.set, takes_slot=takes_slot, sink=sink)
+        command.on_began = on_began
         self.engine.submit(command)
         try:
             await ended.wait()

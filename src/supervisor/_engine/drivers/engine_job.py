@@ -148,7 +148,8 @@ class EngineJob(ABC):
 
         pause = max(closed_at + _EXIT_SECONDS - time.monotonic(), 0)
         await self._until(lambda: False, min(pause, max(deadline - self._now(), 0)))
-        if not (self.over or self._now() >= deadline or procfs.has_ended(self.pid)):
+        may_run_on = not self.over and self._now() < deadline
+        if may_run_on and procfs.is_running(self.pid, if_unknown=True):
             return True
         await self._until(lambda: False, max(deadline - self._now(), 0))
         return False

@@ -32,20 +32,20 @@ class Connection(_socket.socket):
 _KIND = (_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0)
 _as_connection = partial(Connection, *_KIND)
 
-# A forked copy of the host that held one of these would keep a command from seeing its input end.
-stdin_writers: set[int] = set()
+# A forked copy of the host that held one of these would keep a command from seeing its pipe end.
+closed_in_forks: set[int] = set()
 
 
-def _release_stdin_writers() -> None:
-    while stdin_writers:
+def _close_in_fork() -> None:
+    while closed_in_forks:
         with contextlib.suppress(OSError):
-            fd = stdin_writers.pop()
+            fd = closed_in_forks.pop()
             null = os.open(os.devnull, os.O_WRONLY)
             os.dup2(null, fd, inheritable=False)  # the copied writer will close this number
             linux.close(null)
 
 
-os.register_at_fork(after_in_child=_release_stdin_writers)
+os.register_at_fork(after_in_child=_close_in_fork)
 
 
 class Resources:
@@ -67,7 +67,7 @@ class Resources:
         return result
 
     def close(self, *fds: int) -> None:
-        stdin_writers.difference_update(fds)
+        closed_in_forks.difference_update(fds)
         list(map(linux.close, map(self._fds.pop, fds)))
 
     def socket_pair(self) -> tuple[int, int]:

@@ -11,12 +11,14 @@ from supervisor._common.checks import invalid
 from supervisor._engine.model import environment, redirection
 from supervisor._engine.model.paths import absolute, os_bytes
 from supervisor._engine.model.redirection import HasFileno, Streams
+from supervisor._engine.model.signals import suppress
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
 DEFAULT_TIMEOUT = 60.0
 MAX_STAGES = 64
 _PTY_SIZE = (24, 80)
+_NOT_FOR_STREAMS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape")
 
 _Redirection: TypeAlias = Literal["inherit", "null"] | os.PathLike[str] | HasFileno | int | None
 
@@ -160,7 +162,7 @@ def _settle(checked: dict[str, Any], base_cwd: bytes | None) -> None:
     if isinstance(text := checked.get("input"), str):
         checked["input"] = encoded("input", text, codecs.getincrementalencoder(encoding)(), True)
     elif encoding != "utf-8" and not checked.get("text", True):
-        raise invalid("encoding has no effect with text=False. Leave one of them out.")
+        raise invalid("encoding asks for text, and text=False for bytes. Give only one.")
     if not checked.keys().isdisjoint(redirection.OPTIONS):
         checked["streams"] = redirection.take_streams(checked, base_cwd)
 
@@ -215,13 +217,11 @@ def encoded(name: str, text: str, encoder: codecs.IncrementalEncoder, final: boo
 
 
 def _encoding(name: str, value: Any) -> str:
-    try:
+    with suppress(LookupError, TypeError, ValueError):
         "".encode(value)  # which refuses the codecs that are not for text
-        return codecs.lookup(value).name
-    except (LookupError, TypeError, ValueError):
-        raise invalid(
-            f"{name} must name a text encoding such as 'latin-1', not {value!r}."
-        ) from None
+        if (encoding := codecs.lookup(value).name) not in _NOT_FOR_STREAMS:
+            return encoding
+    raise invalid(f"{name} must name a text encoding such as 'latin-1', not {value!r}.")
 
 
 def _spill(name: str, path: object) -> bytes | None:

@@ -61,7 +61,7 @@ def command_result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
     status = None if report.status is None else os.waitstatus_to_exitcode(report.status)
     killed_by = signal_name(-status) if status is not None and status < 0 else None
     ended: Ended
-    if report.reason in (KEEPER_LOST, WARDEN_LOST, UNPROVEN):
+    if report.reason in (KEEPER_LOST, WARDEN_LOST, UNPROVEN) or report.spawn_error:
         ended = "stopped"
     elif report.reason:
         ended = cast(Ended, report.reason)

@@ -1,5 +1,6 @@
 """What the options of a pipeline mean for each stage, and what the stages' ends mean for it."""
 
+import signal
 from typing import Any
 
 from supervisor._engine.model.options import Spec
@@ -69,15 +70,23 @@ def _counted(stages: tuple[ExecResult[Any], ...], outcome: Outcome) -> list[int]
     return [
         at
         for at, stage in enumerate(stages)
-        if not (stage.ended == "signaled" and stage.signal == "SIGPIPE" and reports[at].reader_left)
+        if not (_is_sigpipe(stage) and reports[at].reader_left)
     ]
+
+
+def _is_sigpipe(stage: ExecResult[Any]) -> bool:
+    """A shell reports the signal that ended its last command as an exit code."""
+    by_signal = stage.signal == "SIGPIPE" or stage.code == 128 + signal.SIGPIPE
+    return by_signal and stage.ended in _BY_ITSELF
 
 
 def deciding_stages(result: ExecResult[Any], outcome: Outcome) -> list[int]:
     """The stages whose failure is the pipeline's, with the one to report first."""
-    if result.ended not in _BY_ITSELF:
-        stopped = [at for at, stage in enumerate(result.stages) if stage.ended == result.ended]
-        ends = (*outcome.earlier, outcome)
-        # A lost keeper also ends its stage as "stopped".
-        return sorted(stopped, key=lambda at: ends[at].report.reason == "stopped")
-    return _counted(result.stages, outcome)[::-1]
+    stages, ends = result.stages, (*outcome.earlier, outcome)
+    ended_alone = [at for at in _counted(stages, outcome) if stages[at].ended in _BY_ITSELF]
+    causes = [
+        at for at, stage in enumerate(stages) if stage.ended == result.ended not in _BY_ITSELF
+    ]
+    # A lost keeper also ends its stage as "stopped".
+    causes.sort(key=lambda at: ends[at].report.reason == "stopped")
+    return causes + ended_alone[::-1]

@@ -5,6 +5,7 @@ encodings cannot. Bytes that are not valid become a byte that is not valid UTF-8
 """
 
 import codecs
+import sys
 
 from supervisor._common import codes
 from supervisor._engine.model.signals import raise_if_from_handler
@@ -24,6 +25,7 @@ codecs.register_error(_MARK_INVALID, _mark_invalid)
 
 class Recoder:
     def __init__(self, encoding: str) -> None:
+        self._encoding = encoding
         try:
             self._decoder = codecs.getincrementaldecoder(encoding)(_MARK_INVALID)
         except LookupError:  # a package has registered it, and the runtime runs the command
@@ -31,10 +33,16 @@ class Recoder:
             raise ExecError(codes.INVALID_ARGUMENT, message) from None
 
     def recode(self, chunk: bytes, *, final: bool = False) -> bytes:
+        pending = self._decoder.getstate()[0]
         try:
             return self._decoder.decode(chunk, final).encode("utf-8", _MARK_INVALID)
-        except UnicodeError as error:  # as for UTF-16 with no byte order mark
+        except UnicodeError as error:
             raise_if_from_handler(error)
+            if self._encoding in ("utf-16", "utf-32"):
+                # There is no byte order mark. Take the machine's order, as `bytes.decode` does.
+                self._encoding += f"-{sys.byteorder[0]}e"
+                self._decoder = codecs.getincrementaldecoder(self._encoding)(_MARK_INVALID)
+                return self.recode(pending + chunk, final=final)
             self._decoder.reset()
             return _INVALID
 

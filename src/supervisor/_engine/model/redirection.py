@@ -46,8 +46,8 @@ class Streams(NamedTuple):
         return any(redirect.kind in kinds for redirect in self.stdio)
 
 
-def identity_of(fd: int) -> tuple[int, int]:
-    status = os.fstat(fd)
+def identity_of(file: int | bytes) -> tuple[int, int]:
+    status = os.stat(file)
     return status.st_dev, status.st_ino
 
 
@@ -146,10 +146,10 @@ def _contradiction(
         return "With pty, all three streams are the terminal. Only stdout='tee' goes with it."
     if options.get("merge_stderr") and stderr != usual:
         return "Both merge_stderr and stderr say where stderr goes. Give only one."
-    if (spill := options.get("spill")) and spill in (stdin.path, stdout.path, stderr.path):
-        return "The spill file cannot also be one of the command's streams."
+    if options.get("idle_timeout") and not stdout.is_read:
+        return "idle_timeout cannot see a stdout that is redirected. Use 'tee' to also show it."
     if not (stdout.is_read or (stderr.is_read and not options.get("merge_stderr"))):
-        for name in ("idle_timeout", "spill", "tail_bytes"):
+        for name in ("spill", "tail_bytes"):
             if options.get(name) is not None:
                 return f"{name} needs output that is captured. Use 'tee' to also show it."
     return None

@@ -23,7 +23,8 @@ class Command:
     files: "CommandFiles | None" = None
     stages: tuple["Command", ...] = ()  # of a pipeline, as far as they have been queued
     flags = 0  # for its keeper, beyond those that its spec implies
-    on_began: Callable[[], None] | None = None  # it is called in the middle of a step
+    # Called in the middle of a step. It is given the pipe to the next stage, if there is one.
+    on_began: Callable[..., None] | None = None
     keeper_pid: int | None = None
     stop_asked = False
     failed_starts = 0

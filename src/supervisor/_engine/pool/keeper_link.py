@@ -181,7 +181,7 @@ class KeeperLink:
             self.dismiss()
             return False
         elif kind == messages.STARTED and self._run:
-            self._run.began(pid)
+            self._run.began(pid, fds)
             return True
         elif kind == messages.KEPT and self._run:
             self._keep(self._run.command, report)

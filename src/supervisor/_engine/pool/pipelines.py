@@ -5,22 +5,20 @@ no slot, under a keeper of its own. So what one stage leaves behind is stopped w
 and cannot keep the next one from seeing the end of its input.
 
 A stage is queued only when the one before it has started. If a program is missing, the later stages
-therefore never run, and the file that the last one was to write is not emptied.
+therefore never run.
 """
 
-import os
 import time
 from functools import partial
 from typing import Protocol
 
 from supervisor._common import codes
-from supervisor._engine.host.resources import Resources, stdin_writers
+from supervisor._engine.host.resources import Resources, closed_in_forks
 from supervisor._engine.model.outcome import Outcome
-from supervisor._engine.model.pipeline import stage_specs
-from supervisor._engine.model.signals import raise_if_from_handler
-from supervisor._engine.model.start_errors import cannot_start
+from supervisor._engine.model.pipeline import pipeline_result, stage_specs
 from supervisor._engine.model.verdict import cleanup_error
 from supervisor._engine.pool.command import Command
+from supervisor._engine.pool.keeper_link import no_descriptors_left
 from supervisor._keeper import messages
 from supervisor._keeper.report import Report
 from supervisor.errors import ExecError
@@ -47,8 +45,7 @@ class RunningPipeline:
         self._specs = stage_specs(command.spec)
         self._started = time.monotonic()
         self._stop_reason: str | None = None
-        self._next_stdin: int | None = None
-        self._lent: list[int] = []  # the pipes of the newest stage, until its keeper has them
+        self._lent: list[int] = []  # the stdin of the newest stage, until its keeper has it
         self._unsettled = 0
         self._queue_next_stage()
 
@@ -69,20 +66,14 @@ class RunningPipeline:
         stage.on_began, stage.flags = self._on_began, flags
         self._command.stages = (*self._command.stages, stage)
         self._unsettled += 1
-        if self._next_stdin is not None:
-            stdio[0], self._next_stdin = self._next_stdin, None
-            self._lent.append(stdio[0])
-        try:
-            if not is_last:
-                self._next_stdin, stdio[1] = pipe = self._resources.open(os.pipe)
-                stdin_writers.update(pipe)
-                self._lent.append(stdio[1])
-                stage.flags |= messages.FEEDS_NEXT_STAGE
-        except OSError as error:
-            raise_if_from_handler(error)
-            self._engine.end_command(stage, cannot_start(error))
-        else:
-            self._engine.enqueue(stage)
+        if not is_last:
+            stage.flags |= messages.FEEDS_NEXT_STAGE
+        if at and not self._lent:  # the kernel has dropped it
+            self._engine.end_command(stage, no_descriptors_left())
+            return
+        if at:
+            stdio[0] = self._lent[0]
+        self._engine.enqueue(stage)
 
     def _share_of_files(self, at: int, is_last: bool) -> tuple[dict[int, int], int]:
         """The redirected files that a stage gets, and the flags to empty those that are new."""
@@ -95,20 +86,24 @@ class RunningPipeline:
         first_uses = messages.EMPTY_STDOUT * empties_stdout | messages.EMPTY_STDERR * (at == 0)
         return stdio, redirects.flags & first_uses
 
-    def _on_began(self) -> None:
+    def _on_began(self, *for_next_stage: int) -> None:
         self._resources.close(*self._lent)
-        self._lent = []
-        if self._command.files and len(self._command.stages) == 1:
-            self._command.files.begin()
-        if len(self._command.stages) < len(self._specs) and not self._stop_reason:
+        self._lent = [*for_next_stage]
+        closed_in_forks.update(for_next_stage)
+        timeout = self._command.spec.timeout
+        if len(self._command.stages) == len(self._specs):
+            if self._command.files:
+                self._command.files.begin()
+        elif timeout and time.monotonic() >= self._started + timeout:
+            self._stop_reason = self._stop_reason or "timeout"
+        elif not self._stop_reason:
             self._queue_next_stage()
 
     def _on_settled(self, stage: Command) -> None:
         self._unsettled -= 1
-        stage.on_settled, stage.on_began = (
-            lambda: None,
-            None,
-        )  # or the output waits for a collection
+        # Break the cycle, or the output would stay in memory until a garbage collection.
+        stage.on_began = None
+        stage.on_settled = lambda: None
         end = stage.end
         if not self._unsettled:
             self._finish()
@@ -116,23 +111,29 @@ class RunningPipeline:
             self._engine.stop(self.stop("stopped"), "stopped")
 
     def _finish(self) -> None:
-        self._resources.close(
-            *self._lent, *([] if self._next_stdin is None else [self._next_stdin])
-        )
+        self._resources.close(*self._lent)
         ends = [stage.end for stage in self._command.stages]
         ends += [None] * (len(self._specs) - len(ends))
         never_ran = Outcome.without_output(Report(self._stop_reason or "stopped"))
         *earlier, last = (end if isinstance(end, Outcome) else never_ran for end in ends)
         seconds = time.monotonic() - self._started
         outcome = last._replace(earlier=tuple(earlier), pipeline_seconds=seconds)
-        # If it was only stopped before a later stage could start, the results say enough.
-        errors = [
-            end
-            for at, end in enumerate(ends)
-            if isinstance(end, ExecError) and not (at and end.code == codes.EXEC_DISPOSED)
-        ]
-        fails_to_start = errors and not cleanup_error(self._command.spec, outcome)
-        self._engine.pipeline_ended(self._command, errors[0] if fails_to_start else outcome)
+        error = None if cleanup_error(self._command.spec, outcome) else self._start_error(outcome)
+        self._engine.pipeline_ended(self._command, error or outcome)
+
+    def _start_error(self, outcome: Outcome) -> ExecError | None:
+        """Only the newest stage can have failed to reach a keeper."""
+        at, error = len(self._command.stages) - 1, self._command.stages[-1].end
+        if not isinstance(error, ExecError):
+            return None
+        if at == 0:
+            return error
+        if error.code == codes.EXEC_DISPOSED:  # the results of the stages say that it was stopped
+            return None
+        why = error.message.removeprefix("The command did not start: ")
+        message = f"Stage {at + 1} did not start, and those before it have run: {why}"
+        result = pipeline_result(self._command.spec, outcome)
+        return ExecError(error.code, message, result, **error.details)
 
 
 def _was_stopped(end: Outcome) -> bool:

@@ -155,12 +155,12 @@ class RunningCommand:
         if isinstance(self.stdin, TerminalWriter):
             self.stdin.resize(rows, columns)
 
-    def began(self, pid: int) -> None:
+    def began(self, pid: int, for_next_stage: Sequence[int]) -> None:
         self.surely_began = True
         if self._files:
             self._files.begin()
         if self.command.on_began:
-            self.command.on_began()
+            self.command.on_began(*for_next_stage)
         if self.command.spec.pty:  # any earlier, a failed start would have the echo as output
             self._write_input()
         if job := self.command.job_state:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import stat
 from collections.abc import Mapping
 
@@ -65,7 +66,7 @@ class Tee(FileThread):
         return cannot_start(OSError(number, os.strerror(number)))
 
     def _open(self) -> None:
-        pass
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # for this thread alone
 
     def _write(self, stream: int, chunk: bytes) -> None:
         rest = memoryview(chunk)

@@ -27,7 +27,7 @@ _CHUNK_OVERHEAD_BYTES = 64
 class FileThread(ABC):
     """`on_change` is called from the poller when the file has opened, caught up, failed or closed.
 
-    A command that never starts leaves every path as it was.
+    A file that it has created is removed again if the command never starts.
     """
 
     def __init__(self, poller: Poller) -> None:

@@ -24,7 +24,7 @@ class CommandFiles:
         shown_on = {at - 1: each.fd for at, each in enumerate(stdio) if each.kind == "tee"}
         try:
             if spec.streams and spec.streams.has("path"):
-                self.redirects = Redirects(poller, spec.streams)
+                self.redirects = Redirects(poller, spec.streams, spec.spill)
             if spec.spill and not spec.stages:  # a pipeline's stages make their own copies
                 self.spill = Spill(poller, spec.spill, spec.max_spill_bytes)
             if shown_on and not spec.stages:

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 
 from supervisor._engine.host.poller import Poller
-from supervisor._engine.host.resources import stdin_writers
+from supervisor._engine.host.resources import closed_in_forks
 from supervisor._engine.model.signals import raise_if_from_handler, suppress
 
 _USUAL_PIPE_BYTES = 64 * 1024
@@ -96,7 +96,7 @@ class StdinWriter:
     """Writes to a command's stdin as fast as the command reads. Owns the descriptor."""
 
     def __init__(self, poller: Poller, fd: int, on_change: Callable[[], None]) -> None:
-        stdin_writers.add(fd)
+        closed_in_forks.add(fd)
         os.set_blocking(fd, False)
         self.ending = False
         self.queued_bytes = 0

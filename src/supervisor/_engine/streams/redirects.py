@@ -1,4 +1,4 @@
-"""Opens the paths to which a command's streams are redirected. It reads and writes them itself."""
+"""Opens the paths to which a command's streams are redirected. No data passes through here."""
 
 import errno
 import os
@@ -21,7 +21,8 @@ class Redirects(FileThread):
     The keeper empties a file only when it has found the program, so a typo loses nothing.
     """
 
-    def __init__(self, poller: Poller, streams: Streams) -> None:
+    def __init__(self, poller: Poller, streams: Streams, spill: bytes | None) -> None:
+        self._spill = spill
         self.stdio: dict[int, int] = {}
         self.flags = 0
         self._redirects = streams.stdio
@@ -50,6 +51,9 @@ class Redirects(FileThread):
             if number == 2 and 1 in self.stdio and identities[1] == identities[2]:
                 self.stdio[2] = self.stdio[1]  # with two positions, one would overwrite the other
             self.flags |= messages.EMPTY_STDOUT if number == 1 else messages.EMPTY_STDERR
+        if self._spill and os.path.exists(self._spill) and identity_of(self._spill) in identities:
+            message = "The spill file cannot also be one of the command's streams."
+            raise ExecError(codes.INVALID_ARGUMENT, message)
 
     def _open_input(self, path: bytes) -> int:
         fd = self._open_path(path, os.O_RDONLY)
@@ -77,4 +81,6 @@ class Redirects(FileThread):
         Wakeup().wait(_FIFO_RETRY_SECONDS)
 
     def _write(self, stream: int, chunk: bytes) -> None:
-        pass
+        """The command has started. Our copy of a FIFO would keep its other end from seeing EOF."""
+        while self._fds:
+            linux.close(self._fds.pop())

@@ -23,6 +23,7 @@ static struct command {
     struct request_head request;
     pid_t group;         /* the one in which the program started */
     bool awaiting_drain; /* KEPT was sent, and the host has not answered it */
+    bool is_released;    /* once it has our report, the host has no use for the program's pid */
     uint8_t stop_reason;
     double started, grace_ends; /* by `now` */
 } command;
@@ -41,7 +42,7 @@ void set_up_keeper(int child_signals, int host, int host_pidfd, int warden_pidfd
 
 void tell_host(struct reply *reply, const struct output *output) {
     if (output) {
-        reply->has_fds = true;
+        reply->fd_count = 2;
         reply->fds[0] = output->readers[0];
         reply->fds[1] = output->readers[1];
     }
@@ -94,7 +95,7 @@ static void take_readers(struct request *request) {
 }
 
 static void send_signal(const struct request_head *request) {
-    /* The leader is unreaped, so its pid still names it and its group. */
+    /* The leader is unreaped, so its pid still names it, and any group that it leads. */
     if (command.request.flags & FOREGROUND) {
         note_signals(keeper.watched[CHILD_SIGNALS].fd);
         relay_signal(request->value, request->sender);
@@ -106,7 +107,8 @@ static void send_signal(const struct request_head *request) {
 static void handle_request(struct request *request) {
     const struct request_head *head = &request->head;
     if (head->type == DRAIN) {
-        command.awaiting_drain = children.holds_leader = false;
+        command.awaiting_drain = false;
+        command.is_released = true;
         take_readers(request);
         drain();
     } else if (head->type == SIGNAL && children.status == NO_STATUS) {
@@ -136,7 +138,7 @@ static void handle_event(int source) {
         free_request(&request);
     } else if (source == HOST && keeper.is_direct) { /* the host may have called `exec` */
         watched->fd = -1;
-        children.holds_leader = false;
+        command.is_released = true;
     } else { /* the host has hung up or died, or the warden has died */
         watched->fd = -1;
         keeper.dismissed = true;
@@ -265,7 +267,7 @@ static void stay_with_daemons(struct reply *report, struct tree *tree) {
 void wait_until_gone(struct reply *report) {
     const struct request_head *request = &command.request;
     wait_until(is_stopping_or_has_exited, &(double){now() + request->timeout});
-    report->head.facts = let_next_stage_end(&keeper.output) ? READER_LEFT : 0;
+    report->head.facts = let_next_stage_end(&keeper.output, !children.gone) ? READER_LEFT : 0;
     if (children.status == NO_STATUS) {
         report->head.reason = is_stopping() ? command.stop_reason : TIMEOUT;
     } else if (!children.gone) {
@@ -315,8 +317,9 @@ bool start_command(const struct request_head *request, const struct program *pro
     return true;
 }
 
-void report_start(void) {
-    tell_host(&(struct reply){.head = {.type = STARTED, .pid = children.leader}}, NULL);
+void report_start(int pipe) {
+    struct reply_head head = {.type = STARTED, .pid = children.leader};
+    tell_host(&(struct reply){.head = head, .fds = {pipe}, .fd_count = pipe >= 0}, NULL);
 }
 
 void stay_with_survivors(void) {
@@ -326,7 +329,7 @@ void stay_with_survivors(void) {
 
 void wait_until_released(void) {
     double deadline = now() + HOLD_SECONDS;
-    while (children.holds_leader && !keeper.dismissed && now() < deadline) {
+    while (children.holds_leader && !command.is_released && !keeper.dismissed && now() < deadline) {
         handle_events(deadline - now());
     }
     release_leader();

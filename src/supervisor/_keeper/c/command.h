@@ -54,7 +54,8 @@ void tell_host(struct reply *reply, const struct output *output);
 /* False if the program could not be started. `report` then says why, and is complete. */
 bool start_command(const struct request_head *request, const struct program *program,
                    struct reply *report);
-void report_start(void);
+/* The read end of the pipe to the next stage goes with it, unless that is -1. */
+void report_start(int pipe);
 void wait_until_gone(struct reply *report);
 
 /* Waits while any child lives, unless the host or the warden has left. */

@@ -38,6 +38,10 @@ static void keep(struct host host, int warden_pidfd, const struct inherited *inh
     int child_signals = become_subreaper("exec-keeper", host.socket);
     set_up_keeper(child_signals, host.socket, host.pidfd, warden_pidfd, host.sweep_seconds);
     keeper.is_direct = true;
+    if (getppid() == 0) { /* our pids would name other processes for the host */
+        errno = ENOTSUP;
+        fail_to_start(host.socket, "staying in the host's pid namespace");
+    }
     if (receive_request(host.socket, &request) != RECEIVED || request.head.type != RUN) {
         errno = EPROTO;
         fail_to_start(host.socket, "reading the request");
@@ -55,7 +59,7 @@ static void keep(struct host host, int warden_pidfd, const struct inherited *inh
         }
         /* Our copies of its streams would keep its pipes from ending. */
         close_all_but((int[]){host.socket, host.pidfd, warden_pidfd, child_signals}, 4);
-        report_start();
+        report_start(-1);
         wait_until_gone(&report);
     }
     tell_host(&report, NULL);

@@ -6,7 +6,10 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-/* Returns our terminal, if the host's child had taken control of it or moved to its foreground. */
+/*
+ * Returns our terminal, if the host's child had taken control of it or moved to its foreground. As
+ * the leader of a session we give it up, so that the program's session can have it.
+ */
 static int take_terminal(bool leads_session) {
     int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC | O_NONBLOCK);
     if (terminal >= 0 &&

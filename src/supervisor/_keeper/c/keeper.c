@@ -21,7 +21,7 @@ static int given_or(const struct request *request, enum slot slot, int usual) {
     return request->fds[slot] >= 0 ? request->fds[slot] : usual;
 }
 
-static bool start(struct request *request, struct reply *report) {
+static bool start(struct request *request, struct reply *report, int *for_next_stage) {
     static char *no_variables[] = {NULL};
     if (request->environment) {
         free(environment);
@@ -32,6 +32,15 @@ static bool start(struct request *request, struct reply *report) {
     keeper.output.terminal = request->fds[TERMINAL_SLOT];
     request->fds[MASTER_SLOT] = request->fds[TERMINAL_SLOT] = -1;
     int out = given_or(request, STDOUT_SLOT, keeper.output.writers[0]);
+    if (request->head.flags & FEEDS_NEXT_STAGE) {
+        /* The usual pipe will not do, since a fork of the host may have copied its read end. */
+        int ends[2];
+        if (pipe2(ends, O_CLOEXEC) != 0) {
+            die("pipe2");
+        }
+        *for_next_stage = ends[0];
+        out = keeper.output.to_next_stage = ends[1];
+    }
     int err = given_or(request, STDERR_SLOT, keeper.output.writers[1]);
     struct program program = {
         .name = request->words[1],
@@ -47,10 +56,6 @@ static bool start(struct request *request, struct reply *report) {
         .passed_count = request->head.passed_count,
     };
     bool has_started = start_command(&request->head, &program, report);
-    if (request->head.flags & FEEDS_NEXT_STAGE) {
-        keeper.output.to_next_stage = request->fds[STDOUT_SLOT];
-        request->fds[STDOUT_SLOT] = -1;
-    }
     close_slots(request);
     return has_started;
 }
@@ -59,15 +64,19 @@ static bool start(struct request *request, struct reply *report) {
 static bool run(struct request *request) {
     struct reply report;
     struct output next_output;
-    bool has_started = start(request, &report);
+    int for_next_stage = -1;
+    bool has_started = start(request, &report, &for_next_stage);
     /* Made now, while the command runs, rather than while the host waits. */
     bool has_next_output = open_output(&next_output);
     if (has_started) {
         free_request(request); /* its strings can be large, and the command may run for long */
         if (request->head.flags & REPORT_START) {
             let_pipes_end(&keeper.output); /* a job's reader is to see their end at once */
-            report_start();
+            report_start(for_next_stage);
         }
+    }
+    close_once(&for_next_stage);
+    if (has_started) {
         wait_until_gone(&report);
     }
     close_writers(&keeper.output);

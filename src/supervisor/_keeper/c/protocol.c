@@ -187,14 +187,15 @@ int send_reply(int socket, const struct reply *reply) {
     };
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof reply->fds)] = {0};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 3};
-    if (reply->has_fds) {
+    if (reply->fd_count) {
+        size_t size = reply->fd_count * sizeof *reply->fds;
         message.msg_control = control;
-        message.msg_controllen = sizeof control;
+        message.msg_controllen = CMSG_SPACE(size);
         struct cmsghdr *header = (struct cmsghdr *)control;
         header->cmsg_level = SOL_SOCKET;
         header->cmsg_type = SCM_RIGHTS;
-        header->cmsg_len = CMSG_LEN(sizeof reply->fds);
-        memcpy(CMSG_DATA(header), reply->fds, sizeof reply->fds);
+        header->cmsg_len = CMSG_LEN(size);
+        memcpy(CMSG_DATA(header), reply->fds, size);
     }
     return sendmsg(socket, &message, MSG_NOSIGNAL) < 0 ? errno : 0;
 }

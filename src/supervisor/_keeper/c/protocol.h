@@ -8,14 +8,14 @@
  *                  STOP; SIGNAL, for a job's process group or a program in the FOREGROUND
  *                  DRAIN, after KEPT: the host has let go of the output pipes
  * keeper -> host   READY or REPORT, with the output pipes for its next command
- *                  STARTED, if the request asks for it
+ *                  STARTED, if the request asks for it; with the pipe for the next stage, if any
  *                  KEPT: the command is over, and a later REPORT is of its daemons
  *                  LEAVING, while idle: a request that is on its way will not run
  * either -> host   CANNOT_START, just before it exits
  *
  * A direct keeper and its warden share one socket, which holds a RUN before they start. The keeper
  * sends STARTED, and then KEPT or REPORT. If it is killed, the warden sends the REPORT. The host
- * answers either with DRAIN, to say that it has also let go of the program's pid.
+ * sends DRAIN to say that, once it has either, it will no longer use the program's pid.
  *
  * Each message is one packet of a SOCK_SEQPACKET pair, in the machine's own byte order. Arguments
  * and an environment can outgrow a packet. Such a request travels in a memory file, which is the
@@ -61,7 +61,7 @@ enum request_flag {
     SAME_ENVIRONMENT = 16, /* as in this keeper's last request, or else as a direct keeper's own */
     EMPTY_STDOUT = 32,     /* truncate that file, once the program has been found */
     EMPTY_STDERR = 64,
-    FEEDS_NEXT_STAGE = 128, /* stdout is a pipe within a pipeline */
+    FEEDS_NEXT_STAGE = 128, /* stdout is a new pipe, for a pipeline */
     SHELL_FALLBACK = 256,   /* /bin/sh runs a script that has no #! line */
     FOREGROUND = 512,       /* see relay.h */
 };
@@ -149,7 +149,7 @@ struct reply {
     struct listing listing;
     const char *text;
     int fds[2];
-    bool has_fds;
+    size_t fd_count;
 };
 
 enum received { RECEIVED, NOTHING_YET, HUNG_UP };

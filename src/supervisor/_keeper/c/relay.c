@@ -41,12 +41,14 @@ void relay_signal(int number, pid_t sender) {
     bool went_to_group = seen[number].count > 0 && seen[number].sender == sender;
     seen[number].count -= went_to_group;
     if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) {
-        went_to_group |= just_continued; /* which discards our copy of it, if that is unread */
+        /* A SIGCONT discards pending stop signals, so we may never have read our copy. */
+        went_to_group |= just_continued;
         if (stopped_by) {
             for_host = stopped_by; /* the one that we sent may have merged with this */
         }
     } else if (number == SIGCONT && stopped_by) {
-        went_to_group = false; /* our own SIGCONT can hide one from the host, and leave a note */
+        /* An earlier one to the group may have merged with ours in the host, so `seen` is stale. */
+        went_to_group = false;
     }
     if (!went_to_group || getpgid(children.leader) != getpgrp()) {
         kill(children.leader, number);

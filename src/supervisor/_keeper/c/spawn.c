@@ -90,8 +90,12 @@ static bool take_passed(const struct program *program) {
     return true;
 }
 
+/* If not, `errno` is what `execve` would give. */
 static bool can_run(const char *path) {
-    return faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) == 0;
+    struct stat status;
+    errno = EACCES;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+           faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) == 0;
 }
 
 /* This comes last, so that a program that is missing costs nobody a file. */

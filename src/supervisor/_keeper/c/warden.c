@@ -53,7 +53,7 @@ static struct {
 } warden;
 
 static void close_attached(struct reply *reply) {
-    if (reply->has_fds) {
+    if (reply->fd_count) {
         close(reply->fds[0]);
         close(reply->fds[1]);
     }
@@ -85,7 +85,7 @@ static struct reply fork_keeper(void) {
     }
     int pidfd = pid > 0 ? open_pidfd(pid) : -1;
     struct reply reply = {
-        .head = {.type = FORKED, .pid = pid}, .fds = {ends[0], pidfd}, .has_fds = true};
+        .head = {.type = FORKED, .pid = pid}, .fds = {ends[0], pidfd}, .fd_count = 2};
     if (pidfd < 0) {
         reply = fork_failure(pid < 0 ? "fork" : "pidfd_open");
         close(ends[0]); /* which tells a keeper to leave */
@@ -188,7 +188,7 @@ static void flush(void) {
         }
         close_attached(reply);
         free(reply->listing.items);
-        if (reply->has_fds && error && error != EAGAIN && error != EPIPE && error != ECONNRESET) {
+        if (reply->fd_count && error && error != EAGAIN && error != EPIPE && error != ECONNRESET) {
             errno = error; /* too many descriptors are in flight, say */
             *reply = fork_failure("sendmsg");
         } else {

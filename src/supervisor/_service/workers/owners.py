@@ -137,8 +137,11 @@ class RunningCall(CommandOwner):
         command = self.release(command_id)
         if isinstance(command.end, ExecError):
             refuse_command(self._worker, command_id, command.end)
-        else:
+            return
+        try:
             self._worker.send(protocol.CommandEnded(command_id, command.end, None))
+        except SupervisorError as error:  # it is too large, and raising would end the engine
+            refuse_command(self._worker, command_id, error)
 
     def end(self, answer: protocol.ToolAnswer | None) -> None:
         """The tool is over: it has answered, or its worker is gone."""
