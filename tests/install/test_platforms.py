@@ -81,5 +81,5 @@ def test_the_engine_passes_its_tests_with_another_c_library(zig, clone, run, lib
     sources = {"PYTHONPATH": str(clone / "src")}
     where = "from supervisor._keeper import program; print(program.PATH, end='')"
     assert run(sys.executable, "-c", where, cwd=clone, **sources) == str(clone / PROGRAM)
-    tests = ("-q", "-n", "2", "tests/keeper", "tests/engine")
+    tests = ("-q", "-n", "2", "tests/keeper", "tests/engine", "tests/direct")
     run(sys.executable, "-m", "pytest", *tests, cwd=clone, **sources)

@@ -19,6 +19,7 @@ from pathlib import Path
 import click
 
 MODULES = ["errors", "exec", "exec.aio", "exec.blocking", "sdk", "runtime", "testing", "client"]
+MODULES += ["subprocess"]
 COMMAND = [
     sys.executable,
     "-P",

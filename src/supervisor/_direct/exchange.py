@@ -55,6 +55,8 @@ class Exchange:
             poller.register(self._stdin, select.POLLOUT)
         if link:
             poller.register(link, select.POLLIN)
+            if deadline is None:
+                link.release()
         is_overdue = False
         while link or self._unended or self._stdin:
             for fd, _ in poll_until(poller, deadline):

@@ -65,7 +65,7 @@ class Link:
 
     pid = keeper_pid = 0
     warden_pid: int | None = None
-    was_stopped = False
+    was_stopped = _is_released = False
     has_daemons = is_unclean = False  # unclean: a process may have outlived the sweep
     long_reply = b""  # the report, if it lists processes
 
@@ -98,9 +98,14 @@ class Link:
         # A program may kill its keeper before that reports. The warden's report then has the pid.
         return self.pid > 0
 
+    def release(self) -> None:
+        """Let the keeper reap the program and exit as soon as it has reported."""
+        if not self._is_released and os.getpid() == self._host_pid:
+            self._send(messages.DRAIN)
+            self._is_released = True
+
     def wait(self) -> None:
-        """Wait until it is over. The keeper can then exit at once, with no further exchange."""
-        self._release()
+        self.release()
         self.is_over(None)
 
     def is_over(self, seconds: float | None = 0) -> bool:
@@ -139,7 +144,7 @@ class Link:
         else:  # both the keeper and the warden were killed
             self.is_unclean = True
         if os.getpid() == self._host_pid:  # a forked copy of the host may only look
-            self._send(messages.DRAIN)
+            self.release()
             self._reap_warden(later=self.has_daemons)
         _running.discard(self)
         return status if status >= 0 else None
@@ -169,7 +174,7 @@ class Link:
     def abandon(self) -> None:
         """Undo a start that was interrupted, and wait until nothing is left of it."""
         self._send(messages.STOP, messages.REASONS.index("disposed"), 0)
-        self._send(messages.DRAIN)
+        self.release()
         self.theirs.close()
         _running.discard(self)
         # The exception may have struck between the fork and the storing of its result.
@@ -186,10 +191,6 @@ class Link:
         slots = sum(1 << slot for slot in (1, 2)[: len(pipes)])  # those of stdout and stderr
         with contextlib.suppress(ConnectionError):
             wire.send(self._socket, messages.DRAIN, fds=pipes, slots=slots)
-
-    def _release(self) -> None:
-        if os.getpid() == self._host_pid:
-            self._send(messages.DRAIN)
 
     def _send(self, kind: int, value: int = 0, seconds: float | None = None) -> None:
         with contextlib.suppress(ConnectionError):  # the keeper has left, and its report says why

@@ -190,11 +190,11 @@ int send_reply(int socket, const struct reply *reply) {
     if (reply->fd_count) {
         size_t size = reply->fd_count * sizeof *reply->fds;
         message.msg_control = control;
-        message.msg_controllen = CMSG_SPACE(size);
+        message.msg_controllen = (socklen_t)CMSG_SPACE(size);
         struct cmsghdr *header = (struct cmsghdr *)control;
         header->cmsg_level = SOL_SOCKET;
         header->cmsg_type = SCM_RIGHTS;
-        header->cmsg_len = CMSG_LEN(size);
+        header->cmsg_len = (socklen_t)CMSG_LEN(size);
         memcpy(CMSG_DATA(header), reply->fds, size);
     }
     return sendmsg(socket, &message, MSG_NOSIGNAL) < 0 ? errno : 0;
