@@ -14,6 +14,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -127,11 +128,19 @@ int run_direct(int socket, double sweep_seconds) {
         fail_to_start(socket, "mmap");
     }
     inherited.program_pid = shared;
+    int has_left[2]; /* this pipe ends once we have left the host's group and closed its streams */
+    if (pipe2(has_left, O_CLOEXEC) != 0) {
+        fail_to_start(socket, "pipe2");
+    }
     pid_t keeper_pid = fork();
     if (keeper_pid < 0) {
         fail_to_start(socket, "fork");
     }
     if (keeper_pid == 0) {
+        close(has_left[1]);
+        /* Until then, one signal to the group could kill both of us, so nothing may be started. */
+        wait_for_events(&(struct pollfd){has_left[0], POLLIN, 0}, 1, INFINITY);
+        close(has_left[0]);
         keep(host, own_pidfd, &inherited);
         return 0;
     }
