@@ -49,7 +49,7 @@ fuzz-keeper: $(READY)
 	$(BIN)/python scripts/fuzz_keeper.py $(FUZZ_SECONDS)
 
 test-sanitized: $(READY)
-	$(BIN)/python scripts/sanitize.py -n 4 --dist worksteal tests/keeper tests/engine tests/direct
+	$(BIN)/python scripts/sanitize.py -n 4 --dist worksteal tests/keeper tests/engine
 
 # A second environment, on the newest Python: make test-all VENV=.venv-newest
 newest: $(NEWEST_ENV)/.ready

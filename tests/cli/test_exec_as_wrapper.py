@@ -109,6 +109,8 @@ def test_in_the_foreground_the_command_inherits_what_it_would_without_us():
     argv = sh("grep -h '^SigBlk\\|^SigIgn' /proc/self/status; cut -d' ' -f5,6 /proc/$$/stat; env")
 
     def change_state():
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:  # as `cli.argv` does
+            signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGQUIT, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
 
@@ -173,6 +175,11 @@ def test_in_the_foreground_we_stop_and_go_on_with_the_command(whom):
             os.kill(target, signal.SIGCONT)
             assert run.stdout.readline() == f"{signal.SIGCONT}\n"
             processes.block_until(lambda: state_of(run.pid) != "T")
+            # A second SIGCONT would come before these. Once both are through, the keeper and the
+            # wrapper have finished with the first, so it cannot cancel the next stop.
+            for queued in signal.SIGRTMIN, signal.SIGRTMIN + 1:
+                os.kill(run.pid, queued)
+                assert run.stdout.readline() == f"{queued}\n"
         run.send_signal(signal.SIGUSR2)
         cli.finish(run)
 

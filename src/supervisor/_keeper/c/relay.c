@@ -34,10 +34,24 @@ void note_signals(int signals) {
     }
 }
 
+static void note_stop_or_continue(void) {
+    siginfo_t change = {0};
+    if (children.status == NO_STATUS) {
+        waitid(P_PID, (id_t)children.leader, &change, WSTOPPED | WCONTINUED | WNOHANG);
+    }
+    if (change.si_code == CLD_STOPPED) {
+        for_host = stopped_by = change.si_status;
+    } else if (stopped_by && (change.si_code == CLD_CONTINUED || children.status != NO_STATUS)) {
+        for_host = SIGCONT;
+        stopped_by = 0;
+    }
+}
+
 void relay_signal(int number, pid_t sender) {
     if (number > SIGNAL_COUNT) {
         return;
     }
+    note_stop_or_continue(); /* a SIGCONT to the group may have ended the stop in this turn */
     bool went_to_group = seen[number].count > 0 && seen[number].sender == sender;
     seen[number].count -= went_to_group;
     if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) {
@@ -56,16 +70,7 @@ void relay_signal(int number, pid_t sender) {
 }
 
 void mirror_stops(int host_pidfd) {
-    siginfo_t change = {0};
-    if (children.status == NO_STATUS) {
-        waitid(P_PID, (id_t)children.leader, &change, WSTOPPED | WCONTINUED | WNOHANG);
-    }
-    if (change.si_code == CLD_STOPPED) {
-        for_host = stopped_by = change.si_status;
-    } else if (stopped_by && (change.si_code == CLD_CONTINUED || children.status != NO_STATUS)) {
-        for_host = SIGCONT;
-        stopped_by = 0;
-    }
+    note_stop_or_continue();
     if (for_host) {
         signal_pidfd(host_pidfd, for_host);
     }
