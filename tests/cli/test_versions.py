@@ -3,9 +3,13 @@
 import hashlib
 import os
 import signal
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
+import pytest
+
+from supervisor.client import connect
+from supervisor.errors import SupervisorError
 from support import cli, in_process, processes
 from support.packages import events, write_package
 
@@ -43,6 +47,38 @@ def test_stage_promote_and_rollback_and_their_history(served_from_a_thread):
     assert (event["digest"], event["previous"], event["reason"]) == (one, two, "too new")
     assert event["actor"].endswith(" via cli")
     assert datetime.fromisoformat(event["at"]).utcoffset() == timedelta(0)
+
+
+def test_history_since_a_time_and_up_to_a_limit(served_from_a_thread):
+    for name in "app", "other":
+        in_process.run("promote", write_package(".", name, version(1)))
+
+    def history(*arguments):
+        return in_process.document("history", *arguments)["events"]
+
+    staged, promoted = history("app")
+    assert history("app", "--limit", "1") == [promoted]
+    assert history("--limit", "2") == history("other")
+    assert history("app", "--since", "1h", "--limit", "9" * 30) == [staged, promoted]
+    assert history("app", "--since", "0001-01-03") == [staged, promoted]
+    east = datetime.fromisoformat(promoted["at"]).astimezone(timezone(timedelta(hours=9)))
+    for since in promoted["at"], east.isoformat():
+        assert history("app", "--since", since) == [promoted]
+    assert "since then" in in_process.run("history", "--since", "9999-01-01").stdout
+    with connect() as client:
+        assert [e.id for e in client.history("app", since=east).events] == [promoted["id"]]
+        assert [e.id for e in client.history("app", since=3600, limit=1).events] == [promoted["id"]]
+
+
+@pytest.mark.parametrize("wrong", ["--since=yesterday", "--since=2026-13-01", "--limit=0"])
+def test_history_refuses_a_wrong_time_or_limit(wrong):
+    assert wrong.partition("=")[0] in in_process.run("history", wrong, status=2).stderr
+
+
+@pytest.mark.parametrize("wrong", [{"since": "1h"}, {"since": -1}, {"limit": -1}, {"limit": True}])
+def test_the_client_refuses_a_wrong_time_or_limit(wrong):
+    with connect() as client, pytest.raises(SupervisorError, match="INVALID_ARGUMENT"):
+        client.history(**wrong)
 
 
 def test_show_diff_gc_and_verify(served_from_a_thread):

@@ -1,6 +1,7 @@
 """Reading the state folder. None of these changes it, so none needs a runtime."""
 
 import os
+from datetime import datetime
 
 from supervisor._api.base import Request, Requester, method
 from supervisor._api.holds import HoldInfo
@@ -8,6 +9,7 @@ from supervisor._api.records import Record, optional
 from supervisor._common.checks import invalid
 from supervisor._common.documents import Document
 from supervisor._common.paths import expand_home
+from supervisor._common.times import epoch_seconds
 
 
 class PackageStatus(Record):
@@ -57,6 +59,8 @@ class HistoryEvents(Record):
 
 class HistoryRequest(Request[HistoryEvents], op="history"):
     package: str | None = None
+    since: float | None = optional(default=None)  # in seconds since the epoch
+    limit: int | None = optional(default=None)
 
 
 class StoredVersion(Record):
@@ -97,9 +101,18 @@ class StateMethods(Requester):
         return await self._request(StatusRequest())
 
     @method
-    async def history(self, package: str | None = None) -> HistoryEvents:
-        """Return what has happened to every package, or to one."""
-        return await self._request(HistoryRequest(package))
+    async def history(
+        self,
+        package: str | None = None,
+        *,
+        since: datetime | float | None = None,
+        limit: int | None = None,
+    ) -> HistoryEvents:
+        """Return what has happened to every package, or to one, oldest first.
+
+        `since` is a time, or a number of seconds ago. `limit` keeps only the latest events.
+        """
+        return await self._request(HistoryRequest(package, epoch_seconds(since), limit))
 
     @method
     async def show(self, package: str, digest: str | None = None) -> StoredVersion:

@@ -8,7 +8,7 @@ from typing import Any, cast
 from supervisor._api import ReplyT, Request, calls, settings, state
 from supervisor._api import contracts as contracts_api
 from supervisor._api.holds import HoldInfo
-from supervisor._common import bundle, locks
+from supervisor._common import bundle, checks, locks
 from supervisor._common.escapes import escaped
 from supervisor._common.launch import WORKER_MODULES
 from supervisor._common.location import Location
@@ -95,11 +95,12 @@ def _worker_pids(runtime_pid: int, state_folder: str) -> dict[tuple[str, str], i
 
 @_implements(state.HistoryRequest)
 def _history(location: Location, request: state.HistoryRequest) -> state.HistoryEvents:
+    limit = None if request.limit is None else checks.count("limit", request.limit, minimum=1)
     with reading(location) as database:
         history = History(database)
         if request.package is not None:
             check_known(history, request.package)
-        events = history.events(request.package)
+        events = history.events(request.package, request.since, limit)
     return state.HistoryEvents([state.HistoryEvent(**vars(event)) for event in events])
 
 

@@ -20,7 +20,7 @@ _NOISE_SECONDS = 1
 
 def timestamp(seconds_ago: float = 0) -> str:
     """RFC 3339 in UTC, at a fixed width so that the texts sort as the times do."""
-    return _format(time.time() - seconds_ago)
+    return as_timestamp(time.time() - seconds_ago)
 
 
 def seconds_since(at: str) -> float:
@@ -39,7 +39,7 @@ def corrected(database: Database, at: str) -> str:
         with contextlib.suppress(TypeError, ValueError):  # a garbled note is as good as none
             noted_id, noted_at = json.loads(note)
             if boot_id and noted_id == boot_id and abs(booted_at - noted_at) > _NOISE_SECONDS:
-                return _format(_parse(at) + booted_at - noted_at)
+                return as_timestamp(_parse(at) + booted_at - noted_at)
     return at
 
 
@@ -56,7 +56,7 @@ def _boot_id() -> str | None:
         return None
 
 
-def _format(seconds: float) -> str:
+def as_timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 

@@ -84,18 +84,22 @@ class History:
             return event
         raise self._damaged(f"event {event.id} is garbled")
 
-    def events(self, package: str | None = None) -> list[Event]:
-        """The events, oldest first.
+    def events(
+        self, package: str | None = None, since: float | None = None, limit: int | None = None
+    ) -> list[Event]:
+        """The last `limit` events from the time `since` on, oldest first.
 
         `promoting` is left out. If the promotion went through, a later event says so, and if it did
         not, the record means nothing.
         """
         rows = self._query(
-            f"SELECT {_COLUMNS} FROM events "
-            "WHERE kind != 'promoting' AND package = coalesce(?, package) ORDER BY id",
+            f"SELECT {_COLUMNS} FROM events WHERE kind != 'promoting' "
+            "AND package = coalesce(?, package) AND at >= coalesce(?, at) ORDER BY id DESC LIMIT ?",
             package,
+            None if since is None else clock.as_timestamp(since),
+            -1 if limit is None else limit,
         )
-        return list(map(self._event, rows))
+        return list(map(self._event, reversed(rows)))
 
     def mentioning(self, text: str, *kinds: str) -> list[Event]:
         """The events of these kinds whose details hold the text, oldest first."""

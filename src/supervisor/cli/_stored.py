@@ -1,12 +1,15 @@
 """`supervisor history`, `show` and `verify`: they read the state folder themselves."""
 
 import re
+from datetime import datetime
 
 import click
 
 from supervisor._api import state
 from supervisor._common.documents import to_the_second
+from supervisor._common.times import epoch_seconds
 from supervisor._store import verify
+from supervisor.cli import _units
 from supervisor.cli._invocation import Invocation, command, complete_package, package_argument
 from supervisor.cli._text import (
     first_line,
@@ -18,18 +21,20 @@ from supervisor.cli._text import (
 
 @command("history")
 @package_argument(required=False, metavar="[NAME]")
-def history_command(invocation: Invocation, package: str | None) -> None:
+@click.option("--since", type=_units.moment, metavar="TIME", help="Such as 2h, or 2026-01-31.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the latest N events.")
+def history_command(
+    invocation: Invocation, package: str | None, since: datetime | float | None, limit: int | None
+) -> None:
     """List what has happened to every package, or to one."""
-    reply = invocation.query(state.HistoryRequest(package))
+    reply = invocation.query(state.HistoryRequest(package, epoch_seconds(since), limit))
     events = reply.events
     rows = (
         (to_the_second(e.at), e.package, e.kind, short(e.digest), e.actor, _why(e)) for e in events
     )
     headers = ("AT", "PACKAGE", "EVENT", "VERSION", "BY", "REASON")
-    invocation.answer(
-        reply,
-        (lambda: print_table(headers, rows)) if events else "Nothing has happened yet.",
-    )
+    nothing = "Nothing has happened " + ("yet." if since is None else "since then.")
+    invocation.answer(reply, (lambda: print_table(headers, rows)) if events else nothing)
 
 
 def _why(event: state.HistoryEvent) -> str:

@@ -1,8 +1,9 @@
-"""Durations and sizes, as people type them."""
+"""Durations, times and sizes, as people type them."""
 
 import math
 import re
 from collections.abc import Mapping
+from datetime import datetime
 
 import click
 
@@ -24,6 +25,18 @@ def _parse(text: str, units: Mapping[str, float], examples: str) -> float:
 
 def duration(text: str | float) -> float:
     return _parse(str(text), _SECONDS, "30, 1.5s, 500ms or 2m")
+
+
+def moment(text: str) -> datetime | float:
+    """A time as the history shows one, or a number of seconds ago."""
+    try:
+        if re.match(r"\s*\d{4}-", text):
+            return datetime.fromisoformat(text.strip())
+        return duration(text)
+    except (ValueError, click.BadParameter):
+        raise click.BadParameter(
+            f"{text!r} is not like 30m, 2d, 2026-01-31 or 2026-01-31T09:00:00Z."
+        ) from None
 
 
 def time_limit(text: str) -> float:
