@@ -281,3 +281,27 @@ except OSError as error:
     print("pid namespace" in str(error), os.path.exists("ran"))
 """
     assert hosts.run(HOST + source, hosts.unshared("--mount")) == "True False\n"
+
+
+@pytest.mark.parametrize("wait", ["wait()", "communicate()"])
+@pytest.mark.parametrize("stdout", [None, PIPE])
+def test_kill_ends_the_daemons_that_were_kept(stdout, wait):
+    source = f"""
+process = subprocess.Popen({sh(ESCAPEE)!r}, daemons="keep", linger=0, stdout={stdout})
+process.{wait}
+print("kept", flush=True)
+input()
+process.kill()
+input()
+"""
+
+    def daemons():
+        return [each for each in processes.alive() if each.name == "sleep"]
+
+    with hosts.started(HOST + source, stdin=PIPE) as host:
+        assert host.stdout.readline() == "kept\n"
+        assert len(daemons()) == 1
+        print(file=host.stdin, flush=True)
+        processes.block_until(lambda: not daemons())
+        assert host.poll() is None
+        print(file=host.stdin, flush=True)

@@ -144,6 +144,8 @@ class Link:
         else:  # both the keeper and the warden were killed
             self.is_unclean = True
         if os.getpid() == self._host_pid:  # a forked copy of the host may only look
+            if self.has_daemons:  # the keeper ignores a stop until we have answered this report
+                self._is_released = False
             self.release()
             self._reap_warden(later=self.has_daemons)
         _running.discard(self)

@@ -14,7 +14,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,11 +26,24 @@
 #include "command.h"
 #include "tree.h"
 
+#define LEAVE_SECONDS 0.05
+
 struct host {
     int socket, pidfd;
     pid_t pid;
     double sweep_seconds;
 };
+
+/* Until it has left, one signal to the group could kill both of us, so nothing may be started. */
+static void wait_for_warden_to_leave(int has_left, int warden_pidfd) {
+    struct pollfd watched = {has_left, POLLIN, 0};
+    wait_for_events(&watched, 1, LEAVE_SECONDS);
+    while (!watched.revents) {
+        /* A stop of the group can catch it as it leaves. The group's SIGCONT then misses it. */
+        signal_pidfd(warden_pidfd, SIGCONT);
+        wait_for_events(&watched, 1, LEAVE_SECONDS);
+    }
+}
 
 static void keep(struct host host, int warden_pidfd, const struct inherited *inherited) {
     struct request request;
@@ -138,8 +150,7 @@ int run_direct(int socket, double sweep_seconds) {
     }
     if (keeper_pid == 0) {
         close(has_left[1]);
-        /* Until then, one signal to the group could kill both of us, so nothing may be started. */
-        wait_for_events(&(struct pollfd){has_left[0], POLLIN, 0}, 1, INFINITY);
+        wait_for_warden_to_leave(has_left[0], own_pidfd);
         close(has_left[0]);
         keep(host, own_pidfd, &inherited);
         return 0;

@@ -93,9 +93,14 @@ static bool take_passed(const struct program *program) {
 /* If not, `errno` is what `execve` would give. */
 static bool can_run(const char *path) {
     struct stat status;
-    errno = EACCES;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
-           faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) == 0;
+    if (stat(path, &status) != 0) {
+        return false;
+    }
+    if (!S_ISREG(status.st_mode)) {
+        errno = EACCES;
+        return false;
+    }
+    return faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) == 0;
 }
 
 /* This comes last, so that a program that is missing costs nobody a file. */
