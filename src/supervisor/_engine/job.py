@@ -55,7 +55,7 @@ class Job(JobReader[Output]):
                 much earlier input is still waiting to be written.
         """
         given = text_or_bytes("data", data) or b""
-        raw = encoded("data", given, self._encoder, True) if isinstance(given, str) else given
+        raw = encoded("data", given, self._encoder) if isinstance(given, str) else given
         await self._link.ask("write", raw)
 
     async def close_stdin(self) -> None:

@@ -160,7 +160,7 @@ def _settle(checked: dict[str, Any], base_cwd: bytes | None) -> None:
         checked["spill"] = absolute(spill, base_cwd)
     encoding = checked.get("encoding", "utf-8")
     if isinstance(text := checked.get("input"), str):
-        checked["input"] = encoded("input", text, codecs.getincrementalencoder(encoding)(), True)
+        checked["input"] = encoded("input", text, codecs.getincrementalencoder(encoding)())
     elif encoding != "utf-8" and not checked.get("text", True):
         raise invalid("encoding asks for text, and text=False for bytes. Give only one.")
     if not checked.keys().isdisjoint(redirection.OPTIONS):
@@ -208,9 +208,9 @@ def text_or_bytes(name: str, data: object) -> str | bytes | None:
     raise invalid(f"{name} must be str or bytes, not {type(data).__name__}.")
 
 
-def encoded(name: str, text: str, encoder: codecs.IncrementalEncoder, final: bool) -> bytes:
+def encoded(name: str, text: str, encoder: codecs.IncrementalEncoder) -> bytes:
     try:
-        return encoder.encode(text, final)
+        return encoder.encode(text, final=True)
     except UnicodeEncodeError as error:
         why = f"{error.encoding.upper()}: {error.reason}"
         raise invalid(f"{name} cannot be encoded as {why}. Pass bytes.") from None
