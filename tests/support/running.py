@@ -54,7 +54,12 @@ def state_of(pid):
 
 
 def has_ended(pid):
-    return state_of(pid) in (None, "Z", "X")
+    """A process shows as a zombie once its first thread has ended, while others may still run."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+    return len(threads) <= 1 and state_of(pid) in (None, "Z", "X")
 
 
 @contextlib.asynccontextmanager
