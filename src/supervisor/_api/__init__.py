@@ -8,7 +8,18 @@ To add an operation, declare it here, implement it in `_service` (or in `_querie
 reads the state folder), and give it a command in `cli`.
 """
 
-from supervisor._api import calls, contracts, holds, packages, runtime, settings, state, wire
+from supervisor._api import (
+    calls,
+    contracts,
+    descriptions,
+    holds,
+    monitoring,
+    packages,
+    runtime,
+    settings,
+    state,
+    wire,
+)
 from supervisor._api.base import REQUEST_TYPES, Blocking, Done, ReplyT, Request, parse_request
 from supervisor._api.records import EncodedArguments, Record
 
@@ -23,7 +34,9 @@ __all__ = [
     "Request",
     "calls",
     "contracts",
+    "descriptions",
     "holds",
+    "monitoring",
     "packages",
     "parse_request",
     "runtime",
@@ -39,7 +52,9 @@ class Operations(
     settings.SettingsMethods,
     contracts.ContractMethods,
     holds.HoldMethods,
+    descriptions.DescriptionMethods,
     state.StateMethods,
+    monitoring.MonitoringMethods,
     runtime.RuntimeMethods,
 ):
     """The methods that `Runtime` and the clients share."""

@@ -10,6 +10,7 @@ from supervisor._api.records import EncodedArguments, Record, optional
 from supervisor._common import checks, codes
 from supervisor._common.arguments import encode_arguments
 from supervisor._common.documents import Document
+from supervisor._common.traceparent import own_traceparent
 from supervisor._common.values import encode_value
 from supervisor.errors import SupervisorError
 
@@ -37,6 +38,8 @@ class CallRequest(Request[CallReply], op="call"):
     timeout: float | EllipsisType | None = optional(default=...)  # left out, the tool's own
     key: str | None = optional(default=None)
     describe: bool = optional(default=False)  # say whether the tool promises a JSON object
+    client: str | None = optional(default=None)  # the name that an MCP client gives itself
+    traceparent: str | None = optional(default=None)  # the caller's span, in the W3C's form
 
     waits_when_cancelled = True  # its commands must be gone before the caller goes on
 
@@ -140,7 +143,9 @@ class CallMethods(Requester):
         A repeat with the same `key` gives the stored value, or raises `OUTCOME_UNKNOWN`. It runs
         the tool again only if the tool declares that to be safe.
         """
-        request = CallRequest(tool, encoded(arguments), [], timeout=timeout, key=key)
+        request = CallRequest(
+            tool, encoded(arguments), [], timeout=timeout, key=key, traceparent=own_traceparent()
+        )
         return (await self._request(request)).value
 
     @method

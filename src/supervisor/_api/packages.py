@@ -27,6 +27,10 @@ class Switched(Record):
     changed: bool
     ending_jobs: list[str]
     warnings: list[str] = optional(default=[])
+    canary: float | None = optional(
+        default=None
+    )  # `digest` is not active, but gets this percentage
+    withdrawn: str | None = optional(default=None)  # the canary that this change has ended
 
 
 class PromoteRequest(Request[Switched], op="promote"):
@@ -39,6 +43,8 @@ class PromoteRequest(Request[Switched], op="promote"):
     reason: str | None = None
     token: str | None = None
     upgrade: bool = optional(default=False)
+    canary: float | None = optional(default=None)
+    canary_calls: int | None = optional(default=None)
 
 
 class RollbackRequest(Request[Switched], op="rollback"):
@@ -129,14 +135,21 @@ class PackageMethods(Requester):
         *,
         reason: str | None = None,
         token: str | None = None,
+        canary: float | None = None,
+        canary_calls: int | None = None,
     ) -> str:
         """Start a staged version and, if it comes up, make it active. Returns its full digest.
 
         Otherwise it raises `CANDIDATE_REJECTED`, and the active version serves on. It raises
         `CONFLICT` if `expect` is given and is not the active version. Under a contract the version
         must first pass the gate, and under a hold the change needs that hold's `token`.
+
+        With `canary`, the version gets that percentage of the calls beside the active one. The
+        runtime promotes it after `canary_calls` good ones, 100 by default, or else withdraws it.
         """
-        request = PromoteRequest(package, digest, expect=expect, reason=reason, token=token)
+        request = PromoteRequest(
+            package, digest, None, expect, reason, token, canary=canary, canary_calls=canary_calls
+        )
         return (await self._request(request)).digest
 
     @method
@@ -149,7 +162,10 @@ class PackageMethods(Requester):
         reason: str | None = None,
         token: str | None = None,
     ) -> str:
-        """Return to the previous working version, or to the digest `to`, as `promote` would."""
+        """Return to the previous working version, or to the digest `to`, as `promote` would.
+
+        If the package has a canary and `to` is left out, this only withdraws the canary.
+        """
         return (await self._request(RollbackRequest(package, to, expect, reason, token))).digest
 
     @method

@@ -6,10 +6,30 @@ from datetime import datetime
 from supervisor._api.base import Request, Requester, method
 from supervisor._api.holds import HoldInfo
 from supervisor._api.records import Record, optional
-from supervisor._common.checks import invalid
 from supervisor._common.documents import Document
-from supervisor._common.paths import expand_home
+from supervisor._common.paths import absolute_folder
 from supervisor._common.times import epoch_seconds
+
+
+class RecentCalls(Record):
+    """A package's calls of the last hour, up to 1,000. The two durations are in seconds."""
+
+    calls: int
+    failures: int
+    median: float | None
+    p95: float | None
+
+
+class CanaryStatus(Record):
+    """A version on trial, and the calls that count. It needs `canary_calls` good ones."""
+
+    digest: str
+    percent: float
+    calls: int
+    failures: int
+    canary_calls: int
+    incumbent_calls: int
+    incumbent_failures: int
 
 
 class PackageStatus(Record):
@@ -20,6 +40,8 @@ class PackageStatus(Record):
     state: str
     reason: str | None
     contract: str | None
+    canary: CanaryStatus | None = None
+    recent: RecentCalls | None = None
 
 
 class Status(Record):
@@ -122,6 +144,4 @@ class StateMethods(Requester):
     @method
     async def backup(self, path: str | os.PathLike[str]) -> BackedUp:
         """Copy the state folder to a folder that is new or empty."""
-        if not (isinstance(path, str | os.PathLike) and os.fspath(path)):
-            raise invalid(f"Name the folder to write the backup to, not {path!r}.")
-        return await self._request(BackupRequest(os.path.abspath(expand_home(path))))
+        return await self._request(BackupRequest(absolute_folder(path)))

@@ -1,5 +1,6 @@
 """A client that outlasts any one runtime."""
 
+import dataclasses
 import os
 import threading
 import weakref
@@ -121,6 +122,10 @@ class ReconnectingClient:
             return cast(ReplyT, await self._shut_down(request))
         connection = await self.connect()
         await self._introduce(connection, for_call=isinstance(request, calls.CallRequest))
+        if isinstance(request, calls.CallRequest) and not connection.runtime.records_calls:
+            # It would refuse the call for these two, which only say where the call comes from.
+            plain = dataclasses.replace(request, client=None, traceparent=None)
+            return cast(ReplyT, await connection.request(plain, on_progress))
         return await connection.request(request, on_progress)
 
     async def _shut_down(self, request: runtime.ShutdownRequest) -> runtime.ShutDown:

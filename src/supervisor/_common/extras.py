@@ -6,11 +6,15 @@ import importlib.util
 EXTRAS = {
     "mcp": (("mcp",), "`supervisor mcp`"),
     "gate": (("pytest", "pytest_trio"), "a promotion under a contract"),
+    "otel": (("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"), "sending traces"),
 }
 
 
 def is_installed(extra: str) -> bool:
-    return all(map(importlib.util.find_spec, EXTRAS[extra][0]))
+    try:
+        return all(map(importlib.util.find_spec, EXTRAS[extra][0]))
+    except ModuleNotFoundError:  # a module's parent package is missing
+        return False
 
 
 def missing(extra: str) -> str | None:

@@ -16,6 +16,8 @@ ARGUMENTS_BYTES = 16 * _MIB
 RESULT_BYTES = 16 * _MIB
 ERROR_CHARACTERS = 64 * 1024
 ERROR_DETAILS_BYTES = _MIB
+CONTROLS = 32  # of one contract
+CONTRACT_SECONDS = 3600
 # The input and the output of a package's command each cross to or from the runtime in one message.
 PACKAGE_EXEC_BYTES = 128 * _MIB
 MESSAGE_BYTES = 2 * PACKAGE_EXEC_BYTES

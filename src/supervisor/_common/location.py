@@ -29,6 +29,7 @@ class Location:
         self.environments = os.path.join(self.state, "environments")
         self.unpacked = os.path.join(self.state, "unpacked")
         self.logs = os.path.join(self.state, "logs")
+        self.calls = os.path.join(self.state, "calls")
         self.lock = os.path.join(self.state, "lock")
         self.presence = os.path.join(self.state, "presence")
         self.socket = os.path.join(self.state, "control.sock")

@@ -1,4 +1,4 @@
-"""What a tool can say about the effect of a keyed call."""
+"""What can be known about the effect of a call."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -44,3 +44,7 @@ class NothingDone(SupervisorError):
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(codes.TOOL_FAILED, message, **details)
+
+
+class ArgumentsRefused(SupervisorError):
+    """The arguments did not fit the tool's signature, so the tool did not run."""

@@ -22,12 +22,14 @@ from supervisor._store import Store
 from supervisor.errors import SupervisorError
 
 
-async def serve(location: Location, drain: float, log: Log) -> None:
+async def serve(location: Location, drain: float, log: Log, record_arguments: bool = False) -> None:
     """Serve until told to stop. Returns only once no process of the runtime's remains."""
     # Taken out of the environment, or a command could speak to systemd in our name.
     systemd = os.environ.pop("NOTIFY_SOCKET", None)
     with _ending_signals() as signals:
-        async with open_service(lambda: Store(location, listens=True), log=log) as service:
+        async with open_service(
+            lambda: Store(location, listens=True), log=log, record_arguments=record_arguments
+        ) as service:
             await service.store.run(service.store.blocking.mark_served)
             server = SocketServer(service, serving=True)
             log("ready", pid=os.getpid(), workspace=location.workspace, state=location.state)

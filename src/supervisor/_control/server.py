@@ -73,6 +73,7 @@ class SocketServer:
             "pid": os.getpid(),
             "workspace": self._service.store.location.workspace,
             "serving": self._serving,
+            "records_calls": True,
         }
         session.send(greeting)
         nursery.start_soon(self._serve_client, session)

@@ -47,7 +47,7 @@ if TYPE_CHECKING:
         job_options,
         make_spec,
     )
-    from supervisor._engine.model.outcome import Outcome
+    from supervisor._engine.model.outcome import Outcome, ending_of
     from supervisor._engine.model.start_errors import cannot_start
     from supervisor._engine.model.verdict import cleanup_error, result_or_raise
     from supervisor._engine.pool.command import Command, raise_unless_gone
@@ -78,7 +78,7 @@ _MODULES = {
         "make_spec",
     ),
     "model.start_errors": ("cannot_start",),
-    "model.outcome": ("Outcome",),
+    "model.outcome": ("Outcome", "ending_of"),
     "model.verdict": ("cleanup_error", "result_or_raise"),
     "pool.command": ("Command", "raise_unless_gone"),
     "supervisor": ("Supervisor", "open_supervisor"),
@@ -113,6 +113,7 @@ __all__ = [
     "check_machine",
     "cleanup_error",
     "encode_environment",
+    "ending_of",
     "host_environment",
     "job_options",
     "live_threads",

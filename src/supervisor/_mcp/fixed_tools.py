@@ -30,9 +30,18 @@ class ToolRequest:
     location: Location
     on_progress: OnProgress
     max_message: int
+    client: str | None
+    traceparent: str | None
 
     async def call(self, name: str, arguments: EncodedArguments, **options: Any) -> calls.CallReply:
-        request = calls.CallRequest(own_name(name), arguments, [], **options)
+        request = calls.CallRequest(
+            own_name(name),
+            arguments,
+            [],
+            client=self.client,
+            traceparent=self.traceparent,
+            **options,
+        )
         return await self.watcher.request(request, self.on_progress)
 
 

@@ -112,7 +112,15 @@ class McpServer:
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> Document:
         progress = ProgressReporter(context.session.report_progress)
-        request = ToolRequest(self._watcher, self._location, progress.report, self._max_message)
+        client, traceparent = context.session.client_params, (context.meta or {}).get("traceparent")
+        request = ToolRequest(
+            self._watcher,
+            self._location,
+            progress.report,
+            self._max_message,
+            client.client_info.name if client else None,
+            traceparent if isinstance(traceparent, str) else None,
+        )
         if "progress_token" not in (context.meta or {}):
             return await self._answer(request, params)
         async with trio.open_nursery() as nursery:

@@ -1,21 +1,28 @@
 """Each query reads one snapshot of the database, and blocks."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Callable
 from typing import Any, cast
 
 from supervisor._api import ReplyT, Request, calls, settings, state
 from supervisor._api import contracts as contracts_api
+from supervisor._api import descriptions as descriptions_api
 from supervisor._api.holds import HoldInfo
+from supervisor._api.monitoring import CallsRequest, MetricsRequest
 from supervisor._common import bundle, checks, locks
 from supervisor._common.escapes import escaped
 from supervisor._common.launch import WORKER_MODULES
 from supervisor._common.location import Location
 from supervisor._common.names import check_name
+from supervisor._queries import monitoring
 from supervisor._store import (
+    Canary,
     History,
+    Summary,
     back_up,
+    call_record,
     check_known,
     contracts,
     holds,
@@ -49,7 +56,7 @@ def _status(location: Location, _: state.StatusRequest) -> state.Status:
         states = package_states(history)
         contract_of = {name: contracts.current(history, name) for name in states}
         claims = holds.shown(database)
-    runtime = locks.holder(location.lock)
+    runtime, summary = locks.holder(location.lock), call_record.read_summary(location)
     workers = _worker_pids(runtime.pid, location.state) if runtime else {}
     packages = {}
     for name, package in states.items():
@@ -64,6 +71,8 @@ def _status(location: Location, _: state.StatusRequest) -> state.Status:
             state=condition,
             reason=package.unavailable.reason if package.unavailable else None,
             contract=contract.digest if contract else None,
+            canary=_canary_status(package.canary, summary, name) if package.canary else None,
+            recent=state.RecentCalls(*summary.recent(name)),
         )
     # An offer that has outlived its runtime binds nobody: the next one releases it as it starts.
     claims = [hold for hold in claims if runtime or hold.state != "offered"]
@@ -74,6 +83,13 @@ def _status(location: Location, _: state.StatusRequest) -> state.Status:
         served=os.path.exists(location.served_marker),
         packages=packages,
         holds=[HoldInfo.from_json(hold.as_json()) for hold in claims],
+    )
+
+
+def _canary_status(canary: Canary, summary: Summary, package: str) -> state.CanaryStatus:
+    counts = dataclasses.asdict(summary.counts_of(package, canary))
+    return state.CanaryStatus(
+        canary.digest, canary.percent, canary_calls=canary.good_calls, **counts
     )
 
 
@@ -155,3 +171,17 @@ def _operations(location: Location, _: calls.OperationsRequest) -> calls.OpenOpe
 @_implements(state.BackupRequest)
 def _backup(location: Location, request: state.BackupRequest) -> state.BackedUp:
     return state.BackedUp.from_json(back_up(location, request.path))
+
+
+@_implements(descriptions_api.ExportRequest)
+def _export(
+    location: Location, request: descriptions_api.ExportRequest
+) -> descriptions_api.Exported:
+    from supervisor._store import descriptions
+
+    packages = descriptions.export(location, request.path)
+    return descriptions_api.Exported(request.path, {name: e.digest for name, e in packages.items()})
+
+
+_implements(CallsRequest)(monitoring.calls)
+_implements(MetricsRequest)(monitoring.metrics)

@@ -47,6 +47,10 @@ class Deadline:
         self.scope = trio.CancelScope(deadline=self._began + seconds)
 
     @property
+    def elapsed(self) -> float:
+        return trio.current_time() - self._began
+
+    @property
     def seconds(self) -> float:
         return self.scope.deadline - self._began
 
@@ -138,6 +142,9 @@ class Lifecycle:
                 f"{what} was stopped after {deadline.seconds:g} s. Check how far it got, and give "
                 "it a longer timeout.",
             )
+
+    def calls_by_quota(self) -> dict[str, int]:
+        return dict(self._calls_by_quota)
 
     def begin_closing(self, drain: float) -> None:
         """Calls get `drain` seconds to finish. Asking again can shorten that, but not extend it."""

@@ -5,8 +5,9 @@ through `RuntimeService.handle`. The parts, each of which uses only those above 
 
     storage, lifecycle   the store, and what work is accepted
     environments/        locks, and the virtual environments that are built from them
+    observing/           the record of calls, and traces
     workers/             generations: running instances of a version, and their commands
-    packages/            which generation serves each name; promotion, the gate, recovery
+    packages/            which generation serves each name; promotion, canaries, the gate, recovery
     calls/, holds        running a tool, with or without a key; claims on packages
 
 All of it runs in one trio thread, so state changes only at an `await`.
@@ -16,16 +17,18 @@ import contextlib
 import math
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
+from functools import partial
 from typing import cast
 
 import trio
 
 from supervisor import _queries
-from supervisor._api import Done, ReplyT, Request, calls, runtime
+from supervisor._api import Done, ReplyT, Request, calls, monitoring, runtime, state
 from supervisor._common import checks, codes, limits
 from supervisor._common.folder import remove_tree
 from supervisor._engine import Driver
 from supervisor._gate import scratch
+from supervisor._queries.monitoring import Load, metrics_of
 from supervisor._service.calls import CallOperations
 from supervisor._service.handlers import (
     Caller,
@@ -37,7 +40,9 @@ from supervisor._service.handlers import (
 )
 from supervisor._service.holds import HoldOperations
 from supervisor._service.lifecycle import Lifecycle, Timings
+from supervisor._service.observing import Recorder
 from supervisor._service.packages import (
+    ApplyOperations,
     Catalog,
     ContractOperations,
     Gate,
@@ -48,7 +53,16 @@ from supervisor._service.packages import (
 from supervisor._service.storage import AsyncStore, Log
 from supervisor._service.tasks import BackgroundTask, finish_uncancellable
 from supervisor._service.workers import GenerationRegistry, WorkerHost
-from supervisor._store import PackageState, Starter, StateFolderLost, Store, holds, shipped
+from supervisor._store import (
+    PackageState,
+    Starter,
+    StateFolderLost,
+    Store,
+    Summary,
+    call_record,
+    holds,
+    shipped,
+)
 from supervisor.errors import SupervisorError
 
 _STATE_CHECK_SECONDS = 1
@@ -64,6 +78,7 @@ class RuntimeService:
         starters: Mapping[str, Starter],
         environments: str,
         project: str,
+        recorder: Recorder,
     ) -> None:
         self.store = store
         self.lifecycle = lifecycle = Lifecycle()
@@ -71,7 +86,7 @@ class RuntimeService:
         self.shutdown_failed = False
         self.fatal_error: SupervisorError | None = None  # why it is ending, if nobody asked it to
         self._shutdown: BackgroundTask[None] | None = None
-        self._host = WorkerHost(store, driver, lifecycle, timings, environments, project)
+        self._host = WorkerHost(store, driver, lifecycle, timings, recorder, environments, project)
         self._generations = GenerationRegistry(self._host)
         self._gate = Gate(self._host)
         self._catalog = catalog = Catalog(self._generations, self._gate, states, starters)
@@ -84,6 +99,7 @@ class RuntimeService:
             PackageOperations(catalog, router),
             ContractOperations(catalog),
             SettingsOperations(catalog),
+            ApplyOperations(catalog),
         )
 
     @property
@@ -97,7 +113,9 @@ class RuntimeService:
         context = RequestContext(caller, on_progress)
         handler = self._handlers.get(type(request))
         if handler is None:
-            return await self._query(request)
+            if isinstance(request, monitoring.CallsRequest | state.StatusRequest):
+                await self._host.recorder.flush()  # a caller expects to see its own last call
+            return await self._query(partial(_queries.answer, self.store.location, request))
         if handler.runs_as is RunsAs.PLAIN:
             reply = await handler.method(request, context)
         else:
@@ -107,10 +125,10 @@ class RuntimeService:
             )
         return cast(ReplyT, reply)
 
-    async def _query(self, request: Request[ReplyT]) -> ReplyT:
+    async def _query(self, query: Callable[[], ReplyT]) -> ReplyT:
         """On a connection of its own to the database, as from the command line."""
         try:
-            return await trio.to_thread.run_sync(_queries.answer, self.store.location, request)
+            return await trio.to_thread.run_sync(query)
         except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
             raise SupervisorError(
                 codes.UNAVAILABLE, f"Cannot read the state folder: {error}."
@@ -123,6 +141,15 @@ class RuntimeService:
     @implements(runtime.ProcessesRequest)
     async def _list_processes(self, _: object, __: RequestContext) -> runtime.ProcessList:
         return runtime.ProcessList(os.getpid(), self._generations.describe())
+
+    @implements(monitoring.MetricsRequest)
+    async def _metrics(self, _: object, __: RequestContext) -> monitoring.Metrics:
+        host, lifecycle = self._host, self.lifecycle
+        load = Load(lifecycle.calls_by_quota(), *host.driver.engine.load(), len(lifecycle.changes))
+        summary = Summary.from_json(host.recorder.summary.to_json())
+        # Prometheus takes a count that falls for a reset, so a kill must not lose what it has seen.
+        await host.recorder.flush()
+        return await self._query(partial(metrics_of, self.store.location, summary, load))
 
     @implements(runtime.WatchRequest)
     async def _watch(self, _: object, context: RequestContext) -> Done:
@@ -220,6 +247,7 @@ async def open_service(
     log: Log = lambda *_, **__: None,
     environments: str | None = None,
     project: str | None = None,
+    record_arguments: bool = False,
 ) -> AsyncIterator[RuntimeService]:
     """Leaving the block shuts the runtime down, whatever the reason for leaving.
 
@@ -230,21 +258,23 @@ async def open_service(
     starters = shipped() if starters is None else starters
     driver = Driver(limits.RUNNING_COMMANDS, limits.WAITING_COMMANDS)
     try:
-        store, states = await trio.to_thread.run_sync(_take_over, open_store)
+        store, states, summary = await trio.to_thread.run_sync(_take_over, open_store)
     except BaseException:
         await driver.aclose()
         raise
     driver.engine.kept_open.append(store.liveness.fd)
     environments = environments or store.location.environments
     project = project or store.location.workspace
+    async_store = AsyncStore(store, log)
     service = RuntimeService(
-        AsyncStore(store, log),
+        async_store,
         driver,
         timings or Timings(),
         states,
         starters,
         environments,
         project,
+        Recorder(async_store, summary, with_arguments=record_arguments),
     )
     try:
         yield service
@@ -254,14 +284,15 @@ async def open_service(
             await service.shutdown(math.inf if service.lifecycle.closing else runtime.DRAIN_SECONDS)
 
 
-def _take_over(open_store: Callable[[], Store]) -> tuple[Store, dict[str, PackageState]]:
+def _take_over(open_store: Callable[[], Store]) -> tuple[Store, dict[str, PackageState], Summary]:
     """Open the store, and clear up after the last runtime in case that was killed."""
     store = open_store()
     try:
         holds.withdraw_offers(store)
         scratch.remove_abandoned(store.location)
         remove_tree(store.location.unpacked)
-        return store, {name: store.history.state_of(name) for name in store.history.packages()}
+        states = {name: store.history.state_of(name) for name in store.history.packages()}
+        return store, states, call_record.read_summary(store.location)
     except BaseException:
         store.close()
         raise

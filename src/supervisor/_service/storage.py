@@ -1,7 +1,7 @@
 """The store, as trio tasks use it: each use runs in a thread, and they run one at a time."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import trio
 
 from supervisor._common import codes
-from supervisor._store import Event, Store, holds
+from supervisor._store import Event, NewEvent, Statement, Store, holds
 from supervisor.errors import SupervisorError
 
 T = TypeVar("T")
@@ -26,6 +26,17 @@ class ChangeTerms:
     token: str | None = None
     expect: str | None = None
     heeds_holds: bool = True  # an automatic rollback does not
+    heeds_holds_after: int | None = None  # if given, only those taken after this event
+
+    def event(
+        self,
+        kind: str,
+        package: str,
+        digest: str | None,
+        previous: str | None = None,
+        details: Mapping[str, Any] | None = None,
+    ) -> NewEvent:
+        return NewEvent(kind, package, digest, self.actor, previous, self.reason, details)
 
 
 class AsyncStore:
@@ -74,6 +85,10 @@ class AsyncStore:
         await self.run(self.check_holds_blocking, package, terms)
 
     def check_holds_blocking(self, package: str, terms: ChangeTerms) -> None:
+        if terms.heeds_holds_after is not None:
+            latest = self.history.last(package, "held")
+            if latest is None or latest.id < terms.heeds_holds_after:
+                return
         if terms.heeds_holds:
             holds.check_fence(self.blocking.database, package, terms.token)
 
@@ -83,22 +98,33 @@ class AsyncStore:
         package: str,
         digest: str | None,
         guard: Callable[[], None] | None = None,
+        also: Sequence[Statement] = (),
         **facts: Any,
     ) -> Event:
-        """Add an event to the history, and log it.
+        [event] = await self.record_all([NewEvent(kind, package, digest, **facts)], also, guard)
+        return event
 
-        `guard` may raise to refuse the event. No other write falls between the two.
+    async def record_all(
+        self,
+        events: Sequence[NewEvent],
+        also: Sequence[Statement] = (),
+        guard: Callable[[], None] | None = None,
+    ) -> list[Event]:
+        """Add all of these events to the history or none, and log them.
+
+        `guard` may raise to refuse them. No other write falls between the two.
         """
 
-        def write() -> Event:
+        def write() -> list[Event]:
             if guard:
                 guard()
-            return self.blocking.record(kind, package, digest, **facts)
+            return self.blocking.record_all(events, also)
 
-        event = await self.run(write)
-        shown = {name: each for name, each in facts.items() if name not in ("details", "also")}
-        self.log(kind, package=package, digest=digest, **shown)
-        return event
+        recorded = await self.run(write)
+        for event in events:
+            facts = {"previous": event.previous, "actor": event.actor, "reason": event.reason}
+            self.log(event.kind, package=event.package, digest=event.digest, **facts)
+        return recorded
 
     async def record_change(
         self, kind: str, package: str, digest: str | None, terms: ChangeTerms, **facts: Any

@@ -100,7 +100,9 @@ def find_evidence(history: History, prefix: str) -> Event:
 def why_outdated(history: History, event: Event) -> str | None:
     """For a pass or an acceptance: why it is no longer valid, or `None` if it still is."""
     contract = current(history, event.package)
-    if contract is None or contract.since > event.id:
+    # `apply` tests a version under a contract that is not yet in force, and may never be.
+    is_other = contract and event.details.get("contract", contract.digest) != contract.digest
+    if contract is None or contract.since > event.id or is_other:
         return f"the contract of {event.package} has changed since"
     failure = history.last(event.package, "gate_failed", digest=event.digest)
     if failure and failure.id >= event.id:
@@ -115,6 +117,12 @@ def awaits_acceptance(history: History, package: str, digest: str) -> bool:
         and _is_valid(history, history.last(package, "gate_passed", digest=digest))
         and not _is_valid(history, history.last(package, "accepted", digest=digest))
     )
+
+
+def has_passed(history: History, package: str, digest: str) -> bool:
+    """Whether the version has a pass under the contract in force, and any acceptance it needs."""
+    is_valid = _is_valid(history, history.last(package, "gate_passed", digest=digest))
+    return is_valid and not awaits_acceptance(history, package, digest)
 
 
 def is_under_review(history: History, package: str, digest: str) -> bool:

@@ -1,8 +1,8 @@
 """Deletes the stored versions that nothing can need any more.
 
-A version is kept if it is active, is a rollback target, is in use by a worker or the gate, was
-staged in the last day, or is waiting for a person to accept or promote it. The history, contracts
-and files that are not ours are never deleted.
+A version is kept if it is active, a canary or a rollback target, is in use by a worker or the gate,
+was staged in the last day, or is waiting for a person to accept or promote it. The history,
+contracts and files that are not ours are never deleted.
 
 Records are dropped before their files, so a crash leaves a spare file and never a record without
 one. A later run removes such files, and the temporary ones that a crash left. Two packages with
@@ -33,7 +33,7 @@ def collect(
     """Delete the garbage, and report it. `in_use` has pairs of a package and a digest to keep."""
     history, hashes = store.history, store.location.hashes
     needed = {
-        package: {history.state_of(package).digest, *history.rollback_targets(package)}
+        package: {*history.state_of(package).serving, *history.rollback_targets(package)}
         for package in history.packages()
     }
     garbage, kept_files = [], set()

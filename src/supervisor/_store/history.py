@@ -15,12 +15,14 @@ they are read, and one that makes no sense raises `STATE_CORRUPT`.
 import dataclasses
 import itertools
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from supervisor._common import codes
 from supervisor._common.checks import invalid
 from supervisor._store import clock, files, settings
+from supervisor._store.canaries import Canary
 from supervisor._store.database import Database
 from supervisor._store.settings import Settings
 from supervisor.errors import SupervisorError
@@ -62,6 +64,17 @@ class PackageState:
     chosen_by_operator: bool = False
     unavailable: Event | None = None  # the event in which the runtime gave up on it, if still so
     settings: Settings = dataclasses.field(default_factory=Settings)
+    canary: Canary | None = None
+
+    @property
+    def serving(self) -> list[str]:
+        """The digests of the versions that get its calls."""
+        return list(filter(None, (self.digest, self.canary.digest if self.canary else None)))
+
+
+def is_chosen_by_operator(actor: str, details: Mapping[str, Any]) -> bool:
+    """Of a switch. An operator chose each canary, but not the starter that `apply` went back to."""
+    return "canary" in details or (actor != AUTOMATIC and "shipped" not in details)
 
 
 class History:
@@ -145,10 +158,20 @@ class History:
         return PackageState(
             digest=switch.digest if switch else None,
             stopped=stop_or_start is not None and stop_or_start.kind == "stopped",
-            chosen_by_operator=switch is not None and switch.actor != AUTOMATIC,
+            chosen_by_operator=bool(switch and is_chosen_by_operator(switch.actor, switch.details)),
             unavailable=health if is_unavailable else None,
             settings=stored_settings,
+            canary=self._canary(package, switch),
         )
+
+    def _canary(self, package: str, switch: Event | None) -> Canary | None:
+        event = self.last(package, "canary_started", "canary_withdrawn")
+        if not (switch and event and event.kind == "canary_started" and event.id > switch.id):
+            return None
+        try:
+            return Canary.of(event.id, event.digest or "", event.details)
+        except (KeyError, TypeError, ValueError):
+            raise self._damaged(f"event {event.id} is garbled") from None
 
     def rollback_targets(self, package: str) -> list[str]:
         """The versions that repeated rollbacks would return to, in that order."""

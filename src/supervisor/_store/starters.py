@@ -33,7 +33,7 @@ class Starter:
     def is_due(self, history: History) -> bool:
         """Whether the current version should be promoted at first use."""
         state = history.state_of(self.name)
-        if state.removed or state.chosen_by_operator:
+        if state.removed or state.chosen_by_operator or state.canary:
             return False
         if state.digest is None:
             return True  # even after a rejection: there is nothing else to serve

@@ -20,7 +20,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from supervisor._common import bundle, codes
 from supervisor._common.location import Location
@@ -33,6 +33,18 @@ from supervisor.errors import SupervisorError
 
 # Decisions depend on the age of these events, so their times must survive a change of the clock.
 _TIMED_KINDS = ("crashed", "unavailable")
+
+
+class NewEvent(NamedTuple):
+    """An event that is yet to be recorded."""
+
+    kind: str
+    package: str
+    digest: str | None
+    actor: str
+    previous: str | None = None
+    reason: str | None = None
+    details: Mapping[str, Any] | None = None
 
 
 class StateFolderLost(SupervisorError):
@@ -187,22 +199,30 @@ class Store:
 
         The packages in `also_for` each get the same event, in that transaction too.
         """
+        facts = (digest, actor, previous, reason, details)
+        events = [NewEvent(kind, name, *facts) for name in (package, *also_for)]
+        return self.record_all(events, also)[0]
+
+    def record_all(self, events: Sequence[NewEvent], also: Sequence[Statement] = ()) -> list[Event]:
+        """Append all of the events or none, in one transaction with `also`."""
         [(first,)] = self.database.query("SELECT coalesce(max(id), 0) + 1 FROM events")
         at = timestamp()
-        if kind in _TIMED_KINDS:
+        if any(event.kind in _TIMED_KINDS for event in events):
             also = [*also, clock.anchor(at)]
-        facts = (digest, previous, at, actor, reason and storable(reason))
-        encoded = json.dumps(details) if details else None
-        inserts = [
-            ("INSERT INTO events VALUES (?,?,?,?,?,?,?,?,?)", (number, kind, name, *facts, encoded))
-            for number, name in enumerate((package, *also_for), start=first)
-        ]
+        recorded, inserts = [], []
+        for number, (kind, package, digest, actor, previous, reason, details) in enumerate(
+            events, start=first
+        ):
+            row = (number, kind, package, digest, previous, at, actor, reason and storable(reason))
+            recorded.append(Event(*row, dict(details or {})))
+            encoded = json.dumps(details) if details else None
+            inserts.append(("INSERT INTO events VALUES (?,?,?,?,?,?,?,?,?)", (*row, encoded)))
         try:
             self.database.commit([*inserts, *also])
         except sqlite3.Error as error:
             if not self._landed(first, error):
                 raise self._write_error(error) from None
-        return Event(first, kind, package, *facts, dict(details or {}))
+        return recorded
 
     def commit(self, statements: Sequence[Statement]) -> None:
         """Write rows without an event. It must be harmless if this fails but takes effect."""

@@ -21,9 +21,9 @@ def verify(location: Location) -> dict[str, Any]:
         if not all(map(files.is_digest, recorded)):
             raise database.damaged("the record of a version is garbled")
         for package in history.packages():
-            active = history.state_of(package).digest
-            if active and not history.matching(package, active):
-                problems.append(f"The active version {active} of {package} has no record.")
+            for active in history.state_of(package).serving:
+                if not history.matching(package, active):
+                    problems.append(f"The active version {active} of {package} has no record.")
         events = len(history.events())
         holds.check_records(database)
         # Still in the snapshot, which keeps a `gc` from dropping a record and then its file.

@@ -56,6 +56,7 @@ class BlockingContext(BaseContext, BlockingExecutor):
 
     def __init__(self, context: Context, scheduler: ThreadScheduler) -> None:
         super().__init__(context._link, context._name, context.workspace, context._env, context.key)
+        self._origin = context._origin
         self._context = context
         self._scheduler = scheduler
 

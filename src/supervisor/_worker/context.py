@@ -24,6 +24,8 @@ _JOB_BUFFER_BYTES = 1024 * 1024
 class BaseContext:
     """The members of a context that never wait."""
 
+    _origin: tuple[str | None, str | None] = None, None  # the call's id, and its caller
+
     def __init__(
         self,
         link: RuntimeLink,
@@ -50,6 +52,19 @@ class BaseContext:
         Pass it on to the service that does the work, so that a `reconcile` lookup can ask for it.
         """
         return self._key
+
+    @property
+    def call_id(self) -> str | None:
+        """The call's `id` in `supervisor calls`, or `None` in a hook."""
+        return self._origin[0]
+
+    @property
+    def caller(self) -> str | None:
+        """Who made the call, such as `"ada via mcp (some-agent)"`, or `None` in a hook.
+
+        The last two parts are what the client says of itself, so do not grant rights by them.
+        """
+        return self._origin[1]
 
     @property
     def settings(self) -> Any:

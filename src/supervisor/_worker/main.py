@@ -99,6 +99,7 @@ class Worker:
     def _begin(self, call: protocol.RunTool) -> Work | None:
         self._follow_workspace()
         context = Context(self._link, call.id, call.tool, self._workspace, call.env, call.key)
+        context._origin = call.call_id, call.caller
         tool = self._package.tools.get(call.tool)
         in_thread = tool is not None and tool.info.needs_thread(call.step)
         scope = ThreadScheduler() if in_thread else self._loop.new_scope()

@@ -32,7 +32,7 @@ from supervisor._common.limits import (
     abridged,
     nests_too_deeply,
 )
-from supervisor._common.outcomes import NothingDone
+from supervisor._common.outcomes import ArgumentsRefused, NothingDone
 from supervisor._engine import Outcome, Spec
 from supervisor._result import result_from_fields
 from supervisor.errors import ExecError, SupervisorError
@@ -77,6 +77,7 @@ class Fault(msgspec.Struct):
     of_command: bool
     result: dict[str, Any] | None
     nothing_done: bool = False  # the tool raised `NothingDone`
+    refused_arguments: bool = False
 
     @classmethod
     def of(cls, error: SupervisorError) -> "Fault":
@@ -93,12 +94,15 @@ class Fault(msgspec.Struct):
             _details_json(error.details),
             isinstance(error, ExecError),
             result,
+            refused_arguments=isinstance(error, ArgumentsRefused),
         )
 
     def error(self) -> SupervisorError:
         error = SupervisorError(self.code, self.message)
         if self.nothing_done:
             error = NothingDone(self.message)
+        if self.refused_arguments:
+            error = ArgumentsRefused(self.code, self.message)
         if self.of_command:
             result = result_from_fields(self.result) if self.result else None
             error = ExecError(self.code, self.message, result)
@@ -150,6 +154,8 @@ class RunTool(_Message):
     key: str | None = None
     step: Step = "run"
     lenient: bool = False
+    call_id: str | None = None  # in the record of calls
+    caller: str | None = None
 
 
 class Cancel(_Message):

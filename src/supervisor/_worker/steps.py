@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from supervisor._common import codes
-from supervisor._common.outcomes import Receipt
+from supervisor._common.outcomes import ArgumentsRefused, Receipt
 from supervisor._common.values import encode_value
 from supervisor._worker import loader, protocol
 from supervisor._worker.canonical import encode_canonical
@@ -15,7 +15,10 @@ async def perform(tool: loader.Tool, call: protocol.RunTool, context: Context) -
     """Do the step that the runtime asks for (see `protocol.Step`), and return its JSON."""
     if call.step == "reconcile":
         return await _reconcile(tool, call, context)
-    arguments = tool.signature.bind(call.arguments, call.texts, lenient=call.lenient)
+    try:
+        arguments = tool.signature.bind(call.arguments, call.texts, lenient=call.lenient)
+    except SupervisorError as error:
+        raise ArgumentsRefused(error.code, error.message, **error.details) from None
     if call.step == "read":
         return tool.signature.canonical(arguments)
     return encode_value(call.tool, await tool.function(context, **arguments))

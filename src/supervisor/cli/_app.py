@@ -24,6 +24,8 @@ _SECTIONS = {
         "stage": "_versions",
         "promote": "_versions",
         "rollback": "_versions",
+        "export": "_descriptions",
+        "apply": "_descriptions",
         "config": "_config",
         "start": "_packages",
         "stop": "_packages",
@@ -44,6 +46,8 @@ _SECTIONS = {
     "Look": {
         "status": "_status",
         "ps": "_ps",
+        "calls": "_monitoring",
+        "metrics": "_monitoring",
         "logs": "_logs",
         "history": "_stored",
         "show": "_stored",

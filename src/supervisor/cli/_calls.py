@@ -15,6 +15,7 @@ from supervisor._common.checks import invalid
 from supervisor._common.documents import Document
 from supervisor._common.limits import ARGUMENTS_BYTES, nests_too_deeply, too_deep
 from supervisor._common.paths import expand_home
+from supervisor._common.traceparent import own_traceparent
 from supervisor.cli import _units
 from supervisor.cli._invocation import Invocation, command, complete_tool, package_argument
 from supervisor.cli._text import bold, first_line, printable, write_content
@@ -47,7 +48,9 @@ def call_command(
     the value, it is saved in a temporary file, whose path is printed in its place.
     """
     limit = ... if timeout is None else None if math.isinf(timeout) else timeout
-    request = calls.CallRequest(tool, _arguments(args), _texts(pairs), timeout=limit, key=key)
+    request = calls.CallRequest(
+        tool, _arguments(args), _texts(pairs), timeout=limit, key=key, traceparent=own_traceparent()
+    )
     reply = invocation.ask(f"Calling {tool}", request)
     if reply.replayed and not invocation.as_json:
         invocation.remark("This is the outcome of an earlier call with that key.")

@@ -21,7 +21,7 @@ from supervisor.errors import SupervisorError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_NO_CHANGES = ("call", "tools", "ps", "hold", "confirm_hold")
+_NO_CHANGES = ("call", "tools", "ps", "metrics", "hold", "confirm_hold")
 _LISTS = {
     "left_out": "Left out",
     "ending_jobs": "Jobs that end with this change",

@@ -26,7 +26,10 @@ _drain_option = click.option(
 
 @command("serve")
 @_drain_option
-def serve_command(invocation: Invocation, drain: float) -> int:
+@click.option(
+    "--record-arguments", is_flag=True, help="Keep each call's arguments in the record of calls."
+)
+def serve_command(invocation: Invocation, drain: float, record_arguments: bool) -> int:
     """Keep the workspace's runtime up, in the foreground.
 
     SIGTERM, SIGINT or SIGHUP shuts it down; a second signal skips the drain. Logs go to stderr.
@@ -37,7 +40,7 @@ def serve_command(invocation: Invocation, drain: float) -> int:
 
     with contextlib.closing(_StderrLog()) as log:
         try:
-            trio.run(serve, invocation.location, drain, log.event)
+            trio.run(serve, invocation.location, drain, log.event, record_arguments)
         except SupervisorError as error:
             if invocation.as_json:
                 raise
@@ -70,7 +73,7 @@ class _StderrLog:
     def event(self, event: str, **fields: object) -> None:
         shown = {name: value for name, value in fields.items() if value is not None}
         is_trouble = event.endswith(
-            ("failed", "lost", "crashed", "rejected", "unavailable", "untrusted")
+            ("failed", "lost", "crashed", "rejected", "unavailable", "untrusted", "withdrawn")
         )
         self.line((self._renderer.warning if is_trouble else self._renderer.info)(event, **shown))
 

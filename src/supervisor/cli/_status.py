@@ -4,12 +4,12 @@ from supervisor._api import state
 from supervisor._api.holds import HoldInfo
 from supervisor._common.documents import to_the_second
 from supervisor.cli._invocation import Invocation, command
-from supervisor.cli._text import first_line, print_table, printable, short
+from supervisor.cli._text import duration_text, first_line, print_table, printable, short
 
 
 @command("status")
 def status_command(invocation: Invocation) -> None:
-    """Show the runtime, and each package's version and state."""
+    """Show the runtime, and each package's version, state and calls."""
     reply = invocation.query(state.StatusRequest())
     invocation.answer(reply, lambda: _print_status(reply))
 
@@ -30,14 +30,35 @@ def _print_status(status: state.Status) -> None:
             short(each.digest),
             short(each.contract),
             each.worker_pid,
+            *_recent(each.recent),
             ": ".join(filter(None, (each.state, first_line(each.reason)))),
         )
         for name, each in status.packages.items()
     ]
-    print_table(("PACKAGE", "VERSION", "CONTRACT", "WORKER", "STATE"), rows)
+    headers = ("PACKAGE", "VERSION", "CONTRACT", "WORKER", "CALLS", "FAILED", "MEDIAN", "P95")
+    print_table((*headers, "STATE"), rows)
+    if canaries := [_canary_row(name, p.canary) for name, p in status.packages.items() if p.canary]:
+        print()
+        print_table(("CANARY", "SHARE", "GOOD CALLS", "FAILED", "INCUMBENT FAILED"), canaries)
     if status.holds:
         print()
         print_table(("HOLDER", "PACKAGES", "UNTIL", "HOLD"), map(_hold_row, status.holds))
+
+
+def _recent(recent: state.RecentCalls | None) -> tuple[object, ...]:
+    if not (recent and recent.calls):
+        return (None,) * 4
+    return recent.calls, recent.failures, duration_text(recent.median), duration_text(recent.p95)
+
+
+def _canary_row(package: str, canary: state.CanaryStatus) -> tuple[str, ...]:
+    return (
+        f"{package}@{short(canary.digest)}",
+        f"{canary.percent:g}%",
+        f"{canary.calls - canary.failures} of {canary.canary_calls}",
+        f"{canary.failures} of {canary.calls}",
+        f"{canary.incumbent_failures} of {canary.incumbent_calls}",
+    )
 
 
 def _hold_row(hold: HoldInfo) -> tuple[str, ...]:

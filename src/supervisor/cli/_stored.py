@@ -45,6 +45,13 @@ def _why(event: state.HistoryEvent) -> str:
         about.append(f"until {to_the_second(facts['expires_at'])}")
         about += [f"taken from {holder}" for holder in facts.get("taken_from", ())]
     about += [f"{how} {' '.join(facts[how])}" for how in ("set", "unset") if facts.get(how)]
+    if event.kind == "canary_started":
+        about.append(f"{facts['percent']:g}% until {facts['canary_calls']} good calls")
+    if "canary" in facts:
+        about.append(
+            f"failed {facts['failures']} of {facts['calls']} calls, the incumbent "
+            f"{facts['incumbent_failures']} of {facts['incumbent_calls']}"
+        )
     if event.kind == "resolved":
         about.append(facts["outcome"].replace("_", " "))
     return ": ".join(filter(None, (", ".join(about), first_line(event.reason))))

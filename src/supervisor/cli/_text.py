@@ -39,12 +39,26 @@ def wants_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line a row. Nothing is cut to fit: a narrow terminal wraps it."""
+def duration_text(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"{seconds * 1000:.1f}ms" if seconds < 1 else f"{seconds:.1f}s"
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], continues: list[int] | None = None
+) -> list[int]:
+    """One line a row. Nothing is cut to fit: a narrow terminal wraps it.
+
+    Returns the widths of the columns. To add rows to the same table, give those as `continues`.
+    """
     cells = [
         [printable("-" if cell is None else str(cell), one_line=True) for cell in row]
         for row in (headers, *rows)
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = list(map(max, widths, continues or widths))
     heading, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    print(bold(heading), *lines, sep="\n")
+    for line in lines if continues else (bold(heading), *lines):
+        print(line)
+    return widths

@@ -50,3 +50,8 @@ def time_limit(text: str) -> float:
 
 def size(text: str) -> int:
     return round(_parse(text, _BYTES, "4096, 64KiB or 1MB"))
+
+
+def percentage(text: str) -> float:
+    number = _parse(text.strip().removesuffix("%"), {"": 1}, "10, 10% or 0.5")
+    return int(number) if number.is_integer() else number

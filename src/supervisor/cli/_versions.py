@@ -13,6 +13,7 @@ from supervisor._common import codes
 from supervisor._common.documents import Document
 from supervisor._common.source import name_for
 from supervisor._common.version_source import read_version
+from supervisor.cli import _units
 from supervisor.cli._invocation import (
     Invocation,
     change_options,
@@ -63,6 +64,18 @@ def stage_command(invocation: Invocation, file: str, name: str | None, **terms: 
 @upgrade_option
 @expect_option
 @change_options
+@click.option(
+    "--canary",
+    type=_units.percentage,
+    metavar="PERCENT",
+    help="First try it on this share of calls.",
+)
+@click.option(
+    "--canary-calls",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Good calls after which the canary is promoted. Default: 100.",
+)
 @click.option("--watch", is_flag=True, help="Promote the file or folder at each save.")
 def promote_command(
     invocation: Invocation, target: str, name: str | None, watch: bool, **terms: Any
@@ -166,7 +179,7 @@ def _promote_save(
     invocation.answer(reply, _switched("Promoted", reply))
     sys.stdout.flush()
     terms["upgrade"] = False  # later saves keep the lock that this one got
-    if terms["expect"]:
+    if terms["expect"] and not reply.canary:
         terms["expect"] = reply.digest
 
 
@@ -176,7 +189,10 @@ def _promote_save(
 @expect_option
 @change_options
 def rollback_command(invocation: Invocation, package: str, **terms: Any) -> None:
-    """Return to the previous working version. Repeat to go further."""
+    """Return to the previous working version. Repeat to go further.
+
+    If the package has a canary, this only withdraws that.
+    """
     reply = invocation.ask(f"Rolling back {package}", packages.RollbackRequest(package, **terms))
     invocation.answer(reply, _switched("Rolled back to", reply))
 
@@ -185,4 +201,17 @@ def _switched(verb: str, reply: packages.Switched) -> str:
     version = f"{reply.package}@{short(reply.digest)}"
     if not reply.changed:
         return f"{version} is already active."
-    return f"{verb} {version}" + (f" (was {short(reply.previous)})." if reply.previous else ".")
+    lines = [f"Withdrew the canary {reply.package}@{short(reply.withdrawn)}."] * bool(
+        reply.withdrawn
+    )
+    if reply.canary:
+        lines.append(
+            f"{version} gets {reply.canary:g}% of the calls, beside {short(reply.previous)}. "
+            "`supervisor status` shows how it does."
+        )
+    elif reply.digest == reply.previous:
+        lines.append(f"{version} stays active.")
+    else:
+        was = f" (was {short(reply.previous)})" if reply.previous else ""
+        lines.append(f"{verb} {version}{was}.")
+    return "\n".join(lines)

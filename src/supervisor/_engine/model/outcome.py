@@ -56,7 +56,8 @@ class Outcome(NamedTuple):
         return not (self.report.reason or self.limit_reached or self.held)
 
 
-def command_result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
+def ending_of(spec: Spec, outcome: Outcome) -> tuple[Ended, int | None, str | None]:
+    """How it ended, its exit code, and the signal that killed it."""
     report = outcome.report
     status = None if report.status is None else os.waitstatus_to_exitcode(report.status)
     killed_by = signal_name(-status) if status is not None and status < 0 else None
@@ -71,7 +72,12 @@ def command_result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
         ended = "memory_limit"  # reaping reveals the peak of even a process that /proc hid
     else:
         ended = "signaled" if killed_by else "exited"
+    return ended, None if killed_by else status, killed_by
 
+
+def command_result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
+    report = outcome.report
+    ended, status, killed_by = ending_of(spec, outcome)
     held, whole = outcome.held, outcome.whole
     stdout, stdout_tail, bad_stdout = _stream(spec, outcome, 0, whole)
     stderr, stderr_tail, bad_stderr = _stream(spec, outcome, 1, whole)
@@ -83,7 +89,7 @@ def command_result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
         argv=tuple(os.fsdecode(b"\0".join(spec.argv)).split("\0")),
         ok=ended == "exited" and status == 0 and not in_doubt,
         ended=ended,
-        code=None if killed_by else status,
+        code=status,
         signal=killed_by,
         stdout=stdout,
         stderr=stderr,

@@ -161,6 +161,10 @@ class Engine:
         self.stop([*self._waiting, *self._waiting_slotless, *begun], "disposed")
         return self.stopped_by_close
 
+    def load(self) -> tuple[int, int]:
+        """How many commands hold a slot, and how many wait for one."""
+        return self._slots_taken, self._waiting.length
+
     def runs(self) -> list[RunningCommand]:
         return [keeper.current for keeper in self._running.values() if keeper.current]
 

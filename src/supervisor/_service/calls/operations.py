@@ -12,9 +12,11 @@ from supervisor._common.documents import error_document
 from supervisor._common.names import check_label
 from supervisor._engine import encode_environment
 from supervisor._service.calls.keyed import KeyedCall, KeyLocks
-from supervisor._service.calls.route import CallResult, Route
+from supervisor._service.calls.recording import record
+from supervisor._service.calls.route import CANARY_START_SECONDS, CallResult, Route
 from supervisor._service.handlers import RequestContext, RunsAs, implements
 from supervisor._service.lifecycle import Deadline
+from supervisor._service.observing import CallNotes, is_traceparent
 from supervisor._service.packages import Router
 from supervisor._service.workers import ToolCall, WorkerHost
 from supervisor._worker import describes_object
@@ -30,28 +32,41 @@ class CallOperations:
     @implements(api.CallRequest)
     @trio.lowlevel.enable_ki_protection
     async def call(self, request: api.CallRequest, context: RequestContext) -> api.CallReply:
-        # 1. Check the request, and start its clock.
-        tool, limit = request.tool, self._host.timings.call
-        if request.timeout is not ...:
-            limit = checks.time_limit("timeout", request.timeout) or math.inf
-        route = Route(self._router, tool, Deadline(limit), request.timeout is ...)
-        call = _tool_call(request, context, route)
+        recorder, route = self._host.recorder, None
+        notes = recorder.begin(context.caller.actor, request.client)
+        try:
+            # 1. Check the request, and start its clock.
+            limit = self._host.timings.call
+            if request.timeout is not ...:
+                limit = checks.time_limit("timeout", request.timeout) or math.inf
+            deadline, is_keyed = Deadline(limit), request.key is not None
+            route = Route(self._router, request.tool, deadline, request.timeout is ..., is_keyed)
+            notes.span = recorder.tracer.begin_call(request.tool, request.traceparent)
+            reply = await self._run(request, _tool_call(request, context, route, notes), route)
+        except BaseException as error:
+            record(self._router.catalog, request, notes, route, error)
+            raise
+        record(self._router.catalog, request, notes, route, None)
+        return reply
+
+    async def _run(self, request: api.CallRequest, call: ToolCall, route: Route) -> api.CallReply:
+        tool = request.tool
         await trio.lowlevel.checkpoint_if_cancelled()
         # 2. Have it accepted, so that shutdown waits for it and its deadline applies.
         admission = self._host.lifecycle.admit_call(tool, tool.partition(".")[0], route.deadline)
         if call.key is None:
             with admission:
-                # 3. Find the active generation, which may have to start first.
-                generation = await route.generation()
-                # 4. Run the tool there. The call stays on it, even if it is replaced meanwhile.
-                result = CallResult(await generation.call(call), generation.digest)
+                # 3. Find its generation, which may have to start first, and run the tool there.
+                encoded, generation = await route.run(call)
+            result = CallResult(encoded, generation.digest)
             schema = generation.tools[tool].output_schema
         else:
             # A keyed call takes the same steps, between the records that make a repeat safe.
             keyed, schema = KeyedCall(self._host, self._keys, call, route), None
             with keyed.explaining(), admission:
                 result = await keyed.run()
-        # 5. Answer.
+            call.notes.digest, call.notes.replayed = result.digest, result.replayed
+        # 4. Answer.
         value, is_object = result.value(), None
         if request.describe:  # by the version that answered, which may no longer be the active one
             is_object = describes_object(schema) if schema else isinstance(value, dict)
@@ -90,16 +105,23 @@ class CallOperations:
     async def _tools_of(self, package: str) -> list[api.ToolDescription]:
         """It starts the package's worker if need be, since only that can tell."""
         with self._router.admit_start(package):
-            generation = await self._router.generation_of(package)
+            tools = (await self._router.generation_of(package)).tools
+            trial = self._router.trial_of(package)
+            if trial and (canary := await trial.wait_running(CANARY_START_SECONDS)):
+                tools = tools | {
+                    name: each for name, each in canary.tools.items() if name not in tools
+                }
         # Copies, so that a caller in this process cannot change the generation's schemas.
-        documents = [msgspec.to_builtins(info) for info in generation.tools.values()]
+        documents = [msgspec.to_builtins(info) for info in tools.values()]
         for document in documents:
             if document["timeout"] == math.inf:
                 document["timeout"] = None
         return list(map(api.ToolDescription.from_json, documents))
 
 
-def _tool_call(request: api.CallRequest, context: RequestContext, route: Route) -> ToolCall:
+def _tool_call(
+    request: api.CallRequest, context: RequestContext, route: Route, notes: CallNotes
+) -> ToolCall:
     caller = context.caller
     if "." not in request.tool:
         raise checks.invalid(
@@ -113,12 +135,17 @@ def _tool_call(request: api.CallRequest, context: RequestContext, route: Route) 
     env = caller.environment()
     if request.env is not None and caller.brings_environment:
         env = encode_environment(request.env)
+    if notes.span:
+        env = env | {b"TRACEPARENT": notes.span.traceparent}
+    elif request.traceparent and is_traceparent(request.traceparent):
+        env = env | {b"TRACEPARENT": request.traceparent.encode()}
     return ToolCall(
         request.tool,
         request.arguments,
         [(name, text) for name, text in request.texts],
         env,
         caller.actor,
+        notes,
         route.note_stuck,
         request.key,
         context.on_progress,

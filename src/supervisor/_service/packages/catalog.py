@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from supervisor._common import checks, codes
 from supervisor._common.names import check_name
+from supervisor._service.packages import canaries
 from supervisor._service.packages.gate import Gate
 from supervisor._service.packages.package import Package
 from supervisor._service.packages.recovery import Recovery
@@ -29,10 +30,15 @@ class Catalog:
             self._add(name, states.get(name, PackageState()))
 
     def _add(self, name: str, state: PackageState) -> None:
-        self.packages[name] = Package(self.generations, name, state, self._recover)
+        self.packages[name] = Package(self.generations, name, state, self._recover, self.judge)
 
     def _recover(self, package: Package, lost: Generation) -> None:
+        self.host.recorder.count_restart(package.name)
         Recovery(self.gate, package, lost)
+
+    def judge(self, package: Package) -> None:
+        """Begin to promote or withdraw the package's canary, if it is time to."""
+        canaries.judge(self.gate, package)
 
     def get_or_add(self, name: str) -> Package:
         """The package of this name, which need have no version yet."""

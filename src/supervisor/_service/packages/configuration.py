@@ -73,7 +73,7 @@ class _Reconfiguration(Promotion):
     def settings(self) -> Settings:
         return self._new
 
-    def state_after(self, candidate: Generation) -> PackageState:
+    def state_after(self, candidate: Generation, details: dict[str, Any]) -> PackageState:
         return dataclasses.replace(
             self.package.state, unavailable=None, settings=candidate.settings
         )

@@ -1,7 +1,7 @@
 """The operations on contracts: setting and removing one, checking a version, accepting a pass."""
 
 from supervisor._api import contracts as api
-from supervisor._common import checks, codes
+from supervisor._common import checks, codes, limits
 from supervisor._common.documents import Document
 from supervisor._common.names import check_label, check_name
 from supervisor._common.source import normalise
@@ -10,13 +10,11 @@ from supervisor._service.handlers import RequestContext, RunsAs, implements
 from supervisor._service.packages.catalog import Catalog
 from supervisor._service.packages.package import Package
 from supervisor._service.packages.staging import locked, stage
-from supervisor._service.storage import ChangeTerms
+from supervisor._service.storage import AsyncStore, ChangeTerms
 from supervisor._service.workers import asker_of
 from supervisor._store import Contract, Control, contracts, digest_of
 from supervisor.errors import SupervisorError
 
-_LONGEST_TIMEOUT_SECONDS = 3600
-_MOST_CONTROLS = 32
 _SET_ANYWAY = "It is set, and nothing is promoted until you replace it, with --approve."
 _NOT_SET = "It was not set, and the earlier contract stays."
 
@@ -120,13 +118,7 @@ class ContractOperations:
         self, name: str, old: Contract, new: Contract | None, source: bytes, approve: bool
     ) -> Document:
         """How the contracts differ. Without `approve`, it raises an error that lists that."""
-        try:
-            old_source = await self._gate.read_file(old.digest)
-        except SupervisorError as error:
-            if error.code != codes.STATE_CORRUPT:
-                raise
-            old_source = None
-        differences = await self._store.run(changes.between, old, old_source, new, source)
+        differences = await differences_between(self._store, old, new, source)
         if not approve:
             raise SupervisorError(
                 codes.APPROVAL_REQUIRED,
@@ -145,13 +137,25 @@ class ContractOperations:
             await self._store.record_change(kind, package.name, None, terms, details=details)
 
 
+async def differences_between(
+    store: AsyncStore, old: Contract, new: Contract | None, new_source: bytes
+) -> Document:
+    try:
+        old_source = await store.run(contracts.read_file, store.location, old.digest)
+    except SupervisorError as error:
+        if error.code != codes.STATE_CORRUPT:
+            raise
+        old_source = None
+    return await store.run(changes.between, old, old_source, new, new_source)
+
+
 def _check_limits(request: api.SetContractRequest) -> None:
     rules, controls = request.rules, request.controls
-    if not 0 < checks.seconds("timeout", rules.timeout) <= _LONGEST_TIMEOUT_SECONDS:
+    if not 0 < checks.seconds("timeout", rules.timeout) <= limits.CONTRACT_SECONDS:
         message = f"A contract's timeout is over 0 s and at most 1 h, not {rules.timeout:g} s."
         raise checks.invalid(message)
-    if len(controls) > _MOST_CONTROLS:
-        message = f"A contract may have {_MOST_CONTROLS} controls, since each runs at every gate."
+    if len(controls) > limits.CONTROLS:
+        message = f"A contract may have {limits.CONTROLS} controls, since each runs at every gate."
         raise SupervisorError(codes.TOO_LARGE, message)
 
 

@@ -53,17 +53,25 @@ class Gate:
     async def awaits_acceptance(self, name: str, digest: str) -> bool:
         return await self._store.run(contracts.awaits_acceptance, self._history, name, digest)
 
-    async def require_pass(self, name: str, digest: str, actor: str, asker: Asker) -> None:
-        """Raises unless the version passes now, and is accepted if it must be."""
+    async def has_passed(self, name: str, digest: str) -> bool:
+        return await self._store.run(contracts.has_passed, self._history, name, digest)
+
+    async def require_pass(
+        self, name: str, digest: str, actor: str, asker: Asker, coming: Contract | None = None
+    ) -> None:
+        """Raises unless the version passes now, and is accepted if it must be.
+
+        `coming` is a contract that comes into force with the version, in place of the present one.
+        """
         try:
-            report = await self.check(name, digest, actor, asker)
+            report = await self.check(name, digest, actor, asker, coming)
         except SupervisorError as error:
             # A rejection would cost a version that has served its place as a rollback target.
             if error.code == codes.GATE_FAILED and not await self._has_served(name, digest):
                 reason = f"it failed the gate; evidence {error.details['evidence'][:12]}"
                 await self._store.record("rejected", name, digest, actor=actor, reason=reason)
             raise
-        if report.awaits_acceptance:
+        if report.awaits_acceptance and not coming:
             raise SupervisorError(
                 codes.APPROVAL_REQUIRED,
                 f"{name}@{digest[:12]} passed its contract, and is not promoted until a person "
@@ -71,10 +79,12 @@ class Gate:
                 **report.to_json(),
             )
 
-    async def check(self, name: str, digest: str, actor: str, asker: Asker) -> Evidence:
+    async def check(
+        self, name: str, digest: str, actor: str, asker: Asker, coming: Contract | None = None
+    ) -> Evidence:
         """Run the controls and then the version, and record the evidence. A failure raises."""
         store = self._store
-        contract = await store.run(contracts.required, self._history, name)
+        contract = coming or await store.run(contracts.required, self._history, name)
         runner.require_extra()
         version = await store.run(store.blocking.load, name, digest)
         if misses := await self.missed_controls(name, contract, asker):

@@ -1,6 +1,7 @@
 """The changes that an operator can ask of a package."""
 
 import dataclasses
+from functools import partial
 
 import trio
 
@@ -8,14 +9,16 @@ from supervisor._api import packages as api
 from supervisor._common import codes
 from supervisor._common.names import check_name
 from supervisor._service.handlers import RequestContext, RunsAs, implements
+from supervisor._service.packages import canaries
 from supervisor._service.packages.catalog import Catalog
 from supervisor._service.packages.package import Package
 from supervisor._service.packages.promotion import Promotion
 from supervisor._service.packages.routing import Router
 from supervisor._service.packages.staging import stage
+from supervisor._service.packages.switch import removal
 from supervisor._service.storage import ChangeTerms
 from supervisor._service.workers import asker_of
-from supervisor._store import PackageState, garbage
+from supervisor._store import garbage
 from supervisor.errors import SupervisorError
 
 
@@ -38,11 +41,15 @@ class PackageOperations:
         catalog, name = self._catalog, check_name("package", request.package)
         staged = api.Staged(name, request.digest)
         terms = ChangeTerms(context.caller.actor, request.reason, request.token, request.expect)
+        if share := canaries.Share.checked(request.canary, request.canary_calls):
+            if name not in catalog.active_names():
+                raise canaries.no_incumbent(name)
+            await self._router.generation_of(name)  # a starter has no version until it is used
         if request.source is not None:
             await self._store.check_holds(name, terms)  # a change that is refused stages nothing
             staged = await stage(catalog, name, request.source, context, upgrade=request.upgrade)
         package = catalog.packages.get(name) or catalog.get_active(name)
-        promotion = _RequestedPromotion(catalog, package, terms, staged.digest)
+        promotion = _RequestedPromotion(catalog, package, terms, staged.digest, share)
         try:
             switched = await promotion.run(asker_of(context))
         except SupervisorError as error:
@@ -55,7 +62,9 @@ class PackageOperations:
     async def rollback(self, request: api.RollbackRequest, context: RequestContext) -> api.Switched:
         terms = ChangeTerms(context.caller.actor, request.reason, request.token, request.expect)
         package = self._catalog.get_active(request.package)
-        rollback = _RequestedRollback(self._catalog, package, terms, request.to)
+        # Decided now: if the canary ends while we wait, we must not go back a version further.
+        to = package.state.digest if package.state.canary and request.to is None else request.to
+        rollback = _RequestedRollback(self._catalog, package, terms, to)
         return await rollback.run(asker_of(context))
 
     @implements(api.StartRequest)
@@ -105,9 +114,11 @@ class PackageOperations:
             package = self._catalog.get_active(name)
             await _check_terms(self._catalog, package, terms)
             digest = package.state.digest
-            await self._store.record_change("removed", name, digest, terms)
-            removed = PackageState(removed=True, settings=package.state.settings)
-            return api.Halted(name, digest, await package.retire_current(removed))
+            step = removal(package, terms)
+            guard = partial(self._store.check_holds_blocking, name, terms)
+            await self._store.record_all(step.events, guard=guard)
+            assert step.after
+            return api.Halted(name, digest, await package.retire_current(step.after))
 
     @implements(api.GcRequest, RunsAs.CHANGE)
     async def collect_garbage(
@@ -122,8 +133,7 @@ class PackageOperations:
         in_use.update(list(catalog.gate.candidates))
         # A swap comes before its record, and its worker may be gone by then.
         for package in list(catalog.packages.values()):
-            if digest := package.state.digest:
-                in_use.add((package.name, digest))
+            in_use.update((package.name, digest) for digest in package.state.serving)
         report = garbage.collect(self._store.blocking, in_use, actor, dry_run=dry_run)
         removed = {(each["package"], each["digest"]) for each in report["removed"]}
         locks = garbage.locks_in_use(self._store.blocking, removed) | set(catalog.gate.locks)
@@ -132,14 +142,27 @@ class PackageOperations:
 
 
 class _RequestedPromotion(Promotion):
-    def __init__(self, catalog: Catalog, package: Package, terms: ChangeTerms, prefix: str) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        package: Package,
+        terms: ChangeTerms,
+        prefix: str,
+        share: canaries.Share | None,
+    ) -> None:
         super().__init__(package, catalog.gate, terms)
         self._catalog = catalog
         self._prefix = prefix
+        self._share = share
 
     async def choose_version(self) -> str:
         await _check_terms(self._catalog, self.package, self.terms)
         return await self.store.run(self.store.history.resolve, self.package.name, self._prefix)
+
+    async def finish(self, digest: str) -> api.Switched | None:
+        if self._share:
+            return await canaries.start(self, digest, self._share)
+        return await super().finish(digest)
 
 
 class _RequestedRollback(Promotion):
@@ -164,6 +187,11 @@ class _RequestedRollback(Promotion):
             f"{name} has no earlier working version. Name one with --to, or promote one; "
             f"`supervisor history {name}` lists them.",
         )
+
+    async def keep_active(self) -> api.Switched:
+        if self.package.trial:
+            return await canaries.withdraw(self.package, self.terms)
+        return await super().keep_active()
 
 
 async def _check_terms(catalog: Catalog, package: Package, terms: ChangeTerms) -> None:

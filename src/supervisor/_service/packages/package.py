@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Callable
 import trio
 
 from supervisor._common import codes
+from supervisor._service.packages.trial import Trial
 from supervisor._service.tasks import Notifier
 from supervisor._service.workers import Generation, GenerationRegistry, StartPriority
 from supervisor._store import AUTOMATIC, PackageState, Settings, seconds_since
@@ -32,7 +33,10 @@ class RestartState:
 
 
 class Package:
-    """`on_failure` is called when the generation that serves it has failed and is disposed."""
+    """`on_failure` is called when the generation that serves it has failed and is disposed.
+
+    `on_canary_failure` is called when that of its canary has, through a fault of its own.
+    """
 
     def __init__(
         self,
@@ -40,11 +44,13 @@ class Package:
         name: str,
         state: PackageState,
         on_failure: Callable[["Package", Generation], None],
+        on_canary_failure: Callable[["Package"], None],
     ) -> None:
         self.name = name
         self.host = generations.host
         self.state = state
         self.current: Generation | None = None
+        self.trial: Trial | None = None
         self.revision = 0  # counts the changes, so that a recovery can tell that it was overtaken
         self.restart = RestartState()
         self.changed = Notifier()
@@ -52,7 +58,9 @@ class Package:
         self.change_lock = trio.Lock()
         self._generations = generations
         self._on_failure = on_failure
+        self._on_canary_failure = on_canary_failure
         self._retry_at = self._when_to_retry(state)
+        self.update_trial()
 
     async def generation(self) -> Generation:
         """The active generation, started if need be. It is still active when this returns."""
@@ -103,6 +111,8 @@ class Package:
         return self._generations.start(self.name, digest, settings, priority, on_change)
 
     def _on_generation_changed(self, generation: Generation) -> None:
+        if self.trial and generation is self.trial.generation:
+            self.trial.on_generation_changed(generation)
         if generation is not self.current:
             return
         if generation.state == "ready":
@@ -148,16 +158,48 @@ class Package:
         self.changed.notify()
         self.host.lifecycle.catalog_changed.notify()
 
-    async def retire_current(self, state: PackageState) -> list[str]:
-        """Leave the package in this state with no generation. Returns the jobs that end with it."""
-        retired = self.current
+    def set_canary(self, state: PackageState) -> list[Generation]:
+        """The active version is left alone, and so is its recovery. Returns what was retired."""
+        self.state = state
+        self.host.lifecycle.catalog_changed.notify()
+        return self.update_trial()
+
+    def update_trial(self) -> list[Generation]:
+        """Bring `trial` in line with `state`. Returns the generation that this retired, if any."""
+        state, trial, retired = self.state, self.trial, []
+        if trial and state.canary and state.canary.digest == trial.canary.digest:
+            trial.canary, generation = state.canary, trial.generation
+            is_outdated = generation and generation.settings.encoded != state.settings.encoded
+            return trial.release() if state.stopped or is_outdated else []
+        if trial:
+            self.trial, retired = None, trial.release()
+        if canary := state.canary:
+            self.trial = Trial(
+                self.host,
+                self.name,
+                canary,
+                lambda: self.start_generation(
+                    canary.digest, self.state.settings, StartPriority.USE
+                ),
+                lambda: self._on_canary_failure(self),
+            )
+        return retired
+
+    def vacate(self, state: PackageState) -> list[Generation]:
+        """Leave the package in this state with no active generation. Returns what was retired."""
+        retired = [self.current] if self.current else []
         self.install(state, None)
-        if retired is None:
-            return []
-        retired.retire()
-        if retired.state != "draining":
-            await retired.wait_disposed()
-        return retired.job_names()
+        for generation in retired:
+            generation.retire()
+        return retired + self.update_trial()
+
+    async def retire_current(self, state: PackageState) -> list[str]:
+        """As `vacate`, but it waits for idle workers to end, and returns the jobs that end."""
+        retired = self.vacate(state)
+        for generation in retired:
+            if generation.state != "draining":
+                await generation.wait_disposed()
+        return sorted(job for generation in retired for job in generation.job_names())
 
 
 def stopped_error(name: str) -> SupervisorError:

@@ -1,12 +1,6 @@
 """Makes a version active, or fails with the active version untouched.
 
-`Promotion.run` has the steps in order. The old version serves until the swap, and the swap is a
-plain assignment, so no call is lost and none goes to a version that has not come up.
-
-Two records make it safe against a crash. `promoting` is written before the swap, and no reader
-heeds it: it proves that the store can be written while nothing has changed yet. `promoted` is
-written after the swap, and only that decides what a restart serves. If it cannot be written, the
-swap is undone.
+`Promotion.run` has the steps in order. The last of them, the swap, is in `switch.py`.
 """
 
 import contextlib
@@ -17,10 +11,11 @@ from supervisor._common import codes
 from supervisor._service.environments import Asker
 from supervisor._service.packages.gate import Gate
 from supervisor._service.packages.package import Package
+from supervisor._service.packages.switch import Step, discard, refuse_if_forced, switch
 from supervisor._service.packages.warnings import warnings_about_tools
 from supervisor._service.storage import ChangeTerms
 from supervisor._service.workers import Failure, Generation, StartPriority
-from supervisor._store import AUTOMATIC, PackageState, Settings, lock_index
+from supervisor._store import PackageState, Settings, is_chosen_by_operator, lock_index
 from supervisor.errors import SupervisorError
 
 
@@ -43,11 +38,11 @@ class Promotion:
         """Those with which the candidate starts."""
         return self.package.state.settings
 
-    def state_after(self, candidate: Generation) -> PackageState:
+    def state_after(self, candidate: Generation, details: dict[str, Any]) -> PackageState:
         return PackageState(
             candidate.digest,
             stopped=self.package.state.stopped,
-            chosen_by_operator=self.terms.actor != AUTOMATIC,
+            chosen_by_operator=is_chosen_by_operator(self.terms.actor, details),
             settings=candidate.settings,
         )
 
@@ -64,20 +59,13 @@ class Promotion:
                     # 1. Choose the version, and keep `gc` from deleting it.
                     previous, digest = package.state.digest, await self.choose_version()
                     if digest is None or digest == previous:
-                        return Switched(package.name, previous or "", previous, False, [])
+                        return await self.keep_active()
                     until_the_end.enter_context(gate.keeping(package.name, digest))
                     must_build = digest != built and await self._has_dependencies(digest)
-                    if not must_build and (
-                        digest == passed or not await gate.applies(package.name, self.kind, digest)
-                    ):
-                        # 4. Start it beside the active version.
-                        candidate = await self.start_candidate(digest)
-                        # 5. Swap the two, and record that.
-                        jobs = await self.commit(candidate)
-                        if jobs is None:
-                            raise await self._reject(candidate)
-                        warnings = warnings_about_tools(list(candidate.tools.values()))
-                        return Switched(package.name, digest, previous, True, jobs, warnings)
+                    if not must_build and (digest == passed or not await self._needs_gate(digest)):
+                        if switched := await self.finish(digest):
+                            return switched
+                        continue
                 # The slow steps run outside the change lock, and after each we choose again.
                 if must_build:
                     # 2. Install its dependencies.
@@ -97,85 +85,76 @@ class Promotion:
         database = self.store.blocking.database
         return await self.store.run(lock_index.has_lock, database, self.package.name, digest)
 
+    async def _needs_gate(self, digest: str) -> bool:
+        name, canary = self.package.name, self.package.state.canary
+        if canary and canary.digest == digest and await self.gate.has_passed(name, digest):
+            return False  # it passed when its trial began
+        return await self.gate.applies(name, self.kind, digest)
+
+    async def keep_active(self) -> Switched:
+        """What to do if the version that was chosen is the active one."""
+        active = self.package.state.digest
+        return Switched(self.package.name, active or "", active, False, [])
+
+    async def finish(self, digest: str) -> Switched | None:
+        """Returns `None` if the version must be chosen again."""
+        name, before = self.package.name, self.package.state
+        # 4. Start it beside the active version.
+        candidate = await self.candidate_for(digest)
+        was_canary = candidate.state == "canary"
+        # 5. Swap the two, and record that.
+        jobs = await self.commit(candidate)
+        if jobs is None and was_canary:  # it has just been withdrawn, or has failed
+            return None
+        if jobs is None:
+            raise await self.rejection(candidate)
+        withdrawn = (
+            before.canary.digest if before.canary and before.canary.digest != digest else None
+        )
+        warnings = warnings_about_tools(list(candidate.tools.values()))
+        return Switched(name, digest, before.digest, True, jobs, warnings, withdrawn=withdrawn)
+
+    async def candidate_for(self, digest: str) -> Generation:
+        """A canary of this version is taken over as it runs, with its calls and its jobs."""
+        running = self.package.trial.running if self.package.trial else None
+        return (
+            running if running and running.digest == digest else await self.start_candidate(digest)
+        )
+
     async def start_candidate(self, digest: str) -> Generation:
         """The generation that it returns is either ready or disposed."""
         priority = StartPriority.CHANGE
         while True:
-            self._refuse_if_forced()
+            refuse_if_forced(self.package)
             candidate = self.package.start_generation(digest, self.settings(), priority)
             await candidate.wait_started()
             if candidate.state == "ready":
                 return candidate
-            await _discard(candidate)
+            await discard([candidate])
             if not await candidate.wait_for_another_try():
                 return candidate
             priority = priority.of_next_try()
 
+    def step(self, candidate: Generation) -> Step:
+        package, trial, digest = self.package, self.package.trial, candidate.digest
+        events, details = [], self.details()
+        if trial and trial.canary.digest == digest:
+            details |= trial.details()
+        after = self.state_after(candidate, details)
+        if trial and trial.canary.digest != digest and not after.canary:
+            events.append(trial.withdrawal(self.terms, f"{digest[:12]} became the active version"))
+        events.append(
+            self.terms.event(self.kind, package.name, digest, package.state.digest, details)
+        )
+        return Step(package, events, after, candidate)
+
     async def commit(self, candidate: Generation) -> list[str] | None:
         """Returns the jobs that end with the swap, or `None` if the candidate has failed."""
-        name, store, previous = self.package.name, self.store, self.package.state.digest
-        swapped = False
-        try:
-            if candidate.state == "ready":
-                digest = candidate.digest
-                await store.record_change("promoting", name, digest, self.terms, previous=previous)
-                await candidate.ping()  # it may have died or frozen during that write
-                # No hold can change between this check and the record. So a version that a hold
-                # refuses has served no call.
-                async with store.exclusive():
-                    await store.check_holds(name, self.terms)
-                    if candidate.state == "ready" and not self.package.host.lifecycle.forced:
-                        swapped = True
-                        retired = await self._swap_and_record(candidate)
-        finally:
-            if not swapped:
-                await _discard(candidate)
-        if not swapped:
-            self._refuse_if_forced()
-            return None
-        for generation in retired:
-            if generation.job_names() and generation.state != "draining":
-                await generation.wait_disposed()  # so that their ports are free when we answer
-        return sorted(job for generation in retired for job in generation.job_names())
+        return await switch([self.step(candidate)], self.terms)
 
-    async def _swap_and_record(self, candidate: Generation) -> list[Generation]:
-        """Returns the generations that it retired. If the record fails, it swaps back."""
-        package, terms = self.package, self.terms
-        before, incumbent = package.state, package.current
-        candidate.swap_in()
-        after = self.state_after(candidate)
-        package.install(after, None if after.stopped else candidate)
-        if incumbent and incumbent.state != "active":
-            incumbent.retire()  # it is starting or dying, so we cannot swap back to it
-        try:
-            facts: dict[str, Any] = {
-                "previous": before.digest,
-                "actor": terms.actor,
-                "reason": terms.reason,
-                "details": self.details(),
-            }
-            if after.settings != before.settings:
-                facts["also"] = after.settings.statements(package.name)
-            await self.store.record(self.kind, package.name, candidate.digest, None, **facts)
-        except SupervisorError:
-            package.install(
-                before, incumbent if incumbent and incumbent.state == "active" else None
-            )
-            candidate.retire()
-            raise
-        retired = list(filter(None, (incumbent, candidate if after.stopped else None)))
-        for generation in retired:
-            generation.retire()
-        return retired
-
-    def _refuse_if_forced(self) -> None:
-        if self.package.host.lifecycle.forced:
-            message = (
-                f"The change to {self.package.name} was abandoned: the runtime must end at once."
-            )
-            raise SupervisorError(codes.SHUTTING_DOWN, message)
-
-    async def _reject(self, candidate: Generation) -> SupervisorError:
+    async def rejection(self, candidate: Generation) -> SupervisorError:
+        """Record why the candidate did not come up, and return the error for that."""
+        refuse_if_forced(self.package)
         name, digest, failure = self.package.name, candidate.digest, candidate.failure
         assert failure
         version = f"{name}@{digest[:12]}"
@@ -207,8 +186,3 @@ async def is_own_fault(package: Package, digest: str, failure: Failure) -> bool:
         store = package.host.store
         return not await store.run(store.history.has_served, package.name, digest)
     return failure.kind in ("start", "crash")
-
-
-async def _discard(candidate: Generation) -> None:
-    candidate.dispose()
-    await candidate.wait_disposed()

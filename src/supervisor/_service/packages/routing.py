@@ -12,6 +12,7 @@ from supervisor._service.lifecycle import Deadline
 from supervisor._service.packages.catalog import Catalog
 from supervisor._service.packages.package import Package, stopped_error
 from supervisor._service.packages.promotion import Promotion
+from supervisor._service.packages.trial import Trial
 from supervisor._service.storage import ChangeTerms
 from supervisor._service.tasks import BackgroundTask
 from supervisor._service.workers import Generation
@@ -32,6 +33,14 @@ class Router:
         if name in self._unchecked_starters:
             await self._install_starter(package)
         return await package.generation()
+
+    def trial_of(self, name: str) -> Trial | None:
+        """Of a package that exists."""
+        package = self.catalog.packages[name]
+        if package.trial and not package.trial.running:
+            self.catalog.judge(package)  # the last runtime may have ended before it could
+        # During a swap, the trial is over but has not yet been cleared away.
+        return package.trial if package.state.canary else None
 
     def admit_start(self, name: str) -> contextlib.AbstractContextManager[None]:
         """For work that waits for a package's worker, and calls no tool."""

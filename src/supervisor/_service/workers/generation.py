@@ -111,6 +111,13 @@ class Generation:
     def swap_in(self) -> None:
         self._move("swap_in")
 
+    def try_out(self) -> None:
+        self._move("try_out")
+
+    @property
+    def can_swap_in(self) -> bool:
+        return self.state in ("ready", "canary")
+
     def retire(self) -> None:
         """Take no more calls, and be disposed when those that it has accepted have ended."""
         self._move("retire")
@@ -156,7 +163,7 @@ class Generation:
             self._dispose_if_drained()
 
     def raise_unless_serving(self, tool: str) -> None:
-        if self.state not in ("active", "draining"):
+        if self.state not in states.SERVING:
             message = f"{tool} did not begin, because its worker had just ended. Try again."
             raise SupervisorError(codes.UNAVAILABLE, message)
 
@@ -174,10 +181,12 @@ class Generation:
         self.raise_unless_serving(tool)
         assert self.worker and self.jobs
         call_id = next(self._call_ids)
-        given = (wanted.arguments, wanted.texts, wanted.env, wanted.key)
-        self.worker.send(protocol.RunTool(call_id, tool, *given, step, wanted.lenient))
+        notes = wanted.notes
+        notes.digest, notes.mask = self.digest, self.worker.mask
+        given = (wanted.arguments, wanted.texts, wanted.env, wanted.key, step, wanted.lenient)
+        self.worker.send(protocol.RunTool(call_id, tool, *given, notes.id, notes.caller))
         call = RunningCall(
-            self._host, self.worker, tool, self.jobs.adopt_daemons, wanted.on_progress
+            self._host, self.worker, tool, self.jobs.adopt_daemons, wanted.on_progress, notes
         )
         self.calls[call_id] = call
         try:
@@ -219,7 +228,7 @@ class Generation:
 
     def _has_calls_besides(self, call_id: int, wanted: ToolCall) -> bool:
         own_reservations = 0 if wanted.key is None else 1
-        return self.state in ("active", "draining") and (
+        return self.state in states.SERVING and (
             self._reservations > own_reservations
             or bool(self.calls.keys() - {protocol.ACTIVATION, call_id})
         )

@@ -14,6 +14,7 @@ from supervisor._engine import Command, Driver, Outcome, cleanup_error
 from supervisor._service.environments import Asker, Environments
 from supervisor._service.handlers import RequestContext
 from supervisor._service.lifecycle import Lifecycle, Timings
+from supervisor._service.observing import Recorder
 from supervisor._service.storage import AsyncStore
 from supervisor._service.workers.package_log import open_log
 from supervisor._service.workers.start_queue import StartQueue
@@ -32,6 +33,7 @@ class WorkerHost:
         driver: Driver,
         lifecycle: Lifecycle,
         timings: Timings,
+        recorder: Recorder,
         environments_folder: str,
         project: str,
     ) -> None:
@@ -39,6 +41,7 @@ class WorkerHost:
         self.driver = driver
         self.lifecycle = lifecycle
         self.timings = timings
+        self.recorder = recorder
         self.starts = StartQueue()
         self.cleanup_errors: list[ExecError] = []  # each tells of processes that may be alive
         self.environments = Environments(
@@ -79,6 +82,7 @@ class WorkerHost:
                 await trio.to_thread.run_sync(log.close)
 
         async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.recorder.aclose)
             for log in self._package_logs.values():
                 nursery.start_soon(close, log)
         await self.driver.aclose()

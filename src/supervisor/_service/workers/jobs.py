@@ -5,7 +5,9 @@ as a question. A job from `ctx.start` belongs to its call. One from `ctx.start_j
 belongs to the generation, as do the daemons that any command leaves under `daemons="keep"`.
 """
 
+import math
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -16,7 +18,7 @@ from supervisor._common import codes
 from supervisor._common.limits import DAEMON_SETS
 from supervisor._engine import Command, LocalJob, Outcome, Spec, cleanup_error
 from supervisor._service.workers.host import WorkerHost
-from supervisor._service.workers.owners import CommandOwner
+from supervisor._service.workers.owners import CommandOwner, RunningCall
 from supervisor._service.workers.process import WorkerProcess
 from supervisor._worker import protocol
 from supervisor.errors import ExecError, SupervisorError
@@ -27,6 +29,7 @@ class GenerationJobs:
         self, host: WorkerHost, worker: WorkerProcess, owners: Callable[[], list[CommandOwner]]
     ) -> None:
         self.owner = CommandOwner(host, worker, self.adopt_daemons)  # of whatever outlives a call
+        self.last_named_start = -math.inf  # when a job with a name was last started
         self._owners = owners  # gives all of the generation's
         self._host = host
         self._worker = worker
@@ -73,7 +76,7 @@ class GenerationJobs:
             else:
                 self._stopped.append(label)
 
-    def start(self, request: protocol.StartJob, call: CommandOwner | None) -> None:
+    def start(self, request: protocol.StartJob, call: RunningCall | None) -> None:
         """No other task runs between the check that its owner is open and the job's start."""
         if not (call and call.open and self.owner.open):
             self._fail(request.id, ExecError(codes.EXEC_DISPOSED, "The job's call has ended."))
@@ -82,11 +85,13 @@ class GenerationJobs:
             self._fail(request.id, refusal)
             return
         owner = call if request.name is None else self.owner
-        job = LocalJob(self._host.driver, request.spec, partial(self._release, owner, request.id))
+        spec = call.note_command(request.spec, owner, request.id)
+        job = LocalJob(self._host.driver, spec, partial(self._release, owner, request.id))
         job.command.queue_key = self._worker.package
         owner.commands[request.id] = job.command
         if request.name is not None:
             self._labels[request.id] = request.name
+            self.last_named_start = time.monotonic()
         try:
             job.submit()
         except ExecError as error:

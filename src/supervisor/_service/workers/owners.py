@@ -12,8 +12,9 @@ from functools import partial
 from typing import Protocol
 
 from supervisor._common import codes
-from supervisor._engine import Command, raise_unless_gone
+from supervisor._engine import Command, Spec, raise_unless_gone
 from supervisor._service.handlers import OnProgress
+from supervisor._service.observing import CallNotes
 from supervisor._service.tasks import Notifier
 from supervisor._service.workers.host import WorkerHost
 from supervisor._service.workers.process import Failure, WorkerProcess
@@ -34,6 +35,7 @@ class ToolCall:
     texts: list[tuple[str, str]]  # name=value pairs, to be read by the tool's own types
     env: dict[bytes, bytes] = field(repr=False)
     actor: str
+    notes: CallNotes
     # It is given the generation, if the tool runs on there after the call has ended.
     on_stuck: Callable[[Disposable], None]
     key: str | None = None
@@ -49,6 +51,7 @@ class CommandOwner:
     ) -> None:
         self.commands: dict[Hashable, Command] = {}
         self.open = True
+        self.on_end: dict[Hashable, Callable[[Command], None]] = {}  # by the keys of `commands`
         self._host = host
         self._worker = worker
         self._on_daemons = on_daemons
@@ -69,6 +72,8 @@ class CommandOwner:
     def release(self, key: Hashable) -> Command:
         """The command has ended."""
         command = self.commands.pop(key)
+        if on_end := self.on_end.pop(key, None):
+            on_end(command)
         if not self._host.note_ended(command, self._worker.mask):
             self._with_survivors.append(command)
         if command.daemons and command.daemons.end is None:
@@ -111,13 +116,21 @@ class RunningCall(CommandOwner):
         name: str,
         on_daemons: Callable[[Command], None],
         on_progress: OnProgress | None = None,
+        notes: CallNotes | None = None,
     ) -> None:
         super().__init__(host, worker, on_daemons)
+        self._notes = notes
         self.name = name
         self.started = time.monotonic()
         self.on_progress = on_progress
         self.answer: protocol.ToolAnswer | None = None
         self.ended = False
+
+    def note_command(self, spec: Spec, owner: CommandOwner, key: Hashable) -> Spec:
+        """Note a command or a job that this call starts, and return the spec to run."""
+        if self._notes:
+            spec, owner.on_end[key] = self._notes.command_begins(spec)
+        return spec
 
     def run_command(self, request: protocol.RunCommand) -> None:
         """No other task runs between the check that the call is open and the command's start."""
@@ -125,12 +138,13 @@ class RunningCall(CommandOwner):
             refuse_command(self._worker, request.id)
             return
         on_ended = partial(self._report_end, request.id)
-        command = Command(request.spec, on_ended, queue_key=self._worker.package)
+        spec = self.note_command(request.spec, self, request.id)
+        command = Command(spec, on_ended, queue_key=self._worker.package)
         self.commands[request.id] = command
         try:
             self._host.driver.engine.submit(command)
         except ExecError as error:
-            del self.commands[request.id]
+            self.release(request.id)
             refuse_command(self._worker, request.id, error)
 
     def _report_end(self, command_id: int) -> None:

@@ -46,7 +46,7 @@ class GenerationRegistry:
 
     def _has_version(self, package: str, digest: str) -> bool:
         # The active one does not linger. A change of settings starts its successor beside it.
-        others = (each for each in self if each.state != "active")
+        others = (each for each in self if each.state not in ("active", "canary"))
         return any((each.package, each.digest) == (package, digest) for each in others)
 
     async def dispose_all(self) -> None:

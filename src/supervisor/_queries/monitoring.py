@@ -1,0 +1,159 @@
+"""What the record of calls has to tell: the calls themselves, and metrics for Prometheus."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from supervisor._api import monitoring as api
+from supervisor._common import checks, locks
+from supervisor._common.location import Location
+from supervisor._store import (
+    DURATION_BOUNDS,
+    Entry,
+    History,
+    PackageState,
+    Summary,
+    as_timestamp,
+    call_record,
+    check_known,
+    package_states,
+    reading,
+)
+from supervisor._version import VERSION
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+
+def calls(location: Location, request: api.CallsRequest) -> api.RecordedCalls:
+    entries, _ = call_record.find(location, *search_for(location, request))
+    return api.RecordedCalls(list(map(shown, entries)), call_record.read_summary(location).dropped)
+
+
+def search_for(
+    location: Location, request: api.CallsRequest
+) -> tuple[call_record.Filter, int | None]:
+    """The checked request, as a filter and a limit."""
+    limit = None if request.limit is None else checks.count("limit", request.limit, minimum=1)
+    if request.package is not None:
+        with reading(location) as database:
+            check_known(History(database), request.package.partition(".")[0])
+    return call_record.Filter(request.package, request.since or 0, request.failed), limit
+
+
+def shown(entry: Entry) -> api.RecordedCall:
+    commands = [
+        api.RecordedCommand(c["program"], c["ended"], c["code"], c["duration"], c.get("argv"))
+        for c in entry["commands"]
+    ]
+    return api.RecordedCall(
+        **{name: entry[name] for name in ("id", "tool", "digest", "caller")},
+        at=as_timestamp(entry["at"]),
+        duration=round(entry["duration"], 6),
+        error=entry["error"],
+        commands=commands,
+        commands_left_out=entry.get("commands_left_out", 0),
+        replayed=entry.get("replayed", False),
+        arguments=entry.get("arguments"),
+    )
+
+
+class Load(NamedTuple):
+    """What only a live runtime knows. With none, all of it is zero."""
+
+    calls: Mapping[str, int] = {}  # under way, by package
+    running_commands: int = 0
+    waiting_commands: int = 0
+    changes: int = 0
+
+
+def metrics(location: Location, _: api.MetricsRequest) -> api.Metrics:
+    return metrics_of(location, call_record.read_summary(location), Load())
+
+
+def metrics_of(location: Location, summary: Summary, load: Load) -> api.Metrics:
+    from prometheus_client import CollectorRegistry, generate_latest
+    from prometheus_client.registry import Collector
+
+    with reading(location) as database:
+        states = package_states(History(database))
+    is_up = locks.holder(location.lock) is not None
+    families = [*_counters(summary, states), _durations(summary), *_gauges(states, load, is_up)]
+
+    class Snapshot(Collector):
+        def collect(self) -> Iterable["Metric"]:
+            return families
+
+    registry = CollectorRegistry()
+    registry.register(Snapshot())
+    return api.Metrics(generate_latest(registry).decode())
+
+
+def _family(kind: Any, name: str, meaning: str, labels: str, values: Mapping[Any, float]) -> Any:
+    """The keys of `values` are tuples, with a value for each of the labels."""
+    family = kind(f"supervisor_{name}", meaning, labels=labels.split())
+    for label_values, value in sorted(values.items()):
+        family.add_metric(label_values, value)
+    return family
+
+
+def _tool_labels(name: str) -> tuple[str, str]:
+    """A call of an unknown tool has only its package's name, or not even that."""
+    return name.partition(".")[0], name if "." in name else ""
+
+
+def _counters(summary: Summary, packages: Iterable[str]) -> Iterator["Metric"]:
+    from prometheus_client.core import CounterMetricFamily
+
+    def events(kind: str) -> dict[tuple[str], int]:
+        return {(package,): summary.events[package, kind] for package in packages}
+
+    ended = {(*_tool_labels(tool), how): count for (_, tool, how), count in summary.calls.items()}
+    for name, meaning, labels, values in (
+        ("calls", "Calls that have ended.", "package tool outcome", ended),
+        ("commands", "Programs that ended within a call.", "package ended", summary.commands),
+        ("leftovers", "Processes that those programs left behind.", "package", events("leftovers")),
+        (
+            "worker_restarts",
+            "Times that the active worker was lost.",
+            "package",
+            events("restarts"),
+        ),
+        ("call_records_dropped", "Calls that could not be recorded.", "", {(): summary.dropped}),
+    ):
+        yield _family(CounterMetricFamily, name, meaning, labels, values)
+
+
+def _durations(summary: Summary) -> "Metric":
+    from prometheus_client.core import HistogramMetricFamily
+
+    name, meaning = "supervisor_call_duration_seconds", "How long calls took, with their waits."
+    family = HistogramMetricFamily(name, meaning, labels=["package", "tool"])
+    bounds = [*(str(float(bound)) for bound in DURATION_BOUNDS), "+Inf"]
+    for tool, (*counts, total) in sorted(summary.durations.items()):
+        buckets = list(zip(bounds, itertools.accumulate(counts), strict=True))
+        family.add_metric(_tool_labels(tool), buckets, total)
+    return family
+
+
+def _gauges(states: Mapping[str, PackageState], load: Load, is_up: bool) -> Iterator["Metric"]:
+    from prometheus_client.core import GaugeMetricFamily
+
+    versions = {
+        (name, digest, role): 1
+        for name, state in states.items()
+        for digest, role in zip(state.serving, ("active", "canary"), strict=False)
+    }
+    available = {(name,): not (each.stopped or each.unavailable) for name, each in states.items()}
+    under_way = {(name,): load.calls.get(name, 0) for name in states}
+    for name, meaning, labels, values in (
+        ("runtime_up", "Whether a runtime is running.", "", {(): is_up}),
+        ("build_info", "The release that gave these metrics.", "release", {(VERSION,): 1}),
+        ("version_info", "The versions that get calls.", "package digest role", versions),
+        ("package_available", "Whether it is neither stopped nor given up.", "package", available),
+        ("calls_in_progress", "Calls that have not yet ended.", "package", under_way),
+        ("commands_running", "Commands that have a slot.", "", {(): load.running_commands}),
+        ("commands_waiting", "Commands that wait for a slot.", "", {(): load.waiting_commands}),
+        ("changes_in_progress", "Changes that run or wait.", "", {(): load.changes}),
+    ):
+        yield _family(GaugeMetricFamily, name, meaning, labels, values)

@@ -1,0 +1,58 @@
+"""What becomes of a call's notes when it ends: an entry in the record, and a canary's counts."""
+
+import contextlib
+
+from supervisor._api.calls import CallRequest
+from supervisor._common import codes
+from supervisor._common.outcomes import ArgumentsRefused
+from supervisor._service.calls.route import Route
+from supervisor._service.observing import CallNotes, clipped
+from supervisor._service.packages import Catalog
+from supervisor.errors import SupervisorError
+
+# These say nothing about the version that had the call.
+_EXCUSED = frozenset((codes.BUSY, codes.INTERRUPTED, codes.SHUTTING_DOWN))
+
+
+def record(
+    catalog: Catalog,
+    request: CallRequest,
+    notes: CallNotes,
+    route: Route | None,
+    error: BaseException | None,
+) -> None:
+    """It never waits, so the call is recorded before shutdown can see that it has ended."""
+    tool = request.tool if notes.digest else clipped(request.tool)
+    entry = notes.entry(tool, None if error is None else _code_of(error))
+    package = catalog.packages.get(tool.partition(".")[0])
+    if notes.digest is None and not (package and package.current and tool in package.current.tools):
+        # A caller can ask for any name, and only one that exists may become a metric's label.
+        entry["counts_as"] = package.name if package else ""
+    if notes.with_arguments:
+        if package and not notes.has_reached_worker:
+            notes.mask = package.state.settings.mask()
+        with contextlib.suppress(ValueError, RecursionError):
+            entry["arguments"] = notes.arguments(request.arguments, request.texts)
+    if notes.replayed:
+        entry["replayed"] = True
+    is_excused = entry["error"] in _EXCUSED or isinstance(error, ArgumentsRefused)
+    if is_excused or request.key is not None or notes.digest is None:
+        entry["is_excused"] = True
+    elif route and (trial := route.trial) and package and package.trial is trial:
+        failed = int(error is not None)
+        if notes.digest == trial.canary.digest:
+            entry["trial"] = trial.canary.id, 1, failed, 0, 0
+        else:
+            refused = int(route.was_refused_by_canary)
+            entry["trial"] = trial.canary.id, refused, refused, 1, failed
+    catalog.host.recorder.add(entry)
+    if package and "trial" in entry:
+        catalog.judge(package)
+    if notes.span:
+        notes.span.end_call(entry)
+
+
+def _code_of(error: BaseException) -> str:
+    if isinstance(error, SupervisorError):
+        return error.code
+    return codes.UNAVAILABLE if isinstance(error, Exception) else codes.INTERRUPTED

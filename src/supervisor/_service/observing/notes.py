@@ -1,0 +1,135 @@
+"""What is noted of one call while it runs, and the entry in the record that this becomes."""
+
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from supervisor._common.masking import Mask
+from supervisor._engine import Command, Outcome, Spec, ending_of
+from supervisor._service.observing.tracing import Span
+from supervisor._store import Entry
+
+_COMMANDS_LISTED = 100
+_TEXT_CHARACTERS = 200
+_WORDS_LISTED = 20
+_ARGUMENTS_BYTES = 4096
+# Arguments up to this size are parsed, so that the short ones can be kept beside a long one.
+_PARSED_BYTES = 1024 * 1024
+
+
+def clipped(text: str, characters: int = _TEXT_CHARACTERS) -> str:
+    """Mask it first, or a secret that is cut in two would not be recognised."""
+    if len(text) > characters:
+        text = f"{text[:characters]}…"
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+class CallNotes:
+    """The parts of the runtime that handle the call set its attributes as they learn them."""
+
+    digest: str | None = None
+    replayed = False
+    mask = Mask([])
+    span: Span | None = None
+    _commands: list[dict[str, Any]] | None = None
+    _tally: Counter[str]
+    _leftovers = _commands_begun = 0
+
+    def __init__(self, call_id: str, caller: str, with_arguments: bool) -> None:
+        self.id = call_id
+        self.caller = caller
+        self.with_arguments = with_arguments
+        self._at = time.time()
+        self._began = time.monotonic()
+
+    @property
+    def has_reached_worker(self) -> bool:
+        return "mask" in vars(self)
+
+    def command_begins(self, spec: Spec) -> tuple[Spec, Callable[[Command], None]]:
+        """Returns the spec to run, which names the command's span, and what to call at its end."""
+        if self._commands is None:
+            self._commands, self._tally = [], Counter()
+        notes = [self._note_program(argv) for argv in spec.stages or [spec.argv]]
+        span = self.span and self.span.child(" | ".join(note["program"] for note in notes))
+        if span and self.span and spec.env.get(b"TRACEPARENT") == self.span.traceparent:
+            spec = spec._replace(env=spec.env | {b"TRACEPARENT": span.traceparent})
+
+        def on_end(command: Command) -> None:
+            end = command.end
+            ends = (*end.earlier, end) if isinstance(end, Outcome) else [None] * len(notes)
+            for note, each in zip(notes, ends, strict=True):
+                self._note_end(note, spec, each)
+            if span:
+                span.end_command(notes)
+
+        return spec, on_end
+
+    def _note_program(self, argv: tuple[bytes, ...]) -> dict[str, Any]:
+        assert self._commands is not None
+        note: dict[str, Any] = dict.fromkeys(("program", "ended", "code", "duration"))
+        note["program"] = self._word(argv[0])
+        if self.with_arguments:
+            note["argv"] = list(map(self._word, argv[:_WORDS_LISTED]))
+            note["argv"] += ["…"] if len(argv) > _WORDS_LISTED else []
+        self._commands_begun += 1
+        if len(self._commands) < _COMMANDS_LISTED:
+            self._commands.append(note)
+        return note
+
+    def _word(self, word: bytes) -> str:
+        return clipped(self.mask(word).decode(errors="replace"))
+
+    def _note_end(self, note: dict[str, Any], spec: Spec, end: Outcome | None) -> None:
+        if end is None or end.report.spawn_error:
+            note["ended"] = "not_started"
+        else:
+            note["ended"], note["code"], _ = ending_of(spec, end)
+            note["duration"] = round(end.report.duration, 6)
+            self._leftovers += len(end.report.leftovers)
+        self._tally[note["ended"]] += 1
+
+    def entry(self, tool: str, error: str | None) -> Entry:
+        entry: Entry = {
+            "id": self.id,
+            "tool": tool,
+            "digest": self.digest,
+            "caller": self.caller,
+            "at": self._at,
+            "duration": time.monotonic() - self._began,
+            "error": error and clipped(self.mask(error)),
+            "commands": (),
+        }
+        if self._commands is not None:
+            # Copies, since a job that outlives the call goes on changing these.
+            entry["commands"] = [note.copy() for note in self._commands]
+            entry["tally"] = dict(self._tally)
+            if left_out := self._commands_begun - len(self._commands):
+                entry["commands_left_out"] = left_out
+            if self._leftovers:
+                entry["leftovers"] = self._leftovers
+        return entry
+
+    def arguments(self, encoded: bytes, texts: list[tuple[str, str]]) -> dict[str, Any]:
+        """Each by its name. One that is long becomes the start of its text, or of its JSON."""
+        if len(encoded) + sum(len(name) + len(text) for name, text in texts) > _PARSED_BYTES:
+            return {"…": "too large to record"}
+        given = json.loads(encoded)
+        repeated = defaultdict(list)
+        for name, text in texts:
+            repeated[name].append(text)
+        given |= {name: each[0] if len(each) == 1 else each for name, each in repeated.items()}
+        kept: dict[str, Any] = {}
+        room = _ARGUMENTS_BYTES
+        for name, value in given.items():
+            if room <= 0:
+                kept["…"] = f"{len(given) - len(kept)} more"
+                break
+            # As JSON, a secret is also found in a number or in an object's key.
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            shown = clipped(self.mask(text))
+            kept[clipped(self.mask(name))] = value if shown == text else shown
+            room -= len(shown) + min(len(name), _TEXT_CHARACTERS)
+        return kept

@@ -1,0 +1,133 @@
+"""What all calls so far add up to: the figures of `status` and `metrics`, and a canary's counts.
+
+The runtime adds each call as it ends. A reader adds the same entries from the record, so both come
+to the same figures. `add` runs for every call, and must stay cheap.
+"""
+
+import bisect
+import time
+from collections import Counter, deque
+from typing import Any, NamedTuple, Self
+
+from supervisor._store.canaries import Canary, Counts
+
+Entry = dict[str, Any]
+
+DURATION_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
+RECENT_CALLS = 1000
+RECENT_SECONDS = 60 * 60
+# A caller can ask for any name, and a tool can raise any code. Past this many, new ones are merged.
+_MOST_SERIES = 5000
+_OTHER = "other"
+# So that a canary is compared with how the incumbent does now, and not with its whole past.
+_BASELINE_CALLS = 200
+_DIGEST_KEPT = 12
+
+_FIELDS: dict[str, Any] = {"id": str, "tool": str, "digest": str | None, "caller": str}
+_FIELDS |= {"at": float, "duration": float, "error": str | None, "commands": list}
+_COMMAND_FIELDS = {"program", "ended", "code", "duration"}
+
+
+def is_entry(value: Any) -> bool:
+    """Whether a line of the record is whole enough to be used."""
+    return (
+        isinstance(value, dict)
+        and all(isinstance(value.get(name, ...), kind) for name, kind in _FIELDS.items())
+        and all(isinstance(c, dict) and c.keys() >= _COMMAND_FIELDS for c in value["commands"])
+    )
+
+
+class Recent(NamedTuple):
+    calls: int
+    failures: int
+    median: float | None
+    p95: float | None
+
+
+class Summary:
+    """Each counter is keyed by the values of its labels, of which the first is the package."""
+
+    def __init__(self) -> None:
+        self.calls: Counter[tuple[str, str, str]] = Counter()  # by tool and outcome
+        self.commands: Counter[tuple[str, str]] = Counter()  # by how they ended
+        self.events: Counter[tuple[str, str]] = Counter()  # "leftovers" and "restarts"
+        self.dropped = 0
+        # For each tool: a count for each bound, one for the longer calls, and the sum of all.
+        self.durations: dict[str, list[float]] = {}
+        # For each package: start, duration, whether it failed, and the version to weigh it against.
+        self._recent: dict[str, deque[tuple[float, float, bool, str]]] = {}
+        self._trials: dict[str, tuple[int, Counts]] = {}  # by package, with the canary's id
+
+    def add(self, entry: Entry) -> None:
+        error, duration = entry["error"], entry["duration"]
+        # An unknown tool counts as its package, or as nothing.
+        tool: str = entry["counts_as" if "counts_as" in entry else "tool"]
+        package = tool.partition(".")[0]
+        series = (package, tool, error or "ok")
+        if error and len(self.calls) >= _MOST_SERIES and series not in self.calls:
+            series = (package, tool, _OTHER)
+        self.calls[series] += 1
+        if (buckets := self.durations.get(tool)) is None:
+            buckets = self.durations[tool] = [0] * (len(DURATION_BOUNDS) + 2)
+        buckets[bisect.bisect_left(DURATION_BOUNDS, duration)] += 1
+        buckets[-1] += duration
+        if (recent := self._recent.get(package)) is None:
+            recent = self._recent[package] = deque(maxlen=RECENT_CALLS)
+        version = "" if "is_excused" in entry else (entry["digest"] or "")[:_DIGEST_KEPT]
+        recent.append((entry["at"], duration, error is not None, version))
+        if "tally" in entry:
+            for ended, count in entry["tally"].items():
+                self.commands[package, ended] += count
+        if "leftovers" in entry:
+            self.events[package, "leftovers"] += entry["leftovers"]
+        if "trial" in entry:
+            canary_id, *change = entry["trial"]
+            self._trials[package] = canary_id, self._trial(package, canary_id) + Counts(*change)
+
+    def counts_of(self, package: str, canary: Canary) -> Counts:
+        return canary.before + self._trial(package, canary.id)
+
+    def _trial(self, package: str, canary_id: int) -> Counts:
+        """The calls of both versions since this canary was started."""
+        known_id, counts = self._trials.get(package, (None, Counts()))
+        return counts if known_id == canary_id else Counts()
+
+    def baseline(self, package: str, digest: str) -> Counts:
+        """The latest calls of this version, as the incumbent's."""
+        calls = self._recent.get(package, ())
+        failed = [each[2] for each in calls if each[3] == digest[:_DIGEST_KEPT]][-_BASELINE_CALLS:]
+        return Counts(incumbent_calls=len(failed), incumbent_failures=sum(failed))
+
+    def recent(self, package: str) -> Recent:
+        since = time.time() - RECENT_SECONDS
+        calls = [each for each in self._recent.get(package, ()) if each[0] >= since]
+        if not calls:
+            return Recent(0, 0, None, None)
+        durations = sorted(each[1] for each in calls)
+        median, p95 = (durations[len(durations) * percent // 100] for percent in (50, 95))
+        return Recent(len(calls), sum(each[2] for each in calls), median, p95)
+
+    def to_json(self) -> dict[str, Any]:
+        """A copy, which another thread may encode while calls are added."""
+        return {
+            "calls": list(self.calls.items()),
+            "commands": list(self.commands.items()),
+            "events": list(self.events.items()),
+            "dropped": self.dropped,
+            "durations": {tool: buckets.copy() for tool, buckets in self.durations.items()},
+            "recent": {package: list(calls) for package, calls in self._recent.items()},
+            "trials": {name: (id, *counts.values()) for name, (id, counts) in self._trials.items()},
+        }
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        summary = cls()
+        for name in ("calls", "commands", "events"):
+            vars(summary)[name].update({tuple(labels): int(n) for labels, n in saved[name]})
+        summary.dropped = int(saved["dropped"])
+        summary.durations = dict(saved["durations"])
+        for package, calls in saved["recent"].items():
+            summary._recent[package] = deque(calls, RECENT_CALLS)
+        for package, (canary_id, *counts) in saved["trials"].items():
+            summary._trials[package] = canary_id, Counts(*counts)
+        return summary
