@@ -13,9 +13,9 @@ from measure import pair, plain_python, ratio, repeat, verdict
 from supervisor._common.location import Location
 from supervisor._store.store import Store
 from supervisor.errors import SupervisorError
-from supervisor.runtime import open_runtime
+from supervisor.runtime import Runtime, open_runtime
 
-PROMOTIONS, CALLERS = 200, 32
+CHANGES, CALLERS = 200, 32
 
 PACKAGE = """
 from supervisor.sdk import Context, tool
@@ -37,12 +37,27 @@ def write_version(folder: Path, version: int) -> Path:
     return path
 
 
-async def promotions_under_load(folder: Path) -> None:
-    answered, failures, versions = 0, [], set()
-    async with open_runtime(folder, folder / "load") as runtime:
+async def promote(runtime: Runtime, digest: str, _number: int) -> None:
+    await runtime.promote("bench", digest)
 
-        async def promote(version: int) -> None:
-            await runtime.promote("bench", await runtime.stage(write_version(folder, version)))
+
+async def try_out(runtime: Runtime, digest: str, number: int) -> None:
+    """In turn: the runtime promotes it, the operator does, and the operator withdraws it."""
+    good_calls = 20 if number % 3 == 0 else 10**6
+    await runtime.promote("bench", digest, canary=50, canary_calls=good_calls)
+    while (canary := (await runtime.status()).packages["bench"].canary) and (
+        number % 3 == 0 or canary.calls < 20
+    ):
+        await trio.sleep(0.01)
+    if number % 3 == 1:
+        await runtime.promote("bench", digest)
+    elif number % 3 == 2:
+        await runtime.rollback("bench")
+
+
+async def changes_under_load(folder: Path, what: str, change) -> None:
+    answered, failures, versions = 0, [], set()
+    async with open_runtime(folder, folder / what) as runtime:
 
         async def keep_calling() -> None:
             nonlocal answered
@@ -53,15 +68,15 @@ async def promotions_under_load(folder: Path) -> None:
                 except SupervisorError as error:
                     failures.append(error)
 
-        await promote(0)
+        await runtime.promote("bench", await runtime.stage(write_version(folder, 0)))
         finished, started = False, time.perf_counter()
         async with trio.open_nursery() as nursery:
             for _ in range(CALLERS):
                 nursery.start_soon(keep_calling)
-            for version in range(1, PROMOTIONS + 1):
-                await promote(version)
+            for number in range(1, CHANGES + 1):
+                await change(runtime, await runtime.stage(write_version(folder, number)), number)
             finished = True
-    print(f"{PROMOTIONS} promotions under {CALLERS} busy callers")
+    print(f"{CHANGES} {what} under {CALLERS} busy callers")
     print(
         f"  {answered} calls to {len(versions)} versions in {time.perf_counter() - started:.0f} s"
     )
@@ -132,7 +147,8 @@ async def main() -> None:
         await call_against_trio(Path(name))
         await command_line_against_python(Path(name))
         await start_against_history(Path(name))
-        await promotions_under_load(Path(name))
+        await changes_under_load(Path(name), "promotions", promote)
+        await changes_under_load(Path(name), "canaries", try_out)
 
 
 if __name__ == "__main__":

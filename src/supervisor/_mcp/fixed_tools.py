@@ -179,7 +179,10 @@ async def rollback_package(
     reason: str | None = None,
     token: str | None = None,
 ) -> Document:
-    """Return a package to its previous working version, or to the digest `to`."""
+    """Return a package to its previous working version, or to the digest `to`.
+
+    If the package has a canary and `to` is left out, this only withdraws the canary.
+    """
     rollback = packages.RollbackRequest(package, to, expect, reason, token)
     return (await request.watcher.request(rollback)).to_json()
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 # The chance below which a difference in failures is not put down to luck. It is far below the usual
 # 5%, because the test is repeated at every failure.
-_SIGNIFICANCE = 0.003
+_SIGNIFICANCE = 0.001
 # From this many calls on, that chance shrinks, so that a long trial is no likelier to end by luck.
 _LONG_TRIAL_CALLS = 100
 # An incumbent with fewer calls is taken to have had the missing ones, and to fail this share.

@@ -1,0 +1,3 @@
+from support.runtime_fixtures import begin, disk
+
+__all__ = ["begin", "disk"]
