@@ -2,7 +2,9 @@
 
 import dataclasses
 import os
+import platform
 import signal
+import struct
 import time
 from pathlib import Path
 
@@ -156,12 +158,28 @@ async def test_cpu_time_counts_orphans_and_starts_anew(runner):
     assert result.cpu_time <= os.times().elapsed - before + 0.05
 
 
+def smallest_program():
+    """An ELF file that only exits. Even `true` is larger than a keeper that is linked with musl."""
+    machine, code = {
+        "x86_64": (62, "31ff b83c000000 0f05"),
+        "aarch64": (183, "000080d2 a80b80d2 010000d4"),
+    }[platform.machine()]
+    base, start, code = 0x400000, 120, bytes.fromhex(code)
+    size = start + len(code)
+    header = struct.pack("<2HI3QI6H", 2, machine, 1, base + start, 64, 0, 0, 64, 56, 1, 0, 0, 0)
+    segment = struct.pack("<2I6Q", 1, 5, 0, base, base, size, size, 0x10000)
+    path = Path("smallest").absolute()
+    path.write_bytes(b"\x7fELF\2\1\1".ljust(16, b"\0") + header + segment + code)
+    path.chmod(0o755)
+    return path
+
+
 async def test_max_rss_is_the_largest_process_and_never_the_spawners(runner):
     size = 64 << 20
     ballast = b"x" * (3 * size)
     source = f"import os; os.fork(); data = b'x' * {size}"
     assert size <= (await runner.exec(python(source), linger=LONG)).max_rss < 2 * size
-    assert (await runner.exec(["true"])).max_rss is None
+    assert (await runner.exec([smallest_program()], check=True)).max_rss is None
     del ballast
 
 
