@@ -9,9 +9,11 @@ setting. It may come from anywhere, so reading checks everything and follows no 
 
 import codecs
 import contextlib
+import dataclasses
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Container, Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -33,6 +35,9 @@ LOCK_FILE = "supervisor.lock"
 FORMAT = 1
 _LOCK_BYTES = 4 * 1024 * 1024
 _EXPORT_AGAIN = "Restore it from version control, or run `supervisor export` again."
+_GIT_ATTRIBUTES = (
+    b"# These files are named by their digests, so git must not convert them.\n* -text\n"
+)
 
 _Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
@@ -50,30 +55,56 @@ class _Contract(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Described(msgspec.Struct, forbid_unknown_fields=True):
-    """One package's entry."""
+    """What the lock file says of one package."""
 
     digest: _Digest
-    terms: _Contract | None = msgspec.field(name="contract")
+    contract: _Contract | None
+
+    @property
+    def contract_files(self) -> list[str]:
+        terms = self.contract
+        return [terms.digest, *(control.digest for control in terms.controls)] if terms else []
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One package of the description in a folder."""
+
+    folder: str
+    package: str
+    described: Described
+
+    @property
+    def digest(self) -> str:
+        return self.described.digest
 
     @property
     def contract(self) -> Contract | None:
-        if (terms := self.terms) is None:
+        if (terms := self.described.contract) is None:
             return None
         controls = sorted({Control(each.test, each.digest) for each in terms.controls})
         return Contract(terms.digest, tuple(controls), terms.needs_acceptance, terms.timeout)
 
-    @property
-    def contract_files(self) -> list[str]:
-        terms = self.terms
-        return [terms.digest, *(control.digest for control in terms.controls)] if terms else []
+    def read_files(self) -> tuple[bytes, list[bytes]]:
+        """Its version, and then its contract and controls, each checked against its digest."""
+        with _naming(self.folder, self.package):
+            digests = (self.digest, *self.described.contract_files)
+            version, *others = (_file(self.folder, digest) for digest in digests)
+            for each in (version, *others[1:]):
+                manifest_of(contents := contents_of(each))
+                if contents.encode() != each:
+                    raise invalid(f"{files.digest_of(each)} is not a version as `stage` stores one")
+            if others and normalise(others[0]) != others[0]:
+                raise invalid("its contract is not as `contract set` stores one")
+            return version, others
 
 
-def describe(history: History) -> dict[str, Described]:
+def describe(history: History, shipped: Container[str]) -> dict[str, Described]:
     """The packages that an operator has set up. A starter otherwise comes with the release."""
     found = {}
     for name in history.packages():
         state, contract = history.state_of(name), contracts.current(history, name)
-        is_shipped = name in starters.shipped() and not (state.chosen_by_operator or contract)
+        is_shipped = name in shipped and not (state.chosen_by_operator or contract)
         if state.digest and not is_shipped:
             found[name] = Described(state.digest, _terms_of(contract) if contract else None)
     return found
@@ -91,16 +122,10 @@ def export(location: Location, folder: str) -> dict[str, Described]:
         raise invalid("A description cannot be written into the state folder. Name another.")
     earlier: dict[str, Described] = {}
     with contextlib.suppress(SupervisorError):
-        earlier = read_lock(folder)
+        earlier = _read_lock(folder)
     try:
         os.makedirs(hashes, exist_ok=True)
-        # Within the snapshot, `gc` cannot delete what has just stopped being active.
-        with reading(location) as database:
-            packages = describe(History(database))
-            for entry in packages.values():
-                _share(files.read(location.hashes, entry.digest), hashes)
-                for digest in entry.contract_files:
-                    _share(contracts.read_file(location, digest), hashes)
+        packages = _copy_files(location, hashes)
         lock = json.dumps({"format": FORMAT, "packages": msgspec.to_builtins(packages)}, indent=2)
         _write(os.path.join(folder, LOCK_FILE), f"{lock}\n".encode())
         for digest in _digests(earlier) - _digests(packages):
@@ -112,12 +137,35 @@ def export(location: Location, folder: str) -> dict[str, Described]:
     return packages
 
 
+def _copy_files(location: Location, hashes: str) -> dict[str, Described]:
+    """It copies outside the snapshot, since the runtime cannot write while one is open."""
+
+    def described() -> dict[str, Described]:
+        with reading(location) as database:
+            return describe(History(database), starters.shipped())
+
+    while True:
+        packages = described()
+        try:
+            for entry in packages.values():
+                _share(files.read(location.hashes, entry.digest), hashes)
+                for digest in entry.contract_files:
+                    _share(contracts.read_file(location, digest), hashes)
+            return packages
+        except SupervisorError:
+            if described() == packages:  # or else `gc` may have taken what is no longer active
+                raise
+
+
 def _digests(packages: dict[str, Described]) -> set[str]:
     return {digest for each in packages.values() for digest in (each.digest, *each.contract_files)}
 
 
 def _share(data: bytes, hashes: str) -> None:
     _write(os.path.join(hashes, f"{files.digest_of(data)}.{files.kind_of(data)}"), data)
+    # `_file` can undo what git does to line ends only if there was no CR among them to begin with.
+    if b"\r" in data and not os.path.lexists(path := os.path.join(hashes, ".gitattributes")):
+        _write(path, _GIT_ATTRIBUTES)
 
 
 def _write(path: str, data: bytes) -> None:
@@ -126,22 +174,42 @@ def _write(path: str, data: bytes) -> None:
         os.fchmod(file.fileno(), 0o644)
 
 
-def read_lock(folder: str) -> dict[str, Described]:
+def read(folder: str) -> dict[str, Entry]:
     """Raises `INVALID_ARGUMENT` for anything that `export` would not have written."""
+    entries = {name: Entry(folder, name, each) for name, each in _read_lock(folder).items()}
+    for entry in entries.values():
+        entry.read_files()
+    return entries
+
+
+def _read_lock(folder: str) -> dict[str, Described]:
     path = os.path.join(folder, LOCK_FILE)
     data = read_file(path, _LOCK_BYTES, "a folder that `supervisor export` has written")
-    limits.check_size(path, len(data), _LOCK_BYTES, _EXPORT_AGAIN)
+    if len(data) > _LOCK_BYTES:
+        raise invalid(f"{path} is over the limit of {_LOCK_BYTES} bytes. {_EXPORT_AGAIN}")
     try:
         lock = json.loads(data, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
-        why = "it has the marks of a merge conflict" if b"<<<<<<<" in data else error
-        raise invalid(f"{path} is damaged: {why}. {_EXPORT_AGAIN}") from None
+        raise invalid(f"{path} is damaged: {_why_unreadable(error)}. {_EXPORT_AGAIN}") from None
     match lock:
         case {"format": int(found)} if found > FORMAT:
             raise invalid(f"{path} has format {found}, from a newer release. Upgrade supervisor.")
         case {"format": 1, "packages": dict(entries)} if len(lock) == 2:
             return {name: _entry(path, name, entries[name]) for name in sorted(entries)}
-    raise invalid(f"{path} must have only `format` and `packages`. {_EXPORT_AGAIN}")
+    wanted = f'`"format": {FORMAT}` and the object `packages`'
+    raise invalid(f"{path} must have only {wanted}. {_EXPORT_AGAIN}")
+
+
+def _why_unreadable(error: Exception) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return "it is not UTF-8 text"
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    is_conflict = error.doc.startswith("<<<<<<<", error.pos)
+    what = "has the marks of a merge conflict" if is_conflict else f"is not JSON ({error.msg})"
+    names = re.findall(r'^ {4}"(\w{1,80})": {', error.doc[: error.pos], re.MULTILINE)
+    near = f", near the entry {names[-1]!r}," if names else ""
+    return f"line {error.lineno}{near} {what}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -157,7 +225,7 @@ def _entry(path: str, name: str, members: object) -> Described:
     with _naming(path, name):
         check_name("package", name)
         entry = msgspec.convert(members, Described)
-        for control in entry.terms.controls if entry.terms else ():
+        for control in entry.contract.controls if entry.contract else ():
             check_label("test's name", control.test)
         return entry
 
@@ -172,27 +240,14 @@ def _naming(where: str, package: str) -> Iterator[None]:
         raise SupervisorError(codes.INVALID_ARGUMENT, message, package=package[:80]) from None
 
 
-def read_files(folder: str, package: str, entry: Described) -> tuple[bytes, list[bytes]]:
-    """The entry's version, and its contract and controls, each checked against its digest."""
-    with _naming(folder, package):
-        version, *others = (_file(folder, each) for each in (entry.digest, *entry.contract_files))
-        for each in (version, *others[1:]):
-            contents = contents_of(each)
-            has_lock = contents.lock or not manifest_of(contents).dependencies
-            if contents.encode() != each or not has_lock:
-                raise invalid(f"{files.digest_of(each)} is not a version as `stage` stores one")
-        if others and normalise(others[0]) != others[0]:
-            raise invalid("its contract is not as `contract set` stores one")
-        return version, others
-
-
 def _file(folder: str, digest: str) -> bytes:
     path = files.path_of(os.path.join(folder, "hashes"), digest)
     if not os.path.isfile(path):
-        raise invalid(f"hashes/ has no file for {digest}")
-    data = read_file(path, limits.BUNDLE_BYTES)
+        raise invalid(f"hashes/ has no file for {digest}; perhaps it was not committed")
+    data = read_file(path, limits.BUNDLE_BYTES, "a folder that you may read")
     # A checkout may have changed the line ends. The digest shows whether undoing that is right.
     for form in (data, data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")):
         if files.digest_of(form) == digest:
             return form
-    raise invalid(f"hashes/{os.path.basename(path)} does not match its digest, so it was changed")
+    name = os.path.basename(path)
+    raise invalid(f"hashes/{name} does not match its digest; an editor or a formatter changed it")
