@@ -6,8 +6,10 @@ import pytest
 import trio
 
 from support import processes
+from support.collector import collecting
 from support.mcp_clients import KIT, bare_client
 from support.packages import write_package
+from support.recording import samples
 
 pytestmark = pytest.mark.install
 
@@ -57,6 +59,16 @@ def assert_gate_works(venv):
     assert venv.call("greeter.hello")["value"] == "Hello, world!"
 
 
+def spans_of_a_call(venv, run):
+    """The names of those that a collector gets. The call is in the metrics either way."""
+    with collecting() as collector:
+        argv = (venv.bin / "supervisor", "call", "git_worktree.snapshot")
+        run(*argv, cwd=venv.workspace, **collector.env)
+    calls = samples(venv.run("supervisor", "metrics"), "calls_total", "tool", "outcome")
+    assert calls["git_worktree.snapshot", "ok"] > 0
+    return {span.name.rpartition("/")[2] for span in collector.spans}
+
+
 def test_an_install_from_the_sdist_works(venv, sdist):
     venv.install(sdist)
     assert_stands_alone(venv)
@@ -96,7 +108,7 @@ async def cancel_a_call_over_mcp(venv):
 
 # The newest anyio asks the most of trio, so the lowest of both is not the hardest case.
 @pytest.mark.parametrize("newest", ["nothing", "anyio"])
-def test_the_lowest_declared_versions_of_the_dependencies_work(venv, wheel, checkout, newest):
+def test_the_lowest_declared_versions_of_the_dependencies_work(venv, wheel, checkout, newest, run):
     project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     requirements = project["dependencies"] + [each for extra in extras.values() for each in extra]
@@ -107,6 +119,15 @@ def test_the_lowest_declared_versions_of_the_dependencies_work(venv, wheel, chec
     assert_gate_works(venv)
     assert "greeter" in venv.run("supervisor", "status")
     trio.run(cancel_a_call_over_mcp, venv)
+    assert spans_of_a_call(venv, run) == {"git_worktree.snapshot", "git"}
+
+
+def test_traces_are_sent_only_once_the_extra_is_installed(venv, wheel, run):
+    venv.install_with_uv(wheel)
+    assert spans_of_a_call(venv, run) == set()
+    venv.install_with_uv(f"{wheel}[otel]")
+    assert extras_of(venv) == {"otel extra"}
+    assert spans_of_a_call(venv, run) == {"git_worktree.snapshot", "git"}
 
 
 def test_a_contract_admits_nothing_until_the_extra_is_installed(venv, wheel):

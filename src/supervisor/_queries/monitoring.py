@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from supervisor._api import monitoring as api
 from supervisor._common import checks, locks
+from supervisor._common.documents import Document
 from supervisor._common.location import Location
 from supervisor._store import (
     DURATION_BOUNDS,
@@ -25,9 +26,18 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 
+_SHOWN = [*api.RecordedCall.__annotations__]
+
+
 def calls(location: Location, request: api.CallsRequest) -> api.RecordedCalls:
+    return api.RecordedCalls.from_json(calls_as_json(location, request))
+
+
+def calls_as_json(location: Location, request: api.CallsRequest) -> Document:
+    """For a long answer, making records and converting them back would double the time."""
     entries, _ = call_record.find(location, *search_for(location, request))
-    return api.RecordedCalls(list(map(shown, entries)), call_record.read_summary(location).dropped)
+    summary, _ = call_record.saved_summary(location)
+    return {"calls": list(map(shown, entries)), "dropped": summary.dropped}
 
 
 def search_for(
@@ -41,21 +51,11 @@ def search_for(
     return call_record.Filter(request.package, request.since or 0, request.failed), limit
 
 
-def shown(entry: Entry) -> api.RecordedCall:
-    commands = [
-        api.RecordedCommand(c["program"], c["ended"], c["code"], c["duration"], c.get("argv"))
-        for c in entry["commands"]
-    ]
-    return api.RecordedCall(
-        **{name: entry[name] for name in ("id", "tool", "digest", "caller")},
-        at=as_timestamp(entry["at"]),
-        duration=round(entry["duration"], 6),
-        error=entry["error"],
-        commands=commands,
-        commands_left_out=entry.get("commands_left_out", 0),
-        replayed=entry.get("replayed", False),
-        arguments=entry.get("arguments"),
-    )
+def shown(entry: Entry) -> Document:
+    """The JSON form of its `RecordedCall`."""
+    call = {name: entry[name] for name in _SHOWN if name in entry}
+    call["at"], call["duration"] = as_timestamp(entry["at"]), round(entry["duration"], 6)
+    return call
 
 
 class Load(NamedTuple):
@@ -108,17 +108,16 @@ def _counters(summary: Summary, packages: Iterable[str]) -> Iterator["Metric"]:
     def events(kind: str) -> dict[tuple[str], int]:
         return {(package,): summary.events[package, kind] for package in packages}
 
-    ended = {(*_tool_labels(tool), how): count for (_, tool, how), count in summary.calls.items()}
+    ended = {
+        (*_tool_labels(tool), outcome): count
+        for tool, outcomes in summary.outcomes.items()
+        for outcome, count in outcomes.items()
+    }
     for name, meaning, labels, values in (
         ("calls", "Calls that have ended.", "package tool outcome", ended),
         ("commands", "Programs that ended within a call.", "package ended", summary.commands),
         ("leftovers", "Processes that those programs left behind.", "package", events("leftovers")),
-        (
-            "worker_restarts",
-            "Times that the active worker was lost.",
-            "package",
-            events("restarts"),
-        ),
+        ("worker_restarts", "Times that its worker was lost.", "package", events("restarts")),
         ("call_records_dropped", "Calls that could not be recorded.", "", {(): summary.dropped}),
     ):
         yield _family(CounterMetricFamily, name, meaning, labels, values)

@@ -1,7 +1,7 @@
 """The record of calls: a line of JSON for each call that has ended, in numbered segment files.
 
 It is apart from the database, because it is written far more often and may lose its newest lines.
-Nothing here is synced. A line that a crash has cut short is skipped by readers.
+Nothing here is synced. Readers skip a line that a crash has cut short, or that is garbled.
 
 The record is bounded by deleting whole segments, the oldest first. A `Summary` of all calls so far
 is saved now and then, with the position that it has reached. A reader adds the lines after that.
@@ -10,13 +10,15 @@ is saved now and then, with the position that it has reached. A reader adds the 
 import contextlib
 import json
 import os
+import re
 import time
+import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from supervisor._common import codes
 from supervisor._common.location import Location
-from supervisor._store.call_summary import Entry, Summary, is_entry
+from supervisor._store.call_summary import Entry, Summary
 from supervisor.errors import SupervisorError
 
 SEGMENT_BYTES = 2 * 1024 * 1024
@@ -24,8 +26,11 @@ SEGMENTS = 8
 KEPT_SECONDS = 7 * 24 * 60 * 60
 # An entry is deleted with its segment, so a segment must not span too long a time.
 _SEGMENT_SECONDS = 24 * 60 * 60
-PRUNE_SECONDS = 60 * 60
+_SEGMENT_NAME = re.compile(r"([1-9][0-9]{0,11})\.jsonl")
 _SUMMARY = "summary.json"
+# No number in an entry comes near this. As a time, it is within the years that can be shown.
+_HUGE = 1e11
+_decode = json.JSONDecoder(parse_constant=int).decode  # which refuses NaN and Infinity
 
 
 class Position(NamedTuple):
@@ -41,10 +46,10 @@ def _path(location: Location, segment: int) -> str:
 
 def _segments(location: Location) -> list[int]:
     try:
-        names = [name.partition(".") for name in os.listdir(location.calls)]
+        names = os.listdir(location.calls)
     except (FileNotFoundError, NotADirectoryError):
         return []
-    return sorted(int(stem) for stem, _, kind in names if kind == "jsonl" and stem.isdecimal())
+    return sorted(int(found[1]) for found in map(_SEGMENT_NAME.fullmatch, names) if found)
 
 
 def _whole_lines(location: Location, segment: int, offset: int = 0) -> bytes:
@@ -67,10 +72,43 @@ def _reading(location: Location) -> Iterator[None]:
 
 
 def _parse(line: bytes) -> Entry | None:
-    with contextlib.suppress(ValueError, RecursionError):
-        if is_entry(entry := json.loads(line)):
-            return dict(entry)
-    return None
+    """`None` unless every reader can use the entry, and can print it."""
+    try:
+        entry: Entry = _decode(line.decode())
+        if b"\\u" in line:
+            json.dumps(entry, ensure_ascii=False).encode()  # which refuses a lone surrogate
+        return entry if _is_entry(entry) else None
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return None
+
+
+def _is_entry(entry: Entry) -> bool:
+    """It may also raise, for a member that is missing or has another type."""
+    trial = entry.get("trial", (0, 0, 0, 0, 0))
+    counts = (*trial, entry.get("leftovers", 0), entry.get("commands_left_out", 0))
+    return (
+        type(entry["id"]) is type(entry["tool"]) is type(entry["caller"]) is str
+        and type(entry.get("counts_as", "")) is str
+        and isinstance(entry["digest"], str | None)
+        and isinstance(entry["error"], str | None)
+        and 0 <= entry["at"] < _HUGE
+        and 0 <= entry["duration"] < _HUGE
+        and type(entry["commands"]) is list
+        and all(map(_is_command, entry["commands"]))
+        and len(trial) == 5
+        and all(
+            type(n) is int and 0 <= n < _HUGE for n in (*counts, *entry.get("tally", {}).values())
+        )
+    )
+
+
+def _is_command(command: dict[str, Any]) -> bool:
+    return (
+        type(command["program"]) is str
+        and isinstance(command["ended"], str | None)
+        and isinstance(command["code"], int | None)
+        and (command["duration"] is None or 0 <= command["duration"] < _HUGE)
+    )
 
 
 def _lines_with(data: bytes, text: bytes) -> Iterator[bytes]:
@@ -134,13 +172,25 @@ def entries_after(location: Location, position: Position) -> tuple[list[Entry], 
     return entries, position
 
 
+def _sealed(summary: bytes, end: Position) -> bytes:
+    """The runtime counts on from a saved summary, so it must notice any damage to one."""
+    body = b'"position":[%d,%d],"summary":%b}' % (*end, summary)
+    return b'{"crc32":%d,%b' % (zlib.crc32(body), body)
+
+
+def saved_summary(location: Location) -> tuple[Summary, Position]:
+    """An empty one, at the record's start, if the file is missing or damaged."""
+    with contextlib.suppress(OSError), open(os.path.join(location.calls, _SUMMARY), "rb") as file:
+        data = file.read()
+        seal, _, body = data.partition(b",")
+        if seal == b'{"crc32":%d' % zlib.crc32(body):
+            saved = json.loads(data)
+            return Summary.from_json(saved["summary"]), Position(*saved["position"])
+    return Summary(), Position()
+
+
 def read_summary(location: Location) -> Summary:
-    """If the saved one is missing or damaged, this begins again with the calls that are kept."""
-    summary, position = Summary(), Position()
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-        with open(os.path.join(location.calls, _SUMMARY), "rb") as file:
-            saved = json.load(file)
-        summary, position = Summary.from_json(saved), Position(*map(int, saved["position"]))
+    summary, position = saved_summary(location)
     with contextlib.suppress(SupervisorError):  # neither `status` nor a start may fail for this
         for entry in entries_after(location, position)[0]:
             summary.add(entry)
@@ -153,19 +203,19 @@ class RecordWriter:
     def __init__(self, location: Location) -> None:
         self._location = location
         self._end: Position | None = None
-        self._next_pruning = 0.0
 
     def append(self, lines: bytes) -> None:
         end, self._end = self._end, None  # after a failure, the next write looks again
-        if end is None:
+        if end is None or not os.path.exists(_path(self._location, end.segment)):
             end, is_cut_short = self._find_end()
             lines = b"\n" * is_cut_short + lines
         if end.offset + len(lines) > SEGMENT_BYTES or time.time() - end.segment > _SEGMENT_SECONDS:
             end = Position(max(int(time.time()), end.segment + 1), 0)
-            self._prune(room_for=1)
+            self.prune(room_for=1)
         with open(_path(self._location, end.segment), "ab", opener=_private) as file:
             file.write(lines)
-        self._end = Position(end.segment, end.offset + len(lines))
+            offset = file.tell()
+        self._end = Position(end.segment, offset)
 
     def _find_end(self) -> tuple[Position, bool]:
         with contextlib.suppress(FileExistsError):
@@ -177,20 +227,15 @@ class RecordWriter:
             last_byte = os.pread(file.fileno(), 1, max(size - 1, 0))
         return Position(segments[-1], size), last_byte not in (b"", b"\n")
 
-    def save_summary(self, summary: dict[str, Any]) -> None:
-        """It must cover exactly the lines that have been appended."""
-        end = self._end or self._find_end()[0]
+    def save_summary(self, summary: bytes) -> None:
+        """Its JSON, which must cover every line that has been appended, and no later one."""
+        end = self._find_end()[0]
         path = os.path.join(self._location.calls, _SUMMARY)
-        with open(f"{path}.new", "w", opener=_private) as file:
-            file.write(json.dumps(summary | {"position": end}))
+        with open(f"{path}.new", "wb", opener=_private) as file:
+            file.write(_sealed(summary, end))
         os.replace(f"{path}.new", path)
 
-    def prune_if_due(self) -> None:
-        if time.monotonic() >= self._next_pruning:
-            self._next_pruning = time.monotonic() + PRUNE_SECONDS
-            self._prune(room_for=0)
-
-    def _prune(self, room_for: int) -> None:
+    def prune(self, room_for: int = 0) -> None:
         segments = _segments(self._location)
         excess = len(segments) + room_for - SEGMENTS
         for at, segment in enumerate(segments):

@@ -5,6 +5,7 @@ to the same figures. `add` runs for every call, and must stay cheap.
 """
 
 import bisect
+import re
 import time
 from collections import Counter, deque
 from typing import Any, NamedTuple, Self
@@ -16,25 +17,13 @@ Entry = dict[str, Any]
 DURATION_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 RECENT_CALLS = 1000
 RECENT_SECONDS = 60 * 60
-# A caller can ask for any name, and a tool can raise any code. Past this many, new ones are merged.
-_MOST_SERIES = 5000
+# A tool can raise any code. Odd ones are counted as one, and so are new ones past this many a tool.
+_MOST_OUTCOMES = 50
+_CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _OTHER = "other"
 # So that a canary is compared with how the incumbent does now, and not with its whole past.
 _BASELINE_CALLS = 200
 _DIGEST_KEPT = 12
-
-_FIELDS: dict[str, Any] = {"id": str, "tool": str, "digest": str | None, "caller": str}
-_FIELDS |= {"at": float, "duration": float, "error": str | None, "commands": list}
-_COMMAND_FIELDS = {"program", "ended", "code", "duration"}
-
-
-def is_entry(value: Any) -> bool:
-    """Whether a line of the record is whole enough to be used."""
-    return (
-        isinstance(value, dict)
-        and all(isinstance(value.get(name, ...), kind) for name, kind in _FIELDS.items())
-        and all(isinstance(c, dict) and c.keys() >= _COMMAND_FIELDS for c in value["commands"])
-    )
 
 
 class Recent(NamedTuple):
@@ -45,13 +34,13 @@ class Recent(NamedTuple):
 
 
 class Summary:
-    """Each counter is keyed by the values of its labels, of which the first is the package."""
+    """The keys of `commands` and `events` are pairs, which begin with the package."""
 
     def __init__(self) -> None:
-        self.calls: Counter[tuple[str, str, str]] = Counter()  # by tool and outcome
         self.commands: Counter[tuple[str, str]] = Counter()  # by how they ended
         self.events: Counter[tuple[str, str]] = Counter()  # "leftovers" and "restarts"
         self.dropped = 0
+        self.outcomes: dict[str, Counter[str]] = {}  # for each tool
         # For each tool: a count for each bound, one for the longer calls, and the sum of all.
         self.durations: dict[str, list[float]] = {}
         # For each package: start, duration, whether it failed, and the version to weigh it against.
@@ -63,12 +52,11 @@ class Summary:
         # An unknown tool counts as its package, or as nothing.
         tool: str = entry["counts_as" if "counts_as" in entry else "tool"]
         package = tool.partition(".")[0]
-        series = (package, tool, error or "ok")
-        if error and len(self.calls) >= _MOST_SERIES and series not in self.calls:
-            series = (package, tool, _OTHER)
-        self.calls[series] += 1
-        if (buckets := self.durations.get(tool)) is None:
-            buckets = self.durations[tool] = [0] * (len(DURATION_BOUNDS) + 2)
+        if (outcomes := self.outcomes.get(tool)) is None:
+            outcomes = self.outcomes[tool] = Counter()
+            self.durations[tool] = [0] * (len(DURATION_BOUNDS) + 2)
+        outcomes["ok" if error is None else _outcome(error, outcomes)] += 1
+        buckets = self.durations[tool]
         buckets[bisect.bisect_left(DURATION_BOUNDS, duration)] += 1
         buckets[-1] += duration
         if (recent := self._recent.get(package)) is None:
@@ -108,12 +96,12 @@ class Summary:
         return Recent(len(calls), sum(each[2] for each in calls), median, p95)
 
     def to_json(self) -> dict[str, Any]:
-        """A copy, which another thread may encode while calls are added."""
+        """A copy, which later calls do not change."""
         return {
-            "calls": list(self.calls.items()),
             "commands": list(self.commands.items()),
             "events": list(self.events.items()),
             "dropped": self.dropped,
+            "outcomes": {tool: dict(counts) for tool, counts in self.outcomes.items()},
             "durations": {tool: buckets.copy() for tool, buckets in self.durations.items()},
             "recent": {package: list(calls) for package, calls in self._recent.items()},
             "trials": {name: (id, *counts.values()) for name, (id, counts) in self._trials.items()},
@@ -122,12 +110,18 @@ class Summary:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         summary = cls()
-        for name in ("calls", "commands", "events"):
-            vars(summary)[name].update({tuple(labels): int(n) for labels, n in saved[name]})
-        summary.dropped = int(saved["dropped"])
-        summary.durations = dict(saved["durations"])
+        summary.commands.update({tuple(labels): count for labels, count in saved["commands"]})
+        summary.events.update({tuple(labels): count for labels, count in saved["events"]})
+        summary.dropped, summary.durations = saved["dropped"], saved["durations"]
+        summary.outcomes = {tool: Counter(counts) for tool, counts in saved["outcomes"].items()}
         for package, calls in saved["recent"].items():
             summary._recent[package] = deque(calls, RECENT_CALLS)
         for package, (canary_id, *counts) in saved["trials"].items():
             summary._trials[package] = canary_id, Counts(*counts)
         return summary
+
+
+def _outcome(error: str, known: Counter[str]) -> str:
+    """The label of a failure, which must not pass for a success."""
+    has_room = error in known or len(known) < _MOST_OUTCOMES
+    return error if has_room and error != "ok" and _CODE.fullmatch(error) else _OTHER

@@ -12,10 +12,10 @@ import click
 
 from supervisor._api import monitoring as api
 from supervisor._client import NoRuntime
-from supervisor._common.documents import to_the_second
+from supervisor._common.documents import Document, to_the_second
 from supervisor._common.times import epoch_seconds
 from supervisor._queries import monitoring
-from supervisor._store import Entry, call_record
+from supervisor._store import call_record
 from supervisor.cli import _units
 from supervisor.cli._invocation import Invocation, command, package_argument
 from supervisor.cli._text import duration_text, print_table, short, write_content
@@ -51,19 +51,19 @@ def calls_command(
     request = api.CallsRequest(package, epoch_seconds(since), failed, limit)
     if follow:
         _follow(invocation, request)
-    reply = invocation.query(request)
+    reply = monitoring.calls_as_json(invocation.location, request)
+    calls, dropped = reply["calls"], reply["dropped"]
     nothing = "No such call is recorded." if package or since or failed else "No call is recorded."
-    invocation.answer(reply, (lambda: _print(reply.calls)) if reply.calls else nothing)
-    if is_cut_to_fit and len(reply.calls) == _ROWS:
+    invocation.answer(reply, (lambda: _print(calls)) if calls else nothing)
+    if is_cut_to_fit and len(calls) == _ROWS:
         invocation.remark(f"These are the latest {_ROWS}. For more, give --since or --limit.")
-    if reply.dropped and not invocation.as_json:
-        invocation.remark(f"So far, {reply.dropped} call(s) could not be recorded.")
+    if dropped and not invocation.as_json:
+        invocation.remark(f"So far, {dropped} call(s) could not be recorded.")
 
 
 def _follow(invocation: Invocation, request: api.CallsRequest) -> NoReturn:
     location = invocation.location
     wanted, limit = monitoring.search_for(location, request)
-    entries: list[Entry]
     entries, position = call_record.find(location, wanted, limit)
     widths = _print(map(monitoring.shown, entries))
     while True:
@@ -73,12 +73,15 @@ def _follow(invocation: Invocation, request: api.CallsRequest) -> NoReturn:
         widths = _print(map(monitoring.shown, filter(wanted.admits, entries)), widths)
 
 
-def _print(calls: Iterable[api.RecordedCall], widths: list[int] | None = None) -> list[int]:
-    return print_table(_HEADERS, map(_row, calls), continues=widths)
+def _print(calls: Iterable[Document], widths: list[int] | None = None) -> list[int]:
+    rows = (_row(api.RecordedCall.from_json(call)) for call in calls)
+    return print_table(_HEADERS, rows, continues=widths)
 
 
 def _row(call: api.RecordedCall) -> tuple[str, ...]:
-    outcome = call.error or ("replayed" if call.replayed else "ok")
+    outcome = "replayed" if call.replayed else "ok"
+    if call.error is not None:  # a tool can raise any code, and none may read as a success
+        outcome = repr(call.error) if call.error.strip() in ("", "ok", "replayed") else call.error
     commands = list(map(_command, call.commands[:_COMMANDS_SHOWN]))
     if more := len(call.commands) - len(commands) + call.commands_left_out:
         commands.append(f"and {more} more")

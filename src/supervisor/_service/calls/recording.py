@@ -1,7 +1,5 @@
 """What becomes of a call's notes when it ends: an entry in the record, and a canary's counts."""
 
-import contextlib
-
 from supervisor._api.calls import CallRequest
 from supervisor._common import codes
 from supervisor._common.outcomes import ArgumentsRefused
@@ -29,10 +27,10 @@ def record(
         # A caller can ask for any name, and only one that exists may become a metric's label.
         entry["counts_as"] = package.name if package else ""
     if notes.with_arguments:
-        if package and not notes.has_reached_worker:
-            notes.mask = package.state.settings.mask()
-        with contextlib.suppress(ValueError, RecursionError):
-            entry["arguments"] = notes.arguments(request.arguments, request.texts)
+        # Those of every package, since a secret may have been sent to a misspelt name.
+        settings = (each.state.settings for each in catalog.packages.values())
+        masks = [each.mask() for each in settings if each.secret_keys]
+        notes.add_arguments(entry, request.arguments, request.texts, masks)
     if notes.replayed:
         entry["replayed"] = True
     is_excused = entry["error"] in _EXCUSED or isinstance(error, ArgumentsRefused)

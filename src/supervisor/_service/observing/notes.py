@@ -1,9 +1,11 @@
 """What is noted of one call while it runs, and the entry in the record that this becomes."""
 
+import contextlib
 import json
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from supervisor._common.masking import Mask
@@ -14,7 +16,7 @@ from supervisor._store import Entry
 _COMMANDS_LISTED = 100
 _TEXT_CHARACTERS = 200
 _WORDS_LISTED = 20
-_ARGUMENTS_BYTES = 4096
+_ARGUMENTS_CHARACTERS = 4096
 # Arguments up to this size are parsed, so that the short ones can be kept beside a long one.
 _PARSED_BYTES = 1024 * 1024
 
@@ -44,10 +46,6 @@ class CallNotes:
         self._at = time.time()
         self._began = time.monotonic()
 
-    @property
-    def has_reached_worker(self) -> bool:
-        return "mask" in vars(self)
-
     def command_begins(self, spec: Spec) -> tuple[Spec, Callable[[Command], None]]:
         """Returns the spec to run, which names the command's span, and what to call at its end."""
         if self._commands is None:
@@ -58,10 +56,9 @@ class CallNotes:
             spec = spec._replace(env=spec.env | {b"TRACEPARENT": span.traceparent})
 
         def on_end(command: Command) -> None:
-            end = command.end
-            ends = (*end.earlier, end) if isinstance(end, Outcome) else [None] * len(notes)
-            for note, each in zip(notes, ends, strict=True):
-                self._note_end(note, spec, each)
+            # A pipeline has no stage for the programs after one that failed to start.
+            for note, stage in zip_longest(notes, command.stages or [command]):
+                self._note_end(note, stage)
             if span:
                 span.end_command(notes)
 
@@ -70,25 +67,22 @@ class CallNotes:
     def _note_program(self, argv: tuple[bytes, ...]) -> dict[str, Any]:
         assert self._commands is not None
         note: dict[str, Any] = dict.fromkeys(("program", "ended", "code", "duration"))
-        note["program"] = self._word(argv[0])
-        if self.with_arguments:
-            note["argv"] = list(map(self._word, argv[:_WORDS_LISTED]))
-            note["argv"] += ["…"] if len(argv) > _WORDS_LISTED else []
+        note["program"] = clipped(self.mask(argv[0]).decode(errors="replace"))
+        if self.with_arguments:  # as it is, until `add_arguments` masks it
+            note["argv"] = argv[:_WORDS_LISTED] + ("…".encode(),) * (len(argv) > _WORDS_LISTED)
         self._commands_begun += 1
         if len(self._commands) < _COMMANDS_LISTED:
             self._commands.append(note)
         return note
 
-    def _word(self, word: bytes) -> str:
-        return clipped(self.mask(word).decode(errors="replace"))
-
-    def _note_end(self, note: dict[str, Any], spec: Spec, end: Outcome | None) -> None:
-        if end is None or end.report.spawn_error:
-            note["ended"] = "not_started"
-        else:
-            note["ended"], note["code"], _ = ending_of(spec, end)
+    def _note_end(self, note: dict[str, Any], command: Command | None) -> None:
+        end = command and command.end
+        if command and isinstance(end, Outcome) and not end.report.spawn_error:
+            note["ended"], note["code"], _ = ending_of(command.spec, end)
             note["duration"] = round(end.report.duration, 6)
             self._leftovers += len(end.report.leftovers)
+        else:
+            note["ended"] = "not_started"
         self._tally[note["ended"]] += 1
 
     def entry(self, tool: str, error: str | None) -> Entry:
@@ -112,24 +106,42 @@ class CallNotes:
                 entry["leftovers"] = self._leftovers
         return entry
 
-    def arguments(self, encoded: bytes, texts: list[tuple[str, str]]) -> dict[str, Any]:
-        """Each by its name. One that is long becomes the start of its text, or of its JSON."""
-        if len(encoded) + sum(len(name) + len(text) for name, text in texts) > _PARSED_BYTES:
-            return {"…": "too large to record"}
-        given = json.loads(encoded)
-        repeated = defaultdict(list)
-        for name, text in texts:
-            repeated[name].append(text)
-        given |= {name: each[0] if len(each) == 1 else each for name, each in repeated.items()}
-        kept: dict[str, Any] = {}
-        room = _ARGUMENTS_BYTES
-        for name, value in given.items():
-            if room <= 0:
-                kept["…"] = f"{len(given) - len(kept)} more"
-                break
-            # As JSON, a secret is also found in a number or in an object's key.
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            shown = clipped(self.mask(text))
-            kept[clipped(self.mask(name))] = value if shown == text else shown
-            room -= len(shown) + min(len(name), _TEXT_CHARACTERS)
-        return kept
+    def add_arguments(
+        self, entry: Entry, encoded: bytes, texts: list[tuple[str, str]], masks: Sequence[Mask]
+    ) -> None:
+        """Add those of the call, and mask those of its commands."""
+
+        def shown(text: str) -> str:
+            for mask in (self.mask, *masks):
+                text = mask(text)
+            return clipped(text)
+
+        for command in entry["commands"]:
+            command["argv"] = [shown(word.decode(errors="replace")) for word in command["argv"]]
+        with contextlib.suppress(ValueError, RecursionError):
+            entry["arguments"] = _arguments(encoded, texts, shown)
+
+
+def _arguments(
+    encoded: bytes, texts: list[tuple[str, str]], shown: Callable[[str], str]
+) -> dict[str, Any]:
+    """Each by its name. One that is long becomes the start of its text, or of its JSON."""
+    if len(encoded) + sum(len(name) + len(text) for name, text in texts) > _PARSED_BYTES:
+        return {"…": "too large to record"}
+    given = json.loads(encoded)
+    repeated = defaultdict(list)
+    for name, text in texts:
+        repeated[name].append(text)
+    given |= {name: each[0] if len(each) == 1 else each for name, each in repeated.items()}
+    kept: dict[str, Any] = {}
+    room = _ARGUMENTS_CHARACTERS
+    for at, (name, value) in enumerate(given.items()):
+        if room <= 0:
+            kept["…"] = f"{len(given) - at} more"
+            break
+        # As JSON, a secret is also found in a number or in an object's key.
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        safe_name, safe_text = shown(name), shown(text)
+        kept[safe_name] = value if safe_text == text else safe_text
+        room -= len(safe_name) + len(safe_text)
+    return kept

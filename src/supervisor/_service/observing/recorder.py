@@ -1,10 +1,10 @@
 """Writes the record of calls, and keeps its summary in memory."""
 
-import contextlib
 import itertools
+import math
 import os
+import time
 from functools import partial
-from typing import Any
 
 import msgspec
 import trio
@@ -16,27 +16,32 @@ from supervisor._service.tasks import Notifier
 from supervisor._store import Entry, Summary, call_record
 from supervisor.errors import SupervisorError
 
-# Waking a thread costs more than a trivial call, so the calls of this long are written together.
-_BATCH_SECONDS = 0.02
+# Waking a thread costs more than a trivial call, so there is at most one write in this long.
+_BATCH_SECONDS = 0.05
+_LEAST_DELAY_SECONDS = 0.005  # a lone call is written soon, but only after it has been answered
+# Entries are added up and encoded together too, which is quicker than one at a time.
+_MOST_WAITING = 256
 _MOST_UNWRITTEN_BYTES = call_record.SEGMENT_BYTES
 # This bounds how many lines a reader has to add to the saved summary.
 _SUMMARY_EVERY_BYTES = 256 * 1024
-_LONGEST_FLUSH_SECONDS = 2
+_SUMMARY_EVERY_SECONDS = 60 * 60  # old segments are deleted after each save
+_LONGEST_FLUSH_SECONDS = 5
 
 
 class Recorder:
     """If the disk stalls or fails, entries are dropped and counted. The summary still has them."""
 
     def __init__(self, store: AsyncStore, summary: Summary, *, with_arguments: bool) -> None:
-        self.summary = summary
+        self._summary = summary
         self.tracer = Tracer(store.log)
         self._store = store
         self._with_arguments = with_arguments
         self._writer = call_record.RecordWriter(store.location)
         self._id_prefix, self._numbers = os.urandom(6).hex(), itertools.count(1)
-        self._encode = msgspec.json.Encoder().encode_into
+        self._encoder = msgspec.json.Encoder()
+        self._waiting: list[Entry] = []  # neither in the summary nor encoded yet
         self._unwritten = bytearray()
-        self._bytes_since_summary = 0
+        self._bytes_since_summary, self._summary_saved_at = 0, -math.inf
         self._must_save_summary = self._is_failing = False
         self._changes = self._changes_written = 0
         self._changed, self._written = Notifier(), Notifier()
@@ -49,29 +54,41 @@ class Recorder:
         return CallNotes(f"{self._id_prefix}-{next(self._numbers)}", caller, self._with_arguments)
 
     def add(self, entry: Entry) -> None:
-        self.summary.add(entry)
-        size = len(self._unwritten)
-        try:
-            self._encode(entry, self._unwritten, -1)
-            self._unwritten += b"\n"
-            is_kept = len(self._unwritten) <= _MOST_UNWRITTEN_BYTES
-        except (ValueError, OverflowError, RecursionError):
-            is_kept = False
-        if not is_kept:
-            del self._unwritten[size:]
-            self._count_dropped(1)
-        elif not size:
+        self._waiting.append(entry)
+        if len(self._waiting) == 1:
             self._note_change()
+        elif len(self._waiting) == _MOST_WAITING:
+            self._take_waiting()
+
+    @property
+    def summary(self) -> Summary:
+        """Of every call that has ended."""
+        self._take_waiting()
+        return self._summary
+
+    def _take_waiting(self) -> None:
+        entries, self._waiting, unwritten = self._waiting, [], self._unwritten
+        for entry in entries:
+            self._summary.add(entry)
+            size = len(unwritten)
+            try:
+                self._encoder.encode_into(entry, unwritten, -1)
+                unwritten += b"\n"
+                is_kept = len(unwritten) <= _MOST_UNWRITTEN_BYTES
+            except (ValueError, OverflowError, RecursionError):
+                is_kept = False
+            if not is_kept:
+                del unwritten[size:]
+                self._count_dropped(1)
 
     def count_restart(self, package: str) -> None:
-        self.summary.events[package, "restarts"] += 1
+        self._summary.events[package, "restarts"] += 1
         self._must_save_summary = True
         self._note_change()
 
     def _count_dropped(self, count: int) -> None:
-        self.summary.dropped += count
+        self._summary.dropped += count
         self._must_save_summary = True
-        self._note_change()
 
     def _note_change(self) -> None:
         self._changes += 1
@@ -85,7 +102,7 @@ class Recorder:
             await self._written.until(lambda: self._changes_written >= wanted)
 
     async def aclose(self) -> None:
-        if self._bytes_since_summary or self._unwritten or self._must_save_summary:
+        if self._changes:
             self._must_save_summary = True
             self._note_change()
         await self.flush()
@@ -94,21 +111,29 @@ class Recorder:
 
     async def _run(self) -> None:
         with self._running:
+            next_write = -math.inf
             while True:
-                with trio.move_on_after(call_record.PRUNE_SECONDS):
+                with trio.move_on_after(_SUMMARY_EVERY_SECONDS):
                     await self._changed.until(lambda: self._changes > self._changes_written)
                 with self._batching:
-                    await trio.sleep(_BATCH_SECONDS)
+                    await trio.sleep(max(next_write - trio.current_time(), _LEAST_DELAY_SECONDS))
+                next_write = trio.current_time() + _BATCH_SECONDS
                 self._batching = trio.CancelScope()
                 await self._write_batch()
 
     async def _write_batch(self) -> None:
+        self._take_waiting()
         changes, lines, self._unwritten = self._changes, self._unwritten, bytearray()
         self._bytes_since_summary += len(lines)
         summary = None
-        if self._must_save_summary or self._bytes_since_summary >= _SUMMARY_EVERY_BYTES:
-            summary = self.summary.to_json()
-            self._must_save_summary, self._bytes_since_summary = False, 0
+        if (
+            self._must_save_summary
+            or self._bytes_since_summary >= _SUMMARY_EVERY_BYTES
+            or time.monotonic() - self._summary_saved_at >= _SUMMARY_EVERY_SECONDS
+        ):
+            summary = self._encoder.encode(self._summary.to_json())
+            self._must_save_summary = False
+            self._bytes_since_summary, self._summary_saved_at = 0, time.monotonic()
         unwritten = [lines]
         try:
             write = partial(self._write, unwritten, summary)
@@ -116,15 +141,14 @@ class Recorder:
             self._is_failing = False
         except (OSError, RuntimeError, SupervisorError) as error:  # RuntimeError: no thread
             # The next call's batch tries again. Trying at once would spin on a full disk.
-            self.summary.dropped += sum(each.count(b"\n") for each in unwritten)
-            self._must_save_summary = True
+            self._count_dropped(sum(each.count(b"\n") for each in unwritten))
             if not self._is_failing:
                 self._store.log("call_record_failed", reason=str(error))
             self._is_failing = True
         self._changes_written = changes
         self._written.notify()
 
-    def _write(self, unwritten: list[bytearray], summary: dict[str, Any] | None) -> None:
+    def _write(self, unwritten: list[bytearray], summary: bytes | None) -> None:
         """On a thread of its own, so that it neither waits for the store nor holds it up."""
         self._store.blocking.check_in_place()
         if unwritten[0]:
@@ -132,5 +156,4 @@ class Recorder:
         unwritten.clear()
         if summary:
             self._writer.save_summary(summary)
-        with contextlib.suppress(FileNotFoundError):
-            self._writer.prune_if_due()
+            self._writer.prune()  # only now, or the counts of what it deletes could be lost

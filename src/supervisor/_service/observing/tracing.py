@@ -4,6 +4,7 @@ Nothing of OpenTelemetry is imported otherwise. A caller's `traceparent` is then
 """
 
 import contextlib
+import logging
 import os
 import re
 import sys
@@ -21,7 +22,6 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 # A collector that is down must not hold up a shutdown for long.
 _LONGEST_CLOSE_SECONDS = 2
-_NAME_CHARACTERS = 200  # a caller can ask for a name of any length
 
 
 def is_traceparent(text: str) -> bool:
@@ -50,20 +50,33 @@ class Span:
     def end_call(self, entry: Entry) -> None:
         attributes = {f"supervisor.{name}": entry[name] for name in ("tool", "digest", "caller")}
         attributes["supervisor.call_id"] = entry["id"]
+        self._span.update_name(entry["tool"])  # the name that was asked for may not be encodable
         self._end({name: each for name, each in attributes.items() if each}, entry["error"])
 
     def _end(self, attributes: dict[str, Any], failure: str | None) -> None:
         from opentelemetry.trace import StatusCode
 
         self._span.set_attributes(attributes)
-        if failure:
+        if failure is not None:
             self._span.set_attribute("error.type", failure)
             self._span.set_status(StatusCode.ERROR)
         self._span.end()
 
 
+class _Complaints(logging.Handler):
+    """Without a handler, those of the exporter would be bare lines among the log's JSON."""
+
+    def __init__(self, log: Log) -> None:
+        super().__init__(logging.WARNING)
+        self._log = log
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._log("tracing_failed", reason=record.getMessage())
+
+
 class Tracer:
     def __init__(self, log: Log) -> None:
+        self._complaints = _Complaints(log)
         self._tracer: Any = None
         self._own_provider: Any = None
         try:
@@ -85,6 +98,7 @@ class Tracer:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+        logging.getLogger("opentelemetry").addHandler(self._complaints)
         resource = Resource.create({"service.name": "supervisor"})
         resource = resource.merge(OTELResourceDetector().detect())  # the operator's name wins
         self._own_provider = TracerProvider(resource=resource, shutdown_on_exit=False)
@@ -98,14 +112,16 @@ class Tracer:
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
         parent = TraceContextTextMapPropagator().extract({"traceparent": traceparent or ""})
-        return Span(
-            self._tracer, self._tracer.start_span(tool[:_NAME_CHARACTERS], parent, SpanKind.SERVER)
-        )
+        return Span(self._tracer, self._tracer.start_span(tool, parent, SpanKind.SERVER))
 
     async def aclose(self) -> None:
         if self._own_provider:
             with trio.move_on_after(_LONGEST_CLOSE_SECONDS), contextlib.suppress(RuntimeError):
-                await trio.to_thread.run_sync(self._own_provider.shutdown, abandon_on_cancel=True)
+                await trio.to_thread.run_sync(self._shut_down, abandon_on_cancel=True)
+
+    def _shut_down(self) -> None:
+        self._own_provider.shutdown()
+        logging.getLogger("opentelemetry").removeHandler(self._complaints)
 
 
 def _hosts_provider() -> Any:
