@@ -72,6 +72,19 @@ async def test_nothing_changes_if_the_last_package_fails_any_step(disk, begin):
         assert (await serving(runtime), recorded()) == (["a2", "b2"], NEW)
 
 
+async def test_a_write_that_landed_unseen_is_followed_by_all_packages_at_once(disk):
+    given("a1", "b1")
+    async with opened(open_database=disk.open) as runtime:
+        assert await serving(runtime) == ["a1", "b1"]
+        disk.fail("promoted", landed=True, unreadable=True)
+        error = await failure("STATE_WRITE_FAILED", runtime.apply(describe("a2", "b2")))
+        assert error.details["outcome"] == "unknown"
+        disk.unreadable = False
+        assert await serving(runtime) == ["a1", "b1"]
+        await runtime.start("a")  # any change looks at the history first
+        assert await serving(runtime) == ["a2", "b2"]
+
+
 async def test_nothing_changes_if_one_candidate_dies_before_the_swap(disk, gate, begin):
     async def assert_rejected(applying, package):
         error = await failure("CANDIDATE_REJECTED", applying.result())

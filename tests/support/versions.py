@@ -94,7 +94,8 @@ def given(*promoted, staged=(), package="demo"):
 
 def opened(**options):
     """A runtime with no starters. None of its own deadlines passes, however slow the machine."""
-    patient = {"start": 50, "ping": 50, "yield_after_cancel": 50, "dispose": 50, "fall_back": 50}
+    timings = ("start", "canary_start", "ping", "yield_after_cancel", "dispose", "fall_back")
+    patient = dict.fromkeys(timings, 50)
     defaults = {**patient, "first_back_off": 0.001, "crash_window": 3600, "starters": {}}
     return tuned_runtime(".", **defaults | options)
 

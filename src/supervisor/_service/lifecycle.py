@@ -29,6 +29,7 @@ class Timings:
     start: float = 30  # for a worker to load its package and run `activate`
     lingering: float = 15  # for old processes to end, before a start that failed is tried again
     fall_back: float = 10  # for an automatic rollback, before it gives way to those who wait
+    canary_start: float = 5  # that a call waits for a canary, before it goes to the incumbent
     ping: float = 5
     yield_after_cancel: float = 2  # for a cancelled tool to end, once its commands are gone
     longest_grace: float = 10  # for a command whose call has ended

@@ -9,9 +9,8 @@ from typing import Any, Literal
 _SIGNIFICANCE = 0.001
 # From this many calls on, that chance shrinks, so that a long trial is no likelier to end by luck.
 _LONG_TRIAL_CALLS = 100
-# An incumbent with fewer calls is taken to have had the missing ones, and to fail this share.
+# An incumbent with fewer calls is taken to have had the missing ones too.
 _LEAST_INCUMBENT_CALLS = 50
-_ASSUMED_FAILURE_RATE = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +33,8 @@ class Counts:
 class Canary:
     """A version that gets `percent` of its package's calls, until `good_calls` have succeeded."""
 
-    id: int  # of the event that started it
+    id: int  # of the event that began its trial
+    since: int  # the id of the event that last set its terms
     digest: str
     percent: float
     good_calls: int
@@ -43,13 +43,15 @@ class Canary:
     @classmethod
     def of(cls, event_id: int, digest: str, details: dict[str, Any]) -> "Canary":
         counts = Counts(*(int(details[field.name]) for field in dataclasses.fields(Counts)))
-        return cls(event_id, digest, details["percent"], int(details["canary_calls"]), counts)
+        terms = details["percent"], int(details["canary_calls"])
+        return cls(details.get("continues", event_id), event_id, digest, *terms, counts)
 
 
 def decide(counts: Counts, good_calls: int) -> Literal["withdraw", "promote"] | None:
     """Withdraw if the canary fails clearly more, by a one-sided Fisher exact test."""
     missing = max(_LEAST_INCUMBENT_CALLS - counts.incumbent_calls, 0)
-    rate = max(counts.incumbent_failures / max(counts.incumbent_calls, 1), _ASSUMED_FAILURE_RATE)
+    # It begins at one in ten, so that neither a few good calls nor a few bad ones weigh too much.
+    rate = (counts.incumbent_failures + 1) / (counts.incumbent_calls + 10)
     padded = counts + Counts(0, 0, missing, round(missing * rate))
     significance = _SIGNIFICANCE * math.sqrt(
         _LONG_TRIAL_CALLS / max(counts.calls, _LONG_TRIAL_CALLS)

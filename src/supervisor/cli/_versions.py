@@ -191,7 +191,7 @@ def _promote_save(
 def rollback_command(invocation: Invocation, package: str, **terms: Any) -> None:
     """Return to the previous working version. Repeat to go further.
 
-    If the package has a canary, this only withdraws that.
+    If the package has a canary, only the canary is withdrawn.
     """
     reply = invocation.ask(f"Rolling back {package}", packages.RollbackRequest(package, **terms))
     invocation.answer(reply, _switched("Rolled back to", reply))

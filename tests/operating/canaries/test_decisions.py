@@ -1,5 +1,7 @@
 """How a canary begins and ends: by the runtime's own decision, or by an operator's."""
 
+import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -17,10 +19,12 @@ from support.canaries import (
     until_recorded,
 )
 from support.packages import events
-from support.running import failure, has_ended, pid_in
+from support.running import failure, has_ended, pid_in, state_of
 from support.versions import (
     collect_garbage,
+    digest,
     generations,
+    given,
     held_call,
     kinds,
     last_event,
@@ -73,15 +77,45 @@ async def test_a_good_canary_is_promoted_as_it_runs_and_can_be_rolled_back():
         assert await runtime.rollback("demo") == old
 
 
+async def test_its_promotion_waits_for_the_calls_that_were_under_way(nursery, gate):
+    async with opened() as runtime:
+        old, new = await on_trial(runtime, canary_calls=1)
+        early = await held_call(nursery, runtime, gate)
+        await runtime.call("demo.which")
+        await until_decided(runtime)
+        assert recorded().digest == old
+        late = await held_call(nursery, runtime, gate)
+        os.killpg(early.pid, signal.SIGKILL)
+        await failure("EXEC_FAILED", early.result())
+        await until_decided(runtime)
+        assert (recorded().digest, counts_in(last_event())[:2]) == (new, (2, 1))
+        gate.open()
+        assert await late.result() == "v2"
+
+
+async def test_a_frozen_canary_is_not_promoted_and_goes_on_if_it_wakes():
+    given("v1", staged=["v2"])
+    async with opened(ping=0.2) as runtime:
+        await runtime.promote("demo", digest("v2"), canary=100)
+        worker = await runtime.call("demo.pid")
+        os.kill(worker, signal.SIGSTOP)
+        await processes.until(lambda: state_of(worker) == "T")
+        await failure("UNAVAILABLE", runtime.promote("demo", digest("v2")))
+        os.kill(worker, signal.SIGCONT)
+        assert (recorded().digest, await runtime.call("demo.pid")) == (digest("v1"), worker)
+
+
 async def test_a_canary_that_crashes_is_withdrawn_at_once():
     async with opened() as runtime:
-        await on_trial(runtime)
+        _, new = await on_trial(runtime)
         await failure("WORKER_LOST", runtime.call("demo.crash"))
         assert await runtime.call("demo.which") == "v1"
         await until_decided(runtime)
         assert kinds() == ["promoted", "canary_started", "canary_withdrawn"]
         assert last_event().reason.startswith("it crashed")
         assert counts_in(last_event())[:2] == (1, 1)
+        [warning] = (await runtime.request(PromoteRequest("demo", new))).warnings
+        assert "had withdrawn this version as a canary, because it crashed" in warning
 
 
 async def test_a_version_that_does_not_start_is_rejected_and_leaves_the_earlier_canary():
@@ -131,6 +165,47 @@ async def test_a_rollback_that_waits_behind_the_withdrawal_goes_no_further(disk,
         rollback = await begin(runtime.rollback("demo"))
         write.resume()
         assert await rollback.result() == recorded().digest == old
+
+
+async def test_a_rollback_that_waits_behind_its_start_or_its_promotion_undoes_only_that(
+    disk, begin
+):
+    given("v0", "v1", staged=["v2"])
+    async with opened(open_database=disk.open) as runtime:
+        write = disk.pause("canary_started")
+        await begin(runtime.promote("demo", digest("v2"), canary=100))
+        await write.reached()
+        rollback = await begin(runtime.rollback("demo"))
+        write.resume()
+        await rollback.result()
+        assert recorded().serving == [digest("v1")]
+
+        await runtime.promote("demo", digest("v2"), canary=100, canary_calls=1)
+        write = disk.pause("promoting")
+        await runtime.call("demo.which")
+        await write.reached()
+        rollback = await begin(runtime.rollback("demo"))
+        write.resume()
+        await rollback.result()
+        assert (recorded().serving, kinds()[-2:]) == ([digest("v1")], ["promoted", "rolled_back"])
+
+
+async def test_promoting_the_incumbent_withdraws_it():
+    async with opened() as runtime:
+        old, _ = await on_trial(runtime)
+        await runtime.promote("demo", old)
+        assert (recorded().serving, kinds()[-1]) == ([old], "canary_withdrawn")
+
+
+async def test_a_withdrawal_that_landed_unseen_leaves_the_incumbents_worker_alone(disk):
+    async with opened(open_database=disk.open) as runtime:
+        await on_trial(runtime)
+        incumbent = await runtime.call("demo.pid", key="k")
+        disk.fail("canary_withdrawn", landed=True, unreadable=True)
+        await failure("STATE_WRITE_FAILED", runtime.rollback("demo"))
+        disk.unreadable = False
+        await runtime.start("demo")
+        assert await runtime.call("demo.pid") == incumbent
 
 
 @pytest.mark.parametrize("change", ["promote", "canary", "rollback", "remove"])
@@ -229,7 +304,7 @@ async def test_stop_ends_its_worker_and_start_resumes_it_and_new_settings_reach_
         "@tool\nasync def word(ctx): return [LABEL, ctx.settings.word]\n"
     )
     async with opened() as runtime:
-        await on_trial(runtime, old=settings, new=settings)
+        _, new = await on_trial(runtime, old=settings, new=settings)
         await runtime.stop("demo")
         assert await generations(runtime) == []
         await failure("UNAVAILABLE", runtime.call("demo.word"))
@@ -238,6 +313,9 @@ async def test_stop_ends_its_worker_and_start_resumes_it_and_new_settings_reach_
         await runtime.config("demo", {"word": "new"})
         assert await runtime.call("demo.word") == ["v2", "new"]
         assert await counts(runtime) == (2, 0, 0, 0)
+        await runtime.config("demo", secrets={"word": "new"})  # the same value
+        await runtime.promote("demo", new)
+        assert recorded().settings.secret_keys == {"word"}
 
 
 async def test_it_needs_the_holds_token_and_the_expected_version():

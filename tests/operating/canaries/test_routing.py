@@ -126,13 +126,40 @@ async def test_a_job_that_has_ended_in_the_incumbent_still_keeps_the_calls_there
         assert await runtime.call("demo.which") == "v1"
 
 
-async def test_a_canary_that_is_slow_to_restart_makes_no_call_time_out(gate):
+async def test_a_running_job_of_the_incumbent_puts_the_promotion_off(monkeypatch):
+    waits = []
+
+    def log(event, reason=None, **_):
+        waits.extend([reason] * (event == "canary_waits"))
+
+    async with opened(log=log) as runtime:
+        await on_trial(runtime, new=only("new"), percent=50, canary_calls=1)
+        draws(monkeypatch, 0.9)
+        await runtime.call("demo.start_job")
+        assert await runtime.call("demo.new") == "v2"
+        await until_decided(runtime)
+        assert kinds()[-1] == "canary_started"
+        assert waits == ["its promotion would stop the incumbent's jobs"]
+
+
+async def test_its_own_tool_is_answered_while_a_stuck_worker_is_replaced(begin):
+    stuck = "@tool\nasync def block(ctx): Path('blocked').touch(); time.sleep(50)\n"
+    async with opened(yield_after_cancel=0.01) as runtime:
+        await on_trial(runtime, new=only("new") + stuck)
+        call = await begin(runtime.call("demo.block"))
+        await appears("blocked")
+        canary = runtime.service._catalog.packages["demo"].trial.generation
+        call.scope.cancel()
+        await canary._changed.until(lambda: canary.state != "canary")
+        assert await runtime.call("demo.new") == "v2"
+
+
+async def test_a_canary_that_is_slow_to_restart_leaves_its_calls_to_the_incumbent(gate):
     async with opened() as runtime:
         await on_trial(runtime)
     hold("v2", gate)
-    async with opened() as runtime:
-        await runtime.start("demo")
-        assert await runtime.call("demo.which", timeout=4) == "v1"
+    async with opened(canary_start=0.05) as runtime:
+        assert await runtime.call("demo.which") == "v1"
         await appears("activating")
         gate.open()
         await processes.until(lambda: _is_answered_by(runtime, "v2"))

@@ -73,6 +73,10 @@ def test_a_version_that_fails_no_more_than_a_bad_incumbent_stays():
     assert decide(Counts(5, 5, 5, 5), 100) is None
 
 
+def test_one_failed_call_of_the_incumbent_does_not_excuse_the_canary():
+    assert decide(Counts(10, 9, 1, 1), 100) == "withdraw"
+
+
 def test_one_failure_never_withdraws_a_canary_whose_incumbent_is_little_known():
     assert decide(Counts(1, 1, 0, 0), 100) is None
     assert decide(Counts(1, 1, 200, 0), 100) is None

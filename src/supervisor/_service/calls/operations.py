@@ -13,7 +13,7 @@ from supervisor._common.names import check_label
 from supervisor._engine import encode_environment
 from supervisor._service.calls.keyed import KeyedCall, KeyLocks
 from supervisor._service.calls.recording import record
-from supervisor._service.calls.route import CANARY_START_SECONDS, CallResult, Route
+from supervisor._service.calls.route import CallResult, Route
 from supervisor._service.handlers import RequestContext, RunsAs, implements
 from supervisor._service.lifecycle import Deadline
 from supervisor._service.observing import CallNotes, is_traceparent
@@ -107,7 +107,7 @@ class CallOperations:
         with self._router.admit_start(package):
             tools = (await self._router.generation_of(package)).tools
             trial = self._router.trial_of(package)
-            if trial and (canary := await trial.wait_running(CANARY_START_SECONDS)):
+            if trial and (canary := await trial.wait_running(self._host.timings.canary_start)):
                 tools = tools | {
                     name: each for name, each in canary.tools.items() if name not in tools
                 }

@@ -14,8 +14,6 @@ from supervisor._service.packages import Router, Trial
 from supervisor._service.workers import Disposable, Generation, ToolCall
 from supervisor.errors import SupervisorError
 
-CANARY_START_SECONDS = 5  # then its calls go to the incumbent until it is up
-
 
 @dataclass(slots=True)
 class Route:
@@ -38,11 +36,7 @@ class Route:
         if not self.was_refused_by_canary and (trial := self.router.trial_of(name)):
             self.trial = trial
             if trial.wants(self.tool, generation, is_keyed=self.is_keyed):
-                canary = await trial.wait_running(self._patience(generation))
-                has_tool = canary and self.tool in canary.tools
-                generation = (
-                    canary if canary and has_tool else await self.router.generation_of(name)
-                )
+                generation = await self._canary_or_incumbent(trial, generation)
         info = generation.tools.get(self.tool)
         if info is None:
             hint = checks.suggest(self.tool, generation.tools, "tools")
@@ -54,13 +48,20 @@ class Route:
             await trio.lowlevel.checkpoint()
         return generation
 
-    def _patience(self, incumbent: Generation) -> float:
-        """How long to wait for a canary that is starting, without making the call time out."""
-        info = incumbent.tools.get(self.tool)
-        if info is None:
-            return math.inf
-        limit = (self.takes_tools_timeout and info.timeout) or self.deadline.seconds
-        return min(CANARY_START_SECONDS, max(limit - self.deadline.elapsed, 0) / 2)
+    async def _canary_or_incumbent(self, trial: Trial, incumbent: Generation) -> Generation:
+        ending, patience = trial.generation, math.inf
+        if info := incumbent.tools.get(self.tool):
+            # Without any wait, a runtime that lives for one call would never try its canary.
+            limit = (self.takes_tools_timeout and info.timeout) or self.deadline.seconds
+            longest = self.router.catalog.host.timings.canary_start
+            patience = min(longest, max(limit - self.deadline.elapsed, 0) / 10)
+        elif ending and ending.state == "disposing":  # only its successor can have the tool
+            await ending.wait_disposed()
+            return await self.generation()
+        canary = await trial.wait_running(patience)
+        if canary and self.tool in canary.tools:
+            return canary
+        return await self.router.generation_of(trial.package)
 
     async def run(self, call: ToolCall) -> tuple[bytes, Generation]:
         """The call stays on its generation, even if that is replaced meanwhile."""

@@ -67,11 +67,11 @@ async def start(promotion: Promotion, digest: str, share: Share) -> Switched:
         if candidate.state == "ready":
             _refuse_jobs(candidate, "This version starts jobs as it is activated")
         events, counts = [], package.host.recorder.summary.baseline(name, active)
+        details = {"percent": share.percent, "canary_calls": share.good_calls}
         if earlier and is_same:
-            counts = earlier.counts
+            counts, details["continues"] = earlier.canary.before, earlier.canary.id
         elif earlier:
             events.append(earlier.withdrawal(terms, f"{digest[:12]} took its place"))
-        details = {"percent": share.percent, "canary_calls": share.good_calls}
         details |= dataclasses.asdict(counts)
         events.append(terms.event("canary_started", name, digest, active, details))
         # The candidate may have declared more of the settings to be secret.
@@ -118,6 +118,15 @@ def _warnings(incumbent: Generation | None, candidate: Generation) -> list[str]:
     return warnings
 
 
+async def warnings_about_last_trial(package: Package, digest: str) -> list[str]:
+    """An operator who promotes a canary may not know that the runtime has just withdrawn it."""
+    store, kinds = package.host.store, ("canary_started", "canary_withdrawn", "promoted")
+    last = await store.run(store.history.last, package.name, *kinds, digest=digest)
+    if last and (last.kind, last.actor) == ("canary_withdrawn", AUTOMATIC):
+        return [f"The runtime had withdrawn this version as a canary, because {last.reason}"]
+    return []
+
+
 async def withdraw(package: Package, terms: ChangeTerms) -> Switched:
     """The caller holds the change lock."""
     store, trial, active = package.host.store, package.trial, package.state.digest
@@ -140,7 +149,7 @@ def judge(gate: Gate, package: Package) -> None:
         trial.fault = trial.fault or "it fails clearly more than the incumbent"
         trial.release()
         action = partial(_withdraw_for_its_fault, package, trial)
-    elif verdict == "promote" and trial.running:
+    elif verdict == "promote" and trial.has_answered_earlier_calls():
         action = partial(_promote, gate, package, trial)
     else:
         return
@@ -156,9 +165,7 @@ async def _attempt(
     try:
         await action()
     except Exception as error:  # nobody reads this task's result
-        if not (isinstance(error, SupervisorError) and error.code == codes.HELD):
-            facts = {"package": package.name, "digest": trial.canary.digest, "reason": str(error)}
-            package.host.store.log("canary_decision_failed", **facts)
+        trial.log_wait(f"the runtime cannot {verdict} it: {error}")
     trial.next_attempt[verdict] = trio.current_time() + _PAUSE_SECONDS
 
 
@@ -183,18 +190,24 @@ class _EarnedPromotion(Promotion):
 
     def __init__(self, gate: Gate, package: Package, trial: Trial) -> None:
         # Whoever held the package when the canary was started has asked for this promotion.
-        terms = ChangeTerms(AUTOMATIC, "its canary passed", heeds_holds_after=trial.canary.id)
+        terms = ChangeTerms(AUTOMATIC, "its canary passed", heeds_holds_after=trial.canary.since)
         super().__init__(package, gate, terms)
         self._trial = trial
 
     def _has_earned_it(self) -> bool:
-        trial = self._trial
+        trial, incumbent = self._trial, self.package.current
+        if incumbent and incumbent.jobs and incumbent.jobs.running():
+            trial.log_wait("its promotion would stop the incumbent's jobs")
+            return False
         verdict = canaries.decide(trial.counts, trial.canary.good_calls)
         return self.package.trial is trial and trial.running is not None and verdict == "promote"
 
     async def choose_version(self) -> str | None:
         name, digest = self.package.name, self._trial.canary.digest
-        if not self._has_earned_it() or await self.gate.awaits_acceptance(name, digest):
+        if not self._has_earned_it():
+            return None
+        if await self.gate.awaits_acceptance(name, digest):
+            self._trial.log_wait("a person must accept its pass under the new contract")
             return None
         await self.store.check_holds(name, self.terms)
         return digest

@@ -44,7 +44,8 @@ class PackageOperations:
         if share := canaries.Share.checked(request.canary, request.canary_calls):
             if name not in catalog.active_names():
                 raise canaries.no_incumbent(name)
-            await self._router.generation_of(name)  # a starter has no version until it is used
+            with self._router.admit_start(name):
+                await self._router.generation_of(name)  # a starter has no version until it is used
         if request.source is not None:
             await self._store.check_holds(name, terms)  # a change that is refused stages nothing
             staged = await stage(catalog, name, request.source, context, upgrade=request.upgrade)
@@ -62,9 +63,7 @@ class PackageOperations:
     async def rollback(self, request: api.RollbackRequest, context: RequestContext) -> api.Switched:
         terms = ChangeTerms(context.caller.actor, request.reason, request.token, request.expect)
         package = self._catalog.get_active(request.package)
-        # Decided now: if the canary ends while we wait, we must not go back a version further.
-        to = package.state.digest if package.state.canary and request.to is None else request.to
-        rollback = _RequestedRollback(self._catalog, package, terms, to)
+        rollback = _RequestedRollback(self._catalog, package, terms, request.to)
         return await rollback.run(asker_of(context))
 
     @implements(api.StartRequest)
@@ -141,7 +140,21 @@ class PackageOperations:
         return api.Collected.from_json(report | {"environments": environments})
 
 
-class _RequestedPromotion(Promotion):
+class _Requested(Promotion):
+    """What an operator asks for, as opposed to what the runtime does by itself."""
+
+    def __init__(self, catalog: Catalog, package: Package, terms: ChangeTerms) -> None:
+        super().__init__(package, catalog.gate, terms)
+        self._catalog = catalog
+
+    async def keep_active(self) -> api.Switched:
+        """Whoever asks for the active version does not want a canary to replace it."""
+        if self.package.trial:
+            return await canaries.withdraw(self.package, self.terms)
+        return await super().keep_active()
+
+
+class _RequestedPromotion(_Requested):
     def __init__(
         self,
         catalog: Catalog,
@@ -150,8 +163,7 @@ class _RequestedPromotion(Promotion):
         prefix: str,
         share: canaries.Share | None,
     ) -> None:
-        super().__init__(package, catalog.gate, terms)
-        self._catalog = catalog
+        super().__init__(catalog, package, terms)
         self._prefix = prefix
         self._share = share
 
@@ -162,24 +174,31 @@ class _RequestedPromotion(Promotion):
     async def finish(self, digest: str) -> api.Switched | None:
         if self._share:
             return await canaries.start(self, digest, self._share)
-        return await super().finish(digest)
+        warnings = await canaries.warnings_about_last_trial(self.package, digest)
+        switched = await super().finish(digest)
+        return switched and dataclasses.replace(switched, warnings=warnings + switched.warnings)
 
 
-class _RequestedRollback(Promotion):
+class _RequestedRollback(_Requested):
     kind = "rolled_back"
 
     def __init__(
         self, catalog: Catalog, package: Package, terms: ChangeTerms, to: str | None
     ) -> None:
-        super().__init__(package, catalog.gate, terms)
-        self._catalog = catalog
+        super().__init__(catalog, package, terms)
         self._to = to
+        self._seen = package.state  # when it was asked for
 
-    async def choose_version(self) -> str:
+    async def choose_version(self) -> str | None:
         name, history = self.package.name, self.store.history
         await _check_terms(self._catalog, self._catalog.get_active(name), self.terms)
         if self._to is not None:
             return await self.store.run(history.resolve, name, self._to)
+        now, seen = self.package.state, self._seen
+        if now.canary or seen.canary:
+            # It is meant for the canary. If that has ended while we waited, we go no further back.
+            was_promoted = not now.canary and seen.canary and seen.canary.digest == now.digest
+            return seen.digest if was_promoted else now.digest
         if targets := await self.store.run(history.rollback_targets, name):
             return await self.store.run(history.resolve, name, targets[0])
         raise SupervisorError(
@@ -187,11 +206,6 @@ class _RequestedRollback(Promotion):
             f"{name} has no earlier working version. Name one with --to, or promote one; "
             f"`supervisor history {name}` lists them.",
         )
-
-    async def keep_active(self) -> api.Switched:
-        if self.package.trial:
-            return await canaries.withdraw(self.package, self.terms)
-        return await super().keep_active()
 
 
 async def _check_terms(catalog: Catalog, package: Package, terms: ChangeTerms) -> None:

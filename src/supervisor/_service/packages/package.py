@@ -52,6 +52,7 @@ class Package:
         self.current: Generation | None = None
         self.trial: Trial | None = None
         self.revision = 0  # counts the changes, so that a recovery can tell that it was overtaken
+        self.in_doubt_with: list[Package] = []  # all those of a switch whose write has failed
         self.restart = RestartState()
         self.changed = Notifier()
         self.gate_lock = trio.Lock()
@@ -83,9 +84,11 @@ class Package:
             )
         given_up = self.state.unavailable
         if given_up and trio.current_time() < self._retry_at:
+            canary = self.state.canary
+            mended = f"its canary, {canary.digest[:12]}" if canary else "a mended one"
             raise SupervisorError(
                 codes.UNAVAILABLE,
-                f"{self.name} has failed and has no version to return to. Promote a mended one, "
+                f"{self.name} has failed and has no version to return to. Promote {mended}, "
                 f"or try this one again with `supervisor start {self.name}`: {given_up.reason}",
             )
         return self.state.digest
@@ -143,11 +146,31 @@ class Package:
         store = self.host.store
         async with self.change_lock:
             recorded = await store.run(store.history.state_of, self.name)
-            if dataclasses.replace(recorded, unavailable=self.state.unavailable) != self.state:
+            if self._is_behind(recorded):
                 # A write that reported an error, and could not be read back, has landed after all.
                 await store.run(store.blocking.sync)
-                await self.retire_current(recorded)
+                for other, its_state in await self._others_behind():
+                    other.vacate(its_state)
+                self.set_canary(dataclasses.replace(self.state, canary=recorded.canary))
+                if self._is_behind(recorded):
+                    await self.retire_current(recorded)
+            self.in_doubt_with = []
             yield
+
+    def _is_behind(self, recorded: PackageState) -> bool:
+        return dataclasses.replace(recorded, unavailable=self.state.unavailable) != self.state
+
+    async def _others_behind(self) -> list[tuple["Package", PackageState]]:
+        """One whose change lock has been taken since that write catches up by itself."""
+        store, others = self.host.store, self.in_doubt_with
+        states = await store.run(lambda: [store.history.state_of(each.name) for each in others])
+        return [
+            (other, recorded)
+            for other, recorded in zip(others, states, strict=True)
+            if other.in_doubt_with is others
+            and not other.change_lock.locked()
+            and other._is_behind(recorded)
+        ]
 
     def install(self, state: PackageState, generation: Generation | None) -> None:
         """New calls go to this generation. The caller deals with the one that it replaces."""
@@ -169,7 +192,10 @@ class Package:
         state, trial, retired = self.state, self.trial, []
         if trial and state.canary and state.canary.digest == trial.canary.digest:
             trial.canary, generation = state.canary, trial.generation
-            is_outdated = generation and generation.settings.encoded != state.settings.encoded
+            # Its version may declare more of them secret, but must know of those that already are.
+            is_outdated = generation and generation.settings != state.settings.with_secret_keys(
+                generation.settings.secret_keys
+            )
             return trial.release() if state.stopped or is_outdated else []
         if trial:
             self.trial, retired = None, trial.release()

@@ -99,6 +99,9 @@ async def _swap_and_record(steps: Sequence[Step]) -> list[Generation]:
         events = [event for step in steps for event in step.events]
         await steps[0].package.host.store.record_all(events, statements)
     except SupervisorError:
+        together = [step.package for step in steps]
+        for package in together:
+            package.in_doubt_with = together
         for package, before, incumbent, candidate in swaps:
             package.install(
                 before, incumbent if incumbent and incumbent.state == "active" else None

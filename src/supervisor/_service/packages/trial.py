@@ -41,6 +41,8 @@ class Trial:
         self._on_failure = on_failure
         self._began = time.monotonic()
         self._next_start = 0.0
+        self._first_due: dict[Canary, float] = {}  # when it had enough good calls for these terms
+        self._last_wait: str | None = None
         self._changed = Notifier()
 
     @property
@@ -52,6 +54,23 @@ class Trial:
         """Its generation, if that can take a call now."""
         generation = self.generation
         return generation if generation and generation.state == "canary" else None
+
+    def has_answered_earlier_calls(self) -> bool:
+        """Whether the calls that it had when this was first asked have ended.
+
+        A call that hangs fails long after the good ones beside it have been counted.
+        """
+        due = self._first_due.setdefault(self.canary, time.monotonic())
+        running = self.running
+        return running is not None and all(
+            call.ended or call.started > due for call in running.calls.values()
+        )
+
+    def log_wait(self, reason: str) -> None:
+        """Say why the trial goes on, but not at every call."""
+        if reason != self._last_wait:
+            self._last_wait, digest = reason, self.canary.digest
+            self._host.store.log("canary_waits", package=self.package, digest=digest, reason=reason)
 
     def details(self) -> dict[str, Any]:
         """For the event that ends it."""
@@ -69,6 +88,7 @@ class Trial:
             return True
         # A later call may ask about a job, and only the version that started it can answer.
         if self._has_jobs(incumbent):
+            self.log_wait("the incumbent has started a job, and so gets the calls")
             return False
         if self.running and self._has_jobs(self.running):
             return True
@@ -80,6 +100,8 @@ class Trial:
 
     async def wait_running(self, patience: float) -> Generation | None:
         """Start its generation if need be, as after a restart of the runtime."""
+        if self.generation and self.generation.state == "draining":  # its promotion was undone
+            self.generation = None
         if not (self.generation or self.fault) and trio.current_time() >= self._next_start:
             self.generation = self._start()
         with trio.move_on_after(patience):
@@ -115,5 +137,6 @@ class Trial:
                 self.fault = f"it {what}: {failure.cause}"
                 self._on_failure()
             elif failure and not generation.tools:
+                self.log_wait(f"it cannot start for now: {failure.cause}")
                 self._next_start = trio.current_time() + self._host.timings.longest_back_off
         self._changed.notify()

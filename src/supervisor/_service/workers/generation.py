@@ -98,15 +98,28 @@ class Generation:
         return is_crowded and await self._lingering.wait_until_gone()
 
     async def ping(self) -> None:
-        """If it is still ready afterwards, its worker was answering after this began."""
-        if self.state == "ready" and self.worker:
-            pongs = self._probe.pongs
-            self.worker.send(protocol.Ping())
-            await self._expect(
-                lambda: self._probe.pongs > pongs or self.state != "ready",
-                self._host.timings.ping,
-                "its worker stopped answering",
+        """If it can still be swapped in afterwards, its worker was answering after this began.
+
+        A canary that is silent raises, and is not ended, since a call may be keeping it busy.
+        """
+        if not (self.can_swap_in and self.worker):
+            return
+        pongs, limit = self._probe.pongs, self._host.timings.ping
+
+        def is_settled() -> bool:
+            return self._probe.pongs > pongs or not self.can_swap_in
+
+        self.worker.send(protocol.Ping())
+        if self.state == "ready":
+            await self._expect(is_settled, limit, "its worker stopped answering")
+            return
+        with contextlib.suppress(Starved):
+            await within_own_time(
+                partial(self._changed.until, is_settled), limit, self._keeper_pids
             )
+        if not is_settled():
+            message = f"The canary of {self.package} does not answer, so nothing was changed."
+            raise SupervisorError(codes.UNAVAILABLE, message)
 
     def swap_in(self) -> None:
         self._move("swap_in")
