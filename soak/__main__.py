@@ -14,10 +14,12 @@ import traceback
 from pathlib import Path
 
 from soak import callers, controls, folders, hostile_host, mix, processes, shortages, streams
+from soak.rollouts import phase as rollouts
 from soak.service import Service
 from soak.verdict import Broken
 
-PHASES = ["controls", "mix", "callers", "streams", "folders", "host", *shortages.SHORTAGES]
+PHASES = ["controls", "mix", "callers", "streams", "folders", "rollouts", "host"]
+PHASES += shortages.SHORTAGES
 
 # Root is exempt from the limit on processes. The right to read is for a Python in root's home.
 _AS_NOBODY = ["setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups"]
@@ -34,7 +36,7 @@ def parse():
         "--levels",
         type=int,
         default=24,
-        help="of each shortage; also the rounds of `callers`, `streams`, `folders` and `host`",
+        help="of each shortage; it also sets the rounds of every other phase but `mix`",
     )
     add("--limit", type=int, default=3600, help="seconds after which a phase counts as hung")
     add("--phase", choices=PHASES, action="append", help="only this one; may be repeated")
@@ -86,6 +88,8 @@ def _lines_of(phase, service, options):
         return streams.run(service, options.seed, options.levels)
     if phase == "folders":
         return folders.run(service, options.seed, options.levels)
+    if phase == "rollouts":
+        return rollouts.run(service, options.seed, options.levels)
     if phase == "host":
         return hostile_host.run(service, options.seed, options.levels)
     return shortages.run(phase, service, options.seed, options.levels)

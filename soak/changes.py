@@ -27,12 +27,12 @@ class Changes:
     def __init__(self, service, troubles):
         self.counts = Counter()
         self.acknowledged = []  # (reason, digest)
+        self.refused = set()  # reasons
+        self.flawed = set()  # digests
         self.connection = Connection(service)
         self._service = service
         self._troubles = troubles
         self._numbers = itertools.count()
-        self._refused = set()
-        self._flawed = set()
 
     def promote(self, package="work", flaw=""):
         """The answer, if the change was made."""
@@ -40,7 +40,7 @@ class Changes:
         source = f"{_SOURCE}\n# {reason}\n{flaw}\n".encode()
         digest = hashlib.sha256(source).hexdigest()
         if flaw:
-            self._flawed.add(digest)
+            self.flawed.add(digest)
         return self._change(PromoteRequest(package, source=source, reason=reason), digest)
 
     def promote_and_undo(self):
@@ -71,16 +71,16 @@ class Changes:
         answer = self.connection.ask(request)
         error = answer.get("error")
         if error is None:
-            require(due not in self._flawed, f"{reason}: a flawed version was promoted")
+            require(due not in self.flawed, f"{reason}: a flawed version was promoted")
             require(answer["digest"] == due, f"{reason} gave {answer}, and not {due}")
             self.acknowledged.append((reason, due))
             self.counts["promoted" if request.op == "promote" else "rolled back"] += 1
-        elif error == "CANDIDATE_REJECTED" and due in self._flawed:
+        elif error == "CANDIDATE_REJECTED" and due in self.flawed:
             self.counts["rejected"] += 1
         elif not (error == "CONFLICT" and "worker" in self._troubles.since(mark)):
             self._troubles.excuse(mark, reason, answer)
         if error not in (None, "NO_RUNTIME") and answer.get("outcome") != "unknown":
-            self._refused.add(reason)
+            self.refused.add(reason)
         self.require_recorded_version_serves(request.package)
         return None if error else answer
 
@@ -105,8 +105,8 @@ class Changes:
         switches, active = self._switches(), {}
         for package, digest, previous, reason in switches:
             require(previous == active.get(package), f"the history has a gap before {reason}")
-            require(digest not in self._flawed, f"{reason} made a flawed version active")
-            require(reason not in self._refused, f"{reason} was refused, and yet made")
+            require(digest not in self.flawed, f"{reason} made a flawed version active")
+            require(reason not in self.refused, f"{reason} was refused, and yet made")
             active[package] = digest
         recorded = ((reason, digest) for _, digest, _, reason in switches)
         for change in self.acknowledged:  # `in` consumes, so this checks their order too
@@ -114,7 +114,7 @@ class Changes:
         blamed = self._service.query(
             "SELECT digest, reason FROM events WHERE kind IN ('crashed', 'rejected')"
         )
-        blamed = [reason for digest, reason in blamed if digest not in self._flawed]
+        blamed = [reason for digest, reason in blamed if digest not in self.flawed]
         is_fair = len(blamed) <= workers_killed and all("by SIGKILL" in each for each in blamed)
         require(is_fair, f"a sound version was blamed: {blamed}")
         require(self._service.query("PRAGMA integrity_check") == [("ok",)], "a damaged database")

@@ -9,6 +9,7 @@ from soak import gauges, kinds
 from soak.processes import look_at
 from soak.public_clients import PublicClients
 from soak.rig import Rig
+from soak.rollouts import controls as rollouts
 from soak.verdict import Broken, eventually, require
 
 
@@ -40,6 +41,8 @@ def _planted(rig):
 
     rig.changes.acknowledged.append(("never made", "0" * 64))
     yield "was lost", lambda: rig.changes.audit(0)
+
+    yield from rollouts.planted(rig)
 
     stray = look_at(os.posix_spawnp("sleep", ["sleep", "55"], {}))
     yield "orphans", service.require_no_orphans

@@ -4,7 +4,6 @@ import os
 from typing import NamedTuple
 
 from soak.processes import Snapshot
-from soak.service import PACKAGES
 from soak.verdict import require
 
 # The pool's size varies, and the runtime holds a socket, a pidfd and two pipes for each keeper.
@@ -28,7 +27,7 @@ def read(service):
     survivors = [each for each in everyone if each.pid not in known]
     require(not survivors, f"survivors at rest: {survivors}")
     counts = (len(roles["warden"]), len(roles["worker"]))
-    require(counts == (1, len(PACKAGES)), f"wardens and workers at rest: {counts}")
+    require(counts == (1, len(service.packages)), f"wardens and workers at rest: {counts}")
     readings = {
         role: Reading(max(p.descriptors() for p in group), max(p.memory() for p in group))
         for role, group in roles.items()

@@ -29,6 +29,7 @@ class Service:
         self.log = folder / "serve.log"
         self.workspace.mkdir()
         self.location = Location(str(self.workspace), str(self.state))
+        self.packages = PACKAGES  # each has a worker at rest
         self.runtime = None
         self._child = None
 
@@ -71,20 +72,23 @@ class Service:
 
     def require_no_orphans(self):
         """Guards come to us when their parent is killed, and must leave. Nothing else may come."""
-        orphans = [p for p in Snapshot().children(os.getpid()) if p.pid != self.runtime.pid]
+        children = Snapshot().children(os.getpid())
+        orphans = [p for p in children if p.pid != self.runtime.pid and not _is_mcp_server(p)]
         for orphan in orphans:
             if orphan.state == "Z" and orphan.name in _GUARDS:
                 os.waitpid(orphan.pid, os.WNOHANG)
         require(not orphans, f"orphans remain: {orphans}")
 
     def roles(self):
-        """The runtime's processes, told by their place in its tree."""
+        """The runtime's processes, told by their place in its tree, and any MCP server."""
         snapshot = Snapshot()
         wardens = snapshot.children(self.runtime.pid)
         keepers = snapshot.children(*(p.pid for p in wardens))
         kept = snapshot.children(*(p.pid for p in keepers))
         workers = [p for p in kept if "_worker.main" in p.read("cmdline")]
-        return {"runtime": [self.runtime], "warden": wardens, "keeper": keepers, "worker": workers}
+        roles = {"runtime": [self.runtime], "warden": wardens, "keeper": keepers, "worker": workers}
+        servers = list(filter(_is_mcp_server, snapshot.children(os.getpid())))
+        return roles | ({"MCP server": servers} if servers else {})
 
     def back_up(self, folder):
         where = ["--workspace", self.workspace, "--state", self.state]
@@ -97,6 +101,10 @@ class Service:
         path = (state or self.state) / "state.db"
         with contextlib.closing(sqlite3.connect(path, timeout=30)) as database:
             return database.execute(sql).fetchall()
+
+
+def _is_mcp_server(process):
+    return "\0supervisor\0mcp\0" in process.read("cmdline")
 
 
 def answer_for(error):
