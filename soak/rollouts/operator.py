@@ -104,16 +104,17 @@ class Operator:
         """Returns the answer, or `None` if a kill took it."""
         if not self.is_killing:
             return self._ask_for(error, request)
-        answer = self._ask_and_kill(request)
+        # Most kills wait for an event, since a random moment would seldom hit the switch.
+        aim = None if error else self._random.choice([None, _INTENT, _COMMIT])
+        answer = self._ask_and_kill(request, aim)
         if answer.get("error") == "NO_RUNTIME":
             return None
         self.kills["just after an answer"] += 1
         _require_outcome(request, answer, error)
         return answer
 
-    def _ask_and_kill(self, request):
-        """Most kills wait for an event, since a random moment would seldom hit the switch."""
-        aim, fraction = self._random.choice([None, _INTENT, _COMMIT]), self._random.random()
+    def _ask_and_kill(self, request, aim):
+        fraction = self._random.random()
         with ThreadPoolExecutor(1) as pool:
             asking = pool.submit(self._connection.ask, request)
             if aim:

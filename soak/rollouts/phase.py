@@ -13,8 +13,9 @@ from soak.rollouts.record import Record
 from soak.rollouts.states import AllowedStates
 from soak.rollouts.steps import Steps
 from soak.rollouts.traffic import Traffic
-from soak.rollouts.versions import PACKAGES, Versions
+from soak.rollouts.versions import Versions
 from soak.verdict import eventually, require
+from supervisor._api.calls import ToolsRequest
 
 
 class Rollouts:
@@ -30,7 +31,6 @@ class Rollouts:
         self.steps = Steps(self.operator, self.versions, self.traffic, random)
         self._random = random
         self.steps.set_up()
-        rig.service.packages += PACKAGES
         self.audit_record(had_kills=False)
 
     def run_round(self, steps, *, with_kills):
@@ -45,6 +45,11 @@ class Rollouts:
 
     def audit_record(self, *, had_kills):
         eventually(lambda: self.record.audit(self.traffic.calls, had_kills=had_kills))
+
+    def start_every_package(self):
+        """Starters too. The MCP client starts them whenever it lists the tools, at any moment."""
+        tools = self.operator.ask(ToolsRequest(None))["tools"]
+        self.operator.service.packages = {tool["name"].partition(".")[0] for tool in tools}
 
     def close(self):
         for client in self.traffic.clients:
@@ -67,7 +72,7 @@ def run(service, seed, levels):
     for _ in range((levels + 1) // 2):
         others = others or shuffled()
         rollouts.run_round([rollouts.steps.apply, others.pop()], with_kills=True)
-    rig.killer.wait_until_serving()
+    rollouts.start_every_package()
     for _ in range(1 + levels // 12):  # one runtime serves from here on, so a leak adds up
         rollouts.run_round(shuffled(), with_kills=False)
         first = first or eventually(lambda: gauges.read(service))
