@@ -18,7 +18,7 @@ from supervisor._service.observing import CallNotes, Recorder
 from supervisor._store import call_record
 from supervisor.runtime import open_runtime
 
-CALLS, CALL_ROUNDS, COMMAND_ROUNDS = 500, 100, 15
+CALLS, CALL_ROUNDS, COMMAND_ROUNDS = 1000, 60, 15
 
 PACKAGE = """
 from supervisor.sdk import Context, tool
