@@ -123,7 +123,9 @@ def _is_in_standard_set_up(frame):
 def _with_interruptions(runner, caller):
     def strike(_, frame):
         # The standard module's own code can lose a pipe, or the exception itself.
-        if is_armed and not _is_in_standard_set_up(frame):
+        # And `importlib` takes any `OSError`, such as this one, to mean that a module is missing.
+        is_importing = frame.f_code.co_filename == "<frozen importlib._bootstrap_external>"
+        if is_armed and not (is_importing or _is_in_standard_set_up(frame)):
             raise TimeoutError  # the standard `Popen` waits a quarter of a second after Ctrl-C
 
     signal.signal(signal.SIGUSR1, strike)
