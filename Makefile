@@ -111,6 +111,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/options.py
 	$(BIN)/python benchmarks/worker_start.py c7d87be
 	$(BIN)/python benchmarks/runtime.py
+	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/tool_kinds.py
 	$(BIN)/python benchmarks/dependencies.py
 	$(BIN)/python benchmarks/client.py

@@ -57,6 +57,7 @@ nav:
       - guides/starters.md
       - guides/versions.md
       - guides/serving.md
+      - guides/operating.md
       - guides/gate.md
       - guides/keys.md
       - guides/holds.md
@@ -74,6 +75,9 @@ nav:
       - reference/parts.md
       - reference/cli.md
       - reference/runtime.md
+      - reference/canaries.md
+      - reference/descriptions.md
+      - reference/monitoring.md
       - reference/state.md
       - reference/logs.md
       - reference/mcp.md

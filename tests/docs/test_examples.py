@@ -22,6 +22,8 @@ NOT_RUN = {
     "make ": "it builds or tests the checkout itself. The target must exist",
     "pip install ": "it needs a package index. tests/install does it",
     "python scripts/build_keeper.py ": "it needs ziglang. tests/install does it",
+    "systemctl ": "it needs systemd, and root",
+    "journalctl ": "the same",
     "claude mcp add ": "another product's command. Its server is that of the JSON, which is run",
     "codex mcp add ": "the same",
 }
