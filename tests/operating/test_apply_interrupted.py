@@ -1,6 +1,5 @@
 """Whatever fails or comes between, `apply` changes every package or none."""
 
-import signal
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,7 @@ from supervisor._common.location import Location
 from supervisor._gate import runner
 from supervisor._store import garbage
 from supervisor._store.verification import verify
-from support import hosts, processes, versions
+from support import processes, versions
 from support.descriptions import (
     changes,
     contract,
@@ -22,6 +21,7 @@ from support.descriptions import (
     serving,
     simulated_gate,
 )
+from support.dying import steps_until_killed
 from support.running import appears, failure, has_ended
 from support.runtime_fixtures import begin, disk
 from support.versions import digest, hold, kill_worker, mend, opened, spoil
@@ -150,54 +150,19 @@ DURABLE_STEPS = [
     *("inside contract_set", "after contract_set"),  # the one write of all that changes
 ]
 
-HOST = """
-import itertools, os, signal, stat
-import trio
+SIMULATE_THE_GATE = """
 from supervisor._gate import runner
-from supervisor._store.database import Database
 from support.descriptions import simulated_gate
-from support.versions import kind_written, opened
-
-signal.alarm(55)
 runner.run = simulated_gate
-numbers = itertools.count()
-
-def step(name):
-    print(name, flush=True)
-    if next(numbers) == {fatal}:
-        os.kill(os.getpid(), signal.SIGKILL)
-
-def fsync(fd, real=os.fsync):
-    what = "folder" if stat.S_ISDIR(os.fstat(fd).st_mode) else "file"
-    step(f"before the {{what}} is synced")
-    real(fd)
-
-class Dying(Database):
-    def commit(self, statements):
-        def before_the_commit():
-            yield from statements
-            step(f"inside {{kind_written(statements)}}")
-        super().commit(before_the_commit())
-        step(f"after {{kind_written(statements)}}")
-
-async def main():
-    async with opened(open_database=Dying) as runtime:
-        os.fsync = fsync
-        await runtime.apply("deploy", prune=True)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-trio.run(main)
 """
 
 
 @pytest.mark.parametrize("fatal", range(len(DURABLE_STEPS) + 1))
 async def test_a_runtime_killed_at_any_durable_step_has_changed_every_package_or_none(fatal):
-    with hosts.started(HOST.format(fatal=fatal)) as host:
-        steps, errors = host.communicate()
-    assert host.returncode == -signal.SIGKILL, errors
+    work = 'await runtime.apply("deploy", prune=True)'
+    steps = await steps_until_killed(fatal, work, before=SIMULATE_THE_GATE)
     # The last case dies only after `apply` has returned. So the list misses no step.
-    assert steps.splitlines() == DURABLE_STEPS[: fatal + 1]
-    await processes.until(lambda: not processes.alive())
+    assert steps == DURABLE_STEPS[: fatal + 1]
 
     assert verify(Location("."))["ok"]
     has_landed = "after contract_set" in steps

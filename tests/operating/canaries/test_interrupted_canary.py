@@ -1,13 +1,12 @@
 """A death at each durable step of a canary leaves the step before it or the one after, whole."""
 
-import signal
-
 import pytest
 
 from supervisor._common.location import Location
 from supervisor._store.verification import verify
-from support import hosts, processes
+from support import processes
 from support.canaries import until_decided
+from support.dying import steps_until_killed
 from support.versions import digest, given, kinds, opened, recorded
 
 STEPS = {
@@ -19,34 +18,11 @@ DURABLE_STEPS = {
     for story, written in STEPS.items()
 }
 
-HOST = """
-import contextlib, os, signal
-import trio
-from supervisor._store.database import Database
-from support.versions import *
-
-signal.alarm(55)
-
-def step(name):
-    print(name, flush=True)
-    if name == {fatal!r}:
-        os.kill(os.getpid(), signal.SIGKILL)
-
-class Dying(Database):
-    def commit(self, statements):
-        def before_the_commit():
-            yield from statements
-            step(f"inside {{kind_written(statements)}}")
-        super().commit(before_the_commit())
-        step(f"after {{kind_written(statements)}}")
-
-async def main():
-    async with opened(open_database=Dying) as runtime:
-        await runtime.promote("demo", digest("v2"), canary=100, canary_calls=1)
-        with contextlib.suppress(SupervisorError):
-            await runtime.call({tool!r})
-
-trio.run(main)
+TRY_OUT = """
+async def try_out(runtime, tool):
+    await runtime.promote("demo", digest("v2"), canary=100, canary_calls=1)
+    with contextlib.suppress(SupervisorError):
+        await runtime.call(tool)
 """
 
 
@@ -56,14 +32,12 @@ trio.run(main)
 async def test_a_runtime_killed_during_a_trial_leaves_a_whole_state(story, fatal):
     given("v1", staged=["v2"])
     tool, steps = "demo.which" if story == "good" else "demo.crash", DURABLE_STEPS[story]
-    with hosts.started(HOST.format(fatal=fatal, tool=tool)) as host:
-        reached, errors = host.communicate()
-    assert host.returncode == -signal.SIGKILL, errors
-    assert reached.splitlines() == steps[: steps.index(fatal) + 1]  # so the list misses no step
-    await processes.until(lambda: not processes.alive())
+    number = steps.index(fatal)
+    reached = await steps_until_killed(number, f"await try_out(runtime, {tool!r})", TRY_OUT)
+    assert reached == steps[: number + 1]  # so the list misses no step
 
     assert verify(Location("."))["ok"]
-    landed = [step.split()[1] for step in reached.splitlines() if step.startswith("after")]
+    landed = [step.split()[1] for step in reached if step.startswith("after")]
     assert kinds() == ["promoted", *(kind for kind in landed if kind != "promoting")]
     is_on_trial = landed[-1:] in (["canary_started"], ["promoting"])
     active = "v2" if "promoted" in landed else "v1"

@@ -7,7 +7,8 @@ import pytest
 
 from supervisor._common.location import Location
 from supervisor._store.verification import verify
-from support import hosts, processes
+from support import processes
+from support.dying import steps_until_killed
 from support.running import appears, failure, pid_in
 from support.versions import (
     digest,
@@ -32,50 +33,14 @@ DURABLE_STEPS = [
     "after promoted",
 ]
 
-HOST = """
-import os, signal, stat
-import trio
-from supervisor._store.database import Database
-from support.versions import *
-
-signal.alarm(55)
-
-def step(name):
-    print(name, flush=True)
-    if name == {fatal!r}:
-        os.kill(os.getpid(), signal.SIGKILL)
-
-def fsync(fd, real=os.fsync):
-    what = "folder" if stat.S_ISDIR(os.fstat(fd).st_mode) else "file"
-    step(f"before the {{what}} is synced")
-    real(fd)
-
-class Dying(Database):
-    def commit(self, statements):
-        def before_the_commit():
-            yield from statements
-            step(f"inside {{kind_written(statements)}}")
-        super().commit(before_the_commit())
-        step(f"after {{kind_written(statements)}}")
-
-async def main():
-    async with opened(open_database=Dying) as runtime:
-        os.fsync = fsync
-        await runtime.promote("demo", await stage(runtime, source("v2")))
-
-trio.run(main)
-"""
-
 
 @pytest.mark.parametrize("fatal", DURABLE_STEPS)
 async def test_a_runtime_killed_during_a_promotion_leaves_one_whole_version(fatal):
     given("v1")
-    with hosts.started(HOST.format(fatal=fatal)) as host:
-        steps, errors = host.communicate()
-    assert host.returncode == -signal.SIGKILL, errors
+    number = DURABLE_STEPS.index(fatal)
+    work = 'await runtime.promote("demo", await stage(runtime, source("v2")))'
     # So the list above misses no step.
-    assert steps.splitlines() == DURABLE_STEPS[: DURABLE_STEPS.index(fatal) + 1]
-    await processes.until(lambda: not processes.alive())
+    assert await steps_until_killed(number, work) == DURABLE_STEPS[: number + 1]
 
     assert verify(Location("."))["ok"]
     landed = fatal == "after promoted"
