@@ -32,7 +32,7 @@ async def nothing(ctx: Context) -> None:
 async def compare_calls(runtime) -> None:
     """One runtime and one worker take both sides, so that only the recording differs."""
     calls = partial(repeat, partial(runtime.call, "bench.nothing"), CALLS)
-    recorder, no_notes = runtime._service._host.recorder, CallNotes(None, None, False)
+    recorder, no_notes = runtime._service._host.recorder, CallNotes(None, None, False, list)
 
     async def recorded() -> None:
         await calls()

@@ -55,3 +55,12 @@ def test_a_stream_is_masked_wherever_its_chunks_end(pieces, data):
 def test_a_short_password_is_masked_in_a_path_a_command_line_and_a_quotation(spell):
     password = "it's/\u00e9+"
     assert Mask([password])(spell(password)).strip("'\"") == MASKED
+
+
+def test_the_beginning_of_a_long_text_shows_no_part_of_a_secret_wherever_the_cut_falls():
+    secret = "ZYXWVUTSRQPONMLKJIHG"
+    mask, text = Mask([secret]), f"{'.' * 30}{secret}.{secret}{'.' * 30}"
+    for characters in range(20, len(text)):
+        shown = mask.beginning_of(text, characters)
+        assert (set(shown) & set(secret), shown[-1]) == (set(), "…")
+    assert mask.beginning_of(text, len(text)) == mask(text)

@@ -10,6 +10,7 @@ from supervisor._gate import runner
 from supervisor._store import garbage
 from supervisor._store.verification import verify
 from support import processes, versions
+from support.canaries import until_decided
 from support.descriptions import (
     changes,
     contract,
@@ -271,3 +272,27 @@ async def test_a_file_that_changes_during_an_apply_is_not_run(gate, begin):
         gate.open()
         assert (await failure("INVALID_ARGUMENT", applying.result())).details["package"] == "b"
     assert recorded() == OLD
+
+
+async def test_a_package_that_stays_as_it_is_can_be_changed_while_the_others_start(gate, begin):
+    async with opened() as runtime:
+        await runtime.apply(describe("a2", "b1", folder="first", a=contract()))
+        hold("b2", gate)
+        applying = await begin(runtime.apply("deploy"))
+        await appears("activating")
+        await runtime.check("a", digest("a2"))  # which needs its gate lock
+        await runtime.rollback("a")  # which needs its change lock, as a recovery does
+        gate.open()
+        await applying.result()
+        assert await serving(runtime) == ["a1", "b2"]
+
+
+async def test_it_warns_of_a_version_that_was_withdrawn_as_a_canary():
+    versions.given(staged=["b2"], package="b")
+    async with opened() as runtime:
+        await runtime.promote("b", digest("b2"), canary=100)
+        await failure("WORKER_LOST", runtime.call("b.crash"))
+        await until_decided(runtime)
+        for dry_run in (True, False):
+            [warning] = (await runtime.apply("deploy", dry_run=dry_run)).warnings
+            assert f"had withdrawn b@{digest('b2')[:12]}" in warning

@@ -29,7 +29,7 @@ def tree(folder):
 
 
 def export(folder="deploy"):
-    return descriptions.export(Location("."), folder)
+    return descriptions.export(Location("."), folder)[0]
 
 
 def git(*arguments):
@@ -181,3 +181,13 @@ async def test_locked_dependencies_are_installed_elsewhere_as_they_were_locked(
         applied = await runtime.apply("../deploy")
         assert {change.package: change.digest for change in applied.changes} == staged
         assert await runtime.call("pinned.version") == "1.0"
+
+
+def test_a_package_that_it_drops_is_named_and_an_empty_workspace_drops_none():
+    given("a1", "b1")
+    cli.run("export", "deploy")
+    before = tree("deploy")
+    refused = cli.run("export", "deploy", "--state", "new", status=1)
+    assert ("run `apply`" in refused.stderr, tree("deploy")) == (True, before)
+    cli.run("remove", "b")
+    assert "warning: The description had b," in cli.run("export", "deploy").stderr

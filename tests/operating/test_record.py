@@ -197,6 +197,7 @@ async def test_by_default_the_record_holds_no_argument_value_or_secret():
 
 def test_arguments_are_recorded_on_request_clipped_and_with_secrets_masked():
     given_package(".", "kit", KIT)
+    given_package(".", "other", KIT)
     cli.given_probe()
     with cli.serving("--record-arguments"), connect() as client:
 
@@ -221,6 +222,9 @@ def test_arguments_are_recorded_on_request_clipped_and_with_secrets_masked():
         assert call.commands[0].argv == ["true", cut]
         for tool in ("kit.missing", "misspelt.take", "probe.sh"):
             assert recorded(tool, script=f": {TOKEN}").arguments == {"script": ": ********"}
+
+        given = recorded("other.fail", code="X", program=TOKEN)
+        assert given.commands[0].program.startswith("********")
 
         crowd = recorded("kit.take", **{f"name{n}": "x" * 300 for n in range(100)}).arguments
         assert (len(crowd), crowd["…"]) == (21, "80 more")

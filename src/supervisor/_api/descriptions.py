@@ -13,6 +13,7 @@ class Exported(Record):
 
     path: str
     packages: dict[str, str]
+    warnings: list[str] = optional(default=[])
 
 
 class ExportRequest(Request[Exported], op="export"):

@@ -7,7 +7,7 @@ import weakref
 from functools import partial
 from typing import Any, cast
 
-from supervisor._api import ReplyT, Request, calls, runtime, wire
+from supervisor._api import ReplyT, Request, calls, monitoring, runtime, wire
 from supervisor._client.connection import Connection, NotSent, OnProgress
 from supervisor._client.dial import NoRuntime, RuntimeSocket, dial, remove_served_marker
 from supervisor._client.schedulers import Scheduler
@@ -126,6 +126,13 @@ class ReconnectingClient:
             # It would refuse the call for these two, which only say where the call comes from.
             plain = dataclasses.replace(request, client=None, traceparent=None)
             return cast(ReplyT, await connection.request(plain, on_progress))
+        if isinstance(request, monitoring.CallsRequest):
+            from supervisor._queries.monitoring import calls as read_calls
+
+            # A long answer would keep the runtime from its calls, so it only writes out the latest.
+            await connection.request(monitoring.CallsRequest(limit=1), None)
+            read = partial(read_calls, self.location, request)
+            return cast(ReplyT, await self.scheduler.run_blocking(read))
         return await connection.request(request, on_progress)
 
     async def _shut_down(self, request: runtime.ShutdownRequest) -> runtime.ShutDown:

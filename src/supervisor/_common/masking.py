@@ -40,6 +40,13 @@ class Mask:
             return {key: self._masked(each) for key, each in value.items()}
         return value
 
+    def beginning_of(self, text: str, characters: int) -> str:
+        """Cut a long text and mask it, at a cost that does not depend on its length."""
+        if len(text) <= characters:
+            return self(text)
+        # What the cut leaves of a secret may be too little to be recognised, so that goes too.
+        return self(text[:characters])[:-_RECOGNISABLE] + "…"
+
     def apply_to(self, error: SupervisorError) -> None:
         error.message, error.details = self(error.message), self(error.details)
         error.args = self(error.args)

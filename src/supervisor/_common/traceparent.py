@@ -7,8 +7,9 @@ from typing import Any
 
 def own_traceparent() -> str | None:
     """That of this program's current OpenTelemetry span, or else the one that it was started in."""
-    if trace := sys.modules.get("opentelemetry.trace"):
-        context = trace.get_current_span().get_span_context()
+    # The module lacks the function while another thread is importing it.
+    if current_span := getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None):
+        context = current_span().get_span_context()
         if context.is_valid:
             return traceparent_of(context)
     # The dict behind `os.environ` is much quicker at finding nothing.

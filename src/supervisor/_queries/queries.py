@@ -179,8 +179,10 @@ def _export(
 ) -> descriptions_api.Exported:
     from supervisor._store import descriptions
 
-    packages = descriptions.export(location, request.path)
-    return descriptions_api.Exported(request.path, {name: e.digest for name, e in packages.items()})
+    packages, dropped = descriptions.export(location, request.path)
+    digests = {name: entry.digest for name, entry in packages.items()}
+    warnings = [f"The description had {name}, and no longer does." for name in dropped]
+    return descriptions_api.Exported(request.path, digests, warnings)
 
 
 _implements(CallsRequest)(monitoring.calls)

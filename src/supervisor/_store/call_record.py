@@ -18,12 +18,11 @@ from typing import Any, NamedTuple
 
 from supervisor._common import codes
 from supervisor._common.location import Location
-from supervisor._store.call_summary import Entry, Summary
+from supervisor._store.call_summary import KEPT_SECONDS, Entry, Summary
 from supervisor.errors import SupervisorError
 
 SEGMENT_BYTES = 2 * 1024 * 1024
 SEGMENTS = 8
-KEPT_SECONDS = 7 * 24 * 60 * 60
 # An entry is deleted with its segment, so a segment must not span too long a time.
 _SEGMENT_SECONDS = 24 * 60 * 60
 _SEGMENT_NAME = re.compile(r"([1-9][0-9]{0,11})\.jsonl")

@@ -15,6 +15,7 @@ from supervisor._store.canaries import Canary, Counts
 Entry = dict[str, Any]
 
 DURATION_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
+KEPT_SECONDS = 7 * 24 * 60 * 60  # in the record, and so among a package's latest calls
 RECENT_CALLS = 1000
 RECENT_SECONDS = 60 * 60
 # A tool can raise any code. Odd ones are counted as one, and so are new ones past this many a tool.
@@ -97,13 +98,15 @@ class Summary:
 
     def to_json(self) -> dict[str, Any]:
         """A copy, which later calls do not change."""
+        since = time.time() - KEPT_SECONDS
+        recent = {name: [*calls] for name, calls in self._recent.items() if calls[-1][0] >= since}
         return {
             "commands": list(self.commands.items()),
             "events": list(self.events.items()),
             "dropped": self.dropped,
             "outcomes": {tool: dict(counts) for tool, counts in self.outcomes.items()},
             "durations": {tool: buckets.copy() for tool, buckets in self.durations.items()},
-            "recent": {package: list(calls) for package, calls in self._recent.items()},
+            "recent": recent,
             "trials": {name: (id, *counts.values()) for name, (id, counts) in self._trials.items()},
         }
 

@@ -115,8 +115,11 @@ def _terms_of(contract: Contract) -> _Contract:
     return _Contract(contract.digest, controls, contract.needs_acceptance, contract.timeout)
 
 
-def export(location: Location, folder: str) -> dict[str, Described]:
-    """An earlier description in the folder stays whole until its lock file is replaced."""
+def export(location: Location, folder: str) -> tuple[dict[str, Described], list[str]]:
+    """Returns the entries, and the names that only an earlier description in the folder had.
+
+    That one stays whole until its lock file is replaced.
+    """
     hashes = os.path.join(folder, "hashes")
     if os.path.realpath(hashes) == location.hashes:
         raise invalid("A description cannot be written into the state folder. Name another.")
@@ -126,6 +129,12 @@ def export(location: Location, folder: str) -> dict[str, Described]:
     try:
         os.makedirs(hashes, exist_ok=True)
         packages = _copy_files(location, hashes)
+        if earlier and not packages:  # as in a new worktree, where `apply` was meant
+            raise SupervisorError(
+                codes.CONFLICT,
+                f"This workspace has no package to export, and {folder} describes {len(earlier)}. "
+                "Nothing was changed. To take those over, run `apply`; to drop them, delete it.",
+            )
         lock = json.dumps({"format": FORMAT, "packages": msgspec.to_builtins(packages)}, indent=2)
         _write(os.path.join(folder, LOCK_FILE), f"{lock}\n".encode())
         for digest in _digests(earlier) - _digests(packages):
@@ -134,7 +143,7 @@ def export(location: Location, folder: str) -> dict[str, Described]:
     except OSError as error:
         message = f"Cannot write the description to {folder}: {error.strerror}."
         raise SupervisorError(codes.STATE_WRITE_FAILED, message) from None
-    return packages
+    return packages, sorted(earlier.keys() - packages)
 
 
 def _copy_files(location: Location, hashes: str) -> dict[str, Described]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
@@ -24,6 +25,10 @@ class Settings:
         return self.values() | dict.fromkeys(self.secret_keys, MASKED)
 
     def mask(self) -> Mask:
+        return self._mask
+
+    @functools.cached_property
+    def _mask(self) -> Mask:
         values = (json.loads(self.encoded[key]) for key in self.secret_keys)
         return Mask(text for value in values for text in _texts_to_mask(value))
 

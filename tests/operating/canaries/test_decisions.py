@@ -115,7 +115,7 @@ async def test_a_canary_that_crashes_is_withdrawn_at_once():
         assert last_event().reason.startswith("it crashed")
         assert counts_in(last_event())[:2] == (1, 1)
         [warning] = (await runtime.request(PromoteRequest("demo", new))).warnings
-        assert "had withdrawn this version as a canary, because it crashed" in warning
+        assert f"had withdrawn demo@{new[:12]} as a canary: it crashed" in warning
 
 
 async def test_a_version_that_does_not_start_is_rejected_and_leaves_the_earlier_canary():

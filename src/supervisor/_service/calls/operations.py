@@ -33,7 +33,7 @@ class CallOperations:
     @trio.lowlevel.enable_ki_protection
     async def call(self, request: api.CallRequest, context: RequestContext) -> api.CallReply:
         recorder, route = self._host.recorder, None
-        notes = recorder.begin(context.caller.actor, request.client)
+        notes = recorder.begin(context.caller.actor, request.client, self._router.catalog.masks)
         try:
             # 1. Check the request, and start its clock.
             limit = self._host.timings.call

@@ -27,10 +27,7 @@ def record(
         # A caller can ask for any name, and only one that exists may become a metric's label.
         entry["counts_as"] = package.name if package else ""
     if notes.with_arguments:
-        # Those of every package, since a secret may have been sent to a misspelt name.
-        settings = (each.state.settings for each in catalog.packages.values())
-        masks = [each.mask() for each in settings if each.secret_keys]
-        notes.add_arguments(entry, request.arguments, request.texts, masks)
+        notes.add_arguments(entry, request.arguments, request.texts)
     if notes.replayed:
         entry["replayed"] = True
     is_excused = entry["error"] in _EXCUSED or isinstance(error, ArgumentsRefused)

@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import zip_longest
 from typing import Any
 
@@ -15,6 +15,7 @@ from supervisor._store import Entry
 
 _COMMANDS_LISTED = 100
 _TEXT_CHARACTERS = 200
+_MASKED_CHARACTERS = 2000  # more than is kept, since masking shortens a text
 _WORDS_LISTED = 20
 _ARGUMENTS_CHARACTERS = 4096
 # Arguments up to this size are parsed, so that the short ones can be kept beside a long one.
@@ -39,7 +40,10 @@ class CallNotes:
     _tally: Counter[str]
     _leftovers = _commands_begun = 0
 
-    def __init__(self, call_id: str, caller: str, with_arguments: bool) -> None:
+    def __init__(
+        self, call_id: str, caller: str, with_arguments: bool, masks: Callable[[], list[Mask]]
+    ) -> None:
+        self._masks = masks  # those of every package, since a secret may be sent to the wrong one
         self.id = call_id
         self.caller = caller
         self.with_arguments = with_arguments
@@ -67,9 +71,10 @@ class CallNotes:
     def _note_program(self, argv: tuple[bytes, ...]) -> dict[str, Any]:
         assert self._commands is not None
         note: dict[str, Any] = dict.fromkeys(("program", "ended", "code", "duration"))
-        note["program"] = clipped(self.mask(argv[0]).decode(errors="replace"))
-        if self.with_arguments:  # as it is, until `add_arguments` masks it
-            note["argv"] = argv[:_WORDS_LISTED] + ("…".encode(),) * (len(argv) > _WORDS_LISTED)
+        note["program"] = self._shown(argv[0].decode(errors="replace"))
+        if self.with_arguments and len(self._commands) < _COMMANDS_LISTED:
+            words = [self._shown(word.decode(errors="replace")) for word in argv[:_WORDS_LISTED]]
+            note["argv"] = words + ["…"] * (len(argv) > _WORDS_LISTED)
         self._commands_begun += 1
         if len(self._commands) < _COMMANDS_LISTED:
             self._commands.append(note)
@@ -93,7 +98,7 @@ class CallNotes:
             "caller": self.caller,
             "at": self._at,
             "duration": time.monotonic() - self._began,
-            "error": error and clipped(self.mask(error)),
+            "error": error and self._shown(error),
             "commands": (),
         }
         if self._commands is not None:
@@ -106,20 +111,14 @@ class CallNotes:
                 entry["leftovers"] = self._leftovers
         return entry
 
-    def add_arguments(
-        self, entry: Entry, encoded: bytes, texts: list[tuple[str, str]], masks: Sequence[Mask]
-    ) -> None:
-        """Add those of the call, and mask those of its commands."""
-
-        def shown(text: str) -> str:
-            for mask in (self.mask, *masks):
-                text = mask(text)
-            return clipped(text)
-
-        for command in entry["commands"]:
-            command["argv"] = [shown(word.decode(errors="replace")) for word in command["argv"]]
+    def add_arguments(self, entry: Entry, encoded: bytes, texts: list[tuple[str, str]]) -> None:
         with contextlib.suppress(ValueError, RecursionError):
-            entry["arguments"] = _arguments(encoded, texts, shown)
+            entry["arguments"] = _arguments(encoded, texts, self._shown)
+
+    def _shown(self, text: str) -> str:
+        for mask in dict.fromkeys((self.mask, *self._masks())):
+            text = mask.beginning_of(text, _MASKED_CHARACTERS)
+        return clipped(text)
 
 
 def _arguments(

@@ -4,11 +4,13 @@ import itertools
 import math
 import os
 import time
+from collections.abc import Callable
 from functools import partial
 
 import msgspec
 import trio
 
+from supervisor._common.masking import Mask
 from supervisor._service.observing.notes import CallNotes, clipped
 from supervisor._service.observing.tracing import Tracer
 from supervisor._service.storage import AsyncStore
@@ -48,10 +50,11 @@ class Recorder:
         self._batching, self._running = trio.CancelScope(), trio.CancelScope()
         trio.lowlevel.spawn_system_task(self._run, name="record of calls")
 
-    def begin(self, caller: str, client: str | None) -> CallNotes:
+    def begin(self, caller: str, client: str | None, masks: Callable[[], list[Mask]]) -> CallNotes:
         if client:
             caller += f" ({clipped(client, 60)})"
-        return CallNotes(f"{self._id_prefix}-{next(self._numbers)}", caller, self._with_arguments)
+        call_id = f"{self._id_prefix}-{next(self._numbers)}"
+        return CallNotes(call_id, caller, self._with_arguments, masks)
 
     def add(self, entry: Entry) -> None:
         self._waiting.append(entry)

@@ -1,8 +1,9 @@
 """`apply`: gives every package the version and the contract that a description names, or none.
 
 It takes the steps of a promotion, but starts no candidate until all have passed their gates, and
-swaps none until all have started. It holds the gate locks throughout, so the contracts stay as they
-are, and the change locks only at the end, so that a rollback need not wait for its tests.
+swaps none until all have started. It holds the gate locks of the packages that change, so their
+contracts stay as they are. It takes their change locks only at the end, so that a rollback need not
+wait for its tests.
 
 Only `apply` holds the locks of several packages, and only one runs at a time. So it cannot
 deadlock, and `--prune` sees all that an earlier one has added.
@@ -10,6 +11,7 @@ deadlock, and `--prune` sees all that an earlier one has added.
 
 import contextlib
 import dataclasses
+from collections.abc import AsyncIterator
 from typing import Any
 
 import trio
@@ -20,8 +22,10 @@ from supervisor._common.manifest import manifest_of
 from supervisor._gate import evidence, runner
 from supervisor._service.environments import Asker
 from supervisor._service.handlers import RequestContext, RunsAs, implements
+from supervisor._service.packages.canaries import warnings_about_last_trial
 from supervisor._service.packages.catalog import Catalog
 from supervisor._service.packages.goals import Goal, goals_of, refuse_unapproved
+from supervisor._service.packages.package import Package
 from supervisor._service.packages.promotion import Promotion
 from supervisor._service.packages.switch import Step, discard, removal, switch
 from supervisor._service.packages.warnings import warnings_about_tools
@@ -63,41 +67,65 @@ class _Application:
         self._prepared: list[api.Change] = []
 
     async def dry_run(self) -> api.Applied:
-        for goal in self._goals.values():
-            await goal.compare_contracts(self._store)
-        return api.Applied(self._plan(), dry_run=True)
+        plan = await self._plan()
+        return api.Applied(plan, dry_run=True, warnings=await self._warnings(plan))
 
     async def run(self, *, approve: bool) -> api.Applied:
-        packages = [self._catalog.get_or_add(name) for name in self._goals]
+        packages = {name: self._catalog.get_or_add(name) for name in self._goals}
+        has_gate_lock: set[str] = set()
         async with contextlib.AsyncExitStack() as until_the_end:
-            for package, goal in zip(packages, self._goals.values(), strict=True):
-                await until_the_end.enter_async_context(package.gate_lock)
+            for goal in self._goals.values():
                 if goal.digest:
                     until_the_end.enter_context(self._gate.keeping(goal.name, goal.digest))
-                await goal.compare_contracts(self._store)
             while True:
-                async with contextlib.AsyncExitStack() as change_locks:
-                    for package in packages:
-                        await change_locks.enter_async_context(package.changing())
-                    # 2. See what must change, and whether that is allowed.
-                    plan = self._plan()
+                # 2. See what must change, and whether that is allowed.
+                async with self._planned(packages) as plan:
                     for change in plan:
                         await self._store.check_holds(change.package, self._terms)
                     if not approve:
                         refuse_unapproved(plan)
+                    unlocked = {change.package for change in plan} - has_gate_lock
                     unprepared = [each for each in plan if not self._is_prepared(each)]
                     # 4. Start the candidates, and switch to them.
-                    if not unprepared and (applied := await self._commit(plan)):
+                    if not (unlocked or unprepared) and (applied := await self._commit(plan)):
                         return applied
-                # 3. Stage, build and test. Versions may change meanwhile, so we then plan again.
-                for change in unprepared:
+                # Packages may change during what follows, so we then plan again.
+                for name in sorted(unlocked):
+                    await until_the_end.enter_async_context(packages[name].gate_lock)
+                    has_gate_lock.add(name)
+                # 3. Stage, build and test.
+                for change in () if unlocked else unprepared:
                     await self._prepare(change)
                     self._prepared.append(change)
 
-    def _plan(self) -> list[api.Change]:
+    @contextlib.asynccontextmanager
+    async def _planned(self, packages: dict[str, Package]) -> AsyncIterator[list[api.Change]]:
+        """Keeps the change locks of the plan's packages. The others must be free to recover."""
+        async with contextlib.AsyncExitStack() as all_locks:
+            locks = {}
+            for name, package in packages.items():
+                locks[name] = await all_locks.enter_async_context(contextlib.AsyncExitStack())
+                await locks[name].enter_async_context(package.changing())
+            plan = await self._plan()
+            for name in locks.keys() - {change.package for change in plan}:
+                await locks[name].aclose()
+            yield plan
+
+    async def _plan(self) -> list[api.Change]:
+        for goal in self._goals.values():
+            await goal.compare_contracts(self._store)
         active = {name: package.state.digest for name, package in self._catalog.packages.items()}
         changes = (goal.change_from(active.get(name)) for name, goal in self._goals.items())
         return [change for change in changes if change]
+
+    async def _warnings(self, plan: list[api.Change]) -> list[str]:
+        warnings = []
+        for change in plan:
+            if change.digest and change.digest != change.previous:
+                warnings += await warnings_about_last_trial(
+                    self._store, change.package, change.digest
+                )
+        return warnings
 
     def _is_prepared(self, change: api.Change) -> bool:
         """A version that was the active one when we prepared has not been through the gate."""
@@ -139,6 +167,7 @@ class _Application:
 
     async def _commit(self, plan: list[api.Change]) -> api.Applied | None:
         """Returns `None` if it must be planned again."""
+        warnings = await self._warnings(plan)
         steps: list[Step] = []
         started: list[tuple[Promotion, Generation]] = []  # without the canaries that it takes over
         try:
@@ -169,7 +198,7 @@ class _Application:
                     raise await promotion.rejection(candidate)
             return None  # it was a canary that failed, and its version gets a start of its own
         tools = [tool for s in steps if s.candidate for tool in s.candidate.tools.values()]
-        return api.Applied(plan, False, jobs, warnings_about_tools(tools))
+        return api.Applied(plan, False, jobs, warnings + warnings_about_tools(tools))
 
 
 class _ReturnToShipped(Promotion):

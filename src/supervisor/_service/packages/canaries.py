@@ -21,7 +21,7 @@ from supervisor._service.packages.promotion import Promotion
 from supervisor._service.packages.switch import discard, jobs_that_end
 from supervisor._service.packages.trial import Trial
 from supervisor._service.packages.warnings import warnings_about_tools
-from supervisor._service.storage import ChangeTerms
+from supervisor._service.storage import AsyncStore, ChangeTerms
 from supervisor._service.workers import Generation
 from supervisor._store import AUTOMATIC, Canary, canaries
 from supervisor.errors import SupervisorError
@@ -118,12 +118,12 @@ def _warnings(incumbent: Generation | None, candidate: Generation) -> list[str]:
     return warnings
 
 
-async def warnings_about_last_trial(package: Package, digest: str) -> list[str]:
-    """An operator who promotes a canary may not know that the runtime has just withdrawn it."""
-    store, kinds = package.host.store, ("canary_started", "canary_withdrawn", "promoted")
-    last = await store.run(store.history.last, package.name, *kinds, digest=digest)
+async def warnings_about_last_trial(store: AsyncStore, name: str, digest: str) -> list[str]:
+    """Whoever makes a version active may not know that the runtime has withdrawn it."""
+    kinds = ("canary_started", "canary_withdrawn", "promoted")
+    last = await store.run(store.history.last, name, *kinds, digest=digest)
     if last and (last.kind, last.actor) == ("canary_withdrawn", AUTOMATIC):
-        return [f"The runtime had withdrawn this version as a canary, because {last.reason}"]
+        return [f"The runtime had withdrawn {name}@{digest[:12]} as a canary: {last.reason}"]
     return []
 
 
@@ -152,6 +152,8 @@ def judge(gate: Gate, package: Package) -> None:
     elif verdict == "promote" and trial.has_answered_earlier_calls():
         action = partial(_promote, gate, package, trial)
     else:
+        if verdict and trial.running:
+            trial.log_wait("calls that were under way when it had enough good ones have not ended")
         return
     if trio.current_time() >= trial.next_attempt[verdict]:
         trial.next_attempt[verdict] = math.inf

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from supervisor._common import checks, codes
+from supervisor._common.masking import Mask
 from supervisor._common.names import check_name
 from supervisor._service.packages import canaries
 from supervisor._service.packages.gate import Gate
@@ -45,6 +46,10 @@ class Catalog:
         if check_name("package", name) not in self.packages:
             self._add(name, PackageState())
         return self.packages[name]
+
+    def masks(self) -> list[Mask]:
+        settings = (package.state.settings for package in self.packages.values())
+        return [each.mask() for each in settings if each.secret_keys]
 
     def active_digest(self, package: Package) -> str | None:
         """For a starter that has not yet been used, the version that it will get."""

@@ -61,6 +61,7 @@ class Goal:
 
     async def compare_contracts(self, store: AsyncStore) -> None:
         old = self.old_contract = await store.run(contracts.current, store.history, self.name)
+        self.differences = None
         if old and self.contract_change:
             source = b""
             if self.contract:

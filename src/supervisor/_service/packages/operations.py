@@ -174,7 +174,7 @@ class _RequestedPromotion(_Requested):
     async def finish(self, digest: str) -> api.Switched | None:
         if self._share:
             return await canaries.start(self, digest, self._share)
-        warnings = await canaries.warnings_about_last_trial(self.package, digest)
+        warnings = await canaries.warnings_about_last_trial(self.store, self.package.name, digest)
         switched = await super().finish(digest)
         return switched and dataclasses.replace(switched, warnings=warnings + switched.warnings)
 
