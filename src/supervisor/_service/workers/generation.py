@@ -18,17 +18,17 @@ from functools import partial
 import msgspec
 import trio
 
-from supervisor._api import calls
 from supervisor._common import codes
 from supervisor._service.tasks import Notifier, finish_uncancellable
 from supervisor._service.workers import states
 from supervisor._service.workers.crowding import LingeringProcesses, excused_if_crowded
 from supervisor._service.workers.host import WorkerHost
 from supervisor._service.workers.jobs import GenerationJobs
-from supervisor._service.workers.owners import CommandOwner, RunningCall, ToolCall, refuse_command
+from supervisor._service.workers.owners import CommandOwner, RunningCall, ToolCall
 from supervisor._service.workers.probes import Starved, WorkerProbe, within_own_time
 from supervisor._service.workers.process import Failure, WorkerProcess
 from supervisor._service.workers.program import Program
+from supervisor._service.workers.requests import serve_request
 from supervisor._service.workers.start_queue import StartPriority
 from supervisor._store import Settings
 from supervisor._version import VERSION
@@ -361,30 +361,10 @@ class Generation:
     ) -> None:
         assert self.jobs
         match message:
-            case protocol.RunCommand():
-                call = self.calls.get(message.call)
-                if call is None:
-                    refuse_command(worker, message.id)
-                elif call.open and (refusal := self.jobs.refusal_of(message.spec)):
-                    refuse_command(worker, message.id, refusal)
-                else:
-                    call.run_command(message)
             case protocol.ToolAnswer() if call := self.calls.get(message.call):
                 call.end(message)
                 if self.state == "disposing":  # only then does `_end_worker` wait for the calls
                     self._changed.notify()
-            case protocol.StopCommand() if call := self.calls.get(message.call):
-                call.stop_command(message.id)
-            case protocol.ReportProgress() if call := self.calls.get(message.call):
-                if call.on_progress:
-                    text = worker.mask(message.message)
-                    call.on_progress(calls.Progress(message.done, message.total, text))
-            case protocol.AskJob():
-                self.jobs.ask(message)
-            case protocol.StartJob():
-                self.jobs.start(message, self.calls.get(message.call))
-            case protocol.Withdraw():
-                self.jobs.withdraw(message.id)
             case protocol.Hello():
                 worker.greeted(message.pid)
                 if message.release == VERSION:
@@ -408,3 +388,5 @@ class Generation:
                 self.dispose(Failure("start" if blame == "package" else blame, cause))
             case protocol.Pong() | protocol.Blocked():
                 self._probe.hear(message)
+            case _:
+                serve_request(message, worker, self.calls, self.jobs)

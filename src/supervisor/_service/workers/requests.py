@@ -1,0 +1,37 @@
+"""What a worker asks of the runtime for its tools: commands, jobs, and reports of progress."""
+
+from collections.abc import Mapping
+
+from supervisor._api.calls import Progress
+from supervisor._service.workers.jobs import GenerationJobs
+from supervisor._service.workers.owners import RunningCall, refuse_command
+from supervisor._service.workers.process import WorkerProcess
+from supervisor._worker import protocol
+
+
+def serve_request(
+    message: protocol.ToRuntime,
+    worker: WorkerProcess,
+    calls: Mapping[int, RunningCall],
+    jobs: GenerationJobs,
+) -> None:
+    """A message may name a call that has ended since it was sent."""
+    match message:
+        case protocol.RunCommand():
+            call = calls.get(message.call)
+            if call is None:
+                refuse_command(worker, message.id)
+            elif call.open and (refusal := jobs.refusal_of(message.spec)):
+                refuse_command(worker, message.id, refusal)
+            else:
+                call.run_command(message)
+        case protocol.StopCommand() if call := calls.get(message.call):
+            call.stop_command(message.id)
+        case protocol.ReportProgress() if (call := calls.get(message.call)) and call.on_progress:
+            call.on_progress(Progress(message.done, message.total, worker.mask(message.message)))
+        case protocol.AskJob():
+            jobs.ask(message)
+        case protocol.StartJob():
+            jobs.start(message, calls.get(message.call))
+        case protocol.Withdraw():
+            jobs.withdraw(message.id)
