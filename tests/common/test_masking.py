@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor._common.masking import MASKED, Mask
+from supervisor._common.masking import MASKED, Mask, union
 
 SECRET = "sk/0123456789'\"\u00e9 abcdefghij"
 
@@ -64,3 +64,9 @@ def test_the_beginning_of_a_long_text_shows_no_part_of_a_secret_wherever_the_cut
         shown = mask.beginning_of(text, characters)
         assert (set(shown) & set(secret), shown[-1]) == (set(), "…")
     assert mask.beginning_of(text, len(text)) == mask(text)
+
+
+def test_a_union_masks_a_secret_that_has_another_masks_secret_in_it():
+    masks = Mask(["deploy-bot"]), Mask(["deploy-bot:Zq8xPw31"])
+    assert union(*masks)("-u deploy-bot:Zq8xPw31") == "-u ********"
+    assert union(*masks)(b"deploy-bot") == b"********"

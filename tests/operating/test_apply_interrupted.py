@@ -296,3 +296,16 @@ async def test_it_warns_of_a_version_that_was_withdrawn_as_a_canary():
         for dry_run in (True, False):
             [warning] = (await runtime.apply("deploy", dry_run=dry_run)).warnings
             assert f"had withdrawn b@{digest('b2')[:12]}" in warning
+
+
+async def test_an_approval_does_not_cover_a_contract_that_is_set_meanwhile(gate, begin):
+    Path("contract.py").write_bytes(contract()[0])
+    hold_in_gate("b2", gate)
+    async with opened() as runtime:
+        folder = describe("a1", "b2", folder="other", b=contract())
+        applying = await begin(runtime.apply(folder, approve=True))
+        await appears("testing")
+        await runtime.set_contract("a", "contract.py")
+        gate.open()
+        assert (await failure("CONFLICT", applying.result())).details["package"] == "a"
+    assert recorded() == ["a1+", "b1", "c1"]

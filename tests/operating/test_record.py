@@ -195,6 +195,14 @@ async def test_by_default_the_record_holds_no_argument_value_or_secret():
     assert [text for text in ("an argument", "the value", TOKEN) if text in written()] == []
 
 
+async def test_a_short_secret_does_not_garble_one_of_the_runtimes_codes():
+    given_package(".", "kit", KIT)
+    async with opened() as runtime:
+        await runtime.config("kit", secrets={"token": "OUND"})
+        await failure("NOT_FOUND", runtime.call("kit.missing"))
+        assert (await runtime.calls()).calls[0].error == "NOT_FOUND"
+
+
 def test_arguments_are_recorded_on_request_clipped_and_with_secrets_masked():
     given_package(".", "kit", KIT)
     given_package(".", "other", KIT)

@@ -6,6 +6,7 @@ long enough to be recognised. One that was changed in another way, such as into 
 """
 
 import dataclasses
+import functools
 import json
 import urllib.parse
 from collections.abc import Iterable, Iterator
@@ -67,6 +68,15 @@ class Mask:
         return self(output[:cut]), output[cut:]
 
 
+@functools.lru_cache(maxsize=32)
+def union(*masks: Mask) -> Mask:
+    """One after another, a mask could spoil a secret that the next would have recognised."""
+    joined = Mask([])
+    joined._texts = sorted({form for mask in masks for form in mask._texts})
+    joined._bytes = sorted({form for mask in masks for form in mask._bytes})
+    return joined
+
+
 def _forms(secret: str) -> Iterator[str]:
     encoded = secret.encode(errors="backslashreplace")
     yield from (secret, secret.strip())
@@ -83,7 +93,8 @@ def _forms(secret: str) -> Iterator[str]:
 def _replace(text: AnyStr, forms: list[AnyStr], masked: AnyStr) -> AnyStr:
     parts: list[AnyStr] = []
     done = 0
-    for start, end in sorted(span for form in forms for span in _spans(text, form)):
+    present = [f for f in forms if f[:_RECOGNISABLE] in text or f[-_RECOGNISABLE:] in text]
+    for start, end in sorted(span for form in present for span in _spans(text, form)):
         if start > done or not parts:
             parts += [text[done:start], masked]
         done = max(done, end)

@@ -8,11 +8,14 @@ from collections.abc import Callable
 from itertools import zip_longest
 from typing import Any
 
-from supervisor._common.masking import Mask
+from supervisor._common import codes
+from supervisor._common.masking import Mask, union
 from supervisor._engine import Command, Outcome, Spec, ending_of
 from supervisor._service.observing.tracing import Span
 from supervisor._store import Entry
 
+# A tool can make a code of anything. Ours are never masked, although a short secret may be in one.
+_OWN_CODES = frozenset(filter(str.isupper, vars(codes)))
 _COMMANDS_LISTED = 100
 _TEXT_CHARACTERS = 200
 _MASKED_CHARACTERS = 2000  # more than is kept, since masking shortens a text
@@ -98,7 +101,7 @@ class CallNotes:
             "caller": self.caller,
             "at": self._at,
             "duration": time.monotonic() - self._began,
-            "error": error and self._shown(error),
+            "error": error if error is None or error in _OWN_CODES else self._shown(error),
             "commands": (),
         }
         if self._commands is not None:
@@ -116,9 +119,8 @@ class CallNotes:
             entry["arguments"] = _arguments(encoded, texts, self._shown)
 
     def _shown(self, text: str) -> str:
-        for mask in dict.fromkeys((self.mask, *self._masks())):
-            text = mask.beginning_of(text, _MASKED_CHARACTERS)
-        return clipped(text)
+        mask = union(self.mask, *self._masks())
+        return clipped(mask.beginning_of(text, _MASKED_CHARACTERS))
 
 
 def _arguments(

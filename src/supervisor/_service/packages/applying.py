@@ -2,8 +2,8 @@
 
 It takes the steps of a promotion, but starts no candidate until all have passed their gates, and
 swaps none until all have started. It holds the gate locks of the packages that change, so their
-contracts stay as they are. It takes their change locks only at the end, so that a rollback need not
-wait for its tests.
+contracts stay as they are. It holds their change locks only to plan and to switch, so that a
+rollback need not wait for its tests.
 
 Only `apply` holds the locks of several packages, and only one runs at a time. So it cannot
 deadlock, and `--prune` sees all that an earlier one has added.
@@ -11,13 +11,12 @@ deadlock, and `--prune` sees all that an earlier one has added.
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator
 from typing import Any
 
 import trio
 
 from supervisor._api import descriptions as api
-from supervisor._common import bundle
+from supervisor._common import bundle, codes
 from supervisor._common.manifest import manifest_of
 from supervisor._gate import evidence, runner
 from supervisor._service.environments import Asker
@@ -31,7 +30,7 @@ from supervisor._service.packages.switch import Step, discard, removal, switch
 from supervisor._service.packages.warnings import warnings_about_tools
 from supervisor._service.storage import ChangeTerms
 from supervisor._service.workers import Generation, asker_of
-from supervisor._store import Starter, descriptions
+from supervisor._store import Contract, Starter, descriptions
 from supervisor.errors import SupervisorError
 
 
@@ -65,6 +64,7 @@ class _Application:
         self._terms = terms
         self._asker = asker
         self._prepared: list[api.Change] = []
+        self._first_contracts: dict[str, Contract | None] = {}
 
     async def dry_run(self) -> api.Applied:
         plan = await self._plan()
@@ -72,44 +72,46 @@ class _Application:
 
     async def run(self, *, approve: bool) -> api.Applied:
         packages = {name: self._catalog.get_or_add(name) for name in self._goals}
-        has_gate_lock: set[str] = set()
+        for package in packages.values():
+            async with package.changing():
+                pass  # which brings it in line with the history
+        claimed: list[Package] = []  # those that a plan has named, whose gate locks we hold
         async with contextlib.AsyncExitStack() as until_the_end:
             for goal in self._goals.values():
                 if goal.digest:
                     until_the_end.enter_context(self._gate.keeping(goal.name, goal.digest))
             while True:
-                # 2. See what must change, and whether that is allowed.
-                async with self._planned(packages) as plan:
-                    for change in plan:
-                        await self._store.check_holds(change.package, self._terms)
-                    if not approve:
-                        refuse_unapproved(plan)
-                    unlocked = {change.package for change in plan} - has_gate_lock
+                async with contextlib.AsyncExitStack() as change_locks:
+                    for package in claimed:
+                        await change_locks.enter_async_context(package.changing())
+                    # 2. See what must change, and whether that is allowed.
+                    plan = await self._plan()
+                    await self._check_allowed(plan, approve=approve)
+                    unclaimed = [p for each in plan if (p := packages[each.package]) not in claimed]
                     unprepared = [each for each in plan if not self._is_prepared(each)]
                     # 4. Start the candidates, and switch to them.
-                    if not (unlocked or unprepared) and (applied := await self._commit(plan)):
+                    if not (unclaimed or unprepared) and (applied := await self._commit(plan)):
                         return applied
                 # Packages may change during what follows, so we then plan again.
-                for name in sorted(unlocked):
-                    await until_the_end.enter_async_context(packages[name].gate_lock)
-                    has_gate_lock.add(name)
+                for package in unclaimed:
+                    await until_the_end.enter_async_context(package.gate_lock)
+                    claimed.append(package)
                 # 3. Stage, build and test.
-                for change in () if unlocked else unprepared:
+                for change in () if unclaimed else unprepared:
                     await self._prepare(change)
                     self._prepared.append(change)
 
-    @contextlib.asynccontextmanager
-    async def _planned(self, packages: dict[str, Package]) -> AsyncIterator[list[api.Change]]:
-        """Keeps the change locks of the plan's packages. The others must be free to recover."""
-        async with contextlib.AsyncExitStack() as all_locks:
-            locks = {}
-            for name, package in packages.items():
-                locks[name] = await all_locks.enter_async_context(contextlib.AsyncExitStack())
-                await locks[name].enter_async_context(package.changing())
-            plan = await self._plan()
-            for name in locks.keys() - {change.package for change in plan}:
-                await locks[name].aclose()
-            yield plan
+    async def _check_allowed(self, plan: list[api.Change], *, approve: bool) -> None:
+        for name, goal in self._goals.items():
+            # The approval is for the contracts that were there when it was given.
+            first = self._first_contracts.setdefault(name, goal.old_contract)
+            if goal.differences and goal.old_contract != first:
+                message = f"The contract of {name} was set during this apply. Nothing was changed."
+                raise SupervisorError(codes.CONFLICT, message, package=name)
+        for change in plan:
+            await self._store.check_holds(change.package, self._terms)
+        if not approve:
+            refuse_unapproved(plan)
 
     async def _plan(self) -> list[api.Change]:
         for goal in self._goals.values():
