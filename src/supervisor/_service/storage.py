@@ -126,6 +126,13 @@ class AsyncStore:
             self.log(event.kind, package=event.package, digest=event.digest, **facts)
         return recorded
 
+    async def record_changes(
+        self, events: Sequence[NewEvent], terms: ChangeTerms, also: Sequence[Statement] = ()
+    ) -> list[Event]:
+        """As `record_all`, for the events of one package, unless a hold forbids the change."""
+        guard = partial(self.check_holds_blocking, events[0].package, terms)
+        return await self.record_all(events, also, guard)
+
     async def record_change(
         self, kind: str, package: str, digest: str | None, terms: ChangeTerms, **facts: Any
     ) -> Event:

@@ -75,9 +75,9 @@ async def start(promotion: Promotion, digest: str, share: Share) -> Switched:
         details |= dataclasses.asdict(counts)
         events.append(terms.event("canary_started", name, digest, active, details))
         # The candidate may have declared more of the settings to be secret.
-        settings, guard = candidate.settings, partial(store.check_holds_blocking, name, terms)
+        settings = candidate.settings
         rows = settings.statements(name) if settings != package.state.settings else []
-        *_, event = await store.record_all(events, rows, guard)
+        *_, event = await store.record_changes(events, terms, rows)
     except BaseException:
         await discard([candidate])
         raise
@@ -132,8 +132,7 @@ async def withdraw(package: Package, terms: ChangeTerms) -> Switched:
     store, trial, active = package.host.store, package.trial, package.state.digest
     assert trial
     assert active
-    guard = partial(store.check_holds_blocking, package.name, terms)
-    await store.record_all([trial.withdrawal(terms)], guard=guard)
+    await store.record_changes([trial.withdrawal(terms)], terms)
     jobs = await jobs_that_end(package.set_canary(dataclasses.replace(package.state, canary=None)))
     return Switched(package.name, active, active, True, jobs, withdrawn=trial.canary.digest)
 

@@ -1,7 +1,6 @@
 """The changes that an operator can ask of a package."""
 
 import dataclasses
-from functools import partial
 
 import trio
 
@@ -114,8 +113,7 @@ class PackageOperations:
             await _check_terms(self._catalog, package, terms)
             digest = package.state.digest
             step = removal(package, terms)
-            guard = partial(self._store.check_holds_blocking, name, terms)
-            await self._store.record_all(step.events, guard=guard)
+            await self._store.record_changes(step.events, terms)
             assert step.after
             return api.Halted(name, digest, await package.retire_current(step.after))
 
