@@ -67,11 +67,7 @@ def index(tmp_path, monkeypatch, no_process_outlives_the_test):
     """It has a worker's real libraries, and is the only index that this process knows."""
     with Index(login=("me", PASSWORD)) as index:
         index.add("greeting", "1.0")
-        env = index.environment(tmp_path / "uv")
-        for name in os.environ.keys() - env.keys():
-            monkeypatch.delenv(name)
-        for name, value in env.items():
-            monkeypatch.setenv(name, value)
+        index.use_in_this_process(monkeypatch, tmp_path / "uv")
         yield index
 
 

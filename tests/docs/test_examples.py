@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import shlex
 import subprocess
@@ -60,11 +59,7 @@ def index(name, tmp_path_factory, monkeypatch):
     """The only package index that an example reaches. It is empty unless the page needs it."""
     libraries = repacked(*WORKER_LIBRARIES, "pydantic") if '["pydantic' in PAGES[name].text else []
     with Index(libraries=libraries) as index:
-        env = index.environment(tmp_path_factory.mktemp("uv"))
-        for variable in os.environ.keys() - env.keys():
-            monkeypatch.delenv(variable)
-        for variable, value in env.items():
-            monkeypatch.setenv(variable, value)
+        index.use_in_this_process(monkeypatch, tmp_path_factory.mktemp("uv"))
         yield
 
 

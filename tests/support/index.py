@@ -177,6 +177,14 @@ class Index:
         self._stalls[canonicalize_name(name)] = stall = Stall()
         return stall
 
+    def use_in_this_process(self, monkeypatch, folder):
+        """Make `environment` this process's own."""
+        env = self.environment(folder)
+        for name in os.environ.keys() - env.keys():
+            monkeypatch.delenv(name)
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+
     def environment(self, folder):
         """This process's variables, as `isolated` gives them, with this as the only index."""
         return isolated(folder) | {"UV_DEFAULT_INDEX": self.url_with_login}
