@@ -6,7 +6,7 @@ READY := $(VENV)/.ready $(KEEPER)
 C_FILES := $(wildcard src/supervisor/_keeper/c/*.[ch] tests/keeper/*.c benchmarks/*.c)
 FIGURES := $(VENV)/figures.json
 
-PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install"
+PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install and not fleet"
 # Each of their tests starts whole programs: the command line, a server, pytest, uv or git.
 END_TO_END := $(addprefix tests/,cli client control dependencies docs gate mcp_server operating starters)
 
@@ -23,7 +23,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms test-others prove sabotage check-sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all test-fleet fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms test-others prove sabotage check-sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
 	@$(BIN)/python examples/report.py
@@ -37,6 +37,11 @@ test-e2e: $(READY)
 	$(PYTEST) $(END_TO_END)
 
 test-all: test test-e2e
+
+# All of them share one Ray cluster, in namespaces with no route out. Never start Ray outside it.
+FLEET_TESTS ?= tests/fleet
+test-fleet: $(READY) $(VENV)/.ray
+	PYTHONPATH=tests $(BIN)/python -m support.cluster -- $(BIN)/pytest -q --timeout 300 $(FLEET_TESTS)
 
 # As `make test` runs them, but with new examples each time, and FUZZ times as many.
 FUZZ ?= 50
@@ -135,16 +140,23 @@ bazel: install $(BAZEL_ENV)/.ready
 	$(BAZEL_ENV)/bin/buildifier -mode=check -lint=warn *.bazel bazel/*.bazel bazel/*.bzl
 	VENV=$(VENV) micromamba run --prefix $(BAZEL_ENV) bazel --batch test $(BAZEL_TARGETS)
 
+# Ray has a lock of its own, since it is large and has no wheel for the newest Python.
+COMPILE := $(BIN)/uv pip compile --quiet --python-version 3.11 --python-platform linux \
+	--no-annotate --custom-compile-command "make lock" pyproject.toml
 lock: $(READY)
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip compile --quiet --python-version 3.11 --python-platform linux --no-annotate \
-		--custom-compile-command "make lock" --all-extras --group dev pyproject.toml -o requirements.lock
+	$(COMPILE) --extra gate --extra mcp --extra otel --group dev -o requirements.lock
+	$(COMPILE) --extra ray --constraint requirements.lock -o requirements-ray.lock
 
 $(VENV)/.ready: pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --requirement requirements.lock
 	$(BIN)/python scripts/build_keeper.py --requirements | xargs -r $(BIN)/pip install --quiet
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+$(VENV)/.ray: requirements-ray.lock | $(VENV)/.ready
+	$(BIN)/pip install --quiet --requirement requirements-ray.lock
 	touch $@
 
 $(KEEPER): $(wildcard src/supervisor/_keeper/c/*) scripts/build_keeper.py | $(VENV)/.ready

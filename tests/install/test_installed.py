@@ -111,6 +111,7 @@ async def cancel_a_call_over_mcp(venv):
 def test_the_lowest_declared_versions_of_the_dependencies_work(venv, wheel, checkout, newest, run):
     project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
+    del extras["ray"]  # it may run only in the cluster of `make test-fleet`
     requirements = project["dependencies"] + [each for extra in extras.values() for each in extra]
     lowest = [each.replace(">=", "==") for each in requirements if not each.startswith(newest)]
     venv.pip("install", f"{wheel}[{','.join(extras)}]", *lowest)
