@@ -28,6 +28,7 @@ class CallReply(Record):
     digest: str  # of the version that gave the value
     replayed: bool | None = optional(default=None)  # for a keyed call: the tool did not run now
     is_object: bool | None = optional(default=None)  # if `describe` was asked for
+    node: str | None = optional(default=None)  # with a fleet, where the tool ran
 
 
 class CallRequest(Request[CallReply], op="call"):
@@ -40,6 +41,7 @@ class CallRequest(Request[CallReply], op="call"):
     describe: bool = optional(default=False)  # say whether the tool promises a JSON object
     client: str | None = optional(default=None)  # the name that an MCP client gives itself
     traceparent: str | None = optional(default=None)  # the caller's span, in the W3C's form
+    node: str | None = optional(default=None)  # with a fleet, where it must run
 
     waits_when_cancelled = True  # its commands must be gone before the caller goes on
 
@@ -132,6 +134,7 @@ class CallMethods(Requester):
         *,
         timeout: float | EllipsisType | None = ...,
         key: str | None = None,
+        node: str | None = None,
     ) -> Any:
         """Run the tool `package.tool`, and return its value.
 
@@ -142,9 +145,17 @@ class CallMethods(Requester):
 
         A repeat with the same `key` gives the stored value, or raises `OUTCOME_UNKNOWN`. It runs
         the tool again only if the tool declares that to be safe.
+
+        If the runtime has a fleet, `node` names the node that is to run the call.
         """
         request = CallRequest(
-            tool, encoded(arguments), [], timeout=timeout, key=key, traceparent=own_traceparent()
+            tool,
+            encoded(arguments),
+            [],
+            timeout=timeout,
+            key=key,
+            traceparent=own_traceparent(),
+            node=node,
         )
         return (await self._request(request)).value
 

@@ -35,6 +35,7 @@ class RecordedCall(Record):
     commands_left_out: int = optional(default=0)
     replayed: bool = optional(default=False)
     arguments: Document | None = optional(default=None)
+    node: str | None = optional(default=None)
 
 
 class RecordedCalls(Record):

@@ -1,7 +1,7 @@
 """The runtime as a process: what runs in it, and its end."""
 
 from supervisor._api.base import Done, Request, Requester, method
-from supervisor._api.records import Record
+from supervisor._api.records import Record, optional
 
 DRAIN_SECONDS = 10
 
@@ -30,6 +30,8 @@ class GenerationEntry(Record):
     keeper_pid: int | None
     calls: list[CallEntry]
     jobs: list[JobEntry]
+    # With a fleet, each node has an entry of its own, and all the pids in it are that node's.
+    node: str | None = optional(default=None)
 
 
 class ProcessList(Record):

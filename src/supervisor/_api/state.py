@@ -44,8 +44,31 @@ class PackageStatus(Record):
     recent: RecentCalls | None = None
 
 
+class NodeStatus(Record):
+    """A node of the fleet. `state` is "starting", "ready", "unreachable", "lost" or "failed".
+
+    An unreachable node is silent, but its lease may still run. A failed one cannot be used, and
+    `reason` says why. `workers` has the pid, on that node, of each package's active worker.
+    `problems` says, by package, why the node takes none of its calls.
+    """
+
+    name: str
+    state: str
+    reason: str | None
+    workers: dict[str, int]
+    problems: dict[str, str]
+
+
+class FleetStatus(Record):
+    """`lease` is in seconds. `problem` says that Ray is gone, or does not answer."""
+
+    address: str
+    lease: float
+    problem: str | None
+
+
 class Status(Record):
-    """The runtime's `pid`, each package by name, and the holds."""
+    """The runtime's `pid`, each package by name, the holds, and any fleet with its nodes."""
 
     workspace: str
     state_dir: str
@@ -53,6 +76,8 @@ class Status(Record):
     served: bool
     packages: dict[str, PackageStatus]
     holds: list[HoldInfo]
+    fleet: FleetStatus | None = optional(default=None)
+    nodes: list[NodeStatus] = optional(default=[])
 
 
 class StatusRequest(Request[Status], op="status"):

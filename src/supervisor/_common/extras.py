@@ -7,6 +7,7 @@ EXTRAS = {
     "mcp": (("mcp",), "`supervisor mcp`"),
     "gate": (("pytest", "pytest_trio"), "a promotion under a contract"),
     "otel": (("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"), "sending traces"),
+    "ray": (("ray",), "a fleet"),
 }
 
 

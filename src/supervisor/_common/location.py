@@ -32,6 +32,8 @@ class Location:
         self.calls = os.path.join(self.state, "calls")
         self.lock = os.path.join(self.state, "lock")
         self.presence = os.path.join(self.state, "presence")
+        self.fleet = os.path.join(self.state, "fleet.json")
+        self.leases = os.path.join(self.state, "leases.json")
         self.socket = os.path.join(self.state, "control.sock")
         # Present while a service manager, not a client, is to start the runtime.
         self.served_marker = os.path.join(self.state, "served")

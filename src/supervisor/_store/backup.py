@@ -7,7 +7,7 @@ from typing import Any
 
 from supervisor._common import codes
 from supervisor._common.location import Location
-from supervisor._store import files
+from supervisor._store import files, fleet
 from supervisor._store.store import database_exists, reading
 from supervisor._store.verification import verify
 from supervisor.errors import SupervisorError
@@ -57,6 +57,7 @@ def _copy(location: Location, copy: Location) -> None:
         database.copy_to(temporary)
         # Copy the rest inside the snapshot, where `gc` cannot drop a record and then its file.
         _copy_files(location, copy)
+        fleet.copy_leases(location, copy)
 
 
 def _copy_files(location: Location, copy: Location) -> None:

@@ -34,21 +34,21 @@ def anchor(at: str) -> Statement:
 
 def corrected(database: Database, at: str) -> str:
     """The moment that `at` meant when it was stored, as the clock is set now."""
-    boot_id, booted_at = _boot()
+    this_boot, booted_at = _boot()
     for (note,) in database.query("SELECT value FROM facts WHERE name = ?", f"clock at {at}"):
         with contextlib.suppress(TypeError, ValueError):  # a garbled note is as good as none
             noted_id, noted_at = json.loads(note)
-            if boot_id and noted_id == boot_id and abs(booted_at - noted_at) > _NOISE_SECONDS:
+            if this_boot and noted_id == this_boot and abs(booted_at - noted_at) > _NOISE_SECONDS:
                 return as_timestamp(_parse(at) + booted_at - noted_at)
     return at
 
 
 def _boot() -> tuple[str | None, float]:
-    return _boot_id(), time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    return boot_id(), time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 @functools.cache
-def _boot_id() -> str | None:
+def boot_id() -> str | None:
     try:
         with open("/proc/sys/kernel/random/boot_id") as file:
             return file.read().strip()

@@ -6,7 +6,8 @@ record stays "started", and a repeat learns that the outcome is unknown.
 
 A row cannot say whether its attempt is still at work, since a killed runtime updates nothing. So
 each attempt also holds a lock, which the kernel drops once its last process is gone; see
-`LivenessLocks`. The row has the number of that lock.
+`LivenessLocks`. The row has the number of that lock. No such lock covers the nodes of a fleet, so
+after a head is killed their leases are waited out; see `fleet`.
 
 A key that is done is never forgotten. `gc` drops only its arguments and its value.
 """
@@ -17,6 +18,7 @@ from typing import Any, Literal
 
 from supervisor._common import locks
 from supervisor._common.location import Location
+from supervisor._store import fleet
 from supervisor._store.clock import timestamp
 from supervisor._store.database import Database, Statement
 from supervisor._store.store import Store, storable
@@ -65,7 +67,9 @@ class Operation:
 
     def is_running(self, location: Location) -> bool:
         """Whether the attempt is under way, or its runtime was killed and has processes left."""
-        return self.state == "started" and locks.is_marked(location.presence, self.mark)
+        if self.state != "started":
+            return False
+        return locks.is_marked(location.presence, self.mark) or fleet.earlier_work_may_run(location)
 
     def started(self, digest: str, mark: int) -> "Operation":
         return dataclasses.replace(self, state="started", cause=None, digest=digest, mark=mark)

@@ -94,7 +94,7 @@ class Store:
         open_database: Callable[[str], Database] = Database,
     ) -> None:
         self.location = location
-        with contextlib.ExitStack() as undo, self._writing():
+        with contextlib.ExitStack() as undo, writing(self.location):
             files.make_folder(location.state)
             self._lock = StateLock(location.lock, listens=listens)
             undo.callback(self._lock.release)
@@ -158,7 +158,7 @@ class Store:
 
     def stage(self, package: str, source: bytes, actor: str) -> str:
         """Store a version, and return its digest. Staging it again only keeps it from `gc`."""
-        with self._writing():
+        with writing(self.location):
             digest = files.write(self.location.hashes, source)
         row = (package, digest, files.kind_of(source), timestamp())
         lock_rows = lock_index.statements(package, digest, bundle.decode(source))
@@ -171,7 +171,7 @@ class Store:
 
     def keep_contract_file(self, source: bytes) -> str:
         """Store a contract or a control. They are kept apart, so that none can be promoted."""
-        with self._writing():
+        with writing(self.location):
             files.make_folder(self.location.contracts)
             return files.write(self.location.contracts, source)
 
@@ -221,12 +221,12 @@ class Store:
             self.database.commit([*inserts, *also])
         except sqlite3.Error as error:
             if not self._landed(first, error):
-                raise self._write_error(error) from None
+                raise _write_error(self.location, error) from None
         return recorded
 
     def commit(self, statements: Sequence[Statement]) -> None:
         """Write rows without an event. It must be harmless if this fails but takes effect."""
-        with self._writing():
+        with writing(self.location):
             self.database.commit(statements)
 
     def _landed(self, number: int, error: sqlite3.Error) -> bool:
@@ -248,7 +248,7 @@ class Store:
 
     def sync(self) -> None:
         """Make durable a write that took effect although it reported an error."""
-        with self._writing():
+        with writing(self.location):
             files.sync(self.location.state)
 
     def forget(self, package: str, digest: str, actor: str) -> None:
@@ -261,12 +261,12 @@ class Store:
 
     def make_private(self) -> None:
         """Before a setting is stored. The database is made so, but a copy of it may not be."""
-        with self._writing():
+        with writing(self.location):
             if os.stat(self.location.database).st_mode & 0o077:
                 os.chmod(self.location.database, 0o600)  # SQLite gives its journal the same mode
 
     def delete_file(self, path: str) -> None:
-        with self._writing(), contextlib.suppress(FileNotFoundError):
+        with writing(self.location), contextlib.suppress(FileNotFoundError):
             os.unlink(path)
 
     def unmark_served(self) -> None:
@@ -276,30 +276,33 @@ class Store:
 
     def mark_served(self) -> None:
         if not os.path.exists(self.location.served_marker):
-            with self._writing(), files.replacing(self.location.served_marker):
+            with writing(self.location), files.replacing(self.location.served_marker):
                 pass
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, sqlite3.Error) as error:
-            raise self._write_error(error) from None
 
-    def _write_error(self, error: OSError | sqlite3.Error) -> SupervisorError:
-        name = getattr(error, "sqlite_errorname", "")
-        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            return damaged(self.location.database, str(error))
-        if is_busy(error):
-            advice = BUSY_ADVICE
-        elif name == "SQLITE_CANTOPEN" or getattr(error, "errno", None) == errno.EMFILE:
-            # SQLite does not say why it could not open its journal.
-            advice = "Check the limit on open files (ulimit -n), and its inodes and rights."
-        else:
-            advice = "Free some space or mend its rights."
-        # It does not say "try again", since only the caller knows whether that is safe.
-        return SupervisorError(
-            codes.STATE_WRITE_FAILED,
-            f"Cannot write to the state folder {self.location.state}: "
-            f"{getattr(error, 'strerror', None) or error}. Nothing stored was lost. {advice}",
-        )
+@contextlib.contextmanager
+def writing(location: Location) -> Iterator[None]:
+    """Report a failure to write as `STATE_WRITE_FAILED`."""
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise _write_error(location, error) from None
+
+
+def _write_error(location: Location, error: OSError | sqlite3.Error) -> SupervisorError:
+    name = getattr(error, "sqlite_errorname", "")
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return damaged(location.database, str(error))
+    if is_busy(error):
+        advice = BUSY_ADVICE
+    elif name == "SQLITE_CANTOPEN" or getattr(error, "errno", None) == errno.EMFILE:
+        # SQLite does not say why it could not open its journal.
+        advice = "Check the limit on open files (ulimit -n), and its inodes and rights."
+    else:
+        advice = "Free some space or mend its rights."
+    # It does not say "try again", since only the caller knows whether that is safe.
+    return SupervisorError(
+        codes.STATE_WRITE_FAILED,
+        f"Cannot write to the state folder {location.state}: "
+        f"{getattr(error, 'strerror', None) or error}. Nothing stored was lost. {advice}",
+    )

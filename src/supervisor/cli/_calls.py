@@ -31,6 +31,7 @@ _LONGEST_FILE_BYTES = 4 * ARGUMENTS_BYTES
 @click.option("--args", metavar="JSON", help="The arguments as an object, or @FILE; @- is stdin.")
 @click.option("--timeout", type=_units.time_limit, metavar="TIME", help="Such as 90, 2m or none.")
 @click.option("--key", metavar="KEY", help="A repeat with this key does not act twice.")
+@click.option("--node", metavar="NAME", help="With a fleet, the node that is to run it.")
 def call_command(
     invocation: Invocation,
     tool: str,
@@ -38,6 +39,7 @@ def call_command(
     args: str | None,
     timeout: float | None,
     key: str | None,
+    node: str | None,
 ) -> None:
     """Call a tool and print its value.
 
@@ -49,7 +51,13 @@ def call_command(
     """
     limit = ... if timeout is None else None if math.isinf(timeout) else timeout
     request = calls.CallRequest(
-        tool, _arguments(args), _texts(pairs), timeout=limit, key=key, traceparent=own_traceparent()
+        tool,
+        _arguments(args),
+        _texts(pairs),
+        timeout=limit,
+        key=key,
+        traceparent=own_traceparent(),
+        node=node,
     )
     reply = invocation.ask(f"Calling {tool}", request)
     if reply.replayed and not invocation.as_json:
