@@ -25,6 +25,10 @@ def numbers_of_the_host():
     for reason in ("timeout", "warden_lost", "disposed", "memory_limit", "keeper_lost"):
         numbers[reason.upper()] = messages.REASONS.index(reason)
     numbers |= {f"STEP_{step.upper()}": n for n, step in enumerate(messages.STEPS) if step}
+    numbers["sizeof(struct shared_lease)"] = numbers.pop("LEASE_BYTES")
+    for field in ("deadline", "has_expired"):
+        index = numbers.pop(f"LEASE_{field.upper()}")
+        numbers[f"offsetof(struct shared_lease, {field})"] = index * struct.calcsize("d")
     numbers |= {"STDIN_SLOT": 0, "STDOUT_SLOT": 1, "STDERR_SLOT": 2}
     numbers |= {"NOT_STOPPED": messages.REASONS.index(None), "PACKET_BYTES": wire.PACKET_BYTES}
     return numbers
@@ -58,7 +62,8 @@ def test_the_host_and_the_program_agree_on_every_number_and_layout(tmp_path):
     expected = numbers_of_the_host() | layouts_of_the_host()
     prints = "".join(f'printf("%d\\n", (int)({expression}));' for expression in expected)
     source = tmp_path / "numbers.c"
-    source.write_text(f'#include <stdio.h>\n#include "protocol.h"\nint main(void) {{{prints}}}\n')
+    includes = '#include <stdio.h>\n#include "lease.h"\n#include "protocol.h"\n'
+    source.write_text(f"{includes}int main(void) {{{prints}}}\n")
     BUILD["build"](tmp_path / "numbers", ["-O0", f"-I{BUILD['FOLDER'] / 'c'}"], [source])
     printed = subprocess.check_output([tmp_path / "numbers"], text=True).split()
     assert dict(zip(expected, map(int, printed), strict=True)) == expected

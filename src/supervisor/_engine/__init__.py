@@ -13,7 +13,7 @@ Each part imports only the parts that are listed below it:
 - `job` and `job_reader` have the public `Job` class, which every driver uses.
 - `pool` queues commands and talks to the wardens and keepers. Start reading at `pool/engine.py`.
 - `streams` moves a command's input and output.
-- `host` deals with the host's threads, their rights, and /proc.
+- `host` deals with the host's threads, their rights, its lease, and /proc.
 - `model` checks options and builds results.
 
 Each name here is imported when it is first used. So a worker, which only describes commands, loads
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from supervisor._engine.drivers.threaded_job import ThreadedJob
     from supervisor._engine.drivers.waiting import BlockingWaiter
     from supervisor._engine.executor import Executor
+    from supervisor._engine.host.lease import LEASE_GRACE_SECONDS, Lease
     from supervisor._engine.host.processes import check_machine, live_threads
     from supervisor._engine.job import Job
     from supervisor._engine.job_reader import CHUNK_BYTES, JobOutput
@@ -64,6 +65,7 @@ _MODULES = {
     "drivers.threaded_job": ("ThreadedJob",),
     "drivers.waiting": ("BlockingWaiter",),
     "executor": ("Executor",),
+    "host.lease": ("LEASE_GRACE_SECONDS", "Lease"),
     "host.processes": ("check_machine", "live_threads"),
     "job": ("Job",),
     "job_reader": ("CHUNK_BYTES", "JobOutput"),
@@ -86,6 +88,7 @@ _MODULES = {
 
 __all__ = [
     "CHUNK_BYTES",
+    "LEASE_GRACE_SECONDS",
     "MAX_JOBS",
     "MAX_RUNNING",
     "AsyncioCall",
@@ -100,6 +103,7 @@ __all__ = [
     "Executor",
     "Job",
     "JobOutput",
+    "Lease",
     "Limits",
     "LocalJob",
     "Outcome",

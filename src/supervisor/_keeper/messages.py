@@ -3,7 +3,7 @@
 `c/protocol.h` says who sends what, and is the other half of every number here.
 """
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 
 HELLO, FORK, RUN, STOP, SIGNAL, DRAIN, IN_FILE = range(7)
 FORKED, FORK_FAILED, EXITED, READY, STARTED, KEPT, REPORT, LEAVING, CANNOT_START = range(9)
@@ -17,11 +17,18 @@ OUTPUT_HELD, READER_LEFT = 1, 2
 
 # A slot says what an attached descriptor is for. Slots 0 to 2 are stdin, stdout and stderr.
 CWD_SLOT, MASTER_SLOT, TERMINAL_SLOT = 3, 4, 5
+# A HELLO has slots of its own.
+HOST_PIDFD_SLOT, LEASE_SLOT = 0, 1
 # How many further descriptors a command can be given.
 MAX_PASSED = 240
 
 # How long the final sweep goes on killing before it reports what is left.
 SWEEP_SECONDS = 5
+
+# From `c/lease.h`: its grace, the size of its memory file, and the index of each double in that.
+LEASE_GRACE_SECONDS = 2
+LEASE_BYTES = 16
+LEASE_DEADLINE, LEASE_HAS_EXPIRED = 0, 1
 
 # Reasons for an end that are faults of the supervision itself.
 WARDEN_LOST = "warden_lost"
@@ -33,5 +40,5 @@ REASONS = (
     *(None, "timeout", WARDEN_LOST, "disposed", "memory_limit", KEEPER_LOST),
     *("stopped", "output_limit", "idle_timeout"),  # a keeper treats these alike
 )
-STEPS = ("", "cwd", "search", "network", "exec", "interpreter")
+STEPS = ("", "cwd", "search", "network", "exec", "interpreter", "lease")
 TERMINATED, KILLED, SURVIVOR, DAEMON = range(4)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from supervisor._common import checks
+from supervisor._engine.host.lease import Lease
 from supervisor._engine.model.limits import MAX_JOBS
 from supervisor._engine.model.options import Spec
 from supervisor._engine.model.start_errors import cannot_supervise
@@ -25,13 +26,22 @@ if TYPE_CHECKING or sys.platform == "linux":
 
 
 class Driver:
-    """Owns an engine and the one task that polls it. It must be closed."""
+    """Owns an engine and the one task that polls it. It must be closed.
 
-    def __init__(self, max_running: int, max_waiting: int | None, max_jobs: int = MAX_JOBS) -> None:
+    With a `lease`, its commands run only while that is held. Several drivers may share one.
+    """
+
+    def __init__(
+        self,
+        max_running: int,
+        max_waiting: int | None,
+        max_jobs: int = MAX_JOBS,
+        lease: Lease | None = None,
+    ) -> None:
         checks.require_linux()
         try:
             check_machine()
-            self.engine = Engine(max_running, max_waiting)
+            self.engine = Engine(max_running, max_waiting, lease=lease)
         except OSError as error:
             raise cannot_supervise(error) from None
         self.max_jobs = max_jobs

@@ -19,6 +19,12 @@ def owner_is_closing() -> ExecError:
     )
 
 
+def lease_expired() -> ExecError:
+    return ExecError(
+        codes.EXEC_DISPOSED, "The command did not start, because its owner's lease has expired."
+    )
+
+
 def start_error(why: str, number: int | None = None, *, refused: bool = False) -> ExecError:
     """The error for a command whose keeper could not start, with advice that fits the errno."""
     code, advice = codes.EXEC_SPAWN, ""

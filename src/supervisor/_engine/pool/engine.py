@@ -26,11 +26,16 @@ there is work. It bounds the wait for a keeper, warden or file that has stopped 
 A command must inherit the rights and limits that its caller has now, but keepers are reused. So the
 engine compares them before each batch of starts. If they have changed, it *retires* the warden,
 which finishes the commands that it has, and starts a new one.
+
+With a lease, the keepers end the running commands when it expires, and the engine refuses the rest.
+A keeper checks the lease too before it starts a command, since the host may have been frozen after
+its own check. A command that it refuses comes back through `undelivered`, and is then refused here.
 """
 
 import os
 from collections import Counter, deque
 from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 from supervisor._engine.host.poller import Poller
 from supervisor._engine.host.resources import Resources
@@ -38,7 +43,7 @@ from supervisor._engine.host.rights import inherited_state
 from supervisor._engine.model.limits import too_many_commands
 from supervisor._engine.model.outcome import Outcome
 from supervisor._engine.model.signals import raise_if_from_handler
-from supervisor._engine.model.start_errors import cannot_start, owner_is_closing
+from supervisor._engine.model.start_errors import cannot_start, lease_expired, owner_is_closing
 from supervisor._engine.pool.command import Command, CommandQueue
 from supervisor._engine.pool.file_waits import FileWaits
 from supervisor._engine.pool.keeper_link import KeeperLink
@@ -47,6 +52,9 @@ from supervisor._engine.pool.running import RunningCommand
 from supervisor._engine.pool.warden_link import FORKS_AT_ONCE, WardenLink
 from supervisor._keeper import linux
 from supervisor.errors import ExecError
+
+if TYPE_CHECKING:
+    from supervisor._engine.host.lease import Lease
 
 # A warden or keeper that is killed as it starts is replaced; one that cannot start is an error.
 _MAX_FAILED_STARTS = 3
@@ -58,10 +66,15 @@ _STARTS_PER_POLL = 8
 
 class Engine:
     def __init__(
-        self, max_running: int, max_waiting: int | None, resources: Resources | None = None
+        self,
+        max_running: int,
+        max_waiting: int | None,
+        resources: Resources | None = None,
+        lease: "Lease | None" = None,
     ) -> None:
         self._max_running = max_running
         self._max_waiting = max_waiting
+        self._lease = lease
         self._resources = resources or Resources()
         try:
             self._poller = Poller(self._resources)
@@ -112,6 +125,7 @@ class Engine:
         """
         if self.closing:
             raise owner_is_closing()
+        self._require_lease()
         if command.takes_slot and self._max_waiting is not None:
             free = max(self._max_running - self._slots_taken, 0)
             if self._waiting.length_of(command.queue_key) >= free + self._max_waiting:
@@ -246,6 +260,10 @@ class Engine:
 
     # The engine's own steps.
 
+    def _require_lease(self) -> None:
+        if self._lease and not self._lease.is_held:
+            raise lease_expired()
+
     def _leave_keeper(self, command: Command) -> None:
         del self._running[command]
         self.count_slot(command, -1)
@@ -305,6 +323,7 @@ class Engine:
     def _start(self, command: Command) -> bool:
         """Hand it to a keeper, or end it with an error. Returns False if no keeper is idle."""
         try:
+            self._require_lease()
             spec = command.spec
             if (
                 (spec.spill or spec.streams)
@@ -344,7 +363,10 @@ class Engine:
                     not warden.has_no_more_access() and warden.is_running()
                 )
         if warden is None or warden.retired:
-            warden = self._serving = WardenLink(self._poller, self, self._inherited, self.kept_open)
+            lease_fd = self._lease.fileno() if self._lease else None
+            warden = self._serving = WardenLink(
+                self._poller, self, self._inherited, self.kept_open, lease_fd
+            )
             self._wardens.append(warden)
         return warden
 

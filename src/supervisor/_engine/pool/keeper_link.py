@@ -9,7 +9,8 @@ Most of this module handles a keeper that fails. It follows two rules.
 
 A command never runs twice. It goes back to the queue only if it is certain that the keeper did not
 read the request: either the keeper said LEAVING, or the kernel reported that it died with a message
-unread. In every other case the command ends with an error.
+unread. The same goes for a request that the keeper refused because the lease had expired. In every
+other case the command ends with an error.
 
 A command never ends before its processes are known to be gone. When the socket closes, they may
 still be running, so the link waits until the warden has killed them and `exited` is called. If a
@@ -171,7 +172,9 @@ class KeeperLink:
             self.starting = starting
             return False
         kind, pid, report, fds = reply
-        if kind == messages.REPORT:
+        if report.spawn_error and report.spawn_error[1] == "lease":
+            self._give_back()
+        elif kind == messages.REPORT:
             self._finish(report)
         elif kind == messages.CANNOT_START:
             self._hang_up(failed_call("a keeper cannot start", report))

@@ -53,7 +53,7 @@ class WardenLink:
     """Starts a warden without waiting for it. `inherited` is what its commands will inherit.
 
     The warden and its keepers hold the descriptors in `kept_open` until they exit. No command gets
-    them.
+    them. The keepers enforce the lease whose memory file is `lease_fd`, if there is one.
     """
 
     def __init__(
@@ -62,6 +62,7 @@ class WardenLink:
         events: WardenEvents,
         inherited: object,
         kept_open: list[int],
+        lease_fd: int | None,
     ) -> None:
         self.inherited = inherited
         self.retired = False
@@ -75,7 +76,9 @@ class WardenLink:
         self._dismissed = False
         self._own_error: ExecError | None = None
         self._resources = poller.resources
-        self._pid, self._socket, self._pidfd, self._stderr = _launch(self._resources, kept_open)
+        self._pid, self._socket, self._pidfd, self._stderr = _launch(
+            self._resources, kept_open, lease_fd
+        )
         self._was_inspectable = can_inspect(self._pid)
         poller.add(self._socket.fileno(), self._read_message)
         poller.add(self._pidfd, self._on_death)
@@ -228,7 +231,9 @@ def _reap(pidfd: int) -> int:
     return 0
 
 
-def _launch(resources: Resources, kept_open: list[int]) -> tuple[int, Connection, int, int]:
+def _launch(
+    resources: Resources, kept_open: list[int], lease_fd: int | None
+) -> tuple[int, Connection, int, int]:
     """Start a warden from this thread. Returns its pid, socket, pidfd and stderr."""
     before, pid = resources.descriptors(), None
     our_fd, their_fd = resources.socket_pair()
@@ -236,7 +241,10 @@ def _launch(resources: Resources, kept_open: list[int]) -> tuple[int, Connection
     try:
         host_pidfd = linux.pidfd_open(os.getpid(), resources.open)
         hello = (messages.HELLO, messages.PROTOCOL_VERSION, messages.SWEEP_SECONDS)
-        wire.send(ours, *hello, [host_pidfd, *kept_open], slots=1)
+        given = {messages.HOST_PIDFD_SLOT: host_pidfd}
+        if lease_fd is not None:
+            given[messages.LEASE_SLOT] = lease_fd
+        wire.send(ours, *hello, [*given.values(), *kept_open], slots=sum(1 << n for n in given))
         resources.close(host_pidfd)
         # Unlike a pipe, this need not be read until the end.
         stderr = linux.memory_file(resources.open)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "children.h"
+#include "lease.h"
 #include "relay.h"
 #include "tree.h"
 
@@ -149,8 +150,16 @@ static void handle_event(int source) {
     }
 }
 
+static void enforce_lease(void) {
+    if (!check_lease()) {
+        ask_to_stop(DISPOSED);
+        shorten_grace(lease_grace_ends() - now());
+    }
+}
+
 static void handle_events(double seconds) {
-    wait_for_events(keeper.watched, WATCHED, seconds);
+    wait_for_events(keeper.watched, WATCHED, limit_to_lease(seconds));
+    enforce_lease();
     for (int source = 0; source < WATCHED; source++) {
         if (keeper.watched[source].revents) {
             handle_event(source);
@@ -197,7 +206,7 @@ static bool is_stopping_or_dismissed(void) {
 
 /* The memory limit is on the whole tree, and a daemon may be what broke it. */
 static bool daemons_must_end(void) {
-    return keeper.dismissed || command.stop_reason == DISPOSED ||
+    return keeper.dismissed || lease_has_expired() || command.stop_reason == DISPOSED ||
            command.stop_reason == MEMORY_LIMIT;
 }
 

@@ -18,6 +18,10 @@
  * Every step waits in the one loop `wait_until`. The keeper times the steps itself, so a stalled
  * host cannot stretch a timeout. It also watches the pidfds of the host and the warden. If either
  * dies, it stops its command in the same way and exits.
+ *
+ * If the host has a lease (see `lease.h`), no wait lasts beyond its deadline. When it expires, the
+ * command is stopped as DISPOSED at whatever step it is, with its daemons, and its grace is cut to
+ * that of the lease.
  */
 #ifndef COMMAND_H
 #define COMMAND_H

@@ -1,7 +1,8 @@
 /*
  * What the host, the warden and the keepers say to each other. `../wire.py` is the host's side.
  *
- * host -> warden   HELLO, once, with the host's pidfd and any descriptors to hold; then FORK
+ * host -> warden   HELLO, once, with the host's pidfd, any lease and any descriptors to hold
+ *                  FORK
  * warden -> host   FORKED, with the keeper's socket and pidfd, or else FORK_FAILED
  *                  EXITED, once all that a keeper left has been killed
  * host -> keeper   RUN, with the descriptors that its slots name
@@ -30,7 +31,7 @@
 #include <sys/types.h>
 
 /* Raise it when a message changes, so that a host notices a program of another release. */
-#define PROTOCOL_VERSION 2
+#define PROTOCOL_VERSION 3
 
 #define PACKET_BYTES (64 * 1024)
 /* These keep every reply within a packet, so that a host with no descriptor free can read it. */
@@ -68,12 +69,13 @@ enum request_flag {
 
 /* What an attached descriptor is for. */
 enum slot { STDIN_SLOT, STDOUT_SLOT, STDERR_SLOT, CWD_SLOT, MASTER_SLOT, TERMINAL_SLOT, SLOTS };
+enum hello_slot { HOST_PIDFD_SLOT, LEASE_SLOT };
 
 /* Why a command was stopped. The host has further reasons, which a keeper only gives back. */
 enum reason { NOT_STOPPED, TIMEOUT, WARDEN_LOST, DISPOSED, MEMORY_LIMIT, KEEPER_LOST };
 
 /* The step at which a program failed to start. */
-enum step { NO_STEP, STEP_CWD, STEP_SEARCH, STEP_NETWORK, STEP_EXEC, STEP_INTERPRETER };
+enum step { NO_STEP, STEP_CWD, STEP_SEARCH, STEP_NETWORK, STEP_EXEC, STEP_INTERPRETER, STEP_LEASE };
 
 /*
  * A RUN goes on with an int32_t for each passed descriptor, which is the number that the program
@@ -156,7 +158,7 @@ enum received { RECEIVED, NOTHING_YET, HUNG_UP };
 
 /* False if the bytes are no request. It does no I/O, and leaves `fds` alone. */
 bool parse_request(const char *data, size_t size, struct request *request);
-/* Dies if the packet is no request. A HELLO's descriptors after the first stay open for good. */
+/* Dies if the packet is no request. A HELLO's descriptors after its slots stay open for good. */
 enum received receive_request(int socket, struct request *request);
 void close_slots(struct request *request);
 /* Closes its descriptors and frees its strings. Its head stays valid. */

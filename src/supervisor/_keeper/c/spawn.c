@@ -20,6 +20,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "lease.h"
 #include "system.h"
 
 #define DEFAULT_PATH "/bin:/usr/bin"
@@ -142,6 +143,12 @@ static __attribute__((noinline)) _Noreturn void run_child(const struct program *
 }
 
 static pid_t start_once(const struct program *program, const char *path) {
+    /* As late as can be, since finding the program and waiting for a busy file take time. */
+    if (!check_lease()) {
+        child_step = STEP_LEASE;
+        child_error = ECANCELED;
+        return -1;
+    }
     child_error = 0;
     pid_t pid = vfork();
     if (pid == 0) {

@@ -29,6 +29,7 @@
 
 #include "direct.h"
 #include "keeper.h"
+#include "lease.h"
 #include "protocol.h"
 #include "system.h"
 #include "tree.h"
@@ -242,8 +243,11 @@ static int serve_as_warden(void) {
         fputs("it is from another release of `supervisor`, so restart this process\n", stderr);
         return 1;
     }
-    warden.host_pidfd = hello.fds[0];
+    warden.host_pidfd = hello.fds[HOST_PIDFD_SLOT];
     warden.sweep_seconds = hello.head.grace;
+    if (hello.fds[LEASE_SLOT] >= 0 && !map_lease(hello.fds[LEASE_SLOT])) {
+        fail_to_start(host, "mapping the lease");
+    }
     if (setsid() < 0) {
         fail_to_start(host, "setsid");
     }
