@@ -111,9 +111,15 @@ def heal(node):
     network.ip(f"link set {node} master {network.BRIDGE}")
 
 
+def _unnoticed_death():
+    """While this file exists, Ray may still list a node that was powered off."""
+    return layout.root() / "run" / "unnoticed-death"
+
+
 def power_off(node):
     """End all of a node's processes at once. No peer sees a connection close."""
     _require_running(node)
+    _unnoticed_death().touch()
     network.ip(f"link delete {node}")
     init = layout.read_number(node, "pid")
     os.kill(init, signal.SIGKILL)
@@ -144,6 +150,7 @@ def restart_ray():
     for node in _running_nodes():
         power_off(node)
     _kill(_ray_on_head)
+    _unnoticed_death().unlink(missing_ok=True)
     start([HEAD, *layout.nodes()])
 
 
@@ -173,18 +180,11 @@ def restore():
         restart_ray()
         return
     sound = [node for node in wanted if _is_sound(node)]
-    if running == sound == wanted and not _traces_of_extra_nodes():
+    if running == sound == wanted and not _unnoticed_death().exists():
         return
     for node in running:
         if node not in sound:
             power_off(node)
     start([node for node in wanted if node not in sound])
     wait_until(lambda: members() == sorted(wanted), "Ray to notice the nodes that are gone")
-    for status in _traces_of_extra_nodes():
-        status.unlink()
-
-
-def _traces_of_extra_nodes():
-    """The status files of the extra nodes since the last `restore`, which Ray may still list."""
-    extra = set(network.POSSIBLE_NODES) - set(layout.nodes())
-    return [path for node in extra if (path := layout.run_file(node, "status")).exists()]
+    _unnoticed_death().unlink(missing_ok=True)
