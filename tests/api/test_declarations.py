@@ -47,7 +47,8 @@ def test_a_reply_is_frozen_and_ignores_the_fields_of_a_later_release():
     document = {"workspace": "w", "state_dir": "s", "pid": None, "served": False, "packages": {}}
     status = state.Status.from_json(document | {"holds": [hold | {"later": 1}], "nodes": []})
     assert status.holds == [holds.HoldInfo(**hold)]
-    assert status.to_json() == dataclasses.asdict(status) == document | {"holds": [hold]}
+    assert status.to_json() == document | {"holds": [hold]}
+    assert dataclasses.asdict(status) == status.to_json() | {"fleet": None, "nodes": []}
     with pytest.raises(dataclasses.FrozenInstanceError):
         status.pid = 1
 

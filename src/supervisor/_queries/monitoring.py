@@ -8,6 +8,7 @@ from supervisor._api import monitoring as api
 from supervisor._common import checks, locks
 from supervisor._common.documents import Document
 from supervisor._common.location import Location
+from supervisor._queries.nodes import FleetView, fleet_view
 from supervisor._store import (
     DURATION_BOUNDS,
     Entry,
@@ -77,8 +78,13 @@ def metrics_of(location: Location, summary: Summary, load: Load) -> api.Metrics:
 
     with reading(location) as database:
         states = package_states(History(database))
-    is_up = locks.holder(location.lock) is not None
+    runtime = locks.holder(location.lock)
+    is_up = runtime is not None
     families = [*_counters(summary, states), _durations(summary), *_gauges(states, load, is_up)]
+    if summary.node_outcomes:
+        families.append(_node_calls(summary))
+    if view := fleet_view(location, runtime):
+        families += _fleet_gauges(view)
 
     class Snapshot(Collector):
         def collect(self) -> Iterable["Metric"]:
@@ -154,5 +160,40 @@ def _gauges(states: Mapping[str, PackageState], load: Load, is_up: bool) -> Iter
         ("commands_running", "Commands that have a slot.", "", {(): load.running_commands}),
         ("commands_waiting", "Commands that wait for a slot.", "", {(): load.waiting_commands}),
         ("changes_in_progress", "Changes that run or wait.", "", {(): load.changes}),
+    ):
+        yield _family(GaugeMetricFamily, name, meaning, labels, values)
+
+
+def _label(text: str) -> str:
+    """Prometheus's library escapes all else, but fails on a lone surrogate."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _node_calls(summary: Summary) -> Any:
+    from prometheus_client.core import CounterMetricFamily
+
+    ended = {
+        (_label(node), outcome): count
+        for node, outcomes in summary.node_outcomes.items()
+        for outcome, count in outcomes.items()
+    }
+    meaning = "Calls that have ended, by their node."
+    return _family(CounterMetricFamily, "node_calls", meaning, "node outcome", ended)
+
+
+def _fleet_gauges(view: FleetView) -> Iterator["Metric"]:
+    from prometheus_client.core import GaugeMetricFamily
+
+    nodes = {_label(node.name): node for node in view.nodes}
+    ready = {(name,): node.state == "ready" for name, node in nodes.items()}
+    states = {(name, _label(node.state)): 1 for name, node in nodes.items()}
+    workers = {(name,): len(node.workers) for name, node in nodes.items()}
+    problems = {(name,): len(node.problems) for name, node in nodes.items()}
+    for name, meaning, labels, values in (
+        ("fleet_up", "Whether Ray answers.", "", {(): view.fleet.problem is None}),
+        ("node_up", "Whether the node is ready.", "node", ready),
+        ("node_info", "The state of each node.", "node state", states),
+        ("node_workers", "Packages that have an active worker there.", "node", workers),
+        ("node_problems", "Packages whose calls it does not take.", "node", problems),
     ):
         yield _family(GaugeMetricFamily, name, meaning, labels, values)

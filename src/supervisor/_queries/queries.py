@@ -17,6 +17,7 @@ from supervisor._common.launch import WORKER_MODULES
 from supervisor._common.location import Location
 from supervisor._common.names import check_name
 from supervisor._queries import monitoring
+from supervisor._queries.nodes import fleet_view
 from supervisor._store import (
     Canary,
     History,
@@ -57,12 +58,14 @@ def _status(location: Location, _: state.StatusRequest) -> state.Status:
         contract_of = {name: contracts.current(history, name) for name in states}
         claims = holds.shown(database)
     runtime, summary = locks.holder(location.lock), call_record.read_summary(location)
-    workers = _worker_pids(runtime.pid, location.state) if runtime else {}
+    fleet, nodes = fleet_view(location, runtime) or (None, [])
+    workers = _worker_pids(runtime.pid, location.state) if runtime and not fleet else {}
+    on_nodes = {name for node in nodes for name in node.workers}
     packages = {}
     for name, package in states.items():
         assert package.digest
         worker_pid, contract = workers.get((name, package.digest)), contract_of[name]
-        condition = "running" if worker_pid else "idle"
+        condition = "running" if worker_pid or name in on_nodes else "idle"
         if package.stopped or package.unavailable:
             condition = "stopped" if package.stopped else "unavailable"
         packages[name] = state.PackageStatus(
@@ -83,6 +86,8 @@ def _status(location: Location, _: state.StatusRequest) -> state.Status:
         served=os.path.exists(location.served_marker),
         packages=packages,
         holds=[HoldInfo.from_json(hold.as_json()) for hold in claims],
+        fleet=fleet,
+        nodes=nodes,
     )
 
 

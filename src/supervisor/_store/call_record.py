@@ -90,6 +90,7 @@ def _is_entry(entry: Entry) -> bool:
         and type(entry.get("counts_as", "")) is str
         and isinstance(entry["digest"], str | None)
         and isinstance(entry["error"], str | None)
+        and ("node" not in entry or isinstance(entry["node"], str | None))
         and 0 <= entry["at"] < _HUGE
         and 0 <= entry["duration"] < _HUGE
         and type(entry["commands"]) is list

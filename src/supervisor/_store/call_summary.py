@@ -22,6 +22,8 @@ RECENT_SECONDS = 60 * 60
 _MOST_OUTCOMES = 50
 _CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _OTHER = "other"
+# Nodes may come and go under new names. Past this many, the least recently used is dropped.
+MOST_NODES = 1024
 # So that a canary is compared with how the incumbent does now, and not with its whole past.
 _BASELINE_CALLS = 200
 _DIGEST_KEPT = 12
@@ -42,6 +44,7 @@ class Summary:
         self.events: Counter[tuple[str, str]] = Counter()  # "leftovers" and "restarts"
         self.dropped = 0
         self.outcomes: dict[str, Counter[str]] = {}  # for each tool
+        self.node_outcomes: dict[str, Counter[str]] = {}  # the most recently used node is last
         # For each tool: a count for each bound, one for the longer calls, and the sum of all.
         self.durations: dict[str, list[float]] = {}
         # For each package: start, duration, whether it failed, and the version to weigh it against.
@@ -72,6 +75,16 @@ class Summary:
         if "trial" in entry:
             canary_id, *change = entry["trial"]
             self._trials[package] = canary_id, self._trial(package, canary_id) + Counts(*change)
+        if "node" in entry:
+            self._add_to_node(entry["node"], error)
+
+    def _add_to_node(self, node: str | None, error: str | None) -> None:
+        if node is None:
+            return
+        outcomes = self.node_outcomes[node] = self.node_outcomes.pop(node, Counter())
+        outcomes["ok" if error is None else _outcome(error, outcomes)] += 1
+        if len(self.node_outcomes) > MOST_NODES:
+            del self.node_outcomes[next(iter(self.node_outcomes))]
 
     def counts_of(self, package: str, canary: Canary) -> Counts:
         return canary.before + self._trial(package, canary.id)
@@ -100,7 +113,7 @@ class Summary:
         """A copy, which later calls do not change."""
         since = time.time() - KEPT_SECONDS
         recent = {name: [*calls] for name, calls in self._recent.items() if calls[-1][0] >= since}
-        return {
+        saved: dict[str, Any] = {
             "commands": list(self.commands.items()),
             "events": list(self.events.items()),
             "dropped": self.dropped,
@@ -109,6 +122,9 @@ class Summary:
             "recent": recent,
             "trials": {name: (id, *counts.values()) for name, (id, counts) in self._trials.items()},
         }
+        if self.node_outcomes:
+            saved["nodes"] = [(node, dict(counts)) for node, counts in self.node_outcomes.items()]
+        return saved
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
@@ -117,6 +133,7 @@ class Summary:
         summary.events.update({tuple(labels): count for labels, count in saved["events"]})
         summary.dropped, summary.durations = saved["dropped"], saved["durations"]
         summary.outcomes = {tool: Counter(counts) for tool, counts in saved["outcomes"].items()}
+        summary.node_outcomes = {node: Counter(counts) for node, counts in saved.get("nodes", ())}
         for package, calls in saved["recent"].items():
             summary._recent[package] = deque(calls, RECENT_CALLS)
         for package, (canary_id, *counts) in saved["trials"].items():

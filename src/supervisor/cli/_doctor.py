@@ -10,7 +10,7 @@ import trio
 
 from supervisor._common import codes, extras
 from supervisor._common.location import Location
-from supervisor._store import reading
+from supervisor._store import fleet, reading
 from supervisor._version import VERSION
 from supervisor.cli._invocation import Invocation, command
 from supervisor.cli._text import first_line, print_table
@@ -95,7 +95,7 @@ def _extra(name: str) -> _Check:
 def _state(location: Location) -> _Check:
     try:
         with reading(location):
-            pass
+            fleet.earlier_work_may_run(location)  # which fails if the leases are garbled
     except SupervisorError as error:
         return _Check("state", False, error.message, error.code)
     nearest = location.state

@@ -24,6 +24,7 @@ _ROWS = 100
 _COMMANDS_SHOWN = 5
 _FOLLOW_SECONDS = 0.1
 _HEADERS = ("AT", "TOOL", "VERSION", "BY", "TOOK", "OUTCOME", "COMMANDS")
+_HEADERS_WITH_NODE = (*_HEADERS[:3], "NODE", *_HEADERS[3:])
 
 
 @command("calls")
@@ -74,11 +75,16 @@ def _follow(invocation: Invocation, request: api.CallsRequest) -> NoReturn:
 
 
 def _print(calls: Iterable[Document], widths: list[int] | None = None) -> list[int]:
-    rows = (_row(api.RecordedCall.from_json(call)) for call in calls)
-    return print_table(_HEADERS, rows, continues=widths)
+    """If a table without the column of nodes comes to need it, a new table begins."""
+    records = list(map(api.RecordedCall.from_json, calls))
+    had_nodes = len(widths or ()) == len(_HEADERS_WITH_NODE)
+    if not had_nodes and all(call.node is None for call in records):
+        return print_table(_HEADERS, map(_row, records), continues=widths)
+    rows = (_row(call, call.node) for call in records)
+    return print_table(_HEADERS_WITH_NODE, rows, continues=widths if had_nodes else None)
 
 
-def _row(call: api.RecordedCall) -> tuple[str, ...]:
+def _row(call: api.RecordedCall, *node: str | None) -> tuple[str | None, ...]:
     outcome = "replayed" if call.replayed else "ok"
     if call.error is not None:  # a tool can raise any code, and none may read as a success
         outcome = repr(call.error) if call.error.strip() in ("", "ok", "replayed") else call.error
@@ -89,7 +95,7 @@ def _row(call: api.RecordedCall) -> tuple[str, ...]:
     if call.arguments:
         last += f"  {json.dumps(call.arguments, ensure_ascii=False)}"
     at, took = to_the_second(call.at), duration_text(call.duration)
-    return at, call.tool, short(call.digest), call.caller, took, outcome, last
+    return at, call.tool, short(call.digest), *node, call.caller, took, outcome, last
 
 
 def _command(command: api.RecordedCommand) -> str:

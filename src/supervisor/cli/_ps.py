@@ -1,10 +1,13 @@
-"""`supervisor ps`: the runtime says who owns which keeper, and psutil what runs under each."""
+"""`supervisor ps`: the runtime says who owns which keeper, and psutil what runs under each.
+
+The pids of a fleet's node mean nothing on this machine, so they are never looked up.
+"""
 
 import contextlib
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import psutil
 
@@ -41,17 +44,22 @@ def ps_command(invocation: Invocation) -> None:
         return [each | {"children": below(each["pid"], depth + 1)} for each in described]
 
     for generation in document["generations"]:
-        generation["processes"] = below(generation.pop("keeper_pid"))
-        for call in generation["calls"]:
-            for each in call["commands"]:
-                keeper_pid = each.pop("keeper_pid")
-                each |= {"waiting": keeper_pid is None, "processes": below(keeper_pid)}
-        for job in generation["jobs"]:
-            job["processes"] = below(job.pop("keeper_pid"))
+        _add_processes(generation, (lambda _: []) if "node" in generation else below)
     rows = [row for generation in document["generations"] for row in _rows(generation)]
     nothing = "No worker is running." if document["pid"] else "No runtime is running."
     headers = ("PID", "AGE", "CPU", "MEMORY", "WHAT")
     invocation.answer(document, (lambda: print_table(headers, rows)) if rows else nothing)
+
+
+def _add_processes(generation: Document, below: Callable[[int | None], list[Document]]) -> None:
+    """Replace each keeper's pid with the processes below it."""
+    generation["processes"] = below(generation.pop("keeper_pid"))
+    for call in generation["calls"]:
+        for each in call["commands"]:
+            keeper_pid = each.pop("keeper_pid")
+            each |= {"waiting": keeper_pid is None, "processes": below(keeper_pid)}
+    for job in generation["jobs"]:
+        job["processes"] = below(job.pop("keeper_pid"))
 
 
 def _describe(process: psutil.Process) -> Document | None:
@@ -72,7 +80,10 @@ def _describe(process: psutil.Process) -> Document | None:
 
 def _rows(generation: Document) -> Iterator[Row]:
     title = f"{generation['package']}@{short(generation['digest'])} ({generation['state']})"
-    if not generation["processes"]:
+    if is_on_node := "node" in generation:
+        title += f" on {generation['node']}"
+        yield generation["worker_pid"], _age(generation["age"]), None, None, title
+    elif not generation["processes"]:
         yield None, _age(generation["age"]), None, None, title
     # The worker is the first; any after it are orphans of its own children.
     for index, process in enumerate(generation["processes"]):
@@ -82,10 +93,14 @@ def _rows(generation: Document) -> Iterator[Row]:
         for each in call["commands"]:
             if each["waiting"]:
                 yield None, None, None, None, f"    waiting: {_line(each['argv'])}"
+            elif is_on_node:
+                yield None, None, None, None, f"    {_line(each['argv'])}"
             for process in each["processes"]:
                 yield from _process_rows(process, depth=2)
     for job in generation["jobs"]:
         yield None, None, None, None, f"  job {job['name']}"
+        if is_on_node:
+            yield None, None, None, None, f"    {_line(job['argv'])}"
         for process in job["processes"]:
             yield from _process_rows(process, depth=2)
 

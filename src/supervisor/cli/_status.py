@@ -23,7 +23,13 @@ def _print_status(status: state.Status) -> None:
         runtime = "none; one starts when needed"
     print("workspace ", printable(status.workspace, one_line=True))
     print("state     ", printable(status.state_dir, one_line=True))
-    print(f"runtime    {runtime}\n")
+    print(f"runtime    {runtime}")
+    if fleet := status.fleet:
+        address = printable(fleet.address, one_line=True)
+        print(f"fleet      {address}, with a lease of {fleet.lease:g}s")
+        if fleet.problem:
+            print("problem   ", printable(fleet.problem.strip(), one_line=True))
+    print()
     rows = [
         (
             name,
@@ -37,12 +43,35 @@ def _print_status(status: state.Status) -> None:
     ]
     headers = ("PACKAGE", "VERSION", "CONTRACT", "WORKER", "CALLS", "FAILED", "MEDIAN", "P95")
     print_table((*headers, "STATE"), rows)
+    if status.fleet:
+        print()
+        _print_nodes(status.nodes)
     if canaries := [_canary_row(name, p.canary) for name, p in status.packages.items() if p.canary]:
         print()
         print_table(("CANARY", "SHARE", "GOOD CALLS", "FAILED", "INCUMBENT FAILED"), canaries)
     if status.holds:
         print()
         print_table(("HOLDER", "PACKAGES", "UNTIL", "HOLD"), map(_hold_row, status.holds))
+
+
+def _print_nodes(nodes: list[state.NodeStatus]) -> None:
+    if not nodes:
+        print("The fleet has no nodes.")
+        return
+    print_table(("NODE", "PACKAGES", "STATE"), map(_node_row, nodes))
+    problems = [
+        (node.name, package, first_line(problem))
+        for node in nodes
+        for package, problem in sorted(node.problems.items())
+    ]
+    if problems:
+        print()
+        print_table(("NODE", "PACKAGE", "PROBLEM"), problems)
+
+
+def _node_row(node: state.NodeStatus) -> tuple[str | None, ...]:
+    condition = ": ".join(filter(None, (node.state, first_line(node.reason))))
+    return node.name, ", ".join(sorted(node.workers)) or None, condition
 
 
 def _recent(recent: state.RecentCalls | None) -> tuple[object, ...]:
