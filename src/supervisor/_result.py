@@ -99,6 +99,7 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
         uncaptured: Which of `"stdout"` and `"stderr"` went elsewhere. Nothing is known of such a
             stream, so its text is empty and its count of bytes is 0, whatever was written to it.
         stages: For a pipeline, the result of each stage. Otherwise it is empty.
+        node: The node of a fleet on which it ran, whose pids these are. Otherwise it is `None`.
     """
 
     argv: tuple[str, ...]
@@ -125,6 +126,7 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
     memory_unknown: bool = False
     uncaptured: tuple[str, ...] = ()
     stages: tuple["ExecResult[Output]", ...] = ()
+    node: str | None = None
 
     def __repr__(self) -> str:
         # Warnings come before the output, so that they survive a log that cuts long lines.
@@ -147,6 +149,8 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
             shown["uncaptured"] = repr(self.uncaptured)
         for stream in ("stdout", "stderr"):
             shown |= {} if stream in self.uncaptured else self._stream_summary(stream)
+        if self.node:
+            shown["node"] = repr(self.node)
         shown["duration"] = f"{self.duration:.3f}"
         return f"ExecResult({', '.join(f'{name}={value}' for name, value in shown.items())})"
 

@@ -57,7 +57,7 @@ class RuntimeUnderTest(Runtime):
 
 @contextlib.asynccontextmanager
 async def tuned_runtime(
-    workspace, state=None, *, open_database=Database, starters=None, log=None, **timings
+    workspace, state=None, *, open_database=Database, starters=None, log=None, fleet=None, **timings
 ):
     """Like `open_runtime`, with other `Timings`, starters or log, or a database that fails."""
     location = Location(workspace, state)
@@ -65,6 +65,7 @@ async def tuned_runtime(
         lambda: Store(location, open_database=open_database),
         timings=Timings(**timings),
         starters=starters,
+        fleet=fleet,
         log=log or (lambda *_, **__: None),
     ) as service:
         yield RuntimeUnderTest(service)

@@ -24,6 +24,7 @@ MESSAGE_BYTES = 2 * PACKAGE_EXEC_BYTES
 # The MCP SDK's client cannot read a message of over 200 levels, and would wait for ever.
 NESTING_LEVELS = 190
 
+LEASE_SECONDS = 10  # unless the operator chooses another
 CLIENTS = 256
 RUNNING_COMMANDS = 64
 CHANGES = 1024

@@ -56,12 +56,17 @@ def find_workspace() -> str:
     return folder
 
 
-def _default_state(workspace: str) -> str:
-    import hashlib
-
+def state_home() -> str:
+    """The folder that holds this user's state folders."""
     home = os.environ.get("XDG_STATE_HOME", "")
     if not os.path.isabs(home):
         home = os.path.expanduser("~/.local/state")
+    return os.path.join(home, "supervisor")
+
+
+def _default_state(workspace: str) -> str:
+    import hashlib
+
     label = "".join(c if c.isascii() and c.isalnum() else "-" for c in os.path.basename(workspace))
     digest = hashlib.sha256(os.fsencode(workspace)).hexdigest()
-    return os.path.join(home, "supervisor", f"{label[:32].strip('-') or 'workspace'}-{digest[:16]}")
+    return os.path.join(state_home(), f"{label[:32].strip('-') or 'workspace'}-{digest[:16]}")

@@ -45,6 +45,13 @@ class NothingDone(SupervisorError):
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(codes.TOOL_FAILED, message, **details)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message,), vars(self)
+
 
 class ArgumentsRefused(SupervisorError):
     """The arguments did not fit the tool's signature, so the tool did not run."""
+
+
+class NotBegun(SupervisorError):
+    """The call reached no worker, so the tool did not run."""

@@ -7,7 +7,9 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -21,25 +23,39 @@ from supervisor._service import Log, RuntimeService, open_service
 from supervisor._store import Store
 from supervisor.errors import SupervisorError
 
+if TYPE_CHECKING:
+    from supervisor._fleet import Nodes
 
-async def serve(location: Location, drain: float, log: Log, record_arguments: bool = False) -> None:
+
+async def serve(
+    location: Location,
+    drain: float,
+    log: Log,
+    record_arguments: bool = False,
+    open_fleet: "Callable[[], AbstractAsyncContextManager[Nodes | None]]" = contextlib.nullcontext,
+) -> None:
     """Serve until told to stop. Returns only once no process of the runtime's remains."""
     # Taken out of the environment, or a command could speak to systemd in our name.
     systemd = os.environ.pop("NOTIFY_SOCKET", None)
-    with _ending_signals() as signals:
-        async with open_service(
-            lambda: Store(location, listens=True), log=log, record_arguments=record_arguments
-        ) as service:
-            await service.store.run(service.store.blocking.mark_served)
-            server = SocketServer(service, serving=True)
-            log("ready", pid=os.getpid(), workspace=location.workspace, state=location.state)
-            _notify(systemd, b"READY=1")
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(_obey, signals, service, drain)
-                nursery.start_soon(service.end_if_state_is_lost, drain)
-                nursery.start_soon(_announce_stopping, service, systemd)
-                await server.run(None)
-                nursery.cancel_scope.cancel()
+    # Joining a fleet can be slow, and until it is done a signal may end us in the usual way.
+    async with open_fleet() as fleet:
+        with _ending_signals() as signals:
+            async with open_service(
+                lambda: Store(location, listens=True),
+                log=log,
+                record_arguments=record_arguments,
+                fleet=fleet,
+            ) as service:
+                await service.store.run(service.store.blocking.mark_served)
+                server = SocketServer(service, serving=True)
+                log("ready", pid=os.getpid(), workspace=location.workspace, state=location.state)
+                _notify(systemd, b"READY=1")
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(_obey, signals, service, drain)
+                    nursery.start_soon(service.end_if_state_is_lost, drain)
+                    nursery.start_soon(_announce_stopping, service, systemd)
+                    await server.run(None)
+                    nursery.cancel_scope.cancel()
     log("shut_down")
     if service.fatal_error:
         raise service.fatal_error

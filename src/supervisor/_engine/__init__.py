@@ -45,8 +45,10 @@ if TYPE_CHECKING:
         Spec,
         Stages,
         StrPath,
+        check_options,
         job_options,
         make_spec,
+        spec_of,
     )
     from supervisor._engine.model.outcome import Outcome, ending_of
     from supervisor._engine.model.start_errors import cannot_start
@@ -76,8 +78,10 @@ _MODULES = {
         "Spec",
         "StrPath",
         "Stages",
+        "check_options",
         "job_options",
         "make_spec",
+        "spec_of",
     ),
     "model.start_errors": ("cannot_start",),
     "model.outcome": ("Outcome", "ending_of"),
@@ -115,6 +119,7 @@ __all__ = [
     "ThreadedJob",
     "cannot_start",
     "check_machine",
+    "check_options",
     "cleanup_error",
     "encode_environment",
     "ending_of",
@@ -126,6 +131,7 @@ __all__ = [
     "raise_unless_gone",
     "result_or_raise",
     "shared_driver",
+    "spec_of",
 ]
 
 

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import trio
 
 from supervisor._common import codes, limits
-from supervisor._service.tasks import Notifier, TaskSet
+from supervisor._common.tasks import Notifier, TaskSet
 from supervisor.errors import SupervisorError
 
 T = TypeVar("T")

@@ -7,6 +7,7 @@ through `RuntimeService.handle`. The parts, each of which uses only those above 
     environments/        locks, and the virtual environments that are built from them
     observing/           the record of calls, and traces
     workers/             generations: running instances of a version, and their commands
+    placement/           generations that run on the nodes of a fleet
     packages/            which generation serves each name; promotion, canaries, the gate, recovery
     calls/, holds        running a tool, with or without a key; claims on packages
 
@@ -18,7 +19,7 @@ import math
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import trio
 
@@ -26,6 +27,7 @@ from supervisor import _queries
 from supervisor._api import Done, ReplyT, Request, calls, monitoring, runtime, state
 from supervisor._common import checks, codes, limits
 from supervisor._common.folder import remove_tree
+from supervisor._common.tasks import BackgroundTask, finish_uncancellable
 from supervisor._engine import Driver
 from supervisor._gate import scratch
 from supervisor._queries.monitoring import Load, metrics_of
@@ -39,7 +41,7 @@ from supervisor._service.handlers import (
     implements,
 )
 from supervisor._service.holds import HoldOperations
-from supervisor._service.lifecycle import Lifecycle, Timings
+from supervisor._service.lifecycle import Timings
 from supervisor._service.observing import Recorder
 from supervisor._service.packages import (
     ApplyOperations,
@@ -51,8 +53,7 @@ from supervisor._service.packages import (
     SettingsOperations,
 )
 from supervisor._service.storage import AsyncStore, Log
-from supervisor._service.tasks import BackgroundTask, finish_uncancellable
-from supervisor._service.workers import GenerationRegistry, WorkerHost
+from supervisor._service.workers import GenerationRegistry, RuntimeHost
 from supervisor._store import (
     PackageState,
     Starter,
@@ -63,7 +64,11 @@ from supervisor._store import (
     holds,
     shipped,
 )
+from supervisor._store import fleet as fleet_files
 from supervisor.errors import SupervisorError
+
+if TYPE_CHECKING:
+    from supervisor._fleet import Nodes
 
 _STATE_CHECK_SECONDS = 1
 
@@ -71,23 +76,17 @@ _STATE_CHECK_SECONDS = 1
 class RuntimeService:
     def __init__(
         self,
-        store: AsyncStore,
-        driver: Driver,
-        timings: Timings,
+        generations: GenerationRegistry[RuntimeHost],
         states: Mapping[str, PackageState],
         starters: Mapping[str, Starter],
-        environments: str,
-        project: str,
-        recorder: Recorder,
     ) -> None:
-        self.store = store
-        self.lifecycle = lifecycle = Lifecycle()
+        self._generations, self._host = generations, generations.host
+        self.store = store = self._host.store
+        self.lifecycle = lifecycle = self._host.lifecycle
         self.shutdown_begun = trio.Event()
         self.shutdown_failed = False
         self.fatal_error: SupervisorError | None = None  # why it is ending, if nobody asked it to
         self._shutdown: BackgroundTask[None] | None = None
-        self._host = WorkerHost(store, driver, lifecycle, timings, recorder, environments, project)
-        self._generations = GenerationRegistry(self._host)
         self._gate = Gate(self._host)
         self._catalog = catalog = Catalog(self._generations, self._gate, states, starters)
         self._holds = HoldOperations(store, lifecycle)
@@ -115,6 +114,8 @@ class RuntimeService:
         if handler is None:
             if isinstance(request, monitoring.CallsRequest | state.StatusRequest):
                 await self._host.recorder.flush()  # a caller expects to see its own last call
+            if isinstance(request, state.StatusRequest):
+                await self._generations.flush()
             return await self._query(partial(_queries.answer, self.store.location, request))
         if handler.runs_as is RunsAs.PLAIN:
             reply = await handler.method(request, context)
@@ -140,7 +141,7 @@ class RuntimeService:
 
     @implements(runtime.ProcessesRequest)
     async def _list_processes(self, _: object, __: RequestContext) -> runtime.ProcessList:
-        return runtime.ProcessList(os.getpid(), self._generations.describe())
+        return runtime.ProcessList(os.getpid(), await self._generations.describe())
 
     @implements(monitoring.MetricsRequest)
     async def _metrics(self, _: object, __: RequestContext) -> monitoring.Metrics:
@@ -149,6 +150,7 @@ class RuntimeService:
         summary = Summary.from_json(host.recorder.summary.to_json())
         # Prometheus takes a count that falls for a reset, so a kill must not lose what it has seen.
         await host.recorder.flush()
+        await self._generations.flush()
         return await self._query(partial(metrics_of, self.store.location, summary, load))
 
     @implements(runtime.WatchRequest)
@@ -188,7 +190,7 @@ class RuntimeService:
     def begin_shutdown(self, drain: float) -> BackgroundTask[None]:
         """It may be called again, to shorten the drain or to get the same task."""
         self.lifecycle.begin_closing(drain)
-        self._host.environments.abandon(after=drain)  # a build could take an hour
+        self._generations.abandon_builds(after=drain)  # a build could take an hour
         if self._shutdown is None:
             self.shutdown_begun.set()
             self.store.log("shutting_down", drain=drain)
@@ -235,7 +237,7 @@ class RuntimeService:
             await self._host.aclose()
         finally:
             self.store.blocking.close()
-        self._host.raise_unless_all_gone()
+        self._generations.raise_unless_all_gone()
 
 
 @contextlib.asynccontextmanager
@@ -248,34 +250,33 @@ async def open_service(
     environments: str | None = None,
     project: str | None = None,
     record_arguments: bool = False,
+    fleet: "Nodes | None" = None,
 ) -> AsyncIterator[RuntimeService]:
     """Leaving the block shuts the runtime down, whatever the reason for leaving.
 
     Tests pass a store that fails on cue, other timings, and other starters. `environments` is a
     folder to use in place of the state folder's own, so that short-lived runtimes can share one.
-    `project` is where uv's settings are looked for, in place of the workspace.
+    `project` is where uv's settings are looked for, in place of the workspace. With a `fleet`, the
+    workers run on its nodes.
     """
     starters = shipped() if starters is None else starters
     driver = Driver(limits.RUNNING_COMMANDS, limits.WAITING_COMMANDS)
     try:
-        store, states, summary = await trio.to_thread.run_sync(_take_over, open_store)
+        store, states, summary = await trio.to_thread.run_sync(_take_over, open_store, fleet)
     except BaseException:
         await driver.aclose()
         raise
-    driver.engine.kept_open.append(store.liveness.fd)
     environments = environments or store.location.environments
     project = project or store.location.workspace
     async_store = AsyncStore(store, log)
-    service = RuntimeService(
-        async_store,
-        driver,
-        timings or Timings(),
-        states,
-        starters,
-        environments,
-        project,
-        Recorder(async_store, summary, with_arguments=record_arguments),
-    )
+    recorder = Recorder(async_store, summary, with_arguments=record_arguments)
+    host = RuntimeHost(async_store, driver, timings or Timings(), recorder, environments, project)
+    if fleet:
+        from supervisor._service.placement import FleetRegistry
+
+        service = RuntimeService(FleetRegistry(host, fleet), states, starters)
+    else:
+        service = RuntimeService(GenerationRegistry(host), states, starters)
     try:
         yield service
     finally:
@@ -284,10 +285,13 @@ async def open_service(
             await service.shutdown(math.inf if service.lifecycle.closing else runtime.DRAIN_SECONDS)
 
 
-def _take_over(open_store: Callable[[], Store]) -> tuple[Store, dict[str, PackageState], Summary]:
+def _take_over(
+    open_store: Callable[[], Store], fleet: "Nodes | None"
+) -> tuple[Store, dict[str, PackageState], Summary]:
     """Open the store, and clear up after the last runtime in case that was killed."""
     store = open_store()
     try:
+        fleet_files.take_over_leases(store.location, fleet.hold_back if fleet else None)
         holds.withdraw_offers(store)
         scratch.remove_abandoned(store.location)
         remove_tree(store.location.unpacked)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from functools import partial
+from typing import Any
 
 import click
 
@@ -11,6 +12,7 @@ from supervisor._api import runtime
 from supervisor._client import NoRuntime, NotSent, remove_served_marker
 from supervisor._common.log_writer import LogWriter, write_all
 from supervisor.cli import _units
+from supervisor.cli._fleet_options import FleetChoice, fleet_options
 from supervisor.cli._invocation import Invocation, command, error_text
 from supervisor.errors import SupervisorError
 
@@ -29,7 +31,10 @@ _drain_option = click.option(
 @click.option(
     "--record-arguments", is_flag=True, help="Keep each call's arguments in the record of calls."
 )
-def serve_command(invocation: Invocation, drain: float, record_arguments: bool) -> int:
+@fleet_options("Run the packages on the nodes of this Ray cluster.")
+def serve_command(
+    invocation: Invocation, drain: float, record_arguments: bool, **fleet_choices: Any
+) -> int:
     """Keep the workspace's runtime up, in the foreground.
 
     SIGTERM, SIGINT or SIGHUP shuts it down; a second signal skips the drain. Logs go to stderr.
@@ -38,9 +43,14 @@ def serve_command(invocation: Invocation, drain: float, record_arguments: bool) 
 
     from supervisor._control import serve
 
+    run = partial(serve, drain=drain, record_arguments=record_arguments)
+    if choice := FleetChoice.of(**fleet_choices):
+        from supervisor._fleet import open_ray_nodes
+
+        run = partial(run, open_fleet=partial(open_ray_nodes, *choice))
     with contextlib.closing(_StderrLog()) as log:
         try:
-            trio.run(serve, invocation.location, drain, log.event, record_arguments)
+            trio.run(lambda: run(invocation.location, log=log.event))
         except SupervisorError as error:
             if invocation.as_json:
                 raise
@@ -73,7 +83,16 @@ class _StderrLog:
     def event(self, event: str, **fields: object) -> None:
         shown = {name: value for name, value in fields.items() if value is not None}
         is_trouble = event.endswith(
-            ("failed", "lost", "crashed", "rejected", "unavailable", "untrusted", "withdrawn")
+            (
+                "failed",
+                "lost",
+                "unreachable",
+                "crashed",
+                "rejected",
+                "unavailable",
+                "untrusted",
+                "withdrawn",
+            )
         )
         self.line((self._renderer.warning if is_trouble else self._renderer.info)(event, **shown))
 

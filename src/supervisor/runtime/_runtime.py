@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import AsyncIterator, Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from supervisor._api import Operations, ReplyT, Request
 from supervisor._api.runtime import DRAIN_SECONDS
@@ -11,6 +11,9 @@ from supervisor._common import checks, launch
 from supervisor._common.location import Location
 from supervisor._service import Caller, RuntimeService, open_service
 from supervisor._store import Store
+
+if TYPE_CHECKING:
+    from supervisor.fleet import Fleet
 
 T = TypeVar("T")
 
@@ -44,15 +47,26 @@ class Runtime(Operations):
 
 @contextlib.asynccontextmanager
 async def open_runtime(
-    workspace: str | os.PathLike[str], state: str | os.PathLike[str] | None = None
+    workspace: str | os.PathLike[str],
+    state: str | os.PathLike[str] | None = None,
+    *,
+    fleet: "Fleet | None" = None,
 ) -> AsyncIterator[Runtime]:
     """Open a workspace's runtime in this process. Leaving the block shuts it down.
 
     Raises `STATE_LOCKED` if another runtime holds the state folder. To use that one, see
     `supervisor.client`.
+
+    With a `fleet` from `supervisor.fleet.open_fleet`, packages run on its nodes. Each needs a
+    folder at the workspace's path. Close the runtime before the fleet.
     """
     checks.require_linux()
     launch.require_interpreter()
     location = Location(workspace, state)
-    async with open_service(lambda: Store(location)) as service:
+    nodes = None
+    if fleet is not None:
+        from supervisor.fleet._fleet import nodes_of
+
+        nodes = nodes_of(fleet)
+    async with open_service(lambda: Store(location), fleet=nodes) as service:
         yield Runtime(service)

@@ -126,6 +126,13 @@ def make_spec(
     base_env: dict[bytes, bytes] | None = None,
 ) -> Spec:
     """Check a caller's arguments. The bases default to this process's folder and environment."""
+    return spec_of(*check_options(argv, options), base_cwd, base_env)
+
+
+def check_options(
+    argv: object, options: Mapping[str, Any]
+) -> tuple[tuple[bytes, ...], dict[str, Any]]:
+    """The first half of `make_spec`, which does not depend on the machine that runs the command."""
     checked = {}
     for name, value in options.items():
         if name not in _CHECKS:
@@ -134,9 +141,17 @@ def make_spec(
         checked[name] = _CHECKS[name](name, value)
     if isinstance(argv, Stages):
         checked["stages"] = _stages(argv.argvs, checked)
-        encoded_argv = checked["stages"][-1]
-    else:
-        encoded_argv = _argv(argv)
+        return checked["stages"][-1], checked
+    return _argv(argv), checked
+
+
+def spec_of(
+    argv: tuple[bytes, ...],
+    checked: dict[str, Any],
+    base_cwd: bytes | None = None,
+    base_env: dict[bytes, bytes] | None = None,
+) -> Spec:
+    """The second half. It uses `checked` up."""
     given_cwd = checked.pop("cwd", b"")
     cwd = absolute(given_cwd, base_cwd)
     env = {}
@@ -151,7 +166,7 @@ def make_spec(
         env = environment.changed(env, changes)
     if checked:
         _settle(checked, base_cwd)
-    return Spec(encoded_argv, cwd, env, **checked)
+    return Spec(argv, cwd, env, **checked)
 
 
 def _settle(checked: dict[str, Any], base_cwd: bytes | None) -> None:

@@ -110,6 +110,7 @@ def command_result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
         memory_unknown=outcome.memory_unknown,
         uncaptured=_uncaptured(spec) if spec.streams else (),
         stages=(),
+        node=None,
     )
 
 

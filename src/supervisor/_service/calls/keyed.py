@@ -21,10 +21,10 @@ import trio
 
 from supervisor._common import codes
 from supervisor._common.limits import abridged
-from supervisor._common.outcomes import NothingDone
+from supervisor._common.outcomes import NotBegun, NothingDone
 from supervisor._service.calls.route import CallResult, Route
 from supervisor._service.storage import AsyncStore
-from supervisor._service.workers import Generation, ToolCall, WorkerHost
+from supervisor._service.workers import Generation, RuntimeHost, ToolCall
 from supervisor._store import Operation, Outcome, digest_of, keys
 from supervisor._worker import NO_RECEIPT
 from supervisor.errors import SupervisorError
@@ -90,7 +90,7 @@ class KeyLocks:
 
 
 class KeyedCall:
-    def __init__(self, host: WorkerHost, locks: KeyLocks, call: ToolCall, route: Route) -> None:
+    def __init__(self, host: RuntimeHost, locks: KeyLocks, call: ToolCall, route: Route) -> None:
         assert call.key
         self._host = host
         self._store = host.store
@@ -249,15 +249,15 @@ class KeyedCall:
             await self._record_failure(before, error)
             raise
         self._outcome, self._in_doubt = "unknown", None
-        survivors_before = len(self._host.cleanup_errors)
+        survivors_before = self._host.survivors_seen
         try:
             value = await generation.call(call)
         except BaseException as error:
-            if len(self._host.cleanup_errors) > survivors_before:
+            if self._host.survivors_seen > survivors_before:
                 # That process may yet act, so only a receipt or a person can settle this.
                 left = intent.unknown("a process could not be killed while it ran")
                 left = dataclasses.replace(left, may_run_again=False)
-            elif isinstance(error, NothingDone):
+            elif isinstance(error, NothingDone | NotBegun):
                 left = before
                 self._in_doubt = before if before.state == "unknown" else None
             else:

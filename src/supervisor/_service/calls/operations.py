@@ -18,13 +18,13 @@ from supervisor._service.handlers import RequestContext, RunsAs, implements
 from supervisor._service.lifecycle import Deadline
 from supervisor._service.observing import CallNotes, is_traceparent
 from supervisor._service.packages import Router
-from supervisor._service.workers import ToolCall, WorkerHost
+from supervisor._service.workers import RuntimeHost, ToolCall
 from supervisor._worker import describes_object
 from supervisor.errors import SupervisorError
 
 
 class CallOperations:
-    def __init__(self, host: WorkerHost, router: Router) -> None:
+    def __init__(self, host: RuntimeHost, router: Router) -> None:
         self._host = host
         self._router = router
         self._keys = KeyLocks(host.store)
@@ -41,6 +41,8 @@ class CallOperations:
                 limit = checks.time_limit("timeout", request.timeout) or math.inf
             deadline, is_keyed = Deadline(limit), request.key is not None
             route = Route(self._router, request.tool, deadline, request.timeout is ..., is_keyed)
+            if request.node is not None:
+                self._router.catalog.generations.check_node(request.node)
             notes.span = recorder.tracer.begin_call(request.tool, request.traceparent)
             reply = await self._run(request, _tool_call(request, context, route, notes), route)
         except BaseException as error:
@@ -71,7 +73,7 @@ class CallOperations:
         if request.describe:  # by the version that answered, which may no longer be the active one
             is_object = describes_object(schema) if schema else isinstance(value, dict)
         replayed = None if call.key is None else result.replayed
-        return api.CallReply(value, result.digest, replayed, is_object)
+        return api.CallReply(value, result.digest, replayed, is_object, node=call.notes.node)
 
     @implements(api.ResolveRequest, RunsAs.CHANGE)
     async def resolve(self, request: api.ResolveRequest, context: RequestContext) -> api.Resolved:
@@ -150,4 +152,5 @@ def _tool_call(
         request.key,
         context.on_progress,
         lenient=caller.via == "mcp",
+        node=request.node,
     )

@@ -9,7 +9,7 @@ from supervisor._service.packages import Catalog
 from supervisor.errors import SupervisorError
 
 # These say nothing about the version that had the call.
-_EXCUSED = frozenset((codes.BUSY, codes.INTERRUPTED, codes.SHUTTING_DOWN))
+_EXCUSED = frozenset((codes.BUSY, codes.INTERRUPTED, codes.SHUTTING_DOWN, codes.NODE_LOST))
 
 
 def record(

@@ -8,7 +8,7 @@ from typing import Any
 import trio
 
 from supervisor._common import checks, codes
-from supervisor._common.outcomes import ArgumentsRefused
+from supervisor._common.outcomes import ArgumentsRefused, NotBegun
 from supervisor._service.lifecycle import Deadline
 from supervisor._service.packages import Router, Trial
 from supervisor._service.workers import Disposable, Generation, ToolCall
@@ -69,6 +69,10 @@ class Route:
         is_canary = generation.state == "canary"
         try:
             return await generation.call(call), generation
+        except NotBegun:
+            if generation.state in ("active", "canary"):
+                raise
+            return await self.run(call)  # it was replaced while the call waited for a node
         except ArgumentsRefused:
             incumbent = is_canary and await self.router.generation_of(generation.package)
             if not incumbent or incumbent is generation or self.tool not in incumbent.tools:

@@ -27,9 +27,9 @@ import trio
 from supervisor._api import calls
 from supervisor._common import codes
 from supervisor._common.manifest import Manifest
+from supervisor._common.tasks import BackgroundTask, finish_uncancellable
 from supervisor._engine import Driver
 from supervisor._service.handlers import OnProgress
-from supervisor._service.tasks import BackgroundTask, finish_uncancellable
 from supervisor._store import files
 from supervisor.errors import ExecError, SupervisorError
 

@@ -4,8 +4,8 @@ None of it may delay or fail a call. So a call only fills in a `CallNotes` in me
 writes those out later, in batches, from a thread.
 """
 
-from supervisor._service.observing.notes import CallNotes, clipped
+from supervisor._service.observing.notes import CallNotes, NotedCommands, NotesOnNode, clipped
 from supervisor._service.observing.recorder import Recorder
 from supervisor._service.observing.tracing import is_traceparent
 
-__all__ = ["CallNotes", "Recorder", "clipped", "is_traceparent"]
+__all__ = ["CallNotes", "NotedCommands", "NotesOnNode", "Recorder", "clipped", "is_traceparent"]

@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from supervisor._common import codes
 from supervisor._common.masking import Mask, union
@@ -32,10 +32,18 @@ def clipped(text: str, characters: int = _TEXT_CHARACTERS) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
+class NotedCommands(NamedTuple):
+    commands: list[dict[str, Any]]
+    tally: dict[str, int]
+    begun: int
+    leftovers: int
+
+
 class CallNotes:
     """The parts of the runtime that handle the call set its attributes as they learn them."""
 
     digest: str | None = None
+    node: str | None = None
     replayed = False
     mask = Mask([])
     span: Span | None = None
@@ -93,6 +101,19 @@ class CallNotes:
             note["ended"] = "not_started"
         self._tally[note["ended"]] += 1
 
+    def add_from_node(self, noted: NotedCommands) -> None:
+        """The node has masked only its own package's secrets, and has clipped nothing."""
+        if self._commands is None:
+            self._commands, self._tally = [], Counter()
+        for note in noted.commands[: _COMMANDS_LISTED - len(self._commands)]:
+            note["program"] = self._shown(note["program"])
+            if "argv" in note:
+                note["argv"] = list(map(self._shown, note["argv"]))
+            self._commands.append(note)
+        self._tally.update(noted.tally)
+        self._commands_begun += noted.begun
+        self._leftovers += noted.leftovers
+
     def entry(self, tool: str, error: str | None) -> Entry:
         entry: Entry = {
             "id": self.id,
@@ -104,6 +125,8 @@ class CallNotes:
             "error": error if error is None or error in _OWN_CODES else self._shown(error),
             "commands": (),
         }
+        if self.node:
+            entry["node"] = self.node
         if self._commands is not None:
             # Copies, since a job that outlives the call goes on changing these.
             entry["commands"] = [note.copy() for note in self._commands]
@@ -121,6 +144,23 @@ class CallNotes:
     def _shown(self, text: str) -> str:
         mask = union(self.mask, *self._masks())
         return clipped(mask.beginning_of(text, _MASKED_CHARACTERS))
+
+
+class NotesOnNode(CallNotes):
+    """Those of a call's commands on a node of a fleet, which the head adds to its own."""
+
+    def __init__(self, call_id: str, caller: str, with_arguments: bool) -> None:
+        super().__init__(call_id, caller, with_arguments, list)
+
+    def noted(self) -> NotedCommands | None:
+        if self._commands is None:
+            return None
+        return NotedCommands(
+            self._commands, dict(self._tally), self._commands_begun, self._leftovers
+        )
+
+    def _shown(self, text: str) -> str:
+        return self.mask.beginning_of(text, _MASKED_CHARACTERS)
 
 
 def _arguments(

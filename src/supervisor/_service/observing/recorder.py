@@ -11,10 +11,10 @@ import msgspec
 import trio
 
 from supervisor._common.masking import Mask
+from supervisor._common.tasks import Notifier
 from supervisor._service.observing.notes import CallNotes, clipped
 from supervisor._service.observing.tracing import Tracer
 from supervisor._service.storage import AsyncStore
-from supervisor._service.tasks import Notifier
 from supervisor._store import Entry, Summary, call_record
 from supervisor.errors import SupervisorError
 

@@ -49,7 +49,7 @@ class Span:
 
     def end_call(self, entry: Entry) -> None:
         attributes = {f"supervisor.{name}": entry[name] for name in ("tool", "digest", "caller")}
-        attributes["supervisor.call_id"] = entry["id"]
+        attributes |= {"supervisor.call_id": entry["id"], "supervisor.node": entry.get("node")}
         self._span.update_name(entry["tool"])  # the name that was asked for may not be encodable
         self._end({name: each for name, each in attributes.items() if each}, entry["error"])
 

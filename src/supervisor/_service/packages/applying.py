@@ -162,7 +162,7 @@ class _Application:
             # It was locked elsewhere, so all that is left of locking is to check `requires-python`.
             nothing_to_resolve = dataclasses.replace(manifest, dependencies=[])
             await host.environments.lock(nothing_to_resolve, None, self._asker)
-            await host.build_environment(version, self._asker)
+            await self._catalog.generations.build_environment(version, self._asker)
         except SupervisorError as error:
             message = f"{name} cannot be installed, and nothing was changed: {error.message}"
             raise SupervisorError(error.code, message, package=name) from error

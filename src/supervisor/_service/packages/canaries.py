@@ -100,7 +100,7 @@ def no_incumbent(name: str) -> SupervisorError:
 
 
 def _refuse_jobs(generation: Generation | None, what: str) -> None:
-    if generation and generation.jobs and generation.jobs.running():
+    if generation and generation.has_running_jobs:
         raise SupervisorError(
             codes.CONFLICT,
             f"{what} ({', '.join(generation.job_names())}), and a call to the other version could "
@@ -197,7 +197,7 @@ class _EarnedPromotion(Promotion):
 
     def _has_earned_it(self) -> bool:
         trial, incumbent = self._trial, self.package.current
-        if incumbent and incumbent.jobs and incumbent.jobs.running():
+        if incumbent and incumbent.has_running_jobs:
             trial.log_wait("its promotion would stop the incumbent's jobs")
             return False
         verdict = canaries.decide(trial.counts, trial.canary.good_calls)

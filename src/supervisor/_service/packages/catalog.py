@@ -9,7 +9,7 @@ from supervisor._service.packages import canaries
 from supervisor._service.packages.gate import Gate
 from supervisor._service.packages.package import Package
 from supervisor._service.packages.recovery import Recovery
-from supervisor._service.workers import Generation, GenerationRegistry
+from supervisor._service.workers import Generation, GenerationRegistry, RuntimeHost
 from supervisor._store import PackageState, Starter, active_version
 from supervisor.errors import SupervisorError
 
@@ -17,7 +17,7 @@ from supervisor.errors import SupervisorError
 class Catalog:
     def __init__(
         self,
-        generations: GenerationRegistry,
+        generations: GenerationRegistry[RuntimeHost],
         gate: Gate,
         states: Mapping[str, PackageState],
         starters: Mapping[str, Starter],

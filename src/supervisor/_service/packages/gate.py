@@ -15,7 +15,7 @@ from supervisor._api.contracts import Evidence
 from supervisor._common import bundle, codes
 from supervisor._gate import ContractRun, evidence, runner
 from supervisor._service.environments import Asker
-from supervisor._service.workers import WorkerHost
+from supervisor._service.workers import RuntimeHost
 from supervisor._store import Contract, contracts, digest_of
 from supervisor.errors import ExecError, SupervisorError
 
@@ -24,7 +24,7 @@ Misses = list[dict[str, str]]  # the controls that a contract did not catch, and
 
 
 class Gate:
-    def __init__(self, host: WorkerHost) -> None:
+    def __init__(self, host: RuntimeHost) -> None:
         # Each is a package and a digest that `gc` must keep.
         self.candidates: list[tuple[str, str]] = []
         self.locks: list[str] = []  # the digests of those whose environments it must keep

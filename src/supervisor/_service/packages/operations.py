@@ -134,7 +134,7 @@ class PackageOperations:
         report = garbage.collect(self._store.blocking, in_use, actor, dry_run=dry_run)
         removed = {(each["package"], each["digest"]) for each in report["removed"]}
         locks = garbage.locks_in_use(self._store.blocking, removed) | set(catalog.gate.locks)
-        environments = catalog.host.environments.collect(locks, dry_run=dry_run)
+        environments = catalog.generations.collect_environments(locks, dry_run=dry_run)
         return api.Collected.from_json(report | {"environments": environments})
 
 

@@ -15,9 +15,9 @@ from collections.abc import AsyncIterator, Callable
 import trio
 
 from supervisor._common import codes
+from supervisor._common.tasks import Notifier
 from supervisor._service.packages.trial import Trial
-from supervisor._service.tasks import Notifier
-from supervisor._service.workers import Generation, GenerationRegistry, StartPriority
+from supervisor._service.workers import Generation, GenerationRegistry, RuntimeHost, StartPriority
 from supervisor._store import AUTOMATIC, PackageState, Settings, seconds_since
 from supervisor.errors import SupervisorError
 
@@ -33,14 +33,14 @@ class RestartState:
 
 
 class Package:
-    """`on_failure` is called when the generation that serves it has failed and is disposed.
+    """`on_failure` is called when the generation that serves it has failed.
 
     `on_canary_failure` is called when that of its canary has, through a fault of its own.
     """
 
     def __init__(
         self,
-        generations: GenerationRegistry,
+        generations: GenerationRegistry[RuntimeHost],
         name: str,
         state: PackageState,
         on_failure: Callable[["Package", Generation], None],
@@ -57,7 +57,7 @@ class Package:
         self.changed = Notifier()
         self.gate_lock = trio.Lock()
         self.change_lock = trio.Lock()
-        self._generations = generations
+        self.generations = generations
         self._on_failure = on_failure
         self._on_canary_failure = on_canary_failure
         self._retry_at = self._when_to_retry(state)
@@ -105,13 +105,23 @@ class Package:
 
     def start_current(self, digest: str) -> None:
         priority, self.restart.priority = self.restart.priority, StartPriority.USE
-        self.current = self.start_generation(digest, self.state.settings, priority)
+        self.current = self.generations.start(
+            self.name, digest, self.state.settings, priority, self._on_generation_changed
+        )
 
-    def start_generation(
+    def start_candidate(
         self, digest: str, settings: Settings, priority: StartPriority
     ) -> Generation:
-        on_change = self._on_generation_changed
-        return self._generations.start(self.name, digest, settings, priority, on_change)
+        """In a fleet, it fails unless it starts on every node that serves the package now."""
+        return self.generations.start(
+            self.name, digest, settings, priority, self._on_generation_changed, self._is_served_on
+        )
+
+    def _is_served_on(self, node: str) -> bool:
+        if self.current:
+            return self.current.runs_on(node)
+        # An idle version has not shown where it runs, so every node may depend on it.
+        return bool(self.state.digest) and not (self.state.unavailable or self.restart.pending)
 
     def _on_generation_changed(self, generation: Generation) -> None:
         if self.trial and generation is self.trial.generation:
@@ -124,11 +134,11 @@ class Package:
                 self.state = dataclasses.replace(self.state, unavailable=None)
                 self.host.lifecycle.changes.start(self._record_recovery, self.revision)
                 self.host.lifecycle.catalog_changed.notify()
-        elif generation.state == "draining":  # it was set aside, with a tool that cannot be stopped
-            self.current = None
+        elif generation.state == "draining" and not generation.failure:
+            self.current = None  # it was set aside, with a tool that cannot be stopped
             if not self.host.lifecycle.closing:
                 self.start_current(generation.digest)
-        elif generation.state == "disposed":
+        else:
             self.current = None
             if generation.failure:
                 self._on_failure(self, generation)
@@ -204,9 +214,7 @@ class Package:
                 self.host,
                 self.name,
                 canary,
-                lambda: self.start_generation(
-                    canary.digest, self.state.settings, StartPriority.USE
-                ),
+                lambda: self.start_candidate(canary.digest, self.state.settings, StartPriority.USE),
                 lambda: self._on_canary_failure(self),
             )
         return retired

@@ -70,7 +70,7 @@ class Promotion:
                 if must_build:
                     # 2. Install its dependencies.
                     version = await store.run(store.blocking.load, package.name, digest)
-                    await package.host.build_environment(version, asker)
+                    await package.generations.build_environment(version, asker)
                     built = digest
                 elif has_gate_lock:
                     # 3. Run its contract. The gate lock is kept to the end, so that the contract
@@ -126,7 +126,7 @@ class Promotion:
         priority = StartPriority.CHANGE
         while True:
             refuse_if_forced(self.package)
-            candidate = self.package.start_generation(digest, self.settings(), priority)
+            candidate = self.package.start_candidate(digest, self.settings(), priority)
             await candidate.wait_started()
             if candidate.state == "ready":
                 return candidate

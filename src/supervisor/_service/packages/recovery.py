@@ -18,11 +18,10 @@ from supervisor._service.packages.gate import Gate
 from supervisor._service.packages.package import Package
 from supervisor._service.packages.promotion import Promotion, is_own_fault
 from supervisor._service.storage import ChangeTerms
-from supervisor._service.workers import Failure, Generation
+from supervisor._service.workers import CRASHES_TO_CONDEMN, Failure, Generation
 from supervisor._store import AUTOMATIC
 from supervisor.errors import SupervisorError
 
-_CRASHES_TO_CONDEMN = 3
 # If a rollback target cannot start because the machine is short of resources, it is tried again
 # later. It is skipped once the active version has crashed this many times.
 _CRASHES_TO_SKIP_TARGET = 5
@@ -77,9 +76,11 @@ class Recovery:
         await store.record("crashed", name, digest, actor=AUTOMATIC, reason=cause)
         if self._failure.kind != "crash":
             return f"it cannot start: {cause}"
+        if self._failure.verdict:
+            return f"{self._failure.verdict}: {cause}"
         window = self._timings.crash_window
         crashes = await store.run(store.history.recent_crashes, name, window)
-        if crashes < _CRASHES_TO_CONDEMN:
+        if crashes < CRASHES_TO_CONDEMN:
             return None
         return f"it crashed {crashes} times in {window:g} s: {cause}"
 

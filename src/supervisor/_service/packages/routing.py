@@ -6,6 +6,7 @@ an ordinary promotion, so the gate and holds apply to it.
 
 import contextlib
 
+from supervisor._common.tasks import BackgroundTask
 from supervisor._engine import host_environment
 from supervisor._service.environments import Asker
 from supervisor._service.lifecycle import Deadline
@@ -14,7 +15,6 @@ from supervisor._service.packages.package import Package, stopped_error
 from supervisor._service.packages.promotion import Promotion
 from supervisor._service.packages.trial import Trial
 from supervisor._service.storage import ChangeTerms
-from supervisor._service.tasks import BackgroundTask
 from supervisor._service.workers import Generation
 from supervisor._store import AUTOMATIC, Starter
 from supervisor.errors import SupervisorError

@@ -10,7 +10,7 @@ from supervisor._common.version_source import contents_of
 from supervisor._service.handlers import RequestContext
 from supervisor._service.packages.catalog import Catalog
 from supervisor._service.packages.warnings import warnings_about_source
-from supervisor._service.workers import WorkerHost, asker_of
+from supervisor._service.workers import RuntimeHost, asker_of
 from supervisor._store import lock_index
 from supervisor.errors import SupervisorError
 
@@ -28,7 +28,7 @@ async def stage(
 
 
 async def locked(
-    host: WorkerHost, name: str, source: bytes, context: RequestContext, *, upgrade: bool = False
+    host: RuntimeHost, name: str, source: bytes, context: RequestContext, *, upgrade: bool = False
 ) -> tuple[bundle.Contents, Manifest]:
     """The version that this source becomes.
 

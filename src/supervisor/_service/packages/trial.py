@@ -11,9 +11,9 @@ from typing import Any
 
 import trio
 
+from supervisor._common.tasks import Notifier
 from supervisor._service.storage import ChangeTerms
-from supervisor._service.tasks import Notifier
-from supervisor._service.workers import Generation, WorkerHost
+from supervisor._service.workers import Generation, RuntimeHost
 from supervisor._store import Canary, Counts, NewEvent
 
 # Not the module's own generator, which a program that hosts a runtime may seed for itself.
@@ -25,7 +25,7 @@ class Trial:
 
     def __init__(
         self,
-        host: WorkerHost,
+        host: RuntimeHost,
         package: str,
         canary: Canary,
         start: Callable[[], Generation],
@@ -62,9 +62,7 @@ class Trial:
         """
         due = self._first_due.setdefault(self.canary, time.monotonic())
         running = self.running
-        return running is not None and all(
-            call.ended or call.started > due for call in running.calls.values()
-        )
+        return running is not None and not running.has_call_older_than(due)
 
     def log_wait(self, reason: str) -> None:
         """Say why the trial goes on, but not at every call."""
@@ -95,8 +93,7 @@ class Trial:
         return not is_keyed and _chance() * 100 < self.canary.percent
 
     def _has_jobs(self, generation: Generation) -> bool:
-        jobs = generation.jobs
-        return jobs is not None and (jobs.last_named_start > self._began or bool(jobs.running()))
+        return generation.last_job_start > self._began or generation.has_running_jobs
 
     async def wait_running(self, patience: float) -> Generation | None:
         """Start its generation if need be, as after a restart of the runtime."""
@@ -130,7 +127,7 @@ class Trial:
     def on_generation_changed(self, generation: Generation) -> None:
         if generation.state == "ready":
             generation.try_out()
-        elif generation.state in ("draining", "disposed"):
+        else:
             self.generation, failure = None, generation.failure
             if failure and failure.kind not in ("host", "crowded"):
                 what = "crashed" if generation.tools else "cannot start"

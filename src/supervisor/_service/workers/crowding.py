@@ -34,10 +34,7 @@ class LingeringProcesses:
         self.were_there = self._remain()
 
     def _remain(self) -> bool:
-        return (
-            self._same_version_runs()
-            or self._host.store.blocking.liveness.killed_runtime_has_processes()
-        )
+        return self._same_version_runs() or self._host.liveness.killed_runtime_has_processes()
 
     async def wait_until_gone(self) -> bool:
         """False if they outlast the time limit, or if shutdown begins first."""
@@ -71,6 +68,6 @@ async def excused_if_crowded(
 
 async def _has_served(host: WorkerHost, package: str, digest: str) -> bool:
     try:
-        return await host.store.run(host.store.history.has_served, package, digest)
+        return await host.has_served(package, digest)
     except SupervisorError:
         return True  # a second try costs less than a wrong verdict

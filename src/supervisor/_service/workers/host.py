@@ -1,65 +1,75 @@
-"""What all workers share: the engine, environments, logs, and a record of what may survive."""
+"""What the workers on one machine share: the engine, environments, and what may have survived.
 
-import contextlib
+The machine is either the runtime's own (`RuntimeHost`), or a node of a fleet, which has no store.
+"""
+
 import os
-from functools import partial
-
-import trio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from supervisor._common import bundle
-from supervisor._common.log_writer import LogWriter
+from supervisor._common.location import Location
+from supervisor._common.locks import LivenessLocks
 from supervisor._common.manifest import manifest_of
 from supervisor._common.masking import Mask
 from supervisor._engine import Command, Driver, Outcome, cleanup_error
 from supervisor._service.environments import Asker, Environments
-from supervisor._service.handlers import RequestContext
 from supervisor._service.lifecycle import Lifecycle, Timings
-from supervisor._service.observing import Recorder
-from supervisor._service.storage import AsyncStore
-from supervisor._service.workers.package_log import open_log
 from supervisor._service.workers.start_queue import StartQueue
-from supervisor._store import AUTOMATIC
 from supervisor.errors import ExecError
 
-
-def asker_of(context: RequestContext) -> Asker:
-    return Asker(context.caller.environment(), context.on_progress)
+T = TypeVar("T")
 
 
-class WorkerHost:
+class WorkerHost(ABC):
     def __init__(
         self,
-        store: AsyncStore,
+        location: Location,
+        liveness: LivenessLocks,
         driver: Driver,
-        lifecycle: Lifecycle,
         timings: Timings,
-        recorder: Recorder,
         environments_folder: str,
         project: str,
     ) -> None:
-        self.store = store
+        self.location = location
+        self.liveness = liveness
         self.driver = driver
-        self.lifecycle = lifecycle
+        self.lifecycle = Lifecycle()
         self.timings = timings
-        self.recorder = recorder
         self.starts = StartQueue()
         self.cleanup_errors: list[ExecError] = []  # each tells of processes that may be alive
         self.environments = Environments(
             environments_folder, project, driver, self.cleanup_errors.append
         )
-        self.jobs_stopped_at_exit: list[str] = []
-        self._package_logs: dict[str, LogWriter] = {}
+        driver.engine.kept_open.append(liveness.fd)
+
+    @abstractmethod
+    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Run blocking work on the state folder."""
+
+    @abstractmethod
+    def load(self, package: str, digest: str) -> bytes:
+        """A version's bytes, checked against its digest. It blocks."""
+
+    @abstractmethod
+    async def has_served(self, package: str, digest: str) -> bool: ...
+
+    @abstractmethod
+    def log(self, event: str, **fields: object) -> None: ...
+
+    @abstractmethod
+    def write_output(self, package: str, chunk: bytes) -> None:
+        """Add what a worker has printed to its package's log. It never waits."""
+
+    @abstractmethod
+    def note_stopped_jobs(self, package: str, digest: str, names: list[str]) -> None: ...
 
     async def build_environment(self, version: bytes, asker: Asker) -> None:
         """Make sure that the version's dependencies are installed, if it has any."""
-        contents = await self.store.run(bundle.decode, version)
+        contents = await self.run(bundle.decode, version)
         if contents.lock:
             await self.environments.interpreter(contents.lock, manifest_of(contents), asker)
-
-    def package_log(self, package: str) -> LogWriter:
-        if package not in self._package_logs:
-            self._package_logs[package] = open_log(self.store.location.log_of(package))
-        return self._package_logs[package]
 
     def note_ended(self, command: Command, mask: Mask) -> bool:
         """Returns whether all of the command is known to be gone."""
@@ -68,24 +78,6 @@ class WorkerHost:
             self.cleanup_errors.append(error)
             return False
         return True
-
-    def note_stopped_jobs(self, package: str, digest: str, names: list[str]) -> None:
-        if names:
-            record = partial(self.store.record, actor=AUTOMATIC, reason=", ".join(names))
-            self.lifecycle.changes.start(record, "jobs_stopped", package, digest)
-        if self.lifecycle.closing:
-            self.jobs_stopped_at_exit += [f"{package}: {name}" for name in names]
-
-    async def aclose(self) -> None:
-        async def close(log: LogWriter) -> None:
-            with contextlib.suppress(RuntimeError):  # no thread could be started
-                await trio.to_thread.run_sync(log.close)
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self.recorder.aclose)
-            for log in self._package_logs.values():
-                nursery.start_soon(close, log)
-        await self.driver.aclose()
 
     def raise_unless_all_gone(self) -> None:
         for error in self.cleanup_errors:

@@ -25,12 +25,21 @@ from supervisor.errors import ExecError, SupervisorError
 
 
 class GenerationJobs:
+    """`on_change` is called when a named job or a set of daemons begins, ends or is let go."""
+
     def __init__(
-        self, host: WorkerHost, worker: WorkerProcess, owners: Callable[[], list[CommandOwner]]
+        self,
+        host: WorkerHost,
+        worker: WorkerProcess,
+        owners: Callable[[], list[CommandOwner]],
+        on_change: Callable[[], None],
     ) -> None:
         self.owner = CommandOwner(host, worker, self.adopt_daemons)  # of whatever outlives a call
         self.last_named_start = -math.inf  # when a job with a name was last started
         self._owners = owners  # gives all of the generation's
+        # The names of the jobs that tools have started and can still find, whether or not they run.
+        self.held_by_tools: dict[int, str] = {}
+        self._on_change = on_change
         self._host = host
         self._worker = worker
         self._labels: dict[Hashable, str] = {}  # of the commands of `owner`
@@ -42,6 +51,10 @@ class GenerationJobs:
 
     def running(self) -> list[tuple[str, Command]]:
         return [(label, self.owner.commands[key]) for key, label in self._labels.items()]
+
+    def daemons(self) -> set[Hashable]:
+        """A key for each command whose daemons are kept."""
+        return self._daemon_keys.copy()
 
     def names(self) -> list[str]:
         """The names of what the generation's end will stop, or has stopped."""
@@ -65,6 +78,7 @@ class GenerationJobs:
         self._labels[key] = f"daemons of {program}"
         daemons.on_settled = partial(self._release, self.owner, key)
         self.owner.adopt(key, daemons)
+        self._on_change()
 
     def _release(self, owner: CommandOwner, key: Hashable) -> None:
         label = self._labels.pop(key, None)
@@ -75,6 +89,8 @@ class GenerationJobs:
                 self._stopped.append(f"{label} (may still be running)")
             else:
                 self._stopped.append(label)
+        if label:
+            self._on_change()
 
     def start(self, request: protocol.StartJob, call: RunningCall | None) -> None:
         """No other task runs between the check that its owner is open and the job's start."""
@@ -92,9 +108,13 @@ class GenerationJobs:
         if request.name is not None:
             self._labels[request.id] = request.name
             self.last_named_start = time.monotonic()
+            if request.call != protocol.ACTIVATION:
+                self.held_by_tools[request.id] = request.name
+            self._on_change()
         try:
             job.submit()
         except ExecError as error:
+            self._let_go(request.id)
             self._release(owner, request.id)
             self._fail(request.id, error)
             return
@@ -107,8 +127,13 @@ class GenerationJobs:
         else:
             self._fail(request.id, ExecError(codes.EXEC_DISPOSED, "That job has been let go."))
 
-    def withdraw(self, key: int) -> None:
+    def _let_go(self, key: int) -> None:
         self._jobs.pop(key, None)
+        if self.held_by_tools.pop(key, None):
+            self._on_change()
+
+    def withdraw(self, key: int) -> None:
+        self._let_go(key)
         if scope := self._questions.get(key):
             scope.cancel()
 
@@ -129,7 +154,7 @@ class GenerationJobs:
                     protocol.JobAnswer(key, None if outcome else value, outcome, None)
                 )
         except Exception as error:  # whatever a worker sends must not end the runtime
-            self._jobs.pop(key, None)  # one that did not start
+            self._let_go(key)  # one that did not start
             self._fail(key, error)
         del self._questions[key]
 

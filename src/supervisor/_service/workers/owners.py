@@ -12,10 +12,10 @@ from functools import partial
 from typing import Protocol
 
 from supervisor._common import codes
+from supervisor._common.tasks import Notifier
 from supervisor._engine import Command, Spec, raise_unless_gone
 from supervisor._service.handlers import OnProgress
 from supervisor._service.observing import CallNotes
-from supervisor._service.tasks import Notifier
 from supervisor._service.workers.host import WorkerHost
 from supervisor._service.workers.process import Failure, WorkerProcess
 from supervisor._worker import protocol
@@ -41,6 +41,7 @@ class ToolCall:
     key: str | None = None
     on_progress: OnProgress | None = None
     lenient: bool = False  # text is taken for a number, say, since models often write "2" for 2
+    node: str | None = None  # of a fleet, if the caller has named one
 
 
 class CommandOwner:

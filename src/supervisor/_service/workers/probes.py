@@ -11,8 +11,8 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
+from supervisor._common.tasks import Notifier
 from supervisor._engine import live_threads
-from supervisor._service.tasks import Notifier
 from supervisor._service.workers.process import WorkerProcess
 from supervisor._worker import protocol
 

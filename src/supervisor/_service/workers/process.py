@@ -40,6 +40,8 @@ class Failure:
     cause: str
     code: str = codes.UNAVAILABLE  # for those who waited for it, if the fault is the host's
     timed_out: bool = False
+    # Why the version must be replaced, if a fleet has seen it crash often enough to know.
+    verdict: str | None = None
 
 
 class WorkerProcess:
@@ -52,11 +54,10 @@ class WorkerProcess:
         self.package = package
         self.pid: int | None = None  # known once it has said hello, before any package code runs
         self._host = host
-        self._log = host.package_log(package)
         self._output = b""
         self._held_back: dict[int, bytes] = {}  # by stream: what may be the beginning of a secret
         self._killed = False
-        location = host.store.location
+        location = host.location
         # The arguments are only a label, by which `status` and `ps` tell whose worker this is.
         label = [location.state, package, program.digest]
         argv = python_command(WORKER_MODULE, location.workspace, label, program.python)
@@ -108,7 +109,7 @@ class WorkerProcess:
         if not chunk:
             return
         self._output = (self._output + chunk)[-_OUTPUT_KEPT_BYTES:]
-        self._log.add(chunk)
+        self._host.write_output(self.package, chunk)
 
     def _on_ended(self) -> None:
         self._keep_output(self.mask(b"".join(self._held_back.values())))

@@ -31,15 +31,15 @@ class Program:
     async def prepare(self) -> protocol.Load:
         """Returns the message that makes a worker load it. Call `clean_up` however this ends."""
         host = self._host
-        contents, manifest = await host.store.run(self._read)
+        contents, manifest = await host.run(self._read)
         if contents.lock:
             asker = Asker(host_environment())
             self.python = await host.environments.interpreter(contents.lock, manifest, asker)
         if contents.is_folder:
-            await host.store.run(self._unpack, contents)
+            await host.run(self._unpack, contents)
         return protocol.Load(
             self.package,
-            os.fsencode(host.store.location.workspace),
+            os.fsencode(host.location.workspace),
             source=b"" if contents.is_folder else contents.files[bundle.SCRIPT],
             folder=None if self._folder is None else os.fsencode(self._folder),
             loop=manifest.loop or "trio",
@@ -47,11 +47,11 @@ class Program:
         )
 
     def _read(self) -> tuple[bundle.Contents, Manifest]:
-        contents = bundle.decode(self._host.store.blocking.load(self.package, self.digest))
+        contents = bundle.decode(self._host.load(self.package, self.digest))
         return contents, manifest_of(contents)
 
     def _unpack(self, contents: bundle.Contents) -> None:
-        parent = self._host.store.location.unpacked
+        parent = self._host.location.unpacked
         try:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(parent, 0o700)

@@ -4,19 +4,29 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Generic, TypeVar
 
 from supervisor._api import runtime as api
+from supervisor._common import checks
 from supervisor._common.masking import Mask
 from supervisor._engine import Command
+from supervisor._service.environments import Asker
 from supervisor._service.workers.crowding import LingeringProcesses
 from supervisor._service.workers.generation import Generation
 from supervisor._service.workers.host import WorkerHost
+from supervisor._service.workers.local import LocalGeneration
 from supervisor._service.workers.start_queue import StartPriority
 from supervisor._store import Settings
 
+HostT = TypeVar("HostT", bound=WorkerHost)
+OnChange = Callable[[Generation], None]
+NeededOn = Callable[[str], bool]
 
-class GenerationRegistry:
-    def __init__(self, host: WorkerHost) -> None:
+
+class GenerationRegistry(Generic[HostT]):
+    """Its generations run on this machine. Those of a `FleetRegistry` run on nodes."""
+
+    def __init__(self, host: HostT) -> None:
         self.host = host
         self._generations: dict[Generation, None] = {}  # oldest first
 
@@ -29,25 +39,58 @@ class GenerationRegistry:
         digest: str,
         settings: Settings,
         priority: StartPriority,
-        on_change: Callable[[Generation], None],
+        on_change: OnChange,
+        needed_on: NeededOn | None = None,
     ) -> Generation:
-        """`on_change` is called when the generation is ready, is set aside, and is disposed."""
+        """A candidate or a canary has `needed_on`, which tells the nodes that it must start on."""
 
         def changed(generation: Generation) -> None:
             if generation.state == "disposed":
                 del self._generations[generation]
             on_change(generation)
 
-        # It looks only before the new generation is listed and after it has gone, so never sees it.
-        lingering = LingeringProcesses(self.host, partial(self._has_version, package, digest))
-        generation = Generation(self.host, package, digest, settings, priority, lingering, changed)
+        generation = self._new_generation(package, digest, settings, priority, changed, needed_on)
         self._generations[generation] = None
         return generation
+
+    def _new_generation(
+        self,
+        package: str,
+        digest: str,
+        settings: Settings,
+        priority: StartPriority,
+        on_change: OnChange,
+        needed_on: NeededOn | None,
+    ) -> Generation:
+        # It looks only before the new generation is listed and after it has gone, so never sees it.
+        lingering = LingeringProcesses(self.host, partial(self._has_version, package, digest))
+        return LocalGeneration(self.host, package, digest, settings, priority, lingering, on_change)
 
     def _has_version(self, package: str, digest: str) -> bool:
         # The active one does not linger. A change of settings starts its successor beside it.
         others = (each for each in self if each.state not in ("active", "canary"))
         return any((each.package, each.digest) == (package, digest) for each in others)
+
+    def check_node(self, name: str) -> None:
+        """Raise unless a call can ask for this node."""
+        raise checks.invalid(
+            f"This runtime has no fleet, so it has no node {name!r}. Leave the node out, or start "
+            "the runtime with `supervisor serve --ray ADDRESS`."
+        )
+
+    # Environments, wherever generations run.
+
+    async def build_environment(self, version: bytes, asker: Asker) -> None:
+        await self.host.build_environment(version, asker)
+
+    def abandon_builds(self, after: float) -> None:
+        self.host.environments.abandon(after)
+
+    def collect_environments(self, keep: set[str], *, dry_run: bool) -> list[str]:
+        """It blocks, and is called from one of trio's threads."""
+        return self.host.environments.collect(keep, dry_run=dry_run)
+
+    # The whole.
 
     async def dispose_all(self) -> None:
         generations = list(self)
@@ -56,11 +99,17 @@ class GenerationRegistry:
         for generation in generations:
             await generation.wait_disposed()
 
-    def describe(self) -> list[api.GenerationEntry]:
-        return [_describe(generation) for generation in self]
+    def raise_unless_all_gone(self) -> None:
+        self.host.raise_unless_all_gone()
+
+    async def describe(self) -> list[api.GenerationEntry]:
+        return [describe(each) for each in self if isinstance(each, LocalGeneration)]
+
+    async def flush(self) -> None:
+        """Wait briefly until `status` can see what has changed."""
 
 
-def _describe(generation: Generation) -> api.GenerationEntry:
+def describe(generation: LocalGeneration) -> api.GenerationEntry:
     worker = generation.worker
     mask = worker.mask if worker else Mask([])
 

@@ -1,0 +1,270 @@
+"""What a node's agent does for a runtime: it runs generations as the runtime itself would."""
+
+import contextlib
+import os
+import weakref
+from collections import Counter
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, TypeVar
+
+import trio
+
+from supervisor._api.runtime import GenerationEntry
+from supervisor._common import codes, limits
+from supervisor._common.folder import remove_tree
+from supervisor._common.location import Location, state_home
+from supervisor._common.locks import LivenessLocks
+from supervisor._common.outcomes import NotBegun
+from supervisor._engine import Driver, host_environment
+from supervisor._fleet import NodeTask
+from supervisor._service.environments import Asker
+from supervisor._service.observing import NotesOnNode
+from supervisor._service.placement import messages
+from supervisor._service.workers import (
+    Generation,
+    GenerationRegistry,
+    LocalGeneration,
+    ToolCall,
+    WorkerHost,
+    describe,
+)
+from supervisor._store import files
+from supervisor.errors import SupervisorError
+
+T = TypeVar("T")
+
+_LOOK_AGAIN_SECONDS = 1
+
+
+class NodeHost(WorkerHost):
+    """Its state folder holds only environments and unpacked files, which it can make again."""
+
+    def __init__(
+        self, task: NodeTask, request: messages.Serve, location: Location, liveness: LivenessLocks
+    ) -> None:
+        driver = Driver(limits.RUNNING_COMMANDS, limits.WAITING_COMMANDS, lease=task.agent.lease)
+        super().__init__(
+            location, liveness, driver, request.timings, location.environments, location.workspace
+        )
+        # Each stays for as long as the task of some replica holds it.
+        self.versions = weakref.WeakValueDictionary[tuple[str, str], messages.Version]()
+        self._task = task
+        self._dropped_bytes: Counter[str] = Counter()
+
+    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await _in_thread(partial(work, *arguments))
+
+    def load(self, package: str, digest: str) -> bytes:
+        data = self.versions[package, digest].data
+        if files.digest_of(data) != digest:
+            message = f"{package}@{digest[:12]} did not match its digest when it reached the node."
+            raise SupervisorError(codes.UNAVAILABLE, message)
+        return data
+
+    async def has_served(self, package: str, digest: str) -> bool:
+        return self.versions[package, digest].has_served
+
+    def log(self, event: str, **fields: object) -> None:
+        self._task.emit(messages.Logged(event, fields))
+
+    def write_output(self, package: str, chunk: bytes) -> None:
+        dropped = self._dropped_bytes.pop(package, 0)
+        note = b"\n[%d bytes were dropped, because they could not be sent in time]\n" % dropped
+        output = messages.Output(package, note + chunk if dropped else chunk)
+        if not self._task.emit_unless_backed_up(output):
+            self._dropped_bytes[package] = dropped + len(chunk)
+
+    def note_stopped_jobs(self, package: str, digest: str, names: list[str]) -> None:
+        """The head learns of them from the end of their replica."""
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    try:
+        return await trio.to_thread.run_sync(work)
+    except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started
+        raise SupervisorError(
+            codes.UNAVAILABLE, f"it cannot use its state folder: {error}"
+        ) from None
+
+
+async def _serve(request: messages.Serve, task: NodeTask) -> None:
+    generations = None
+    with task.scope:
+        generations = task.state = GenerationRegistry(await _open_host(request, task))
+        task.emit(messages.Serving(None))
+        while True:
+            await _obey(await task.receive(), generations.host)
+    if generations:
+        task.state, host = None, generations.host
+        await _obey(messages.ShutdownBegun(0), host)
+        await generations.dispose_all()
+        await host.driver.aclose()
+        host.liveness.release()
+        host.raise_unless_all_gone()
+
+
+async def _open_host(request: messages.Serve, task: NodeTask) -> NodeHost:
+    """It waits for what is missing, so that a node is used as soon as it has been mended."""
+    told = None
+    while True:
+        try:
+            location = await _in_thread(partial(_prepare_folder, request))
+            return NodeHost(task, request, location, LivenessLocks(location.presence))
+        except (OSError, SupervisorError) as error:
+            problem = error.message if isinstance(error, SupervisorError) else str(error)
+        if problem != told:
+            task.emit(messages.Serving(told := problem))
+        await trio.sleep(_LOOK_AGAIN_SECONDS)
+
+
+def _prepare_folder(request: messages.Serve) -> Location:
+    if not os.path.isdir(request.workspace):
+        message = f"it has no workspace. Make the folder {request.workspace} on it."
+        raise SupervisorError(codes.NOT_FOUND, message)
+    location = Location(request.workspace, os.path.join(state_home(), "nodes", request.folder_name))
+    os.makedirs(location.state, 0o700, exist_ok=True)
+    remove_tree(location.unpacked)
+    return location
+
+
+async def _obey(order: object, host: NodeHost) -> None:
+    match order:
+        case messages.ShutdownBegun():
+            host.lifecycle.begin_closing(order.drain)
+            host.environments.abandon(after=order.drain)
+        case messages.CollectEnvironments():
+            with contextlib.suppress(SupervisorError):  # or else the next time
+                await host.run(partial(host.environments.collect, order.keep, dry_run=False))
+
+
+def _state_of(number: int, task: NodeTask) -> Any:
+    """That of an earlier task, or `None` if it has ended since the head named it."""
+    earlier = task.agent.tasks.get(number)
+    return earlier and earlier.state
+
+
+async def _build_environment(request: messages.BuildEnvironment, task: NodeTask) -> None:
+    if generations := _state_of(request.site, task):
+        with task.scope:
+            await generations.build_environment(request.version, Asker(host_environment()))
+
+
+async def _describe(request: messages.Describe, task: NodeTask) -> dict[int, GenerationEntry]:
+    """By the number of each replica."""
+    generations = list(_state_of(request.site, task) or ())
+    return {
+        number: describe(each.state)
+        for number, each in task.agent.tasks.items()
+        if each.state in generations
+    }
+
+
+async def _run_replica(request: messages.StartReplica, task: NodeTask) -> messages.ReplicaEnded:
+    generations: GenerationRegistry[NodeHost] | None = _state_of(request.site, task)
+    if generations is None:
+        return messages.ReplicaEnded(None, ())
+    name = request.version.package, request.version.digest
+    version = generations.host.versions.setdefault(name, request.version)
+    version.has_served |= request.version.has_served
+    reporter, priority = _Reporter(task), request.priority
+    with task.scope:
+        while True:
+            generation = task.state = generations.start(
+                *name, request.settings, priority, reporter.on_change
+            )
+            assert isinstance(generation, LocalGeneration)
+            generation.on_jobs_changed = reporter.on_jobs_changed
+            await generation.wait_disposed()
+            if not await generation.wait_for_another_try():
+                break
+            priority = priority.of_next_try()
+    generation.dispose()
+    await generation.wait_disposed()
+    return messages.ReplicaEnded(generation.failure, tuple(generation.job_names()))
+
+
+class _Reporter:
+    """Tells the head of each change in a replica, before any answer that may depend on it."""
+
+    def __init__(self, task: NodeTask) -> None:
+        self._task = task
+        self._daemons_of_activation: set[Hashable] | None = None  # until it is ready
+
+    def on_change(self, generation: Generation) -> None:
+        assert isinstance(generation, LocalGeneration)
+        if generation.state == "ready":
+            assert generation.worker and generation.jobs
+            # The head says which version is active. As a canary, it takes both calls and pings.
+            generation.try_out()
+            self._daemons_of_activation = generation.jobs.daemons()
+            self.on_jobs_changed()
+            keys = generation.declared_keys, generation.settings.secret_keys
+            self._task.emit(messages.ReplicaReady(generation.tools, *keys, generation.worker.pid))
+        elif generation.state == "draining":
+            self._task.emit(messages.ReplicaSetAside())
+
+    def on_jobs_changed(self) -> None:
+        generation: LocalGeneration = self._task.state
+        if generation.jobs and self._daemons_of_activation is not None:
+            jobs = messages.ReplicaJobs(
+                tuple(generation.job_names()),
+                generation.has_running_jobs,
+                max(generation.last_job_start, 0),
+                frozenset(generation.jobs.held_by_tools.values()),
+                bool(generation.jobs.daemons() - self._daemons_of_activation),
+            )
+            self._task.emit(jobs)
+
+
+async def _ping(request: messages.Ping, task: NodeTask) -> bool:
+    if generation := _state_of(request.replica, task):
+        await generation.ping()
+    return bool(generation and generation.can_swap_in)
+
+
+async def _run_tool(request: messages.RunTool, task: NodeTask) -> messages.Answer:
+    generation: LocalGeneration | None = _state_of(request.replica, task)
+    if generation is None or generation.state != "canary":
+        return messages.Answer(None, NotBegun(codes.UNAVAILABLE, "Its worker had just ended."))
+    env = host_environment()
+    if request.traceparent:
+        env = env | {b"TRACEPARENT": request.traceparent}
+    notes = NotesOnNode(request.call_id, request.caller, request.with_arguments)
+    stuck_in: list[object] = []
+    call = ToolCall(
+        request.tool,
+        request.arguments,
+        request.texts,
+        env,
+        request.caller,
+        notes,
+        stuck_in.append,
+        request.key,
+        partial(_report_progress, task) if request.wants_progress else None,
+        request.lenient,
+    )
+    value, error, survivors = None, None, generation.host.cleanup_errors
+    survivors_before = len(survivors)
+    try:
+        with task.scope:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            value = await generation.call(call, request.step)
+    except SupervisorError as raised:
+        error = raised
+    left_survivor = len(survivors) > survivors_before
+    return messages.Answer(value, error, notes.noted(), bool(stuck_in), left_survivor)
+
+
+def _report_progress(task: NodeTask, progress: object) -> None:
+    task.emit_unless_backed_up(progress)
+
+
+NODE_HANDLERS: dict[type, Any] = {
+    messages.Serve: _serve,
+    messages.BuildEnvironment: _build_environment,
+    messages.Describe: _describe,
+    messages.StartReplica: _run_replica,
+    messages.Ping: _ping,
+    messages.RunTool: _run_tool,
+}
