@@ -58,6 +58,7 @@ nav:
       - guides/versions.md
       - guides/serving.md
       - guides/operating.md
+      - guides/fleet.md
       - guides/gate.md
       - guides/keys.md
       - guides/holds.md
@@ -78,6 +79,7 @@ nav:
       - reference/canaries.md
       - reference/descriptions.md
       - reference/monitoring.md
+      - reference/fleet.md
       - reference/state.md
       - reference/logs.md
       - reference/mcp.md

@@ -23,9 +23,12 @@ NOT_RUN = {
     "python scripts/build_keeper.py ": "it needs ziglang. tests/install does it",
     "systemctl ": "it needs systemd, and root",
     "journalctl ": "the same",
+    "ray start ": "Ray may run only with no route out. tests/support/cluster starts it so",
+    "export RAY_": "the same",
     "claude mcp add ": "another product's command. Its server is that of the JSON, which is run",
     "codex mcp add ": "the same",
 }
+NEEDS_RAY = "docs/guides/fleet.md"  # tests/fleet follows it
 # Pages whose `text` blocks are no examples.
 NOT_CODE = {"docs/reference/architecture.md": "diagrams"}
 
@@ -63,7 +66,7 @@ def index(name, tmp_path_factory, monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if examples_of(name)])
+@pytest.mark.parametrize("name", [name for name in PAGES if examples_of(name) and name != NEEDS_RAY])
 def test_a_page_does_what_it_shows(name, workspace, index):
     blocks = examples_of(name)
     # With `serve`, the commands need not start a runtime each. The README is followed without it,

@@ -89,9 +89,23 @@ def named(name):
     return [process for process in alive() if process.name == name]
 
 
+def _becomes_a_warden(process):
+    """`posix_spawn` returns a moment before its child stops looking like a copy of this process."""
+    own_name = _read("/proc/thread-self/comm").decode().strip()
+    if (process.parent, process.name) != (os.getpid(), own_name):
+        return False
+    copy = _read("/proc/self/cmdline")
+    with contextlib.suppress(OSError):
+        for _ in range(200):
+            if _read(f"/proc/{process.pid}/cmdline") not in (copy, b""):
+                return _read(f"/proc/{process.pid}/comm").decode().strip() in GUARDS
+            time.sleep(0.001)
+    return False
+
+
 def survivors():
     """What is alive besides wardens and keepers."""
-    return [process for process in alive() if process.name not in GUARDS]
+    return [each for each in alive() if each.name not in GUARDS and not _becomes_a_warden(each)]
 
 
 def _attempts(condition):
