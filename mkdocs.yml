@@ -93,6 +93,7 @@ nav:
   - API reference:
       - api/exec.md
       - api/subprocess.md
+      - api/fleet.md
       - api/sdk.md
       - api/client.md
       - api/results.md

@@ -130,3 +130,15 @@ async def local_fleet(*names, lease=PATIENT_LEASE, max_running=64, max_waiting=N
         cluster.wait_for_agents()
     if error:
         raise error
+
+
+def in_place_of_ray(*names, on_open=lambda fleet: None):
+    """Stands in for `open_ray_nodes`, for code that opens a fleet of its own."""
+
+    @contextlib.asynccontextmanager
+    async def open_local_nodes(address, lease, allow_unauthenticated):
+        async with local_fleet(*names, lease=lease) as fleet:
+            on_open(fleet)
+            yield fleet.for_runtime
+
+    return open_local_nodes

@@ -33,6 +33,7 @@ class NodeTask:
         self.scope = trio.CancelScope()
         self.told: list[Any] = []
         self.changed = Notifier()
+        self.end_grace: Callable[[], None] = lambda: None  # for a handler that stops processes
 
     def emit(self, event: object) -> None:
         if self.number in self.agent.tasks:
@@ -96,6 +97,8 @@ class Agent:
                 self.lease.renew(content + self._lease_seconds)
             elif (task := self.tasks.get(number)) and kind == Kind.CANCEL:
                 task.scope.cancel()
+                if content:
+                    task.end_grace()
             elif task:
                 task.told.append(content)
                 task.changed.notify()

@@ -1,35 +1,107 @@
-"""Both ends of `fleet.exec`.
+"""The head's end of `fleet.exec`. `node_commands` is the node's.
 
 Commands wait on the head, and go to a node only when it has a free slot. So one that waits is tied
 to no node, and the loss of a node touches only what may really have begun there.
 """
 
-import contextlib
 import itertools
 import os
-import sys
 from collections import Counter, OrderedDict
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 import trio
 
-from supervisor._common import checks, codes
+from supervisor._common import codes
 from supervisor._common.limits import abridged
-from supervisor._engine import Driver, check_options, spec_of
-from supervisor._fleet.agent import Agent, Handler, NodeTask
-from supervisor._fleet.nodes import Close, Nodes, least_busy
-from supervisor._fleet.session import Session
+from supervisor._engine import check_options
+from supervisor._fleet.node_commands import RunCommand
+from supervisor._fleet.node_streams import Routes
+from supervisor._fleet.nodes import Nodes, least_busy
+from supervisor._fleet.session import RemoteTask, Session
+from supervisor._fleet.streams import HeadStreams, routes_of
 from supervisor._result import ExecResult
 from supervisor.errors import ExecError, SupervisorError
 
 _PROGRAM_SHOWN = 200
+_BASE_TYPES: dict[type, Any] = {str: str.__str__, int: int.__int__, float: float.__float__}
 
 
-class RunCommand(NamedTuple):
-    node: str
-    argv: tuple[bytes, ...]
-    options: dict[str, Any]  # checked, but the folder and the environment are for the node to add
+class FleetCommand:
+    """A command whose arguments have been checked. Any thread may make one.
+
+    With `shows_captured`, captured output goes to this process's own streams, not to the result.
+    """
+
+    _task: RemoteTask | None = None
+
+    def __init__(
+        self,
+        argv: object,
+        options: Mapping[str, Any],
+        node: str | None,
+        *,
+        shows_captured: bool = False,
+    ) -> None:
+        self.node = node
+        self.argv, checked = check_options(argv, options)
+        self.options = {name: _of_base_type(value) for name, value in checked.items()}
+        self._routes = routes_of(checked, shows_captured)
+
+    def end_grace(self) -> None:
+        """Kill it, once it has been cancelled."""
+        if self._task:
+            self._task.end_grace()
+
+    async def run_on(self, session: Session, nodes: Nodes) -> ExecResult[Any]:
+        if self._routes:
+            task = await self._run_with_streams(session, nodes, self._routes)
+        else:
+            await self._wait(task := self._begin(session))
+        if task.error is None and task.value is None:
+            raise fleet_is_closed()
+        result: ExecResult[Any] = task.result()
+        return result
+
+    async def _run_with_streams(self, session: Session, nodes: Nodes, routes: Routes) -> RemoteTask:
+        streams, is_stopped = HeadStreams(routes, self.options), True
+        try:
+            streams.open()
+            streams.task = task = self._begin(session, streams.hear)
+            await self._wait(task)
+            is_stopped = self._may_have_been_left(task)
+        finally:
+            with trio.CancelScope(shield=is_stopped):  # or a cancellation would hide its error
+                await streams.close(lambda: is_stopped or nodes.closing)
+        streams.raise_if_data_was_lost(task, nodes.closing)
+        return task
+
+    def _begin(self, session: Session, on_event: Callable[[Any], None] | None = None) -> RemoteTask:
+        what = f"the command {abridged(os.fsdecode(self.argv[0]), _PROGRAM_SHOWN)!r}"
+        request = RunCommand(session.name, self.argv, self.options, self._routes)
+        self._task = session.begin(request, what, on_event)
+        return self._task
+
+    async def _wait(self, task: RemoteTask) -> None:
+        try:
+            await task.wait()
+        except BaseException:
+            if self._may_have_been_left(task):
+                raise cast(ExecError, task.error) from None
+            raise
+
+    @staticmethod
+    def _may_have_been_left(task: RemoteTask) -> bool:
+        return task.error is not None and task.error.code in (codes.EXEC_CLEANUP, codes.NODE_LOST)
+
+
+def _of_base_type(value: Any) -> Any:
+    """An agent would die of a subclass that only the caller can import, such as an enum."""
+    if type(value).__module__ != "builtins":
+        for base, convert in _BASE_TYPES.items():
+            if isinstance(value, base):
+                return convert(value)
+    return value
 
 
 class _Waiter:
@@ -40,41 +112,28 @@ class _Waiter:
 
 
 class CommandQueue:
-    """The head's end. `max_running` is for each node, and `max_waiting` is for the whole fleet."""
+    """`max_running` is for each node, and `max_waiting` is for the whole fleet."""
 
     def __init__(self, nodes: Nodes, max_running: int, max_waiting: int | None) -> None:
         self._nodes = nodes
         self._max_running = max_running
         self._max_waiting = max_waiting
         self._running: Counter[Session] = Counter()
-        self._waiting: dict[
-            str | None, OrderedDict[_Waiter, None]
-        ] = {}  # by the node that it names
+        # By the node that they name.
+        self._waiting: dict[str | None, OrderedDict[_Waiter, None]] = {}
         self._numbers = itertools.count()
         nodes.watchers.append(self._serve_waiters)
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, argv: object, options: Mapping[str, Any], node: str | None) -> Any:
-        words, checked = check_options(argv, options)
-        _refuse_descriptors(checked)
-        if node is not None:
-            self._nodes.named(node)
+    async def run(self, command: FleetCommand) -> ExecResult[Any]:
+        if command.node is not None:
+            self._nodes.named(command.node)
         await trio.lowlevel.checkpoint_if_cancelled()
-        session = await self._take_slot(node)
+        session = await self._take_slot(command.node)
         try:
-            what = f"the command {abridged(os.fsdecode(words[0]), _PROGRAM_SHOWN)!r}"
-            task = session.begin(RunCommand(session.name, words, checked), what)
-            try:
-                await task.wait()
-            except BaseException:
-                if task.error and task.error.code in (codes.EXEC_CLEANUP, codes.NODE_LOST):
-                    raise task.error from None
-                raise
+            return await command.run_on(session, self._nodes)
         finally:
             self._free_slot(session)
-        if task.error is None and task.value is None:
-            raise _closed()
-        return task.result()
 
     async def _take_slot(self, node: str | None) -> Session:
         """The session is still open when this returns."""
@@ -88,9 +147,8 @@ class CommandQueue:
             self._free_slot(turn)
 
     async def _wait_for_turn(self, node: str | None) -> Session | SupervisorError:
-        if self._max_waiting is not None and self._max_waiting <= sum(
-            map(len, self._waiting.values())
-        ):
+        waiting = sum(map(len, self._waiting.values()))
+        if self._max_waiting is not None and waiting >= self._max_waiting:
             raise ExecError(
                 codes.BUSY,
                 f"No node has room for the command, and {self._max_waiting} are waiting, which is "
@@ -112,7 +170,7 @@ class CommandQueue:
     def _next_turn(self, name: str | None) -> Session | SupervisorError | None:
         """A session whose slot this takes, or why there will be none, or `None` to wait."""
         if self._nodes.closing:
-            return _closed()
+            return fleet_is_closed()
         nodes = self._nodes.matching(name)
         ready = [node.session for node in nodes if node.session and node.session.state == "ready"]
         if session := least_busy(s for s in ready if self._running[s] < self._max_running):
@@ -151,47 +209,5 @@ class CommandQueue:
             del self._waiting[name]
 
 
-def _closed() -> ExecError:
-    return ExecError(codes.EXEC_DISPOSED, "The command did not start: its fleet is closing.")
-
-
-def _refuse_descriptors(options: Mapping[str, Any]) -> None:
-    for name in ("stdin", "stdout", "stderr"):
-        if name in options and options[name].kind in ("fd", "tee"):
-            raise checks.invalid(f"{name} cannot be one of this machine's streams.")
-    if options.get("pass_fds"):
-        raise checks.invalid("pass_fds cannot be used, since a descriptor cannot reach a node.")
-
-
-class CommandRunner:
-    """The node's end. The head has counted the slots, so its engine sets no limit of its own."""
-
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-        self._driver = Driver(sys.maxsize, None, lease=agent.lease)
-        self.handlers: dict[type, Handler] = {RunCommand: self._run, Close: self._close}
-
-    async def _run(self, request: RunCommand, task: NodeTask) -> ExecResult[Any] | None:
-        with task.scope:
-            try:
-                result = await self._driver.run(spec_of(request.argv, request.options))
-            except ExecError as error:
-                error.details["node"] = request.node
-                error.result = error.result and _on_node(error.result, request.node)
-                raise
-            return _on_node(result, request.node)
-        return None
-
-    async def _close(self, _: Close, task: NodeTask) -> None:
-        try:
-            await self._driver.aclose()
-        finally:
-            await self._agent.end_all_but(task)
-
-    async def aclose(self) -> None:
-        with contextlib.suppress(ExecError):  # nobody is left to tell
-            await self._driver.aclose()
-
-
-def _on_node(result: ExecResult[Any], node: str) -> ExecResult[Any]:
-    return result.__replace__(node=node)
+def fleet_is_closed() -> ExecError:
+    return ExecError(codes.EXEC_DISPOSED, "The command did not start: its fleet has been closed.")

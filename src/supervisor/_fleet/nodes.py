@@ -95,6 +95,7 @@ class Nodes:
         self._nodes: dict[str, Node] = {}
         self._displaced: set[str] = set()  # the ids whose name has gone to a successor
         self._sessions: set[Session] = set()  # those that are not yet over
+        self._closes: list[RemoteTask] = []
         self._problem: str | None = None
         self._changed = Notifier()
         self._looking = trio.CancelScope()
@@ -196,17 +197,31 @@ class Nodes:
 
     # The end.
 
+    def begin_closing(self) -> None:
+        """It may be called more than once."""
+        if not self.closing:
+            self.closing = True
+            self._looking.cancel()
+            self._closes = list(filter(None, map(self._close, self._sessions)))
+            self._notify()
+
+    def end_grace(self) -> None:
+        """Of the commands that closing has stopped."""
+        for task in self._closes:
+            task.end_grace()
+
+    @trio.lowlevel.enable_ki_protection
     async def aclose(self) -> None:
         """Returns once no node works for this head. It raises `EXEC_CLEANUP` for a survivor."""
-        self.closing = True
-        self._looking.cancel()
-        closes = [self._close(session) for session in self._sessions]
-        self._notify()
-        for session in self._sessions:
-            await finish_uncancellable(session.over.wait)
-        for task in filter(None, closes):
+        self.begin_closing()
+        await finish_uncancellable(self._wait_until_over, self.end_grace)
+        for task in self._closes:
             if task.error and task.error.code == codes.EXEC_CLEANUP:
                 raise task.error
+
+    async def _wait_until_over(self) -> None:
+        for session in self._sessions:
+            await session.over.wait()
 
     def _close(self, session: Session) -> RemoteTask | None:
         def end() -> None:

@@ -69,13 +69,17 @@ class RemoteTask:
     def cancel(self) -> None:
         self.session.send(Kind.CANCEL, self.number)
 
+    def end_grace(self) -> None:
+        """Cancel it, and kill the processes that an earlier cancellation has asked to stop."""
+        self.session.send(Kind.CANCEL, self.number, True)
+
     async def wait(self) -> None:
         """However this ends, even by cancellation, the task has ended by then."""
         try:
             await self.ended.wait()
         except BaseException:
             self.cancel()
-            await finish_uncancellable(self.ended.wait)
+            await finish_uncancellable(self.ended.wait, self.end_grace)
             raise
 
     def result(self) -> Any:

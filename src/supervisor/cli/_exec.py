@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from functools import partial
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
@@ -14,10 +14,14 @@ from supervisor._common.documents import result_document
 from supervisor._common.paths import expand_home
 from supervisor._engine import Spec, make_spec
 from supervisor.cli import _units
+from supervisor.cli._fleet_options import FleetChoice, fleet_options
 from supervisor.cli._invocation import Invocation, command, report_error
 from supervisor.cli._text import printable
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import ExecResult, Leftover
+
+if TYPE_CHECKING:
+    from supervisor.cli._node_relay import NodeRelay
 
 _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
 # The other options need this process to read the command's output or to watch it.
@@ -72,6 +76,8 @@ def _signal(text: str) -> int | str:
 )
 @click.option("--stop-signal", type=_signal, metavar="NAME", help="In place of SIGTERM.")
 @click.option("--foreground", is_flag=True, help="Leave it our terminal, and pass signals on.")
+@fleet_options("Run it on a node of this Ray cluster.")
+@click.option("--node", metavar="NAME", help="With --ray. Default: any node.")
 def exec_command(
     invocation: Invocation,
     argv: tuple[str, ...],
@@ -79,6 +85,10 @@ def exec_command(
     unset: tuple[str, ...],
     input_file: IO[bytes] | None,
     foreground: bool,
+    ray: str | None,
+    lease: float | None,
+    allow_unauthenticated: bool,
+    node: str | None,
     **given: Any,
 ) -> int:
     """Run a command and leave nothing of it behind.
@@ -91,6 +101,11 @@ def exec_command(
     options["env"] = dict.fromkeys(unset) | dict(map(_assignment, env))
     if "pty_size" in options and not options["pty"]:
         raise click.UsageError("--pty-size needs --pty.")
+    fleet = FleetChoice.of(ray, lease, allow_unauthenticated)
+    if node is not None and not fleet:
+        raise click.UsageError("--node goes with --ray ADDRESS.")
+    if foreground and fleet:
+        raise click.UsageError("--foreground does not go with --ray: our terminal is not there.")
     if foreground:
         return _run_in_foreground(invocation, argv, options, input_file)
     from supervisor.cli._relay import Relay, terminal_size
@@ -101,10 +116,11 @@ def exec_command(
         if not (stdin or sys.stdin.isatty()):
             stdin = sys.stdin.buffer if options["pty"] else "inherit"
         counted = options.keys() & {"max_bytes", "tail_bytes", "spill"}
-        if options["pty"] and not counted:
+        if options["pty"] and not (counted or fleet):
             keyboard = (input_file or sys.stdin).fileno() if stdin or _is_interactive() else None
             stdin = None
-        elif not (counted or "idle_timeout" in options):  # the command writes to them itself
+        elif not (counted or options["pty"] or "idle_timeout" in options):
+            # The command writes to them itself.
             options |= {
                 "stdout": "inherit",
                 "stderr": None if options["merge_stderr"] else "inherit",
@@ -120,15 +136,25 @@ def exec_command(
         options["input"] = (input_file or sys.stdin.buffer).read()  # to be typed into the terminal
     else:
         options["stdin"] = stdin
-    run = Relay(keyboard, relays=not invocation.as_json, follows_size=follows_size)
+    run: Relay | NodeRelay
+    if fleet:
+        from supervisor.cli import _node_relay
+
+        run = _node_relay.NodeRelay(fleet, node, relays=not invocation.as_json)
+    else:
+        run = Relay(keyboard, relays=not invocation.as_json, follows_size=follows_size)
     try:
-        passed = _inherited_descriptors()
-        spec = make_spec(argv, options | {"pass_fds": passed})
-        given_away = [
-            fd for fd, name in enumerate(("stdin", "stdout")) if options.get(name) == "inherit"
-        ]
-        on_began = partial(_let_go_of, given_away + passed)
-        result = run.run(spec._replace(shell_fallback=True), on_began)
+        if isinstance(run, Relay):
+            passed = _inherited_descriptors()
+            spec = make_spec(argv, options | {"pass_fds": passed})
+            given_away = [
+                fd for fd, name in enumerate(("stdin", "stdout")) if options.get(name) == "inherit"
+            ]
+            on_began = partial(_let_go_of, given_away + passed)
+            result = run.run(spec._replace(shell_fallback=True), on_began)
+        else:
+            spec = make_spec(argv, options, base_cwd=b"/")  # to refuse bad options before joining
+            result = run.run(argv, options)
     except SupervisorError as error:
         if isinstance(error, ExecError) and error.result and not invocation.as_json:
             _pass_tails_on(spec, error.result)
@@ -252,7 +278,8 @@ def _status_of_error(error: SupervisorError) -> int:
         return _TIMED_OUT
     if error.code == codes.EXEC_FAILED and isinstance(error, ExecError) and error.result:
         return _status_of(error.result)
-    of_the_program = error.details.keys() == {"errno"}  # not of its folder, spill or network
+    # Not of its folder, spill or network.
+    of_the_program = error.details.keys() - {"node"} == {"errno"}
     if error.code == codes.EXEC_SPAWN and of_the_program and error.details["errno"]:
         return _NOT_FOUND if error.details["errno"] == "ENOENT" else _CANNOT_RUN
     return _OUR_FAILURE

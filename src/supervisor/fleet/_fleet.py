@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack, overload
 
 from supervisor._common import checks, limits
 from supervisor._engine import MAX_RUNNING, ExecOptions, Limits, StrPath
-from supervisor._fleet import CommandQueue, Nodes, open_ray_nodes
+from supervisor._fleet import CommandQueue, FleetCommand, Nodes, open_ray_nodes
 from supervisor._frozen import Frozen
 from supervisor._result import ExecResult
 
@@ -38,8 +38,7 @@ class Fleet:
 
     def nodes(self) -> list[Node]:
         """Each node as it was last seen, in the order of their names. It never waits."""
-        nodes = sorted(self._nodes, key=lambda node: node.name)
-        return [Node(node.name, node.state, node.reason) for node in nodes]
+        return describe(self._nodes)
 
     @overload
     async def exec(
@@ -82,7 +81,8 @@ class Fleet:
             argv: The program and its arguments. No shell is involved.
             node: The name of the node to run it on. The default is the least busy one.
             **options: Those of `supervisor.exec`, except `pass_fds`. Paths are the node's, and so
-                are the folder and the environment that the command inherits.
+                are the folder and the environment that the command inherits. A stream that is
+                `"inherit"`, `"tee"`, an open file or a descriptor is relayed from this process.
 
         Returns:
             How the command ended, its output, and its `node`.
@@ -91,12 +91,17 @@ class Fleet:
             SupervisorError: `INVALID_ARGUMENT` for a bad option, or `NOT_FOUND` for a wrong node.
             ExecError: What `supervisor.exec` raises, or one of these codes.
 
-                - `UNAVAILABLE`: no node could take it, so it did not start.
+                - `UNAVAILABLE`: no node could take it, so it did not start. Or a relayed stream
+                  could not be read or written, and then the error names that `stream`.
                 - `NODE_LOST`: its node died or was cut off, so how far it got is not known. This is
                   raised only once the lease has stopped it, and takes the place of a cancellation.
         """
-        result: ExecResult[Any] = await self._commands.run(argv, options, node)
-        return result
+        return await self._commands.run(FleetCommand(argv, options, node))
+
+
+def describe(nodes: Nodes) -> list[Node]:
+    in_order = sorted(nodes, key=lambda node: node.name)
+    return [Node(node.name, node.state, node.reason) for node in in_order]
 
 
 def nodes_of(fleet: object) -> Nodes:
