@@ -22,7 +22,7 @@ _JOIN_SECONDS = 60
 _SILENCE_SECONDS = 5  # the driver reports every second
 _AGAIN_SECONDS = 1
 _EXIT_SECONDS = 5
-_OUTPUT_KEPT_BYTES = 500
+_OUTPUT_KEPT_BYTES, _OUTPUT_SHOWN_BYTES = 32 * 1024, 500
 
 
 class RayCluster:
@@ -144,7 +144,9 @@ class RayCluster:
 
     def _hear(self, channel: Channel, payload: bytes | None) -> None:
         if payload is None:
-            words = " ".join(self._output.decode(errors="replace").split())
+            # When Ray aborts, its reason comes before a long trace of its C++ stack.
+            reason = self._output.partition(b"*** StackTrace")[0][-_OUTPUT_SHOWN_BYTES:]
+            words = " ".join(reason.decode(errors="replace").split())
             raise self._unavailable(f"its driver has ended ({words or 'in silence'})")
         message = json.loads(payload)
         if "error" in message:
