@@ -23,7 +23,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all test-fleet fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms test-others prove sabotage check-sabotage soak soak-short docs lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all test-fleet fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms test-others prove sabotage check-sabotage soak soak-short soak-fleet fleet-demo docs lint format bench chart publish check-hashes bazel lock install
 
 run: $(READY)
 	@$(BIN)/python examples/report.py
@@ -38,10 +38,15 @@ test-e2e: $(READY)
 
 test-all: test test-e2e
 
-# All of them share one Ray cluster, in namespaces with no route out. Never start Ray outside it.
+# A Ray cluster in namespaces with no route out. Never start Ray outside it.
+IN_CLUSTER := PYTHONPATH=tests $(BIN)/python -m support.cluster --
+
 FLEET_TESTS ?= tests/fleet
 test-fleet: $(READY) $(VENV)/.ray
-	PYTHONPATH=tests $(BIN)/python -m support.cluster -- $(BIN)/pytest -q --timeout 300 $(FLEET_TESTS)
+	$(IN_CLUSTER) $(BIN)/pytest -q --timeout 300 $(FLEET_TESTS)
+
+fleet-demo: $(READY) $(VENV)/.ray
+	@$(IN_CLUSTER) $(BIN)/python examples/fleet_demo.py
 
 # As `make test` runs them, but with new examples each time, and FUZZ times as many.
 FUZZ ?= 50
@@ -76,7 +81,7 @@ test-others: $(READY)
 	$(BIN)/pytest -q -rP -m others --timeout 900
 
 # The long proofs.
-prove: sabotage soak fuzz fuzz-keeper test-sanitized test-platforms test-others
+prove: sabotage soak soak-fleet fuzz fuzz-keeper test-sanitized test-platforms test-others
 
 # ONLY=name runs one entry of scripts/sabotage.toml.
 sabotage: $(READY)
@@ -92,6 +97,10 @@ soak: $(READY)
 
 soak-short: $(READY)
 	$(SOAK) --commands 1000 --levels 1 --limit 300
+
+# ROUNDS=1 is a short run, with each kind of fault once.
+soak-fleet: $(READY) $(VENV)/.ray
+	$(IN_CLUSTER) $(BIN)/python -m soak.fleet $(if $(SEED),--seed $(SEED)) $(if $(ROUNDS),--rounds $(ROUNDS))
 
 docs: $(READY)
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict

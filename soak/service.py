@@ -24,13 +24,14 @@ _GUARDS = ("exec-warden", "exec-keeper")
 class Service:
     """Only the main thread starts it, since it ends with the thread that did."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, options=()):
         self.workspace, self.state = folder / "workspace", folder / "state"
         self.log = folder / "serve.log"
         self.workspace.mkdir()
         self.location = Location(str(self.workspace), str(self.state))
         self.packages = PACKAGES  # each has a worker at rest
         self.runtime = None
+        self._options = options  # of `serve`
         self._child = None
 
     def start(self):
@@ -39,7 +40,7 @@ class Service:
         tied = ["setpriv", "--pdeathsig", "KILL", "sh", "-c", '[ $PPID = $0 ] && exec "$@"']
         with self.log.open("ab") as log:
             self._child = subprocess.Popen(
-                [*tied, str(os.getpid()), *serve, "--workspace", self.workspace],
+                [*tied, str(os.getpid()), *serve, "--workspace", self.workspace, *self._options],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -1,5 +1,6 @@
 """These tests share one Ray cluster, and run on its head: see `make test-fleet`."""
 
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,11 @@ def pytest_collection_modifyitems(items):
 def the_cluster_is_repaired_after_the_test():
     yield
     cluster.restore()
+
+
+@pytest.fixture
+def workspace(monkeypatch):
+    """The current folder. It is the head's alone, until `make_workspace_on` gives a node one."""
+    folder = tempfile.mkdtemp(dir=cluster.local())
+    monkeypatch.chdir(folder)
+    return Path(folder)

@@ -14,6 +14,7 @@ start Ray, or a driver, anywhere else.
 | `node.py` | is pid 1 of a node |
 | `ray_tool.py` | runs `ray start` without its probes, and asks Ray which nodes it has |
 | `control.py` | starts and breaks machines |
+| `head.py`, `probe.py` | `supervisor serve --ray` for a test, and a package for it to serve |
 | `inspection.py`, `layout.py`, `network.py` | their processes, folders and addresses |
 """
 
@@ -26,9 +27,11 @@ from .control import (
     power_off,
     restart_ray,
     restore,
+    send_signal,
     start_node,
+    wait_until,
 )
-from .inspection import actors, processes
+from .inspection import actors, guests, processes, running
 from .layout import HEAD, has_token, is_inside, local, local_of, nodes, shared
 from .network import RAY_ADDRESS, address_of, routes_out
 
@@ -38,6 +41,7 @@ __all__ = [
     "actors",
     "address_of",
     "cut",
+    "guests",
     "has_token",
     "heal",
     "is_inside",
@@ -52,6 +56,9 @@ __all__ = [
     "restart_ray",
     "restore",
     "routes_out",
+    "running",
+    "send_signal",
     "shared",
     "start_node",
+    "wait_until",
 ]

@@ -29,6 +29,7 @@ RAY_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or a process probes 8.8.8.8 to learn its address
     "RAY_enable_metrics_collection": "0",
     "RAY_enable_worker_prestart": "0",
+    "RAY_memory_monitor_refresh_ms": "0",  # or others' use of memory gets our actors killed
     "RAY_agent_register_timeout_ms": "120000",
 }
 
@@ -108,6 +109,19 @@ def run_as_init(options):
             return exit_status(command.returncode)
 
 
+def require_namespaces(unshare, path):
+    script = "mount -t proc proc /proc && ip link add type bridge && ip link add type veth"
+    trial = subprocess.run(
+        [*unshare, "sh", "-c", script], env={"PATH": path}, capture_output=True, text=True
+    )
+    if trial.returncode:
+        raise SystemExit(
+            "The cluster needs namespaces with a network of their own, and this machine refuses: "
+            f"{trial.stderr.strip()}\nRun it as root, or where user namespaces are allowed. "
+            "A container must be privileged."
+        )
+
+
 def launch(folder):
     if len(bytes(folder)) > LONGEST_FOLDER:
         raise SystemExit(f"{folder} is too long for Ray's sockets. Give a shorter --dir.")
@@ -115,14 +129,19 @@ def launch(folder):
         raise SystemExit(f"{folder} is not empty.")
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"], "/usr/sbin:/sbin"])
     if missing := [tool for tool in TOOLS if not shutil.which(tool, path=path)]:
-        raise SystemExit(f"The cluster needs iproute2 and util-linux. Missing: {missing}")
+        raise SystemExit(
+            f"The cluster needs programs that are not installed: {', '.join(missing)}. "
+            "On Debian, run `apt-get install iproute2 util-linux mount`."
+        )
+    unshare = ["unshare", "--net", "--pid", "--mount", "--uts", "--fork", "--kill-child"]
+    unshare += ["--map-root-user"] if os.geteuid() else []
+    require_namespaces(unshare, path)
     imports = [Path(__file__).parents[2], *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     imports = dict.fromkeys(os.path.abspath(each) for each in imports if each)
     variables = {"CLUSTER_DIR": str(folder), "PATH": path, "PYTHONPATH": os.pathsep.join(imports)}
     command = [
         *("setpriv", "--pdeathsig=KILL"),
-        *("unshare", "--net", "--pid", "--mount", "--uts", "--fork", "--kill-child"),
-        *(["--map-root-user"] if os.geteuid() else []),
+        *unshare,
         *(sys.executable, "-m", "support.cluster", "--as-init", *sys.argv[1:]),
     ]
     with subprocess.Popen(command, env=os.environ | variables) as namespaces:

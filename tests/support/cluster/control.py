@@ -16,14 +16,16 @@ RAY_TOOL = [sys.executable, "-m", "support.cluster.ray_tool"]
 
 
 def wait_until(condition, what):
+    """Returns the condition's value."""
     deadline = time.monotonic() + PATIENCE
-    while not condition():
+    while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"Waited {PATIENCE} s for {what}. See {layout.root() / 'run'}.")
         time.sleep(0.02)
+    return value
 
 
-def _signal(processes, number):
+def send_signal(processes, number):
     for process in processes:
         with contextlib.suppress(ProcessLookupError):
             os.kill(process.pid, number)
@@ -31,7 +33,7 @@ def _signal(processes, number):
 
 def _kill(find):
     def are_gone():
-        _signal(found := find(), signal.SIGKILL)
+        send_signal(found := find(), signal.SIGKILL)
         return not found
 
     wait_until(are_gone, "killed processes to end")
@@ -169,22 +171,17 @@ def _is_sound(node):
 def restore():
     """Bring the cluster back to how it was launched. It is quick if nothing is broken.
 
-    Stopped processes are continued, extra nodes are powered off, and broken ones are rebooted.
-    Then it waits until Ray has noticed every death. The files on the nodes stay.
+    Stopped processes are continued. If more than that is wrong, Ray is restarted, which is much
+    quicker than waiting until it has noticed each death. The files on the nodes stay.
     """
-    running, wanted = _running_nodes(), layout.nodes()
+    running = _running_nodes()
     on_nodes = [process for node in running for process in inspection.processes(node)]
     on_head = _ray_on_head()
-    _signal([each for each in on_head + on_nodes if each.state == "T"], signal.SIGCONT)
-    if not {"gcs_server", "raylet"} <= {process.comm for process in on_head}:
+    send_signal([each for each in on_head + on_nodes if each.state == "T"], signal.SIGCONT)
+    if (
+        not {"gcs_server", "raylet"} <= {process.comm for process in on_head}
+        or running != layout.nodes()
+        or not all(map(_is_sound, running))
+        or _unnoticed_death().exists()
+    ):
         restart_ray()
-        return
-    sound = [node for node in wanted if _is_sound(node)]
-    if running == sound == wanted and not _unnoticed_death().exists():
-        return
-    for node in running:
-        if node not in sound:
-            power_off(node)
-    start([node for node in wanted if node not in sound])
-    wait_until(lambda: members() == sorted(wanted), "Ray to notice the nodes that are gone")
-    _unnoticed_death().unlink(missing_ok=True)

@@ -78,3 +78,25 @@ def actors(node, class_name=""):
         # An actor's fork has its title until it execs.
         and (process.parent in raylets or not raylets)
     ]
+
+
+def running(machine, module):
+    """The processes that the product has started to run one of its modules, such as "_node"."""
+    return [process for process in processes(machine) if f"supervisor.{module}" in process.argv]
+
+
+def guests(machine):
+    """Every process but the caller, the machine's own and those that an idle Ray has."""
+    found = processes(machine)
+    raylets = {process.pid for process in found if process.comm == "raylet"}
+    # Ray's agents and idle workers, and the `cat` of the stand-in for its metrics agent.
+    helpers = {process.pid for process in found if process.parent in raylets}
+    helpers -= {actor.pid for actor in actors(machine)}
+    return [
+        process
+        for process in found
+        if process.pid not in {os.getpid(), *raylets, *helpers}
+        and process.local_pid != 1
+        and process.comm not in ("unshare", "gcs_server")
+        and not (process.comm == "cat" and process.parent in helpers)
+    ]
