@@ -66,7 +66,9 @@ def index(name, tmp_path_factory, monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if examples_of(name) and name != NEEDS_RAY])
+@pytest.mark.parametrize(
+    "name", [name for name in PAGES if examples_of(name) and name != NEEDS_RAY]
+)
 def test_a_page_does_what_it_shows(name, workspace, index):
     blocks = examples_of(name)
     # With `serve`, the commands need not start a runtime each. The README is followed without it,

@@ -142,6 +142,7 @@ class KeyedCall:
 
     def _replay(self, operation: Operation) -> CallResult:
         self._outcome = "done"
+        self._call.notes.node = None  # one may have read its arguments, but none runs it
         if operation.value is None:
             message = f"`gc` has dropped the value, which was recorded on {operation.at[:10]}."
             raise SupervisorError(codes.NOT_FOUND, f"{operation.tool} did not run again. {message}")
@@ -193,22 +194,30 @@ class KeyedCall:
     async def _first_attempt(self) -> CallResult:
         self._outcome = "not_done"
         call = self._call
-        with (await self._route.generation()).reserved() as generation:
-            arguments = await generation.call(call, "read")
-            unused = Operation(
-                key=self._key,
-                tool=call.tool,
-                digest=generation.digest,
-                state="not_done",
-                at="",
-                cause=None,
-                mark=0,
-                may_run_again=generation.tools[call.tool].idempotent,
-                request_digest=self._call_digest,
-                arguments_digest=digest_of(arguments),
-                arguments=arguments,
-            )
-            return await self._attempt(generation, call, unused)
+        while True:
+            with (await self._route.generation()).reserved() as generation:
+                try:
+                    arguments = await generation.call(call, "read")
+                except NotBegun:
+                    if generation.state == "draining":  # replaced while the call waited for a node
+                        continue
+                    raise
+                return await self._attempt(generation, call, self._unused(generation, arguments))
+
+    def _unused(self, generation: Generation, arguments: bytes) -> Operation:
+        return Operation(
+            key=self._key,
+            tool=self._call.tool,
+            digest=generation.digest,
+            state="not_done",
+            at="",
+            cause=None,
+            mark=0,
+            may_run_again=generation.tools[self._call.tool].idempotent,
+            request_digest=self._call_digest,
+            arguments_digest=digest_of(arguments),
+            arguments=arguments,
+        )
 
     async def _recover(self, operation: Operation) -> CallResult:
         """Any error before a receipt is found, or a new attempt begins, is `OUTCOME_UNKNOWN`."""

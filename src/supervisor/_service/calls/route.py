@@ -24,6 +24,7 @@ class Route:
     is_keyed: bool
     trial: Trial | None = None  # the one that the call is part of, on either side
     was_refused_by_canary: bool = False
+    avoids_canary: bool = False
     stuck_in: Disposable | None = None  # the generation in which the tool runs on after its call
 
     def note_stuck(self, generation: Disposable) -> None:
@@ -33,7 +34,7 @@ class Route:
         """A generation that has the tool. It still takes calls when this returns."""
         name = self.tool.partition(".")[0]
         generation = await self.router.generation_of(name)
-        if not self.was_refused_by_canary and (trial := self.router.trial_of(name)):
+        if not self.avoids_canary and (trial := self.router.trial_of(name)):
             self.trial = trial
             if trial.wants(self.tool, generation, is_keyed=self.is_keyed):
                 generation = await self._canary_or_incumbent(trial, generation)
@@ -69,16 +70,16 @@ class Route:
         is_canary = generation.state == "canary"
         try:
             return await generation.call(call), generation
-        except NotBegun:
-            if generation.state in ("active", "canary"):
-                raise
-            return await self.run(call)  # it was replaced while the call waited for a node
-        except ArgumentsRefused:
+        except (NotBegun, ArgumentsRefused) as error:
+            if isinstance(error, NotBegun) and generation.state not in ("active", "canary"):
+                return await self.run(call)  # it was replaced while the call waited for a node
             incumbent = is_canary and await self.router.generation_of(generation.package)
             if not incumbent or incumbent is generation or self.tool not in incumbent.tools:
                 raise
-        # The tool has not run, so the incumbent can show whether the arguments or the canary erred.
-        self.was_refused_by_canary = True
+            # The tool has not run. The incumbent can show whether the arguments or the canary
+            # erred, and may run on a node where the canary does not.
+            self.was_refused_by_canary = isinstance(error, ArgumentsRefused)
+        self.avoids_canary = True
         return await self.run(call)
 
 

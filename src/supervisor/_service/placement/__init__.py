@@ -6,7 +6,8 @@ on each node, which is an ordinary `LocalGeneration` there. The head sends each 
 so no node ever decides which version is active.
 
     registry      makes the generations, and tells `status` and `ps` of the nodes
-    generation    starts replicas, and decides what their failures mean. Start reading here.
+    generation    starts replicas, and acts on their failures. Start reading here.
+    verdicts      when those are a failure of the whole
     calls         sends a call to the right replica
     replicas      a generation's replicas, and their restarts
     sites, site   the head's view of the nodes, and of one replica on one of them

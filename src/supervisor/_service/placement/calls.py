@@ -104,41 +104,41 @@ class FleetCalls:
     # Which replica.
 
     def _choose(self, wanted: ToolCall) -> Replica | None:
-        name = self._node_for(wanted)
-        able = {
-            each.site.session: each
-            for each in self._replicas.taking_calls()
-            if name is None or each.site.name == name
-        }
-        session = least_busy(able)
-        return able[session] if session else None
-
-    def _node_for(self, wanted: ToolCall) -> str | None:
+        if holder := self._holder_of_jobs(wanted):
+            return holder if holder.takes_calls else None
+        able = {each.site.name: each for each in self._replicas.taking_calls()}
         if wanted.node is not None:
-            return wanted.node
-        holders = [
-            each
-            for each in self._replicas
-            if each.holds_jobs_of_tools and not (each.is_ending or each.site.session.has_ended)
-        ]
+            return able.get(wanted.node)
+        # The steps of a keyed call stay together. If they took turns, two nodes would not share.
+        if wanted.notes.node in able:
+            return able[wanted.notes.node]
+        session = least_busy(each.site.session for each in able.values())
+        return able[session.name] if session else None
+
+    def _holder_of_jobs(self, wanted: ToolCall) -> Replica | None:
+        """One on a lost node counts until its lease has run out, since its jobs may run so long."""
+        if wanted.node is not None:
+            return None
+        holders = [e for e in self._replicas if e.holds_jobs_of_tools and not e.is_set_aside]
         if len(holders) > 1:  # callers have named nodes, or have started their first jobs at once
             words = _texts_in(wanted)
             holders = [each for each in holders if each.jobs.held_by_tools & words] or holders
-        latest = max(holders, key=lambda each: each.last_job_start, default=None)
-        return latest.site.name if latest else None
+        return max(holders, key=lambda each: each.last_job_start, default=None)
 
     async def _wait_for_replica(self, wanted: ToolCall) -> Replica:
         while True:
-            name = self._node_for(wanted)
-            nodes = self._sites.nodes.matching(name)
-            if not any(map(self._may_soon_serve, nodes)):
-                why = self._sites.nodes.why_none(list(map(self._why_not, nodes)))
-                details = {} if name is None else {"node": name}
-                raise NotBegun(codes.UNAVAILABLE, f"{wanted.tool} did not begin. {why}", **details)
-            await self._changed.wait()
             self._raise_if_replaced(wanted)
             if replica := self._choose(wanted):
                 return replica
+            nodes = self._sites.nodes.matching(wanted.node)
+            if not (self._holder_of_jobs(wanted) or any(map(self._may_soon_serve, nodes))):
+                raise self._refusal(wanted, nodes)
+            await self._changed.wait()
+
+    def _refusal(self, wanted: ToolCall, nodes: list[Node]) -> NotBegun:
+        why = self._sites.nodes.why_none(list(map(self._why_not, nodes)))
+        details = {} if wanted.node is None else {"node": wanted.node}
+        return NotBegun(codes.UNAVAILABLE, f"{wanted.tool} did not begin. {why}", **details)
 
     def _raise_if_replaced(self, wanted: ToolCall) -> None:
         """A call that has reached no worker yet belongs to the version that is active now."""

@@ -74,6 +74,10 @@ class StartReplica(NamedTuple):
     priority: StartPriority
 
 
+class Retired(NamedTuple):
+    """Told to `StartReplica`: it only finishes its calls, so a successor may wait for its end."""
+
+
 class ReplicaReady(NamedTuple):
     tools: dict[str, protocol.ToolInfo]
     declared_keys: list[str]
@@ -102,6 +106,7 @@ class Ping(NamedTuple):
     """Its value is whether the worker has answered. If it is silent, this raises."""
 
     replica: int
+    is_canary: bool  # which a call may be keeping busy, so its silence does not end it
 
 
 class RunTool(NamedTuple):

@@ -17,10 +17,10 @@ from supervisor._common.location import Location, state_home
 from supervisor._common.locks import LivenessLocks
 from supervisor._common.outcomes import NotBegun
 from supervisor._engine import Driver, host_environment
-from supervisor._fleet import NodeTask
+from supervisor._fleet import Agent, NodeTask
 from supervisor._service.environments import Asker
 from supervisor._service.observing import NotesOnNode
-from supervisor._service.placement import messages
+from supervisor._service.placement import messages, verdicts
 from supervisor._service.workers import (
     Generation,
     GenerationRegistry,
@@ -56,6 +56,7 @@ class NodeHost(WorkerHost):
         return await _in_thread(partial(work, *arguments))
 
     def load(self, package: str, digest: str) -> bytes:
+        _check_workspace(self.location.workspace)  # it may have gone since the node joined
         data = self.versions[package, digest].data
         if files.digest_of(data) != digest:
             message = f"{package}@{digest[:12]} did not match its digest when it reached the node."
@@ -79,6 +80,19 @@ class NodeHost(WorkerHost):
         """The head learns of them from the end of their replica."""
 
 
+class _NodeRegistry(GenerationRegistry[NodeHost]):
+    """A replica stays a canary to its end, so only the head can say that it is on its way out."""
+
+    def __init__(self, host: NodeHost, agent: Agent) -> None:
+        super().__init__(host)
+        self._agent = agent
+
+    def _is_in_service(self, generation: Generation) -> bool:
+        tasks = (each for each in self._agent.tasks.values() if each.state is generation)
+        is_retired = any(isinstance(told, messages.Retired) for each in tasks for told in each.told)
+        return super()._is_in_service(generation) and not is_retired
+
+
 async def _in_thread(work: Callable[[], T]) -> T:
     try:
         return await trio.to_thread.run_sync(work)
@@ -91,7 +105,7 @@ async def _in_thread(work: Callable[[], T]) -> T:
 async def _serve(request: messages.Serve, task: NodeTask) -> None:
     generations = None
     with task.scope:
-        generations = task.state = GenerationRegistry(await _open_host(request, task))
+        generations = task.state = _NodeRegistry(await _open_host(request, task), task.agent)
         task.emit(messages.Serving(None))
         while True:
             await _obey(await task.receive(), generations.host)
@@ -118,10 +132,14 @@ async def _open_host(request: messages.Serve, task: NodeTask) -> NodeHost:
         await trio.sleep(_LOOK_AGAIN_SECONDS)
 
 
+def _check_workspace(path: str) -> None:
+    if not os.path.isdir(path):
+        message = f"it has no workspace. Make the folder {path} on it."
+        raise SupervisorError(codes.UNAVAILABLE, message)
+
+
 def _prepare_folder(request: messages.Serve) -> Location:
-    if not os.path.isdir(request.workspace):
-        message = f"it has no workspace. Make the folder {request.workspace} on it."
-        raise SupervisorError(codes.NOT_FOUND, message)
+    _check_workspace(request.workspace)
     location = Location(request.workspace, os.path.join(state_home(), "nodes", request.folder_name))
     os.makedirs(location.state, 0o700, exist_ok=True)
     remove_tree(location.unpacked)
@@ -219,7 +237,12 @@ class _Reporter:
 
 async def _ping(request: messages.Ping, task: NodeTask) -> bool:
     if generation := _state_of(request.replica, task):
-        await generation.ping()
+        try:
+            await generation.ping()
+        except SupervisorError:
+            if not request.is_canary:
+                generation.dispose(verdicts.SILENT)
+            raise
     return bool(generation and generation.can_swap_in)
 
 
@@ -227,6 +250,9 @@ async def _run_tool(request: messages.RunTool, task: NodeTask) -> messages.Answe
     generation: LocalGeneration | None = _state_of(request.replica, task)
     if generation is None or generation.state != "canary":
         return messages.Answer(None, NotBegun(codes.UNAVAILABLE, "Its worker had just ended."))
+    if request.tool not in generation.tools:
+        message = f"There is no tool {request.tool!r} on this node, although another node has it."
+        return messages.Answer(None, SupervisorError(codes.NOT_FOUND, message))
     env = host_environment()
     if request.traceparent:
         env = env | {b"TRACEPARENT": request.traceparent}

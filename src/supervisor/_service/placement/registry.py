@@ -64,11 +64,9 @@ class FleetRegistry(GenerationRegistry[RuntimeHost]):
         """A node that fails here fails to start the version too, which is where that is judged."""
         await super().build_environment(version, asker)
         asker.report("Installing on the nodes")
-        notify = self._sites.notify
+        begin = self._sites.begin
         builds = [
-            site.session.begin(
-                messages.BuildEnvironment(site.task.number, version), "a build", on_end=notify
-            )
+            begin(site, messages.BuildEnvironment(site.task.number, version), "a build")
             for site in self._sites.usable()
         ]
         await self._sites.wait_while_reachable(builds)
@@ -95,7 +93,7 @@ class FleetRegistry(GenerationRegistry[RuntimeHost]):
         await super().dispose_all()
         self._survivor = await self._sites.aclose()
         self._is_closed = True
-        self._sites.notify()
+        self._sites.changed.notify()
         await self._publisher_ended.wait()
         with contextlib.suppress(SupervisorError):  # the next runtime then waits, to no harm
             await self.host.store.run(fleet.release_leases, self.host.location)
@@ -109,11 +107,8 @@ class FleetRegistry(GenerationRegistry[RuntimeHost]):
 
     async def describe(self) -> list[GenerationEntry]:
         """A node that does not answer is shown with no processes, since they are not known."""
-        notify = self._sites.notify
         asked = {
-            site: site.session.begin(
-                messages.Describe(site.task.number), "a listing", on_end=notify
-            )
+            site: self._sites.begin(site, messages.Describe(site.task.number), "a listing")
             for site in self._sites.usable()
         }
         await self._sites.wait_while_reachable(asked.values())

@@ -1,10 +1,12 @@
 """The replicas of one generation, and how each node has fared with them. It judges no version."""
 
 import math
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import trio
 
 from supervisor._service.placement import messages
 from supervisor._service.placement.site import Replica, Site
@@ -19,16 +21,23 @@ class Place:
     replica: Replica | None = None  # the one that takes its calls, or will
     failure: Failure | None = None  # of the last one, until another is ready
     cannot_start: bool = False  # that last one was never ready
+    has_been_ready: bool = False
     back_off: float = 0
-    next_start: float = 0
+    next_start: float = -math.inf  # on trio's clock
+
+
+class Crash(NamedTuple):
+    at: float
+    site: Site
+    failure: Failure
 
 
 class Replicas:
-    """`on_change` is called for a replica that has become ready, changed its jobs or ended."""
+    """`on_change` is called for a replica that has become ready, been set aside or ended."""
 
     def __init__(self, sites: Sites, on_change: Callable[[Replica], None]) -> None:
         self.places: dict[Site, Place] = {}
-        self.crashes: deque[tuple[float, str]] = deque()  # when and where, within the window
+        self._crashes: deque[Crash] = deque()
         self._sites = sites
         self._timings = sites.host.timings
         self._on_change = on_change
@@ -48,11 +57,16 @@ class Replicas:
         replica = self.places[site].replica = Replica(site, request, self._note_change)
         self._alive[replica] = None
 
-    def next_start(self) -> float:
+    def next_start_after(self, now: float) -> float:
         """When the next back-off ends."""
-        now = time.monotonic()
         due = (place.next_start for place in self.places.values() if place.next_start > now)
         return min(due, default=math.inf)
+
+    def recent_crashes(self) -> list[Crash]:
+        oldest = trio.current_time() - self._timings.crash_window
+        while self._crashes and self._crashes[0].at < oldest:
+            self._crashes.popleft()
+        return list(self._crashes)
 
     def _note_change(self, replica: Replica) -> None:
         if replica.is_gone:
@@ -64,11 +78,11 @@ class Replicas:
             elif replica.is_set_aside:
                 place.replica = None  # so its successor starts at once, beside it
             elif replica.ready:
-                place.failure, place.cannot_start = None, False
+                place.failure, place.cannot_start, place.has_been_ready = None, False, True
         self._on_change(replica)
 
     def _note_end(self, place: Place, replica: Replica) -> None:
-        now, timings, failure = time.monotonic(), self._timings, replica.failure
+        now, timings, failure = trio.current_time(), self._timings, replica.failure
         place.replica, place.failure = None, failure
         place.cannot_start = failure is not None and not replica.ready
         if now - replica.began > timings.crash_window:
@@ -78,6 +92,4 @@ class Replicas:
         place.back_off = min(2 * place.back_off or timings.first_back_off, longest)
         place.next_start = now + place.back_off
         if failure and failure.kind == "crash":
-            self.crashes.append((now, replica.site.name))
-        while self.crashes and self.crashes[0][0] < now - timings.crash_window:
-            self.crashes.popleft()
+            self._crashes.append(Crash(now, replica.site, failure))

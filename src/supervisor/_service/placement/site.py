@@ -4,6 +4,9 @@ import math
 import time
 from collections.abc import Callable
 
+import trio
+
+from supervisor._common import codes
 from supervisor._fleet import Session
 from supervisor._service.placement import messages
 from supervisor._service.workers import Failure, RuntimeHost
@@ -24,6 +27,7 @@ class Site:
         self.session = session
         self.has_answered = False
         self.problem: str | None = None  # why it runs no package
+        self.is_closing = False  # with its fleet
         self._host = host
         self._on_output = on_output
         self._on_change = on_change
@@ -33,7 +37,7 @@ class Site:
     def is_usable(self) -> bool:
         """Whether work can be sent there now."""
         is_open = self.session.state == "ready" and not self.task.ended.is_set()
-        return is_open and self.has_answered and self.problem is None
+        return is_open and self.has_answered and self.problem is None and not self.is_closing
 
     def _hear(self, event: object) -> None:
         match event:
@@ -58,7 +62,7 @@ class Replica:
         self.is_set_aside = False  # a tool is stuck in it, and it ends when its other calls have
         self.jobs = messages.ReplicaJobs()
         self.last_job_start = -math.inf  # on the head's clock
-        self.began = time.monotonic()
+        self.began = trio.current_time()
         self._on_change = on_change
         what = f"the worker of {request.version.package}"
         self.task = site.session.begin(request, what, self._hear, self._on_end)
@@ -78,6 +82,8 @@ class Replica:
     @property
     def failure(self) -> Failure | None:
         """Once it is gone. The loss of its node is none, since that says nothing of the version."""
+        if (error := self.task.error) and error.code != codes.NODE_LOST:
+            return Failure("host", error.message, error.code)
         ended: messages.ReplicaEnded | None = self.task.value
         return ended.failure if ended else None
 
@@ -88,13 +94,14 @@ class Replica:
         match event:
             case messages.ReplicaReady():
                 self.ready = event
+                self._on_change(self)
             case messages.ReplicaJobs():
                 if event.last_start != self.jobs.last_start:
                     self.last_job_start = time.monotonic()
                 self.jobs = event
             case messages.ReplicaSetAside():
                 self.is_ending = self.is_set_aside = True
-        self._on_change(self)
+                self._on_change(self)
 
     def _on_end(self) -> None:
         self.is_ending = True

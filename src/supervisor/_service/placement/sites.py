@@ -21,12 +21,13 @@ class Sites:
     def __init__(self, host: RuntimeHost, nodes: Nodes) -> None:
         self.host = host
         self.nodes = nodes
-        self.watchers: list[Callable[[], None]] = []  # each is called after any change
-        self.changed = Notifier()
+        self.watchers: list[Callable[[], None]] = []  # each is called when a node has changed
+        self.changed = Notifier()  # also when a replica or a generation has, or a task has ended
         self.drain: float | None = None  # once shutdown has begun
         self._sites: dict[Session, Site] = {}  # until the task of each has ended
         self._open_lines: dict[str, str] = {}  # by package: the node whose line its log ends in
         self._is_closing = False
+        self._survivor: SupervisorError | None = None
         nodes.watchers.append(self._follow_nodes)
         self._follow_nodes()
 
@@ -39,6 +40,9 @@ class Sites:
     def of(self, node: Node) -> Site | None:
         return self._sites.get(node.session) if node.session else None
 
+    def named(self, name: str) -> Site | None:
+        return next(map(self.of, self.nodes.matching(name)), None)
+
     def may_soon_be_usable(self, node: Node) -> bool:
         site = self.of(node)
         is_unanswered = site and site.session.state == "ready" and not site.has_answered
@@ -46,35 +50,53 @@ class Sites:
 
     def why_unusable(self, node: Node) -> str:
         site = self.of(node)
+        if self.nodes.closing:
+            return f"{node.name} cannot be used: the fleet was closed"
         if site and site.problem and node.state == "ready":
             return f"{node.name} cannot be used: {site.problem}"
         return str(node)
 
+    def begin(self, site: Site, request: object, what: str) -> RemoteTask:
+        """A task for `wait_while_reachable`."""
+        return site.session.begin(request, what, on_end=self.changed.notify)
+
     async def wait_while_reachable(self, tasks: Iterable[RemoteTask]) -> None:
-        """Until each task has ended, or its node is silent. Each needs `notify` as its `on_end`."""
+        """Until each task has ended, or its node is silent. Its end must notify `changed`."""
         for task in tasks:
             while task.session.state == "ready" and not task.ended.is_set():
                 await self.changed.wait()
 
-    def notify(self) -> None:
+    def _notify(self) -> None:
         self.changed.notify()
         for watcher in self.watchers.copy():
             watcher()
 
     def _follow_nodes(self) -> None:
-        self._sites = {
-            key: site for key, site in self._sites.items() if not site.task.ended.is_set()
-        }
+        self._forget_ended()
+        for site in self._sites.values():
+            site.is_closing = self.nodes.closing
         for node in [] if self._is_closing or self.nodes.closing else self.nodes:
             if (session := node.session) and session.state == "ready" and not self.of(node):
                 request = messages.Serve(
                     self.host.location.workspace, self._folder_name(node), self.host.timings
                 )
-                site = Site(self.host, session, request, self._write_output, self.notify)
+                site = Site(self.host, session, request, self._write_output, self._on_site_changed)
                 self._sites[session] = site
                 if self.drain is not None:
                     site.task.tell(messages.ShutdownBegun(self.drain))
-        self.notify()
+        self._notify()
+
+    def _on_site_changed(self) -> None:
+        self._forget_ended()
+        self._notify()
+
+    def _forget_ended(self) -> None:
+        for site in filter(lambda each: each.task.ended.is_set(), self):
+            del self._sites[site.session]
+            if (error := site.task.error) and error.code == codes.EXEC_CLEANUP:
+                error.message = f"On {site.name}: {error.message}"
+                error.details["node"] = site.name
+                self._survivor = self._survivor or error
 
     def _folder_name(self, node: Node) -> str:
         """Several runtimes may use one node, and several nodes may share one home folder."""
@@ -103,9 +125,4 @@ class Sites:
             await site.task.ended.wait()
         if self._follow_nodes in self.nodes.watchers:
             self.nodes.watchers.remove(self._follow_nodes)
-        for site in sites:
-            if (error := site.task.error) and error.code == codes.EXEC_CLEANUP:
-                error.message = f"On {site.name}: {error.message}"
-                error.details["node"] = site.name
-                return error
-        return None
+        return self._survivor

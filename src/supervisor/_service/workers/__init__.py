@@ -8,6 +8,7 @@ from supervisor._service.workers.process import Failure
 from supervisor._service.workers.registry import GenerationRegistry, NeededOn, OnChange, describe
 from supervisor._service.workers.runtime_host import RuntimeHost, asker_of
 from supervisor._service.workers.start_queue import StartPriority
+from supervisor._service.workers.states import Move
 
 __all__ = [
     "CRASHES_TO_CONDEMN",
@@ -16,6 +17,7 @@ __all__ = [
     "Generation",
     "GenerationRegistry",
     "LocalGeneration",
+    "Move",
     "NeededOn",
     "OnChange",
     "RuntimeHost",

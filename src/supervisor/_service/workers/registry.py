@@ -68,8 +68,11 @@ class GenerationRegistry(Generic[HostT]):
 
     def _has_version(self, package: str, digest: str) -> bool:
         # The active one does not linger. A change of settings starts its successor beside it.
-        others = (each for each in self if each.state not in ("active", "canary"))
+        others = (each for each in self if not self._is_in_service(each))
         return any((each.package, each.digest) == (package, digest) for each in others)
+
+    def _is_in_service(self, generation: Generation) -> bool:
+        return generation.state in ("active", "canary")
 
     def check_node(self, name: str) -> None:
         """Raise unless a call can ask for this node."""
