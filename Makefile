@@ -23,7 +23,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all test-fleet fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms test-others prove sabotage check-sabotage soak soak-short soak-fleet fleet-demo docs lint format bench chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all test-fleet fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms test-others prove sabotage check-sabotage soak soak-short soak-fleet fleet-demo docs lint format bench bench-fleet chart publish check-hashes bazel lock install
 
 run: $(READY)
 	@$(BIN)/python examples/report.py
@@ -118,7 +118,10 @@ format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(C_FILES)
 
-bench: $(READY)
+bench-fleet: $(READY) $(VENV)/.ray
+	$(IN_CLUSTER) $(BIN)/python benchmarks/fleet.py
+
+bench: $(READY) bench-fleet
 	$(BIN)/python benchmarks/commands.py $(FIGURES)
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/drop_in.py

@@ -19,7 +19,7 @@ from pathlib import Path
 import click
 
 MODULES = ["errors", "exec", "exec.aio", "exec.blocking", "sdk", "runtime", "testing", "client"]
-MODULES += ["subprocess"]
+MODULES += ["subprocess", "fleet", "fleet.aio", "fleet.blocking"]
 COMMAND = [
     sys.executable,
     "-P",
