@@ -1,16 +1,19 @@
 """Nodes that die, freeze or are cut off while they run a command."""
 
+import contextlib
 import signal
 import socket
 from pathlib import Path
 
 import pytest
+import trio
 
-from supervisor._fleet import Agent
+from supervisor._fleet import Agent, Session
 from supervisor._fleet.link import Kind, Link
+from supervisor._fleet.session import Close
 from support import processes
 from support.local_fleet import PATIENT_LEASE, local_fleet
-from support.running import SLEEP, failure, has_ended, sh
+from support.running import SLEEP, UNTIL_ASLEEP, failure, has_ended, sh
 
 # Only a lease can end this in time. Its child is in a session of its own.
 STUBBORN = sh(f"trap '' TERM; setsid {SLEEP} & echo $$ $! >>runs; exec {SLEEP}")
@@ -125,6 +128,54 @@ async def test_closing_waits_out_the_lease_of_a_node_that_is_cut_off(begin):
         await failure("NODE_LOST", running.result())
 
     await with_a_short_lease(story, "n1")
+
+
+async def test_closing_waits_for_the_daemons_of_a_node_that_is_already_lost():
+    async def story(fleet, do):
+        script = f"trap '' TERM; setsid {SLEEP} >/dev/null 2>&1 & echo $! >>runs; {UNTIL_ASLEEP}"
+        await fleet.exec(sh(script), daemons="keep", grace=600)
+        do("killed")
+        await fleet.until(n1="lost")
+        await fleet.for_runtime.aclose()
+        assert list(map(has_ended, stubborn_pids())) == [True]
+
+    await with_a_short_lease(story, "n1")
+
+
+async def test_closing_does_not_wait_for_the_lease_of_a_silent_node_that_runs_nothing():
+    async with local_fleet("n1", lease=3600) as fleet:
+        assert (await fleet.exec(["true"])).ok
+        fleet.cluster.cut("n1")
+        await fleet.for_runtime.aclose()
+        assert fleet.nodes()[0].reason == "the fleet was closed"
+
+
+async def test_a_task_that_crosses_the_answer_to_closing_is_cancelled_and_not_lost(nursery):
+    async def close(_, task):
+        await agent.end_all_but(task)
+        late.append(session.begin("work", "a late task"))
+
+    async def work(_, task):
+        with task.scope:
+            await trio.sleep_forever()
+        return "cancelled"
+
+    late, (ours, theirs) = [], socket.socketpair()
+    session, agent = Session("n1", 1, ours, 3600, lambda: None), Agent(theirs, 3600)
+    nursery.start_soon(agent.run, {Close: close, str: work})
+    with contextlib.closing(agent.lease):
+        await processes.until(lambda: session.state == "ready")
+        session.close()
+        await processes.until(session.over.is_set)
+        await processes.until(lambda: not nursery.child_tasks)
+    assert late[0].result() == "cancelled"
+
+
+async def test_a_link_that_is_closed_ends_although_a_forked_child_has_a_copy_of_it():
+    ours, theirs = socket.socketpair()
+    with ours.dup(), theirs:
+        Link(ours).close()
+        assert theirs.recv(1, socket.MSG_DONTWAIT) == b""
 
 
 async def test_a_cut_that_is_shorter_than_the_lease_costs_nothing(begin, gate):

@@ -58,6 +58,7 @@ class Agent:
         self.tasks: dict[int, NodeTask] = {}
         self._lease_seconds = lease_seconds
         self._task_ended = Notifier()
+        self._is_closing = False
 
     def send(self, kind: Kind, task: int, content: object) -> None:
         if self.lease.is_held:
@@ -76,6 +77,8 @@ class Agent:
                 task.scope.cancel()
 
     async def end_all_but(self, last: NodeTask) -> None:
+        """Cancel the other tasks, and any that comes later."""
+        self._is_closing = True
         for task in self.tasks.values():
             if task is not last:
                 task.scope.cancel()
@@ -92,6 +95,8 @@ class Agent:
             kind, number, content = message
             if kind == Kind.BEGIN:
                 self.tasks[number] = NodeTask(self, number)
+                if self._is_closing:
+                    self.tasks[number].scope.cancel()
                 nursery.start_soon(self._run, handlers[type(content)], content, self.tasks[number])
             elif kind == Kind.GRANT:
                 self.lease.renew(content + self._lease_seconds)

@@ -79,6 +79,7 @@ class FleetCommand:
     def _begin(self, session: Session, on_event: Callable[[Any], None] | None = None) -> RemoteTask:
         what = f"the command {abridged(os.fsdecode(self.argv[0]), _PROGRAM_SHOWN)!r}"
         request = RunCommand(session.name, self.argv, self.options, self._routes)
+        session.may_keep_daemons |= self.options.get("daemons") == "keep"
         self._task = session.begin(request, what, on_event)
         return self._task
 

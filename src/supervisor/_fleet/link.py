@@ -11,6 +11,7 @@ Messages are pickled. Both ends run the same release, which the actor has checke
 already lets either end run code at the other.
 """
 
+import contextlib
 import enum
 import pickle
 import socket
@@ -99,6 +100,8 @@ class Link:
         return None
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):  # a forked child's copy would keep the stream open
+            self._channel.socket.shutdown(socket.SHUT_RDWR)
         self._channel.close()
 
 

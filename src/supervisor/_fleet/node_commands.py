@@ -10,7 +10,7 @@ import trio
 from supervisor._engine import Driver, spec_of
 from supervisor._fleet.agent import Agent, Handler, NodeTask
 from supervisor._fleet.node_streams import NodeStreams, Routes
-from supervisor._fleet.nodes import Close
+from supervisor._fleet.session import Close
 from supervisor._result import ExecResult
 from supervisor.errors import ExecError
 

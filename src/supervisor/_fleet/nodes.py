@@ -41,10 +41,6 @@ class Cluster(Protocol):
         """Start an agent there, which ends when this socket is closed. `None` if it cannot now."""
 
 
-class Close(NamedTuple):
-    """Asks an agent to end all of its work."""
-
-
 @dataclass
 class Node:
     name: str
@@ -202,7 +198,7 @@ class Nodes:
         if not self.closing:
             self.closing = True
             self._looking.cancel()
-            self._closes = list(filter(None, map(self._close, self._sessions)))
+            self._closes = list(filter(None, map(Session.close, self._sessions)))
             self._notify()
 
     def end_grace(self) -> None:
@@ -222,15 +218,6 @@ class Nodes:
     async def _wait_until_over(self) -> None:
         for session in self._sessions:
             await session.over.wait()
-
-    def _close(self, session: Session) -> RemoteTask | None:
-        def end() -> None:
-            session.end("the fleet was closed")
-
-        if session.state in ("ready", "unreachable"):
-            return session.begin(Close(), "the end of its work", on_end=end)
-        end()
-        return None
 
 
 @contextlib.asynccontextmanager

@@ -19,7 +19,7 @@ import math
 import socket
 import time
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import trio
 
@@ -36,11 +36,16 @@ _START_SECONDS = 60
 _BEATS_MISSED = 4  # before a node is unreachable
 _KILL_SECONDS = 1  # for SIGKILL to take effect
 _CLOCK_RATE_ERROR = 0.001  # twice what NTP may slew a clock by
+_CLOSED = "the fleet was closed"
 
 
 def hold_back(lease: float) -> float:
     """How long after the head's last grant a node's processes may live."""
     return (lease + LEASE_GRACE_SECONDS + _KILL_SECONDS) * (1 + _CLOCK_RATE_ERROR)
+
+
+class Close(NamedTuple):
+    """Asks an agent to end all of its work."""
 
 
 class RemoteTask:
@@ -106,13 +111,15 @@ class Session:
         self.code = codes.UNAVAILABLE  # for those who need a node that has failed
         self.load = 0  # the commands and calls under way
         self.last_chosen = 0
-        self.over = trio.Event()  # set once all of its tasks have ended, and no more can begin
+        self.last_grant = -math.inf
+        self.may_keep_daemons = False  # they run on when their task has ended
+        self.over = trio.Event()  # set once all of its work has ended, and no more can begin
         self._lease = lease
         self._on_change = on_change
         self._link = Link(peer)
         self._tasks: dict[int, RemoteTask] = {}
         self._numbers = itertools.count(1)
-        self._last_grant = -math.inf
+        self._close: RemoteTask | None = None
         self._listening = trio.CancelScope()
         trio.lowlevel.spawn_system_task(self._run, name=f"session with {name}")
 
@@ -138,6 +145,14 @@ class Session:
         if task in self._tasks and not self.has_ended:
             self._link.send(kind, task, content)
 
+    def close(self) -> RemoteTask | None:
+        """Have the node end its work, and then end. Returns the task for that, if it needs one."""
+        if self.state in ("ready", "unreachable"):
+            self._close = self.begin(Close(), "the end of its work")
+        else:
+            self.end(_CLOSED)
+        return self._close
+
     def end(self, reason: str) -> None:
         """Grant no more. The tasks that are left get `NODE_LOST`, once the lease has run out."""
         if not self.has_ended:
@@ -155,7 +170,7 @@ class Session:
                 await self._listen()
         self._link.close()
         # On the real clock, whatever clock trio runs on.
-        while self._tasks and (left := self._all_gone_at - time.monotonic()) > 0:
+        while self._may_be_working and (left := self._all_gone_at - time.monotonic()) > 0:
             await trio.sleep(left)
         for task in list(self._tasks.values()):
             task.error = self._loss_of(task)
@@ -163,8 +178,14 @@ class Session:
         self.over.set()
 
     @property
+    def _may_be_working(self) -> bool:
+        return self.may_keep_daemons or any(
+            task is not self._close for task in self._tasks.values()
+        )
+
+    @property
     def _all_gone_at(self) -> float:
-        return self._last_grant + hold_back(self._lease)
+        return self.last_grant + hold_back(self._lease)
 
     def _loss_of(self, task: RemoteTask) -> SupervisorError:
         return ExecError(
@@ -194,7 +215,7 @@ class Session:
         elif kind == Kind.EVENT and (on_event := self._tasks[number].on_event):
             on_event(content)
         elif kind == Kind.BEAT:
-            self._last_grant = time.monotonic()
+            self.last_grant = time.monotonic()
             self._link.send_urgent(Kind.GRANT, content)
             if self.state != "ready":
                 self._change("ready", None)
@@ -207,6 +228,10 @@ class Session:
         task.ended.set()
         if task.on_end:
             task.on_end()
+        # Not at the answer to `Close` itself, since a task may have begun while that was under way.
+        if self._close and not self._tasks:
+            self.may_keep_daemons = False
+            self.end(_CLOSED)
 
     async def _watch(self) -> None:
         """It counts its own looks, so that a head that has stalled blames no node for that."""
@@ -218,7 +243,9 @@ class Session:
             if self.state == "starting":
                 if silent_looks * interval > _START_SECONDS:
                     self.end(f"its agent had not started after {_START_SECONDS} s")
-            elif time.monotonic() - self._last_grant > self._lease:
+            elif time.monotonic() - self.last_grant > self._lease:
                 self.end(f"its lease was not renewed for {self._lease:g} s")
             elif silent_looks >= _BEATS_MISSED and self.state == "ready":
                 self._change("unreachable", "it has stopped answering")
+            if self._close and self.state == "unreachable" and not self._may_be_working:
+                self.end(_CLOSED)
