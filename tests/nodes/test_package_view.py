@@ -1,5 +1,9 @@
 """`status`, `ps`, `logs`, `calls` and `metrics` name the node."""
 
+from pathlib import Path
+
+from supervisor._common.location import Location
+from support import processes
 from support.calls import logged
 from support.fleet_packages import given, head_of
 from support.running import failure
@@ -41,6 +45,21 @@ async def test_every_view_names_the_node(mock_clock, nursery, gate):
         assert [node.workers for node in (await head.nodes()).values()] == [{}, {}]
         gate.open()
         await under_way.result()
+
+
+async def test_status_catches_up_after_the_view_could_not_be_written(mock_clock):
+    async with head_of(mock_clock, "n1") as head:
+        obstacle = Path(f"{Location('.').fleet}.new")
+        obstacle.mkdir()
+        await head.cut("n1")
+        await head.nodes()  # which waits for the attempt to write
+        obstacle.rmdir()
+
+        async def has_caught_up():
+            await head.tick()
+            return (await head.nodes())["n1"].state == "unreachable"
+
+        await processes.until(has_caught_up)
 
 
 async def test_a_key_acts_once_across_nodes_and_only_its_first_reply_names_one(

@@ -1,6 +1,7 @@
 """The generations of a runtime that has a fleet, and what `status`, `ps` and the log say of it."""
 
 import contextlib
+import math
 from typing import Any
 
 import trio
@@ -25,6 +26,7 @@ from supervisor._store import Settings, fleet
 from supervisor.errors import SupervisorError
 
 _LONGEST_FLUSH_SECONDS = 2
+_RETRY_SECONDS = 1
 
 
 class FleetRegistry(GenerationRegistry[RuntimeHost]):
@@ -139,14 +141,19 @@ class FleetRegistry(GenerationRegistry[RuntimeHost]):
 
     async def _publish(self) -> None:
         """`status` asks nothing of the runtime, so the view is kept in a file."""
+        retry_at = math.inf
         while not self._is_closed:
             view = self._view()
-            if view == self._written:
-                await self._sites.changed.wait()
+            if view == self._written and trio.current_time() < retry_at:
+                with trio.move_on_at(retry_at):
+                    await self._sites.changed.wait()
                 continue
             self._log_changes(view)
-            with contextlib.suppress(SupervisorError):  # a full disk must not stop the fleet
+            try:
                 await self.host.store.run(fleet.write_view, self.host.location, view)
+                retry_at = math.inf
+            except SupervisorError:  # a full disk must not stop the fleet
+                retry_at = trio.current_time() + _RETRY_SECONDS
             self._written = view
             self._view_changed.notify()
         self._view_changed.notify()
