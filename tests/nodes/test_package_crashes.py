@@ -1,7 +1,7 @@
 """One bad machine rolls no version back, and a bad version is still rolled back."""
 
 from support import processes
-from support.fleet_packages import digest, given, head_of
+from support.fleet_packages import digest, given, head_of, spoil_on
 from support.packages import events
 from support.running import failure
 from support.versions import kinds, recorded, spoil
@@ -26,6 +26,31 @@ async def test_crashes_on_one_node_roll_nothing_back_even_if_the_others_are_cut_
         assert 'restarts_total{package="demo"} 4.0' in await head.metrics()
     assert kinds() == ["promoted", "promoted"]
     assert [each["node"] for each in head.log if each["event"] == "worker_lost"] == ["n1"] * 4
+
+
+async def test_one_crash_rolls_nothing_back_even_if_no_other_node_can_start_the_version(mock_clock):
+    given("v1", "v2")
+    spoil("v2", "assert NODE == 'n3'")
+    async with head_of(mock_clock, "n1", "n2", "n3") as head:
+        for name in ("n1", "n2"):
+            await failure("UNAVAILABLE", head.where(name))
+        await crash(head, "n3")
+        assert await head.where() == "v2 n3"
+    assert kinds() == ["promoted", "promoted"]
+
+
+async def test_a_canary_is_not_blamed_when_only_a_node_that_serves_nothing_is_reachable(mock_clock):
+    given("v1")
+    async with head_of(mock_clock, "n1") as head:
+        await head.promote("v2", canary=100)
+        for label in ("v1", "v2"):
+            spoil_on("n2", label)
+        await head.join("n2")
+        await processes.until(lambda: [e["event"] for e in head.log].count("worker_lost") == 2)
+        await head.cut("n1")
+        await head.heal("n1")
+        assert await head.where() == "v2 n1"
+    assert "canary_withdrawn" not in kinds()
 
 
 async def test_crashes_on_most_nodes_roll_back_and_fail_no_call_on_a_healthy_one(

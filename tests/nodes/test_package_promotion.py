@@ -11,7 +11,16 @@ from supervisor._service.placement import messages
 from supervisor._service.workers import StartPriority
 from supervisor._store import Settings
 from support import processes
-from support.fleet_packages import BACK_OFF, digest, given, head_of, loads, source, spoil_on
+from support.fleet_packages import (
+    BACK_OFF,
+    SHORT_LEASE,
+    digest,
+    given,
+    head_of,
+    loads,
+    source,
+    spoil_on,
+)
 from support.local_fleet import local_fleet
 from support.running import appears, failure, has_ended, pid_in, state_of
 from support.versions import (
@@ -32,6 +41,14 @@ try:
 except OSError:
     Path("refused").touch()
     raise RuntimeError("the port is taken") from None
+"""
+KILLS_ITS_AGENT = """
+pid = os.getpid()
+for _ in ("keeper", "warden", "agent"):
+    pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+assert b"supervisor._node" in Path(f"/proc/{pid}/cmdline").read_bytes()
+os.kill(pid, signal.SIGKILL)
+time.sleep(50)
 """
 
 
@@ -85,6 +102,31 @@ async def test_a_candidate_that_dies_or_freezes_on_a_node_before_the_swap_is_rej
             pause.resume()
             assert "on n1" in (await failure("CANDIDATE_REJECTED", promotion.result())).message
             assert await head.where() == "v1 n1"
+
+
+async def test_a_candidate_that_takes_its_node_down_is_not_tried_on_one_after_another(mock_clock):
+    given("v1")
+    spoil("v2", KILLS_ITS_AGENT)
+    async with head_of(mock_clock, "n1", "n2", "n3", lease=SHORT_LEASE) as head:
+        error = await failure("UNAVAILABLE", head.promote("v2"))
+        assert "nothing was changed" in error.message and "lost" in error.message
+        assert not Path("loaded").exists() or len(loads("v2")) <= 2  # a short lease may just end
+    assert kinds() == ["promoted"]
+
+
+async def test_a_promotion_goes_on_if_the_node_that_it_tried_first_is_lost(
+    mock_clock, nursery, gate
+):
+    given("v1")
+    Path("v2.held").write_text(f"test $NODE = n2 || {{ echo $$ >waiting; {gate.wait}; }}")
+    async with head_of(mock_clock, "n2") as head:
+        await head.cut("n2")
+        promotion = await head.on_doomed_node(nursery, "n1", lambda: head.promote("v2"))
+        await head.heal("n2")
+        head.cluster.leave("n1")
+        await head.until(promotion.settled.is_set)
+        await promotion.result()
+        assert await head.where() == "v2 n2"
 
 
 async def test_a_node_runs_only_bytes_that_match_their_digest():

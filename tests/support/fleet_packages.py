@@ -173,13 +173,13 @@ class Head:
 
 
 @contextlib.asynccontextmanager
-async def head_of(clock, *names, **options):
+async def head_of(clock, *names, lease=PATIENT_LEASE, **options):
     """`clock` is the fixture `mock_clock`. The options are those of `versions.opened`."""
     clock.rate, log = 0.1, []
     defaults = {"call": math.inf, "first_back_off": BACK_OFF, "longest_back_off": 0.001}
     defaults["log"] = lambda event, **fields: log.append(fields | {"event": event})
     async with (
-        local_fleet(*names) as fleet,
+        local_fleet(*names, lease=lease) as fleet,
         versions.opened(fleet=fleet.for_runtime, **defaults | options) as runtime,
     ):
         head = Head(runtime, fleet, clock, log)

@@ -56,6 +56,7 @@ class FleetGeneration(Generation):
         self._stopped_jobs: list[str] = []
         self._last_job_start = -math.inf  # on the replicas that have ended
         self._is_past_first_node = needed_on is None
+        self._first_sites: list[Site] = []  # more than one if they went silent in turn
         trio.lowlevel.spawn_system_task(self._live, name=f"generation of {package}")
 
     def runs_on(self, node: str) -> bool:
@@ -185,6 +186,8 @@ class FleetGeneration(Generation):
     def _start_replica(self, site: Site, place: Place, version: messages.Version) -> None:
         if self.state == "active" and place.failure and not place.cannot_start:
             self._host.recorder.count_restart(self.package)
+        if not self._is_past_first_node:
+            self._first_sites.append(site)
         priority = self.priority if self.state == "starting" else StartPriority.USE
         request = messages.StartReplica(site.task.number, version, self.settings, priority)
         self.replicas.start(site, request)
@@ -248,10 +251,12 @@ class FleetGeneration(Generation):
     # When the whole has failed.
 
     def _failure_of_whole(self, places: dict[Site, Place]) -> Failure | None:
-        sites, is_candidate = self._sites, self._needed_on is not None
+        sites = self._sites
+        if not self._is_past_first_node and (lost := verdicts.takes_nodes_down(self._first_sites)):
+            return lost
         if self.state == "starting":
-            return verdicts.failed_start(sites, places, is_candidate=is_candidate)
-        failure = verdicts.down_everywhere(sites, places, is_candidate=is_candidate)
+            return verdicts.failed_start(sites, places, is_candidate=self._needed_on is not None)
+        failure = verdicts.down_everywhere(sites, places)
         return failure or verdicts.keeps_crashing(sites, places, self.replicas)
 
     def _fail(self, failure: Failure) -> None:

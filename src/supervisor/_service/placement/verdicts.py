@@ -41,20 +41,26 @@ def failed_start(sites: Sites, places: dict[Site, Place], *, is_candidate: bool)
     return Failure("host", sites.nodes.why_none(reasons), code)
 
 
-def down_everywhere(
-    sites: Sites, places: dict[Site, Place], *, is_candidate: bool
-) -> Failure | None:
-    """Why a generation that was ready runs on no node any more, if its version is to blame."""
-    failures = {site: place.failure for site, place in places.items() if place.failure}
+def takes_nodes_down(first_sites: list[Site]) -> Failure | None:
+    """One lost node may be chance. To go on after a second could cost the fleet all the others."""
+    lost = sorted({site.name for site in first_sites if site.session.has_ended})
+    if len(lost) < 2:
+        return None
+    return Failure("host", f"{' and '.join(lost)} were each lost while it was starting there")
+
+
+def down_everywhere(sites: Sites, places: dict[Site, Place]) -> Failure | None:
+    """Why a generation that was ready can start on no node any more, if its version is to blame."""
+    is_alone = _is_alone(sites)
+    failures = {
+        site: place.failure
+        for site, place in places.items()
+        if place.failure and (place.cannot_start or is_alone)
+    }
     if len(failures) < len(places):
         return None
-    is_alone = _is_alone(sites)
-    own = [
-        on_node(site, failure)
-        for site, failure in failures.items()
-        if is_versions_fault(failure) and (places[site].cannot_start or is_alone)
-    ]
-    return own[0] if own and (is_candidate or _is_most(sites, len(own))) else None
+    own = [on_node(site, each) for site, each in failures.items() if is_versions_fault(each)]
+    return own[0] if own and _is_most(sites, len(own)) else None
 
 
 def keeps_crashing(sites: Sites, places: dict[Site, Place], replicas: Replicas) -> Failure | None:
