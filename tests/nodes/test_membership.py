@@ -2,9 +2,11 @@
 
 import signal
 
+import trio
+
 from support import processes
 from support.local_fleet import local_fleet
-from support.running import failure, sh
+from support.running import failure, sh, state_of
 
 # The loader lists the libraries of a program, and does not run it.
 CANNOT_START = {"LD_TRACE_LOADED_OBJECTS": "1"}
@@ -59,6 +61,26 @@ async def test_a_restarted_node_gets_its_name_while_its_silent_self_is_still_lis
         assert (await fleet.exec(["printenv", "BOOT"], node="n1")).stdout == "second\n"
         fleet.cluster.members = [second]
         await processes.until(lambda: fleet.states() == {"n1": "ready"})
+
+
+async def test_a_restarted_node_gets_its_name_although_its_old_self_has_not_yet_been_missed():
+    async with local_fleet("n1") as fleet:
+        fleet.cluster.signal("n1", signal.SIGSTOP)
+        await processes.until(lambda: state_of(fleet.cluster.agents["n1"].pid) == "T")
+        await trio.testing.wait_all_tasks_blocked()  # for a last heartbeat on the wire
+        fleet.cluster.join("n1", BOOT="second")
+        second = fleet.cluster.members[1]
+        await processes.until(lambda: second in [node.member for node in fleet.for_runtime])
+        assert (await fleet.exec(["printenv", "BOOT"], node="n1")).stdout == "second\n"
+
+
+async def test_a_restarted_node_gets_its_name_in_a_fleet_that_opens_while_both_are_listed():
+    async with local_fleet() as fleet:
+        fleet.cluster.join("n1", **CANNOT_START)
+        fleet.cluster.join("n1")
+        await processes.until(fleet.nodes)
+        await fleet.for_runtime.wait_until_tried()
+        assert fleet.states()["n1"] == "ready"
 
 
 async def test_two_live_nodes_of_one_name_are_told_apart():

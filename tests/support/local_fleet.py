@@ -37,8 +37,9 @@ class LocalCluster:
         self._ids = itertools.count()
 
     def join(self, name, cpus=1, **environment):
-        self._environments[name] = environment
-        self.members = [*self.members, Member(f"{next(self._ids):08}", name, cpus)]
+        member = Member(f"{next(self._ids):08}", name, cpus)
+        self._environments[member] = environment
+        self.members = [*self.members, member]
 
     def leave(self, name):
         self.members = [member for member in self.members if member.name != name]
@@ -61,7 +62,7 @@ class LocalCluster:
             self.agents[name] = subprocess.Popen(
                 python_command("supervisor._node", os.getcwd(), [str(lease)]),
                 stdin=theirs.fileno(),
-                env=os.environ | {"NODE": name} | self._environments[name],
+                env=os.environ | {"NODE": name} | self._environments[member],
             )
         self._all_agents.append(self.agents[name])
         self._nursery.start_soon(self._wire, name, near, far)

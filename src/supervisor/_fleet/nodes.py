@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import socket
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -89,6 +90,7 @@ class Nodes:
         self.closing = False
         self.watchers: list[Callable[[], None]] = []  # each is called after any change
         self._nodes: dict[str, Node] = {}
+        self._claims: dict[Member, float] = {}  # since when each has waited for a name in use
         self._displaced: set[str] = set()  # the ids whose name has gone to a successor
         self._sessions: set[Session] = set()  # those that are not yet over
         self._closes: list[RemoteTask] = []
@@ -125,12 +127,16 @@ class Nodes:
 
     async def wait_until_tried(self) -> None:
         """Until each node is ready or has failed. If all have failed, it raises the first cause."""
-        await self._changed.until(lambda: not any(n.may_soon_be_ready for n in self))
+        await self._changed.until(lambda: not any(map(self._is_being_tried, self)))
         failed = [node for node in self if node.state == "failed"]
         if failed and len(failed) == len(self._nodes):
             assert failed[0].shown
             message = f"No node can be used. {self.why_none(list(map(str, failed)))}"
             raise SupervisorError(failed[0].shown.code, message)
+
+    def _is_being_tried(self, node: Node) -> bool:
+        is_claimed = any(member.name == node.name for member in self._claims)
+        return node.may_soon_be_ready or (is_claimed and node.session is not None)
 
     # Following the cluster.
 
@@ -147,9 +153,10 @@ class Nodes:
 
     def _look(self) -> None:
         now, alive = trio.current_time(), {member.id: member for member in self.cluster.members}
-        before = self._problem, [(node.name, node.session) for node in self]
+        before = self._summary()
         self._problem = self.cluster.problem
         self._displaced &= alive.keys()
+        self._claims = {each: since for each, since in self._claims.items() if each.id in alive}
         self._sessions = {each for each in self._sessions if not each.over.is_set()}
         placed = {node.member.id for node in self}
         for member in alive.values():
@@ -165,15 +172,28 @@ class Nodes:
                 node.session.end("it has left the cluster")
             if node.name != node.member.name or now > node.left_at + _LISTED_AFTER_LEAVING_SECONDS:
                 del self._nodes[node.name]
-        if before != (self._problem, [(node.name, node.session) for node in self]):
+        if before != self._summary():
             self._notify()
 
+    def _summary(self) -> object:
+        return self._problem, list(self._claims), [(node.name, node.session) for node in self]
+
     def _add(self, member: Member, alive: dict[str, Member]) -> None:
-        """The cluster may list a machine that has restarted twice, until it sees the first die."""
+        """After a restart, the cluster lists a machine twice until it sees the old self die.
+
+        So a member whose name is in use waits. If the holder is heard from again, they are two
+        machines, and the newcomer gets a suffix. If the holder fails or falls silent, it loses the
+        name.
+        """
         name, holder = member.name, self._nodes.get(member.name)
+        since = self._claims.pop(member, time.monotonic())
         if holder and holder.member.id in alive:
-            if holder.state in ("starting", "ready") or member.id in self._displaced:
+            is_twin = holder.session and holder.session.last_grant > since
+            if is_twin or member.id in self._displaced:
                 name, holder = f"{name}-{member.id[:8]}", None
+            elif holder.state in ("starting", "ready"):
+                self._claims[member] = since
+                return
             else:
                 self._displaced.add(holder.member.id)
         if holder and holder.session:
@@ -182,9 +202,9 @@ class Nodes:
 
     def _connect_if_due(self, node: Node, now: float) -> None:
         if node.session and node.session.has_ended:
-            is_repeat = node.session.state == "failed"
+            doubled = 2 * node.back_off if node.session.state == "failed" else 0
             node.session, node.last_ended = None, node.session
-            node.back_off = min(2 * node.back_off * is_repeat or _FIRST_BACK_OFF, _LONGEST_BACK_OFF)
+            node.back_off = min(max(doubled, _FIRST_BACK_OFF), _LONGEST_BACK_OFF)
             node.next_try = now + node.back_off
         is_due = node.session is None and now >= node.next_try
         if is_due and (peer := self.cluster.connect(node.member, self.lease)):
