@@ -85,6 +85,15 @@ async def test_an_option_of_a_class_that_the_node_lacks_is_sent_as_its_plain_val
         assert (await fleet.exec(["cat"], **options)).stdout == "replace"
 
 
+async def test_a_word_of_a_class_that_the_node_lacks_is_sent_as_plain_bytes():
+    class Word(bytes):
+        pass
+
+    async with local_fleet("n1") as fleet:
+        result = await fleet.exec(["printenv", Word(b"A")], env={"A": Word(b"plain")})
+    assert result.stdout == "plain\n"
+
+
 async def test_large_input_and_output_arrive_whole():
     data = os.urandom(1 << 20) * 40
     async with local_fleet("n1") as fleet:

@@ -17,7 +17,7 @@ def os_bytes(what: str, value: Any) -> bytes:
         raise invalid(f"{what} cannot be encoded: {error.reason}.") from None
     if b"\0" in encoded:
         raise invalid(f"{what} holds a NUL character, which no program can be given.")
-    return encoded
+    return bytes(encoded)  # a node of a fleet could not unpickle a caller's own subclass
 
 
 def absolute(path: bytes, base: bytes | None) -> bytes:
