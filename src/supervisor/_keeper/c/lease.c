@@ -30,8 +30,7 @@ bool check_lease(void) {
     if (!lease.shared || lease.has_expired) {
         return !lease.has_expired;
     }
-    /* The clock comes first, so that a pause here cannot make us miss a renewal that was in time.
-     */
+    /* The clock comes first, so that a pause here cannot hide a renewal that was in time. */
     double time = now();
     double deadline = lease.shared->deadline;
     if (lease.shared->has_expired == 0) { /* or else this deadline may be that of a late renewal */
