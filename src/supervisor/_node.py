@@ -8,11 +8,16 @@ import trio
 
 from supervisor._fleet import Agent, CommandRunner
 from supervisor._service.placement import NODE_HANDLERS
+from supervisor.errors import SupervisorError
 
 
 async def _serve(peer: socket.socket, lease_seconds: float) -> None:
     agent = Agent(peer, lease_seconds)
-    commands = CommandRunner(agent)
+    try:
+        commands = CommandRunner(agent)
+    except SupervisorError as error:  # as on a machine that refuses a system call
+        agent.refuse(error)
+        return
     try:
         await agent.run(commands.handlers | NODE_HANDLERS)
     finally:

@@ -1,11 +1,14 @@
 """Nodes that join, leave, restart or cannot start."""
 
 import signal
+import socket
+import sys
 
 import trio
 
+from supervisor._fleet import Session
 from support import processes
-from support.local_fleet import local_fleet
+from support.local_fleet import PATIENT_LEASE, local_fleet
 from support.running import failure, sh, state_of
 
 # The loader lists the libraries of a program, and does not run it.
@@ -102,6 +105,29 @@ async def test_a_node_whose_agent_cannot_start_says_so_and_holds_up_no_other():
         await fleet.for_runtime.wait_until_tried()
         assert {(await fleet.exec(["true"])).node for _ in range(3)} == {"good"}
         await failure("UNAVAILABLE", fleet.exec(["true"], node="bad"))
+
+
+WITHOUT_PIDFDS = """
+import errno
+from supervisor import _node
+from supervisor._keeper import linux
+
+def refuse():
+    raise OSError(errno.ENOSYS, "")
+
+linux.check_pidfd_open = refuse
+_node.main()
+"""
+
+
+async def test_a_node_that_cannot_supervise_commands_says_why():
+    ours, theirs = socket.socketpair()
+    session = Session("n1", 1, ours, PATIENT_LEASE, lambda: None)
+    with theirs:
+        await trio.run_process([sys.executable, "-c", WITHOUT_PIDFDS, "1"], stdin=theirs.fileno())
+    await session.over.wait()
+    assert (session.state, session.code) == ("failed", "UNSUPPORTED_PLATFORM")
+    assert "pidfd_open" in session.reason
 
 
 async def test_an_idle_node_whose_agent_was_killed_gets_another():

@@ -64,6 +64,11 @@ class Agent:
         if self.lease.is_held:
             self.link.send(kind, task, content)
 
+    def refuse(self, error: SupervisorError) -> None:
+        """In place of `run`: tell the head why this node cannot be used."""
+        self.link.send_urgent(Kind.REFUSAL, (error.code, error.message))
+        self.link.close()
+
     async def run(self, handlers: Mapping[type, Handler]) -> None:
         """Returns when the session is over, and all of its tasks have ended."""
         async with trio.open_nursery() as tasks:

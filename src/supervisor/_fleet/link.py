@@ -37,7 +37,7 @@ class Kind(enum.IntEnum):
     ERROR = enum.auto()
     BEAT = enum.auto()
     GRANT = enum.auto()
-    REFUSAL = enum.auto()  # from the driver, in place of a first beat: why there is no agent
+    REFUSAL = enum.auto()  # in place of a first beat: why the node cannot be used
 
 
 Message = tuple[int, int, Any]  # its kind, its task, and its content
