@@ -104,6 +104,26 @@ async def test_a_candidate_that_dies_or_freezes_on_a_node_before_the_swap_is_rej
             assert await head.where() == "v1 n1"
 
 
+async def test_a_node_that_returns_before_the_swap_has_its_say(mock_clock, begin, gate):
+    given("v1")
+    disk = Disk()
+    async with head_of(mock_clock, "n1", "n2", open_database=disk.open) as head:
+        await head.everywhere()
+        await head.cut("n2")
+        pause = disk.pause("promoting")
+        promotion = await begin(head.promote("v2"))
+        await pause.reached()
+        hold("v2", gate)
+        spoil_on("n2", "v2")
+        await head.heal("n2")
+        await appears("activating")
+        pause.resume()
+        await head.nodes()  # time for a swap that must not come
+        assert await head.everywhere() == ["v1 n1", "v1 n2"]
+        gate.open()
+        assert "on n2" in (await failure("CANDIDATE_REJECTED", promotion.result())).message
+
+
 async def test_a_candidate_that_takes_its_node_down_is_not_tried_on_one_after_another(mock_clock):
     given("v1")
     spoil("v2", KILLS_ITS_AGENT)

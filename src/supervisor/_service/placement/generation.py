@@ -85,6 +85,8 @@ class FleetGeneration(Generation):
     # What its package does with it.
 
     async def ping(self) -> None:
+        # A node may have joined or returned since this became ready.
+        await self._changed.until(lambda: not self.can_swap_in or self._has_been_tried())
         if not self.can_swap_in:
             return
         begin, is_canary = self._sites.begin, self.state == "canary"
@@ -176,7 +178,7 @@ class FleetGeneration(Generation):
             version.has_served |= self.state == "active"
             for site in self._sites_to_start_on(places, now):
                 self._start_replica(site, places[site], version)
-            if self.state == "starting" and self._has_started(places):
+            if self.state == "starting" and self.replicas.taking_calls() and self._has_been_tried():
                 self._move("ready")
                 self._on_change(self)
                 continue
@@ -212,10 +214,11 @@ class FleetGeneration(Generation):
         """Those of the nodes that serve the incumbent, or all if none does."""
         return {site: each for site, each in places.items() if self._is_needed_on(site)} or places
 
-    def _has_started(self, places: dict[Site, Place]) -> bool:
-        awaited = self._deciding_places(places).values() if self._needed_on else ()
-        return bool(self.replicas.taking_calls()) and all(
-            place.failure or (place.replica and place.replica.ready) for place in awaited
+    def _has_been_tried(self) -> bool:
+        """On every node that has a say. The active version waits for none."""
+        places = self._deciding_places(self.replicas.usable_places()) if self._needed_on else {}
+        return all(
+            each.failure or (each.replica and each.replica.ready) for each in places.values()
         )
 
     def _on_replica_changed(self, replica: Replica) -> None:
