@@ -11,7 +11,8 @@ from supervisor._common.arguments import encode_arguments
 from supervisor._common.documents import error_document
 from supervisor._common.names import check_label
 from supervisor._engine import encode_environment
-from supervisor._service.calls.keyed import KeyedCall, KeyLocks
+from supervisor._service.calls.key_locks import KeyLocks
+from supervisor._service.calls.keyed import KeyedCall
 from supervisor._service.calls.recording import record
 from supervisor._service.calls.route import CallResult, Route
 from supervisor._service.handlers import RequestContext, RunsAs, implements
