@@ -1,6 +1,8 @@
 """`repo_context.read` and `repo_context.describe`."""
 
 import codecs
+import gzip
+import hashlib
 import os
 
 import pytest
@@ -85,6 +87,31 @@ def test_what_is_not_text_is_lossy_and_never_empty(read):
     assert read("ab".encode("utf-16-le"))[:2] == ("lossy", "a\ufffdb\ufffd")
 
 
+def test_a_binary_file_fails_and_text_with_a_nul_does_not(read):
+    for data in (gzip.compress(b"text"), bytes(range(256)) * 400, bytes(9000), b"\0", b"ab\0cd"):
+        assert read(data) == read(data, start_line=2) == ("failed", None, None, None)
+    text = "café au lait\n" * 20
+    for encoding in ("latin-1", "utf-16-le", "utf-16-be"):
+        assert read(text.encode(encoding))[0] == "lossy"
+    assert read(f"{text}\0")[:2] == ("lossy", f"{text}\ufffd")
+    assert read("\x1b[1mbold\x1b[m\a\b\n")[0] == "complete"
+
+
+def test_lines_are_numbered_on_request_and_the_numbers_count_as_bytes(read):
+    text = "one\r\n\r\nthree\r3\nfour"
+    assert read(text, line_numbers=True)[1] == "1\tone\n2\t\n3\tthree\r3\n4\tfour"
+    assert read(text, line_numbers=True, start_line=2, end_line=2) == ("complete", "2\t\n", 2, 3)
+    assert read(text, line_numbers=True, max_bytes=9) == ("clipped", "1\tone\n2\t\n", 2, 3)
+    assert read(text, line_numbers=True, max_bytes=8) == ("clipped", "1\tone\n", 1, 2)
+    assert read("", line_numbers=True) == ("complete", "", None, None)
+
+
+def test_the_digest_is_of_the_whole_file_as_it_is_stored(call, workspace):
+    for data in (b"", "a\r\nb\r\n".encode("utf-16"), b"line\n" * 500_000, b"\0\0"):
+        write(workspace, {"file": data})
+        assert call(READ, path="file", end_line=1)["sha256"] == hashlib.sha256(data).hexdigest()
+
+
 def test_bad_arguments_are_refused(call, workspace):
     write(workspace, {"file": "a\n"})
     for wrong in ({"start_line": 0}, {"start_line": 2, "end_line": 1}, {"max_bytes": GIB}):
@@ -108,11 +135,12 @@ def test_paths_stay_in_the_workspace(call, workspace, tmp_path):
 def test_a_pipe_is_refused_and_a_huge_file_is_read_in_part(call, workspace):
     os.mkfifo(workspace / "pipe")
     assert refusal(call, READ, path="pipe") == "INVALID_ARGUMENT"
-    write_huge(workspace / "huge", b"first\n")
+    write_huge(workspace / "huge", b"first\n" + b"x" * 8000)
     result = call(READ, path="huge", end_line=1)
     assert (complete(result["content"]), result["size"]) == ("first\n", 10 * GIB)
+    assert result["sha256"] is None
     content = call(READ, path="huge", start_line=2, max_bytes=10)["content"]
-    assert (content["state"], content["value"]) == ("clipped", "\ufffd" * 10)
+    assert (content["state"], content["value"]) == ("clipped", "x" * 10)
     content = call(READ, path="huge", start_line=3)["content"]
     assert (content["state"], content["value"]) == ("clipped", None)
 

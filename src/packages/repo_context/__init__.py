@@ -89,12 +89,14 @@ async def read(
     start_line: int = 1,
     end_line: int | None = None,
     max_bytes: int = 100_000,
+    line_numbers: bool = False,
 ) -> Excerpt:
     """Read a text file of the workspace, or its lines from `start_line` to `end_line`, inclusive.
 
     Lines count from 1. At most `max_bytes` come back; to go on, call again with `next_line` as
     `start_line`. A byte order mark is dropped, UTF-16 is decoded, and CRLF becomes LF; `encoding`
-    and `crlf` tell what the file has.
+    and `crlf` tell what the file has. `line_numbers` puts a number and a tab before each line. A
+    binary file gives the state "failed".
 
     `content` is {state, value, detail}. Only the state "complete" means that all the lines asked
     for are there, with nothing replaced; otherwise `detail` says what is not.
@@ -105,7 +107,9 @@ async def read(
     check_range("max_bytes", max_bytes, 1, MOST_TEXT_BYTES)
     file = await existing_path(ctx, path)
     try:
-        return await trio.to_thread.run_sync(read_excerpt, file, start_line, end_line, max_bytes)
+        return await trio.to_thread.run_sync(
+            read_excerpt, file, start_line, end_line, max_bytes, line_numbers
+        )
     except OSError as error:
         message = f"Cannot read {path!r}: {error.strerror}."
         raise SupervisorError("INVALID_ARGUMENT", message) from None

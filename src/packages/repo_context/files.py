@@ -4,7 +4,10 @@ Reading blocks, so it must be done through `trio.to_thread`.
 """
 
 import codecs
+import hashlib
+import io
 import os
+import re
 import stat
 from collections.abc import Iterator
 from functools import partial
@@ -21,7 +24,12 @@ from ._shared.spelling import did_you_mean, similar_paths
 from .results import Excerpt
 
 MOST_TEXT_BYTES = 2 * MIB  # in one result
+SNIFFED_BYTES = 8000  # like git, look this far into a file to tell whether it is binary
 _MOST_SKIPPED_BYTES = 1024 * MIB  # on the way to the first line that was asked for
+_MOST_HASHED_BYTES = 64 * MIB
+
+_CONTROL_BYTE = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")  # those that text has no use for
+_BINARY = "The file is binary, or is text that needs a byte order mark. For images, use read_image."
 
 # UTF-32's mark begins with UTF-16's, so it is tried first.
 _BYTE_ORDER_MARKS = {
@@ -80,11 +88,55 @@ def _after_lines(text: bytes, count: int) -> bytes:
     return text.split(b"\n", count)[-1] if text.count(b"\n") >= count else b""
 
 
-def read_excerpt(path: Path, start: int, end: int | None, max_bytes: int) -> Excerpt:
+def _is_binary(head: bytes) -> bool:
+    """git's test is a NUL, but two kinds of file that have one are still worth reading."""
+    if encoding_of(head) != "utf-8" or b"\0" not in head:
+        return False
+    if len(_CONTROL_BYTE.findall(head)) <= len(head) // 100:  # text with a stray NUL
+        return False
+    # In UTF-16 with no byte order mark, Latin text has a letter and a NUL by turns.
+    return not any(
+        high.count(0) > 0.9 * len(high) and low and not _CONTROL_BYTE.search(low)
+        for low, high in ((head[::2], head[1::2]), (head[1::2], head[::2]))
+    )
+
+
+def _sha256(file: BinaryIO, size: int) -> str | None:
+    if size > _MOST_HASHED_BYTES:
+        return None
+    file.seek(0)
+    digest = hashlib.sha256()
+    while chunk := file.read(MIB):
+        if file.tell() > _MOST_HASHED_BYTES:  # it has grown since
+            return None
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _numbered(text: bytes, start: int, max_bytes: int) -> bytes:
+    """Puts a number before each line, and stops at the first line that passes `max_bytes`."""
+    numbered = bytearray()
+    for number, line in enumerate(io.BytesIO(text), start):
+        numbered += b"%d\t%s" % (number, line)
+        if len(numbered) > max_bytes:
+            break
+    return bytes(numbered)
+
+
+def read_excerpt(
+    path: Path, start: int, end: int | None, max_bytes: int, line_numbers: bool = False
+) -> Excerpt:
     part = PartBuilder()
     raw = b""
     with open_regular(path) as file:
-        size, encoding = os.fstat(file.fileno()).st_size, encoding_of(file.read(4))
+        size, head = os.fstat(file.fileno()).st_size, file.read(SNIFFED_BYTES)
+        encoding = encoding_of(head)
+        # The digest comes first. If the file changes meanwhile, an edit that relies on the digest
+        # is then refused, and cannot overwrite text that the caller has not seen.
+        sha256 = _sha256(file, size)
+        if _is_binary(head):
+            part.note("failed", _BINARY)
+            return Excerpt(part.build(None), start, None, None, size, encoding, False, sha256)
         to_skip = start - 1
         for chunk in utf8_chunks(file, encoding):
             ends = chunk.count(b"\n")
@@ -95,11 +147,13 @@ def read_excerpt(path: Path, start: int, end: int | None, max_bytes: int) -> Exc
                 break
             if to_skip and file.tell() > _MOST_SKIPPED_BYTES:
                 part.note("clipped", f"Line {start} is not in the file's first GiB.")
-                return Excerpt(part.build(None), start, None, None, size, encoding, False)
+                return Excerpt(part.build(None), start, None, None, size, encoding, False, sha256)
         unread = file.tell() < size
     text = raw.replace(b"\r\n", b"\n")
     beyond = b"" if end is None else _after_lines(text, end - start + 1)
-    kept = part.clip_text(text[: len(text) - len(beyond)], max_bytes, "max_bytes")
+    wanted = text[: len(text) - len(beyond)]
+    shown = _numbered(wanted, start, max_bytes) if line_numbers else wanted
+    kept = part.clip_text(shown, max_bytes, "max_bytes")
     lines = kept.count(b"\n") + (bool(text) and not kept.endswith(b"\n"))
     goes_on = unread or bool(_after_lines(text, lines))
     (content,), _ = part.decode(kept.replace(b"\0", b"\xff"))  # NUL is UTF-8, but is not text
@@ -111,4 +165,5 @@ def read_excerpt(path: Path, start: int, end: int | None, max_bytes: int) -> Exc
         size,
         encoding,
         crlf=len(text) < len(raw),
+        sha256=sha256,
     )

@@ -76,7 +76,10 @@ class Matches:
 
 @dataclass(frozen=True)
 class Excerpt:
-    """`end_line` is the last line in `content`, and `next_line` is null at the end of the file."""
+    """`end_line` is the last line in `content`, and `next_line` is null at the end of the file.
+
+    `sha256` is the digest of the whole file's bytes, and is null for a file of over 64 MiB.
+    """
 
     content: Part[str]
     start_line: int
@@ -85,6 +88,7 @@ class Excerpt:
     size: int
     encoding: str
     crlf: bool
+    sha256: str | None
 
 
 # A schema names `Part[list[X]]` after the module of X, and clients may have generated code from

@@ -16,10 +16,8 @@ import trio
 
 from .._shared.limits import MIB
 from .._shared.spelling import NAMES_SHOWN
-from ..files import encoding_of, open_regular, utf8_chunks
+from ..files import SNIFFED_BYTES, encoding_of, open_regular, utf8_chunks
 from .request import MOST_SEARCHED_BYTES, Search, compose, decompose
-
-_SNIFFED_BYTES = 8000  # like git, call a file binary if it has a NUL this near its start
 
 
 def triage_files(
@@ -36,7 +34,7 @@ def triage_files(
             if not stat.S_ISREG(facts.st_mode):
                 continue
             with open_regular(root + name) as file:
-                head = file.read(_SNIFFED_BYTES)
+                head = file.read(SNIFFED_BYTES)
                 encoding = encoding_of(head)
                 if encoding == "utf-8" and b"\0" in head:
                     if name in search.named:
