@@ -56,7 +56,7 @@ class FleetGeneration(Generation):
         self._stopped_jobs: list[str] = []
         self._last_job_start = -math.inf  # on the replicas that have ended
         self._is_past_first_node = needed_on is None
-        self._first_sites: list[Site] = []  # more than one if they went silent in turn
+        self._first_sites: list[Site] = []  # where it was tried alone; one, unless it fell silent
         trio.lowlevel.spawn_system_task(self._live, name=f"generation of {package}")
 
     def runs_on(self, node: str) -> bool:

@@ -1,4 +1,8 @@
-"""What a node's agent does for a runtime: it runs generations as the runtime itself would."""
+"""What a node's agent does for a runtime: it runs generations as the runtime itself would.
+
+Only the head knows which version is active. So here, every replica that is ready has the state
+"canary", which is the one in which a generation takes both calls and pings.
+"""
 
 import contextlib
 import os
@@ -81,7 +85,7 @@ class NodeHost(WorkerHost):
 
 
 class _NodeRegistry(GenerationRegistry[NodeHost]):
-    """A replica stays a canary to its end, so only the head can say that it is on its way out."""
+    """A replica's state does not show that the head has retired it. Only `Retired` does."""
 
     def __init__(self, host: NodeHost, agent: Agent) -> None:
         super().__init__(host)
@@ -213,7 +217,6 @@ class _Reporter:
         assert isinstance(generation, LocalGeneration)
         if generation.state == "ready":
             assert generation.worker and generation.jobs
-            # The head says which version is active. As a canary, it takes both calls and pings.
             generation.try_out()
             self._daemons_of_activation = generation.jobs.daemons()
             self.on_jobs_changed()

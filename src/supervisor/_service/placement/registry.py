@@ -119,12 +119,14 @@ class FleetRegistry(GenerationRegistry[RuntimeHost]):
             for replica in generation.replicas:
                 task = asked.get(replica.site)
                 seen = ((task and task.value) or {}).get(replica.task.number)
-                is_usual = seen and seen.state == "canary"  # which is all that a node knows
+                shown = seen.state if seen else "unknown"
+                if shown == "canary":  # as a node calls every replica that takes calls
+                    shown = generation.state
                 entries.append(
                     GenerationEntry(
                         package=generation.package,
                         digest=generation.digest,
-                        state=generation.state if is_usual else seen.state if seen else "unknown",
+                        state=shown,
                         age=seen.age if seen else generation.age,
                         worker_pid=seen and seen.worker_pid,
                         keeper_pid=seen and seen.keeper_pid,
