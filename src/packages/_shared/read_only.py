@@ -4,6 +4,8 @@ The user's git configuration still applies, because `safe.directory`, ignore rul
 depend on it. Inherited `GIT_*` variables do not, since they could name another repository.
 """
 
+import contextlib
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ GIT = ("git", "--no-pager", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/
 OUTPUT_BYTES = 8 * MIB  # the usual limit for one command
 
 _TIMEOUT_SECONDS = 30
+_MOST_PATH_BYTES = 4096
 _KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
@@ -47,7 +50,7 @@ async def run_read_only(
         argv,
         ok_codes=ok_codes,
         cwd=cwd,
-        env={**dict.fromkeys(inherited), **_VARIABLES, **variables},
+        env={**dict.fromkeys(inherited), **_VARIABLES, "PATH": trusted_path(ctx), **variables},
         timeout=_TIMEOUT_SECONDS,
         max_bytes=max_bytes,
         **options,
@@ -58,6 +61,40 @@ async def run_read_only(
             if is_failure(line, result.code):
                 part.note("failed", f"{argv[0]} said: {line[:500]}")
     return output
+
+
+def trusted_path(ctx: Context) -> str:
+    """The caller's PATH, without folders such as `.venv/bin` that the workspace controls."""
+    standard = os.defpath.split(":")  # kept, since the workspace may be "/"
+
+    def is_trusted(folder: Path) -> bool:
+        steps = (Path(os.path.realpath(step)) for step in (folder, *folder.parents))
+        return folder.is_absolute() and not any(s.is_relative_to(ctx.workspace) for s in steps)
+
+    folders = ctx.env.get("PATH", os.defpath).split(":")
+    # An empty PATH would mean the current folder.
+    return ":".join(f for f in folders if f in standard or is_trusted(Path(f))) or os.defpath
+
+
+def common_folder(part: PartBuilder, git_dir: Path) -> Path:
+    """Where git finds the configuration of `git_dir`. A `commondir` file can move that anywhere.
+
+    git writes that file only for a linked worktree, so `part` fails if it has any other.
+    """
+    pointer = git_dir / "commondir"
+    if not os.path.lexists(pointer):
+        return git_dir
+    with contextlib.suppress(OSError, ValueError):
+        with open(os.open(pointer, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            target = os.fsdecode(file.read(_MOST_PATH_BYTES) or b"").rstrip("\r\n")
+        if git_dir.parent.name == "worktrees" and git_dir.parents[1].samefile(git_dir / target):
+            return git_dir.parents[1]
+    part.note(
+        "failed",
+        f"{str(pointer)!r} sends git to another repository's configuration, which git itself "
+        "never sets up. Remove that file before you run git here.",
+    )
+    return git_dir
 
 
 def is_about_unlisted_folder(line: str) -> bool:

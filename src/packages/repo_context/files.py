@@ -4,6 +4,7 @@ Reading blocks, so it must be done through `trio.to_thread`.
 """
 
 import codecs
+import contextlib
 import hashlib
 import io
 import os
@@ -57,6 +58,15 @@ async def existing_path(ctx: Context, path: str) -> Path:
         message = f"{path!r} is a pipe, a socket or a device. Name a regular file or a folder."
         raise SupervisorError("INVALID_ARGUMENT", message)
     return resolved
+
+
+@contextlib.contextmanager
+def reporting_read_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot read {path!r}: {error.strerror}."
+        raise SupervisorError("INVALID_ARGUMENT", message) from None
 
 
 def open_regular(path: Path | bytes) -> BinaryIO:

@@ -9,7 +9,7 @@ from pathlib import Path
 from supervisor.errors import SupervisorError
 from supervisor.sdk import Context, Part, PartBuilder
 
-from ._shared.read_only import GIT
+from ._shared.read_only import GIT, common_folder
 from .commands import found_no_repository, run_program
 from .files import read_excerpt
 from .results import Entry, Instructions, Kind, Repository
@@ -43,6 +43,8 @@ async def read_repository(ctx: Context, folder: Path) -> Part[Repository]:
     top = await git("rev-parse", "--show-toplevel")
     if found_no_repository(part):
         return Part("complete")
+    if git_dir := await git("rev-parse", "--absolute-git-dir"):
+        common_folder(part, Path(os.fsdecode(git_dir.removesuffix(b"\n"))))
     ref = await git("symbolic-ref", "--quiet", "HEAD")
     head = await git("rev-parse", "--quiet", "--verify", "HEAD")
     if part.broken or not top:

@@ -1,7 +1,7 @@
 """What the tools return. A class's docstring is its description in the output schema."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NotRequired, TypedDict
 
 from supervisor.sdk import Part
 
@@ -66,12 +66,20 @@ class Match:
     lossy: bool
 
 
-@dataclass(frozen=True)
-class Matches:
-    """What a search found, and with which program."""
+# Not a dataclass, so that a result that is not compact has no `text` at all.
+class Matches(TypedDict):
+    """What a search found, and with which program. Only a compact result has `text`."""
 
     engine: Literal["ripgrep", "git grep"]
     matches: Part[list[Match]]
+    text: NotRequired[str]
+
+
+@dataclass(frozen=True)
+class Files:
+    """Paths from the workspace, in order."""
+
+    files: Part[list[str]]
 
 
 @dataclass(frozen=True)

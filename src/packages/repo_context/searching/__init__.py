@@ -10,9 +10,10 @@
 
 Both engines have the same three methods: `check` tries the pattern, `candidates` does the first
 step for one folder, and `match` does the third for one batch.
+
+The tool `find` takes only the first step, with no screen (see `finding`).
 """
 
-import os
 import shutil
 from pathlib import Path
 
@@ -22,27 +23,34 @@ from supervisor.errors import SupervisorError
 from supervisor.sdk import PartBuilder
 
 from ..results import Matches
+from .compact import as_text
+from .finding import run_find
 from .git_grep import GitGrep
 from .globs import Globs
-from .ignore_rules import IgnoreRules, check_ignored, in_repository
+from .listing import has_ripgrep, list_roots
 from .matches import Found, build_matches
 from .request import FILES_AT_ONCE, Search
 from .ripgrep import Ripgrep
+from .scope import Scope
 from .triage import note_not_compared, triage_files
 
-__all__ = ["Globs", "Search", "run_search"]
+__all__ = ["Globs", "Scope", "Search", "run_find", "run_search"]
 
 _Engine = Ripgrep | GitGrep
 
 
-async def run_search(search: Search, roots: list[Path]) -> Matches:
-    has_ripgrep = shutil.which("rg", path=search.ctx.env.get("PATH", os.defpath))
-    engine = Ripgrep(search) if has_ripgrep else GitGrep(search)
+async def run_search(search: Search, roots: list[Path], compact: bool) -> Matches:
+    engine = Ripgrep(search) if has_ripgrep(search.ctx) else GitGrep(search)
     if search.regex:
         await _check_pattern(search, engine)
-    found = await _find(search, engine, await _candidates(search, engine, roots))
+    candidates = await list_roots(search, engine.candidates, roots)
+    search.globs.note_unmatched(search.part)
+    found = await _find(search, engine, candidates)
     matches = await trio.to_thread.run_sync(build_matches, search, found)
-    return Matches("ripgrep" if has_ripgrep else "git grep", search.part.build(matches))
+    if compact:
+        text = await trio.to_thread.run_sync(as_text, matches)
+        return Matches(engine=engine.name, matches=search.part.build(None), text=text)
+    return Matches(engine=engine.name, matches=search.part.build(matches))
 
 
 async def _check_pattern(search: Search, engine: _Engine) -> None:
@@ -53,35 +61,6 @@ async def _check_pattern(search: Search, engine: _Engine) -> None:
         said = part.result.stderr.decode(errors="replace").strip()
         message = f"The pattern is not valid. Mend it, or set regex to false.\n{said[-1000:]}"
         raise SupervisorError("INVALID_ARGUMENT", message)
-
-
-async def _candidates(search: Search, engine: _Engine, roots: list[Path]) -> list[bytes]:
-    """The files to open, sorted, as paths from the workspace."""
-    files: list[bytes] = []
-    for root in roots:
-        if root.is_dir():
-            files += await _candidates_in_folder(search, engine, root)
-        else:
-            search.named.add(bytes(root.relative_to(search.ctx.workspace)))
-    files += await search.admitted(search.ctx.workspace, list(search.named))
-    search.globs.note_unmatched(search.part)
-    return await trio.to_thread.run_sync(sorted, dict.fromkeys(files))
-
-
-async def _candidates_in_folder(search: Search, engine: _Engine, folder: Path) -> list[bytes]:
-    """A folder that the caller names is searched even if it, or all that it holds, is ignored."""
-    named = folder != search.ctx.workspace
-    tries: list[IgnoreRules] = ["all"]
-    if not os.path.exists(folder / ".git") and (named or in_repository(folder)):
-        ignored, _ = await check_ignored(search, folder)
-        tries = ["own"] if ignored else ["all", "own"]
-    if named:
-        tries.append("none")
-    for rules in tries:
-        files = await engine.candidates(folder, rules)
-        if files is not None or search.part.broken:
-            return files or []
-    return []
 
 
 async def _find(search: Search, engine: _Engine, files: list[bytes]) -> Found:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 import trio
 
@@ -13,9 +14,11 @@ from supervisor.sdk import PartBuilder
 
 from .._shared.read_only import GIT
 from ..commands import run_program, split_names
-from .ignore_rules import IgnoreRules, as_empty_repository, check_ignored
+from .ignore_rules import IgnoreRules, as_empty_repository
+from .listing import git_files
 from .matches import Found, Place, note_losses
-from .request import FILES_AT_ONCE, LISTING_BYTES, MOST_SEARCHED_BYTES, Search, escape_regex
+from .request import FILES_AT_ONCE, MOST_SEARCHED_BYTES, Search, escape_regex
+from .scope import LISTING_BYTES
 
 _FILES_IN_A_SCREEN = 12_500
 
@@ -23,15 +26,18 @@ _Parser = Callable[[PartBuilder, bytes, Found], Iterator[Place]]
 
 
 class GitGrep:
+    name: Final = "git grep"
+
     def __init__(self, search: Search) -> None:
         self._search = search
 
     async def candidates(self, folder: Path, rules: IgnoreRules) -> list[bytes] | None:
         """`None` if the ignore files leave nothing of the folder, whatever the globs."""
-        listed = await self._files(folder, rules, narrow=True)
+        listed = await git_files(self._search, folder, rules, narrow=True)
         if not listed:
             narrowed = self._search.globs.as_pathspecs(folder)
-            return [] if narrowed and await self._files(folder, rules, narrow=False) else None
+            has_any = narrowed and await git_files(self._search, folder, rules, narrow=False)
+            return [] if has_any else None
         kept: list[bytes] = []
         starts = iter(range(0, len(listed), _FILES_IN_A_SCREEN))
 
@@ -116,30 +122,6 @@ class GitGrep:
         if re.search(r"\((?:\*|\?(?!:|i\)))|\[:?\^|[+*?}]\+|\\[^\WbdsSw]|\r", search.query):
             return ["-e", doubtful, *self._pattern()]
         return ["-P", "-e", doubtful, "-e", self._perl_pattern()]
-
-    async def _files(self, folder: Path, rules: IgnoreRules, narrow: bool) -> list[bytes]:
-        search = self._search
-        variables = (
-            (await check_ignored(search, folder))[1]
-            if rules == "all"
-            else as_empty_repository(search, folder)
-        )
-        # With no index all files are "others", and a submodule is a name that ends in a slash.
-        variables["GIT_INDEX_FILE"] = str(search.scratch / "no-index")
-        argv = [*GIT, "ls-files", "-z", "--others"]
-        argv += [] if rules == "none" else ["--exclude-standard"]
-        argv += ["--", *search.globs.as_pathspecs(folder)] if narrow else []
-        listing = await run_program(
-            search.ctx, search.part, folder, *argv, limit=LISTING_BYTES, variables=variables
-        )
-        files = split_names(search.part, listing)
-        for nested in [name for name in files if name.endswith(b"/")] if b"/\0" in listing else []:
-            files.remove(nested)
-            if nested != b"./":
-                below = folder / os.fsdecode(nested)
-                names = await self._files(below, "none" if rules == "none" else "all", narrow)
-                files += [nested + name for name in names]
-        return files
 
     async def check(self, part: PartBuilder, empty: Path) -> None:
         # Try the query as it was given, since the brackets that `_pattern` adds could balance it.

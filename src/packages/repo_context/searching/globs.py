@@ -36,6 +36,7 @@ class Globs:
         self._drop: list[_Glob] = []
         self._outside: list[str] = []
         self._admitted_any = False
+        self._start = f"Globs start at {str(ctx.workspace)!r}"
         root = f"{ctx.workspace}/"
         for given in globs:
             glob = given.removeprefix("!")
@@ -139,12 +140,14 @@ class Globs:
     def _below(self, folder: Path, globs: list[_Glob]) -> set[_Glob]:
         return reduce(_descend, folder.relative_to(self._ctx.workspace).parts, set(globs))
 
-    def note_unmatched(self, part: PartBuilder) -> None:
-        where = f"Globs start at {str(self._ctx.workspace)!r}"
+    def note_outside(self, part: PartBuilder) -> None:
         for glob in self._outside:
-            part.note("clipped", f"The glob {glob!r} starts outside the workspace. {where}.")
+            part.note("clipped", f"The glob {glob!r} starts outside the workspace. {self._start}.")
+
+    def note_unmatched(self, part: PartBuilder) -> None:
+        self.note_outside(part)
         if (self._keep or self._drop) and not self._admitted_any and not part.broken:
-            advice = f"{where}, and admit no ignored file: name such a file in paths."
+            advice = f"{self._start}, and admit no ignored file: name such a file in paths."
             part.note("clipped", f"The globs admit no file, so nothing was searched. {advice}")
 
 

@@ -8,7 +8,7 @@ from supervisor.sdk import PartBuilder
 
 from .._shared.read_only import GIT
 from ..commands import found_no_repository, run_program
-from .request import Search
+from .scope import Scope
 
 # Which ignore files count: all, only those in the folder and below it, or none.
 IgnoreRules = Literal["all", "own", "none"]
@@ -18,9 +18,9 @@ def in_repository(folder: Path) -> bool:
     return any(os.path.exists(level / ".git") for level in (folder, *folder.parents))
 
 
-def as_empty_repository(search: Search, folder: Path) -> dict[str, str]:
+def as_empty_repository(scope: Scope, folder: Path) -> dict[str, str]:
     """The variables that make `folder` the root of an empty repository."""
-    git_dir = search.scratch / "empty.git"
+    git_dir = scope.scratch / "empty.git"
     if not git_dir.exists():  # `git init` would run the user's reference-transaction hook
         (git_dir / "objects").mkdir(parents=True)
         (git_dir / "refs").mkdir()
@@ -28,17 +28,17 @@ def as_empty_repository(search: Search, folder: Path) -> dict[str, str]:
     return {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(folder)}
 
 
-async def check_ignored(search: Search, folder: Path) -> tuple[bool, dict[str, str]]:
+async def check_ignored(scope: Scope, folder: Path) -> tuple[bool, dict[str, str]]:
     """Whether git ignores the folder itself, and the variables under which git can list it."""
     variables: dict[str, str] = {}
     while True:
-        top = os.path.exists(folder / ".git") or bool(variables and folder == search.ctx.workspace)
+        top = os.path.exists(folder / ".git") or bool(variables and folder == scope.ctx.workspace)
         probe = PartBuilder()
         # Ask by name, since "." would also match a rule for its content, such as "folder/*".
         argv = (*GIT, "check-ignore", "--no-index", "." if top else f"../{folder.name}")
-        ignored = await run_program(search.ctx, probe, folder, *argv, variables=variables)
+        ignored = await run_program(scope.ctx, probe, folder, *argv, variables=variables)
         if not probe.broken:
             return bool(ignored) and not top, variables
         if variables or not found_no_repository(probe):
-            return False, as_empty_repository(search, folder)
-        variables = as_empty_repository(search, search.ctx.workspace)
+            return False, as_empty_repository(scope, folder)
+        variables = as_empty_repository(scope, scope.ctx.workspace)

@@ -4,17 +4,11 @@ import re
 import unicodedata
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from pathlib import Path
-
-import trio
-
-from supervisor.sdk import Context, PartBuilder
 
 from .._shared.limits import MIB
-from .globs import Globs
+from .scope import Scope
 
 MOST_SEARCHED_BYTES = 128 * MIB  # git grep holds a whole file in memory, and ripgrep a whole line
-LISTING_BYTES = 64 * MIB  # the output limit for a list of files
 FILES_AT_ONCE = 400  # this many fit in one command line, even with the longest paths
 
 compose = partial(unicodedata.normalize, "NFC")
@@ -22,19 +16,14 @@ decompose = partial(unicodedata.normalize, "NFD")
 
 
 @dataclass(frozen=True)
-class Search:
+class Search(Scope):
     """The arguments of one search, and what it has noted so far."""
 
-    ctx: Context
-    scratch: Path  # a temporary folder
     query: str
     regex: bool
     case_sensitive: bool
     context_lines: int
     max_matches: int
-    globs: Globs
-    part: PartBuilder = field(default_factory=PartBuilder)
-    named: set[bytes] = field(default_factory=set)  # the files that were asked for by name
     not_utf8: list[str] = field(default_factory=list)  # the files that could not be compared
     respelled: list[str] = field(default_factory=list)  # those that compose an accent differently
 
@@ -91,10 +80,6 @@ class Search:
                 if piece != compose(piece) and not letter.isascii():
                     characters.add(letter)
         return "".join(sorted(characters))
-
-    async def admitted(self, folder: Path, files: list[bytes]) -> list[bytes]:
-        """Those of a folder's files that the globs admit, as paths from the workspace."""
-        return await trio.to_thread.run_sync(self.globs.select, folder, files)
 
 
 def escape_regex(text: str) -> str:

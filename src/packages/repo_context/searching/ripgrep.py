@@ -5,33 +5,32 @@ import json
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import trio
 
 from supervisor.sdk import PartBuilder
 
 from ..commands import copy_notes, run_program, split_names
-from .ignore_rules import IgnoreRules, in_repository
+from .ignore_rules import IgnoreRules
+from .listing import ripgrep_files, ripgrep_walk
 from .matches import Found, note_losses
-from .request import LISTING_BYTES, MOST_SEARCHED_BYTES, Search, escape_regex
+from .request import MOST_SEARCHED_BYTES, Search, escape_regex
+from .scope import LISTING_BYTES
 
 _SMALL_LISTING_BYTES = 16 * 1024  # a list this long has about one batch of names
 
 
 class Ripgrep:
+    name: Final = "ripgrep"
+
     def __init__(self, search: Search) -> None:
         self._search = search
 
     async def candidates(self, folder: Path, rules: IgnoreRules) -> list[bytes] | None:
         """`None` if the ignore files leave nothing of the folder, whatever the globs."""
         search = self._search
-        walk = ["rg", "--no-config", "--null", "--hidden", "--glob=!.git", "--no-ignore-messages"]
-        walk += {"all": [], "own": ["--no-ignore-parent"], "none": ["--no-ignore"]}[rules]
-        # In a repository this option would bring in the ignore files of the folders above it.
-        if not in_repository(folder):
-            walk.append("--no-require-git")
-        narrowed = walk
+        narrowed = walk = ripgrep_walk(folder, rules)
         if ignored := search.globs.as_ignore_file(folder):
             # --glob would bring in ignored files, so the globs go in an ignore file.
             (search.scratch / "globs").write_text(ignored)
@@ -50,10 +49,7 @@ class Ripgrep:
         if screened is not None and (admitted or screened):
             return screened
         # The whole list replaces a screen that failed, or tells whether the globs admit any file.
-        listing = await run_program(
-            search.ctx, search.part, folder, *narrowed, "--files", limit=LISTING_BYTES
-        )
-        admitted = await search.admitted(folder, split_names(search.part, listing))
+        admitted = await search.admitted(folder, await ripgrep_files(search, folder, narrowed))
         return admitted if screened is None else screened
 
     async def _sample(self, folder: Path, walk: list[str]) -> tuple[list[bytes], bool]:
