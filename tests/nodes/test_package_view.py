@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+import trio
+
 from supervisor._common.location import Location
+from supervisor._service.placement.output import NodeOutput
 from support import processes
 from support.calls import logged
 from support.fleet_packages import given, head_of
@@ -12,7 +15,7 @@ from support.versions import generations, spoil
 
 async def test_every_view_names_the_node(mock_clock, nursery, gate):
     given("v1")
-    spoil("v1", "print('hello from', NODE, flush=True)")
+    spoil("v1", "os.write(1, f'hello from {NODE}\\n'.encode())")
     async with head_of(mock_clock, "n1", "n2") as head:
         runtime = head.runtime
         workers = {name: await runtime.call("demo.pid", node=name) for name in ("n1", "n2")}
@@ -45,6 +48,32 @@ async def test_every_view_names_the_node(mock_clock, nursery, gate):
         assert [node.workers for node in (await head.nodes()).values()] == [{}, {}]
         gate.open()
         await under_way.result()
+
+
+async def test_a_node_sends_output_in_whole_lines_unless_one_is_late_or_long(
+    autojump_clock, nursery
+):
+    sent = []
+    output = NodeOutput(lambda message: sent.append(message.chunk) or True)
+    nursery.start_soon(output.keep_flushing)
+    for piece in (b"one", b" ", b"line", b"\nand a", b" prompt"):
+        output.write("demo", piece)
+        await trio.sleep(0.1)
+    assert sent == [b"one line\n"]
+    await trio.sleep(3)
+    output.write("demo", b"x" * 100_000)
+    assert sent[1:] == [b"and a prompt", b"x" * 100_000]
+
+
+async def test_a_line_with_no_end_reaches_the_log_even_at_shutdown(mock_clock):
+    given("v1")
+    async with head_of(mock_clock, "n1") as head:
+        spoil("v1", "print('first', end='')")
+        await head.where()
+        await logged(".", "demo", "[n1] first")
+        spoil("v2", "print(' and last', end='')")
+        await head.promote("v2")
+    assert Path(Location(".").log_of("demo")).read_text() == "[n1] first and last"
 
 
 async def test_status_catches_up_after_the_view_could_not_be_written(mock_clock):

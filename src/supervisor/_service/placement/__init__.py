@@ -12,6 +12,7 @@ so no node ever decides which version is active.
     replicas      a generation's replicas, and their restarts
     sites, site   the head's view of the nodes, and of one replica on one of them
     node          the other end: what an agent does for a runtime
+    output        sends what a node's workers print
     messages      what the two ends say
 """
 

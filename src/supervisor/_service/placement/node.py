@@ -7,7 +7,6 @@ Only the head knows which version is active. So here, every replica that is read
 import contextlib
 import os
 import weakref
-from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar
@@ -25,6 +24,7 @@ from supervisor._fleet import Agent, NodeTask
 from supervisor._service.environments import Asker
 from supervisor._service.observing import NotesOnNode
 from supervisor._service.placement import messages, verdicts
+from supervisor._service.placement.output import NodeOutput
 from supervisor._service.workers import (
     Generation,
     GenerationRegistry,
@@ -53,8 +53,8 @@ class NodeHost(WorkerHost):
         )
         # Each stays for as long as the task of some replica holds it.
         self.versions = weakref.WeakValueDictionary[tuple[str, str], messages.Version]()
+        self.output = NodeOutput(task.emit_unless_backed_up)
         self._task = task
-        self._dropped_bytes: Counter[str] = Counter()
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
         return await _in_thread(partial(work, *arguments))
@@ -74,11 +74,7 @@ class NodeHost(WorkerHost):
         self._task.emit(messages.Logged(event, fields))
 
     def write_output(self, package: str, chunk: bytes) -> None:
-        dropped = self._dropped_bytes.pop(package, 0)
-        note = b"\n[%d bytes were dropped, because they could not be sent in time]\n" % dropped
-        output = messages.Output(package, note + chunk if dropped else chunk)
-        if not self._task.emit_unless_backed_up(output):
-            self._dropped_bytes[package] = dropped + len(chunk)
+        self.output.write(package, chunk)
 
     def note_stopped_jobs(self, package: str, digest: str, names: list[str]) -> None:
         """The head learns of them from the end of their replica."""
@@ -111,12 +107,15 @@ async def _serve(request: messages.Serve, task: NodeTask) -> None:
     with task.scope:
         generations = task.state = _NodeRegistry(await _open_host(request, task), task.agent)
         task.emit(messages.Serving(None))
-        while True:
-            await _obey(await task.receive(), generations.host)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(generations.host.output.keep_flushing)
+            while True:
+                await _obey(await task.receive(), generations.host)
     if generations:
         task.state, host = None, generations.host
         await _obey(messages.ShutdownBegun(0), host)
         await generations.dispose_all()
+        host.output.flush()
         await host.driver.aclose()
         host.liveness.release()
         host.raise_unless_all_gone()
