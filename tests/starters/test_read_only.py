@@ -1,10 +1,9 @@
 """The starters' git writes nothing, runs nothing, and reads the same under any configuration."""
 
-import os
-
 import pytest
 
 from starters.bench import Repo, column, complete, states, write, write_crowd
+from starters.traces import Canary, backdate, fingerprint, touch
 
 
 @pytest.fixture
@@ -12,7 +11,9 @@ def everything(call, shims):
     return lambda: [
         call("git_worktree.snapshot"),
         call("git_worktree.compare", base="HEAD~", head="HEAD"),
+        call("git_worktree.compare"),
         call("repo_context.describe")["git"],
+        call("repo_context.find"),
         call("repo_context.search", query="e+", regex=True, context_lines=1, paths=["src"]),
     ]
 
@@ -26,40 +27,6 @@ def busy(repo):
     repo.write({"src/é": "one\n\nseven\n", "src/untracked": "here\n"})
     touch(repo, "same", "blob")
     return repo
-
-
-def touch(repo, *names):
-    for name in names:
-        os.utime(repo.path / name, (1, 1))
-
-
-def fingerprint(folder):
-    """A lock that came and went shows in its folder's time."""
-    return {path: path.lstat().st_mtime_ns for path in (folder, *folder.rglob("*"))}
-
-
-def backdate(folder):
-    for path in (folder, *folder.rglob("*")):
-        if path.is_dir():
-            os.utime(path, (1, 1))
-
-
-class Canary:
-    """Programs that leave their name behind when they are run."""
-
-    def __init__(self, folder):
-        self._folder = folder
-        self._log = folder / "ran"
-        self._log.touch()
-
-    def program(self, name, ending="exit 1"):
-        path = self._folder / name
-        path.write_text(f"#!/bin/sh\necho {name} >>'{self._log}'\n{ending}\n")
-        path.chmod(0o755)
-        return str(path)
-
-    def ran(self):
-        return set(self._log.read_text().split())
 
 
 def test_nothing_is_written_though_the_index_is_stale(everything, busy):

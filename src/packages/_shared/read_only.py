@@ -6,7 +6,8 @@ depend on it. Inherited `GIT_*` variables do not, since they could name another 
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,15 @@ def trusted_path(ctx: Context) -> str:
     folders = ctx.env.get("PATH", os.defpath).split(":")
     # An empty PATH would mean the current folder.
     return ":".join(f for f in folders if f in standard or is_trusted(Path(f))) or os.defpath
+
+
+@contextlib.contextmanager
+def scratch_folder(ctx: Context) -> Iterator[Path]:
+    """A temporary folder. git will trust what is in it, so it is kept out of the workspace."""
+    places = (Path(place).resolve() for place in (tempfile.gettempdir(), "/tmp", "/var/tmp"))
+    outside = (p for p in places if os.access(p, os.W_OK) and not p.is_relative_to(ctx.workspace))
+    with tempfile.TemporaryDirectory(prefix="starter-", dir=next(outside, None)) as folder:
+        yield Path(folder)
 
 
 def common_folder(part: PartBuilder, git_dir: Path) -> Path:

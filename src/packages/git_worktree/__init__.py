@@ -4,7 +4,10 @@ The tools are here, and the rest is in these modules:
 
 - `results`: what the tools return.
 - `git`: finds the repository, and runs git in it.
+- `stand_in`: lets git read a working tree without the repository's configuration.
+- `submodules`: finds the submodules that have uncommitted work.
 - `working_tree`: reads each part of a snapshot.
+- `comparing`: does the work of `compare`.
 - `operands`: checks the revisions and paths that `compare` is given.
 """
 
@@ -16,13 +19,15 @@ import trio
 from supervisor.sdk import Context, PartBuilder, tool
 
 from ._shared.limits import MIB, MOST_RECORDS, check_range
-from .git import DIFF_OPTIONS, disable_filters, open_repository
-from .operands import absent_paths, literal_pathspec, path_in_repository, resolve_commit
-from .results import Comparison, Snapshot, decode_change
+from .comparing import Request, compare_commits, compare_uncommitted
+from .git import open_repository
+from .operands import path_in_repository
+from .results import Comparison, Snapshot
+from .stand_in import open_stand_in
+from .submodules import dirty_submodules
 from .working_tree import read_branch, read_changes, read_commits, read_diff_stat
 
 _MOST_DIFF_BYTES = 2 * MIB
-_DIFF_TREE = ("diff-tree", "-r", *DIFF_OPTIONS)
 
 
 @tool(read_only=True)
@@ -41,44 +46,49 @@ async def snapshot(
     """
     check_range("log_limit", log_limit, 0, MOST_RECORDS)
     check_range("max_changes", max_changes, 0, MOST_RECORDS)
-    # If the setup fails, the working tree is not read, since a filter could still run.
     setup = PartBuilder()
     git = await open_repository(ctx, repo, setup)
+    if setup.broken:
+        return Snapshot(setup.build(None), setup.build(None), setup.build(None), setup.build(None))
     parts: dict[str, Any] = {}
 
-    async def fill(name: str, read: Callable[..., Awaitable[object]], *arguments: int) -> None:
-        parts[name] = await read(git, *arguments)
+    async def fill(name: str, read: Callable[..., Awaitable[object]], *arguments: object) -> None:
+        parts[name] = await read(*arguments)
+
+    async def fill_from_files() -> None:
+        async with open_stand_in(git, setup) as tree, trio.open_nursery() as nursery:
+            dirty = await dirty_submodules(tree, setup) if tree else []
+            if setup.broken:
+                parts["changes"] = parts["diff_stat"] = setup.build(None)
+            else:
+                nursery.start_soon(fill, "changes", read_changes, tree, max_changes, dirty)
+                nursery.start_soon(fill, "diff_stat", read_diff_stat, tree, max_changes, dirty)
 
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(fill, "branch", read_branch)
-        nursery.start_soon(fill, "commits", read_commits, log_limit)
-        if not setup.broken:
-            await disable_filters(git, setup, git.root)
-        if setup.broken:
-            parts["changes"] = parts["diff_stat"] = setup.build(None)
-        else:
-            nursery.start_soon(fill, "changes", read_changes, max_changes)
-            nursery.start_soon(fill, "diff_stat", read_diff_stat, max_changes)
+        nursery.start_soon(fill, "branch", read_branch, git)
+        nursery.start_soon(fill, "commits", read_commits, git, log_limit)
+        nursery.start_soon(fill_from_files)
     return Snapshot(**parts)
 
 
 @tool(read_only=True)
 async def compare(
     ctx: Context,
-    base: str,
-    head: str,
+    base: str = "HEAD",
+    head: str | None = None,
     repo: str = ".",
     paths: list[str] | None = None,
     context_lines: int = 3,
     max_bytes: int = 100_000,
     max_files: int = 1000,
 ) -> Comparison:
-    """Show what differs between two commits, as `git diff BASE HEAD` does.
+    """Show the uncommitted work, or what differs between two commits, as a diff.
 
-    `base` and `head` each name one commit: a branch, a tag, a hash, "HEAD~2". `paths` narrows the
-    comparison to files or folders; they are literal and, like the paths in the result, relative to
-    the repository's root. `files` has the status A, M, D, R (renamed) or T (changed type), up to
-    `max_files`. `diff` is a unified diff of up to `max_bytes`.
+    `base` and `head` each name one commit: a branch, a tag, a hash, "HEAD~2". Without `head`, the
+    files as they are now are compared with `base`: staged, unstaged and new ones, unless ignored.
+    `paths` narrows the comparison to files or folders; they are literal and, like the paths in the
+    result, relative to the repository's root. `files` has the status A, M, D, R (renamed) or T
+    (changed type), up to `max_files`. `diff` is a unified diff of up to `max_bytes`.
 
     Each of the two is {state, value, detail}. Only the state "complete" means that nothing is
     missing or replaced; otherwise `detail` says what is.
@@ -86,25 +96,12 @@ async def compare(
     check_range("context_lines", context_lines, 0, 1_000_000)
     check_range("max_bytes", max_bytes, 0, _MOST_DIFF_BYTES)
     check_range("max_files", max_files, 0, MOST_RECORDS)
-    files, diff = PartBuilder(), PartBuilder()
+    files = PartBuilder()
     git = await open_repository(ctx, repo, files)
     relative = [path_in_repository(git, path) for path in paths or ["."]]
-    old, new = await resolve_commit(git, files, base), await resolve_commit(git, files, head)
-    if old is None or new is None:
-        return Comparison(old, new, files.build(None), files.build(None))
-    for path, hint in await absent_paths(git, (old, new), relative):
-        for part in (files, diff):
-            part.note("clipped", f"{path!r} is in neither commit, so it was not compared. {hint}")
-    operands = (old, new, "--", *map(literal_pathspec, relative))
-
-    output = await git.run(files, *_DIFF_TREE, "--name-status", "-z", *operands)
-    records = files.split(output, rb"(?:([RC])\d*\0([^\0]+)|([^RC])\d*)\0([^\0]+)\0")
-    changes = [
-        decode_change(files, moved or status, path, original)
-        for moved, original, status, path in files.clip(records, max_files, "max_files")
-    ]
-
-    output = await git.run(diff, *_DIFF_TREE, "--patch", f"--unified={context_lines}", *operands)
-    whole_lines = b"".join(lines for (lines,) in diff.split(output, rb"(.*\n)"))
-    (text,), _ = diff.decode(diff.clip_text(whole_lines, max_bytes, "max_bytes"))
-    return Comparison(old, new, files.build(changes), diff.build(text))
+    request = Request(relative, context_lines, max_bytes, max_files, files)
+    if files.broken:
+        return request.failure()
+    if head is None:
+        return await compare_uncommitted(git, request, base)
+    return await compare_commits(git, request, base, head)

@@ -6,6 +6,7 @@ remain are overridden here.
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from ._shared.limits import MIB
 from ._shared.read_only import (
     GIT,
     OUTPUT_BYTES,
+    common_folder,
     is_about_configuration,
     is_about_unlisted_folder,
     run_read_only,
@@ -26,7 +28,8 @@ from ._shared.spelling import did_you_mean, similar_paths
 
 LISTING_BYTES = 128 * MIB  # the output limit for a list of every file
 HUGE_BYTES = 64 * MIB  # a larger file counts as binary, and is not loaded to be diffed
-DIFF_OPTIONS = ("-M", "--relative", "--ignore-submodules=none", "--no-ext-diff", "--no-textconv")
+DIFF_OPTIONS = ("-M", "--relative", "--no-ext-diff", "--no-textconv")
+NO_SUBMODULES = "--ignore-submodules=dirty"  # git compares their commits, but does not enter them
 
 _VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
 _SETTINGS = (
@@ -49,28 +52,29 @@ class Git:
     ctx: Context
     root: Path  # the repository's root, or the workspace if that lies inside the repository
     prefix: bytes = b""  # the path from the repository's root to `root`
-    filters: set[str] = field(default_factory=set)  # the filters to turn off, as "filter.NAME"
+    top: Path | None = None  # the repository's root, if it has a working tree
+    git_dir: Path | None = None
+    variables: dict[str, str] = field(default_factory=dict)
 
     async def run(
-        self, part: PartBuilder, *arguments: str, may_miss: bool = False, limit: int = OUTPUT_BYTES
+        self,
+        part: PartBuilder,
+        *arguments: str,
+        may_miss: bool = False,
+        limit: int = OUTPUT_BYTES,
+        input: bytes | None = None,
     ) -> bytes:
         """`may_miss` is for a query that answers "there is none" with the exit code 1."""
-        # Filters are turned off through variables, since `-c` cannot spell a name that has "=".
-        keys = [
-            f"{name}.{key}" for name in self.filters for key in ("clean", "process", "required")
-        ]
-        variables = _VARIABLES | {"GIT_CONFIG_COUNT": str(len(keys))}
-        for number, key in enumerate(keys):
-            variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": ""}
         return await run_read_only(
             self.ctx,
             part,
             [*_COMMAND, *arguments],
             cwd=self.root,
-            variables=variables,
+            variables=_VARIABLES | self.variables,
             ok_codes=(0, 1) if may_miss else (0,),
             max_bytes=limit,
             is_failure=_is_failure,
+            input=input,
         )
 
     async def object_id(self, part: PartBuilder, revision: str) -> str | None:
@@ -84,6 +88,10 @@ class Git:
         if head is None and not part.broken:
             await self.run(part, "symbolic-ref", "HEAD")  # fails if the branch's ref is damaged
         return head
+
+    async def empty_object(self, part: PartBuilder, kind: str) -> str:
+        """The hash of the empty "tree" or "blob"."""
+        return os.fsdecode(await self.run(part, "hash-object", "-t", kind, "--stdin")).strip()
 
 
 def _is_failure(line: str, code: int) -> bool:
@@ -99,6 +107,9 @@ async def open_repository(ctx: Context, repo: str, part: PartBuilder) -> Git:
         near = await trio.to_thread.run_sync(similar_paths, ctx, git.root, os.path.isdir)
         hint = did_you_mean(near) if near else "Name one of a repository."
         raise SupervisorError("NOT_FOUND", f"{repo!r} is not a folder. {hint}")
+    git_dir = await find_git_dir(git, part)
+    if part.broken:
+        return git
     probe = PartBuilder()
     output = await git.run(probe, "rev-parse", "--show-toplevel")
     if probe.broken:
@@ -108,27 +119,28 @@ async def open_repository(ctx: Context, repo: str, part: PartBuilder) -> Git:
         return git
     top = Path(os.fsdecode(output.removesuffix(b"\n")))
     if top in ctx.workspace.parents:
-        return Git(ctx, ctx.workspace, bytes(ctx.workspace.relative_to(top)) + b"/")
-    return Git(ctx, ctx.path(top))
+        return Git(ctx, ctx.workspace, bytes(ctx.workspace.relative_to(top)) + b"/", top, git_dir)
+    return Git(ctx, ctx.path(top), b"", top, git_dir)
 
 
-async def disable_filters(git: Git, part: PartBuilder, folder: Path) -> None:
-    """Finds every filter that is configured here or in a submodule, for `git.run` to turn off.
+async def find_git_dir(git: Git, part: PartBuilder) -> Path:
+    """`part` fails if there is none, or if it has been pointed at another configuration."""
+    output = await git.run(part, "rev-parse", "--absolute-git-dir")
+    git_dir = Path(os.fsdecode(output.removesuffix(b"\n")))
+    if not part.broken:
+        common_folder(part, git_dir)
+    return git_dir
 
-    git runs a file's clean filter in order to compare it, and has no option to prevent that.
-    """
-    there = ("-C", str(folder))
-    query = ("config", "-z", "--name-only", "--get-regexp", r"^filter\..*\.")
-    keys = await git.run(part, *there, *query, may_miss=True)
-    git.filters.update(os.fsdecode(name) for (name,) in part.split(keys, rb"([^\0]*)\.[^\0]*\0"))
-    index = await git.run(part, *there, "ls-files", "--stage", "-z", limit=LISTING_BYTES)
-    for name in set(re.findall(rb"\x00160000 [^\t]*\t([^\0]*)", b"\0" + index)):
-        submodule = folder / os.fsdecode(name)
-        # If a submodule's .git is not a repository, git uses the parent repository, which lists the
-        # submodule as "./". Following that would never end.
-        if (
-            submodule != folder
-            and os.path.exists(submodule / ".git")
-            and not submodule.is_symlink()
-        ):
-            await disable_filters(git, part, submodule)
+
+def huge_files(part: PartBuilder, root: Path, names: Iterable[bytes]) -> list[bytes]:
+    """This blocks, so use a thread."""
+    huge = []
+    for name in names:
+        try:
+            if os.lstat(root / os.fsdecode(name)).st_size > HUGE_BYTES:
+                huge.append(name)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:  # git would report the file as deleted, with no warning
+            part.note("failed", f"Cannot look at {os.fsdecode(name)!r}: {error.strerror}.")
+    return huge

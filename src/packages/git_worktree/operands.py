@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from supervisor.errors import SupervisorError
@@ -42,12 +43,12 @@ def literal_pathspec(path: str) -> str:
 
 
 async def absent_paths(
-    git: Git, commits: tuple[str, str], paths: list[str]
+    git: Git, commits: list[str], paths: list[str], others: Collection[str] = ()
 ) -> list[tuple[str, str]]:
-    """Each path that neither commit has, with advice. git would show such a path as unchanged."""
+    """Each path that is in no commit, nor in `others`, with advice. git would call it unchanged."""
 
     async def names(part: PartBuilder, *arguments: str) -> set[str]:
-        found: set[str] = set()
+        found = set(others)
         for commit in commits:
             listing = ("ls-tree", "-t", "-z", "--name-only", commit, *arguments)
             found.update(

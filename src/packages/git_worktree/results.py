@@ -1,8 +1,13 @@
 """What the tools return. A class's docstring is its description in the output schema."""
 
+import heapq
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from supervisor.sdk import Part, PartBuilder
+
+Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,10 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`base` and `head` are the commits that were compared; null if git could not tell."""
+    """`base` and `head` are the commits that were compared; null if git could not tell.
+
+    `head` is also null for the working tree, and `base` before the first commit.
+    """
 
     base: str | None
     head: str | None
@@ -79,3 +87,14 @@ for _record in (Change, Commit, FileStat):
 def decode_change(part: PartBuilder, *fields: bytes) -> Change:
     (status, path, original), lossy = part.decode(*fields)
     return Change(path, status, original or None, lossy)
+
+
+def with_missing(
+    records: Iterable[Record], extra: list[Record], path: Callable[[Record], bytes]
+) -> Iterable[Record]:
+    """Puts among the records, in order, each extra one whose path they do not have."""
+    if not extra:
+        return records
+    records = list(records)
+    present = set(map(path, records))
+    return heapq.merge(records, [each for each in extra if path(each) not in present], key=path)

@@ -1,17 +1,21 @@
-"""Reads the parts of a snapshot. Each has its own builder, so that one can fail by itself."""
+"""Reads the parts of a snapshot. Each has its own builder, so that one can fail by itself.
+
+Those that look at files must be given a stand-in, and the submodules that are dirty.
+"""
 
 import itertools
 import os
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
 import trio
 
 from supervisor.sdk import Part, PartBuilder
 
-from .git import DIFF_OPTIONS, HUGE_BYTES, Git
-from .results import Branch, Change, Commit, FileStat, decode_change
+from .git import DIFF_OPTIONS, NO_SUBMODULES, Git, huge_files
+from .results import Branch, Change, Commit, FileStat, decode_change, with_missing
+
+_Record = tuple[bytes, ...]
 
 
 async def read_branch(git: Git) -> Part[Branch]:
@@ -46,9 +50,9 @@ async def read_commits(git: Git, limit: int) -> Part[list[Commit]]:
     return part.build(commits)
 
 
-async def _status(git: Git, part: PartBuilder, untracked: str) -> Iterator[tuple[bytes, ...]]:
+async def _status(git: Git, part: PartBuilder, untracked: str) -> Iterator[_Record]:
     """Each change's letters, path and original path."""
-    options = ("--find-renames", "--ignore-submodules=none", f"--untracked-files={untracked}")
+    options = ("--find-renames", NO_SUBMODULES, f"--untracked-files={untracked}")
     output = await git.run(part, "status", "--porcelain=v1", "-z", *options, "--", ".")
     records = part.split(output, rb"(?:([RC].|.[RC])|([^RC]{2})) ([^\0]+)\0(?(1)([^\0]+)\0)")
     return (
@@ -57,27 +61,40 @@ async def _status(git: Git, part: PartBuilder, untracked: str) -> Iterator[tuple
     )
 
 
-async def read_changes(git: Git, limit: int) -> Part[list[Change]]:
+def _with_dirty(records: Iterable[_Record], dirty: list[bytes]) -> Iterable[_Record]:
+    """Gives each dirty submodule its "M". As in git, the tracked files come first."""
+    if not dirty:
+        return records
+    marked = set(dirty)
+    tracked, untracked = [], []
+    for letters, path, original in records:
+        if letters == b"??":
+            untracked.append((letters, path, original))
+        else:
+            tracked.append((letters[:1] + b"M" if path in marked else letters, path, original))
+    extra = [(b" M", name, b"") for name in dirty]
+    return [*with_missing(tracked, extra, lambda record: record[1]), *untracked]
+
+
+async def read_changes(git: Git, limit: int, dirty: list[bytes]) -> Part[list[Change]]:
     part = PartBuilder()
-    records = part.clip(await _status(git, part, "all"), limit, "max_changes")
+    records = part.clip(_with_dirty(await _status(git, part, "all"), dirty), limit, "max_changes")
     return part.build([decode_change(part, *record) for record in records])
 
 
-async def read_diff_stat(git: Git, limit: int) -> Part[list[FileStat]]:
+async def read_diff_stat(git: Git, limit: int, dirty: list[bytes]) -> Part[list[FileStat]]:
     part = PartBuilder()
-    base = await git.head(part)
-    if base is None:
-        base = os.fsdecode(await git.run(part, "hash-object", "-t", "tree", "--stdin")).strip()
+    base = await git.head(part) or await git.empty_object(part, "tree")
     if part.broken:
         return part.build(None)
-    # `git diff` would rewrite the index, even with optional locks off.
-    diff = ("diff-index", *DIFF_OPTIONS, "-z")
+    diff = ("diff-index", *DIFF_OPTIONS, NO_SUBMODULES, "-z")
     # Huge files are left out of the diff, since git would hash all of one only to call it binary.
-    names = await git.run(part, *diff, "--no-renames", "--name-only", base, "--")
-    huge = await trio.to_thread.run_sync(_huge_files, part, git.root, names)
+    listing = await git.run(part, *diff, "--no-renames", "--name-only", base, "--")
+    names = (name for (name,) in part.split(listing, rb"([^\0]+)\0"))
+    huge = await trio.to_thread.run_sync(huge_files, part, git.root, names)
     skipped = [f":(exclude,literal){os.fsdecode(name)}" for name in huge]
     output = await git.run(part, *diff, "--numstat", base, "--", ".", *skipped)
-    records: Iterator[tuple[bytes, ...]] = itertools.chain(
+    records: Iterable[_Record] = itertools.chain(
         part.split(output, rb"(\d{1,18}|-)\t(\d{1,18}|-)\t(?:\0([^\0]+)\0)?([^\0]+)\0"),
         [(b"-", b"-", b"", name) for name in huge],
     )
@@ -87,22 +104,11 @@ async def read_diff_stat(git: Git, limit: int) -> Part[list[FileStat]]:
         changes = await _status(git, part, "no")
         changed = await trio.to_thread.run_sync(lambda: {path for _, path, _ in changes})
         records = (record for record in records if record[0] != b"-" or record[3] in changed)
+    unmoved: list[_Record] = [(b"0", b"0", b"", name) for name in dirty]
+    records = with_missing(records, unmoved, lambda record: record[3])
     stats = []
     for added, deleted, *paths in part.clip(records, limit, "max_changes"):
         (original, path), lossy = part.decode(*paths)
         plus, minus = (None, None) if b"-" in (added, deleted) else (int(added), int(deleted))
         stats.append(FileStat(path, original or None, plus, minus, lossy))
     return part.build(stats)
-
-
-def _huge_files(part: PartBuilder, root: Path, names: bytes) -> list[bytes]:
-    huge = []
-    for (name,) in part.split(names, rb"([^\0]+)\0"):
-        try:
-            if os.lstat(root / os.fsdecode(name)).st_size > HUGE_BYTES:
-                huge.append(name)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        except OSError as error:  # git would report the file as deleted, with no warning
-            part.note("failed", f"Cannot look at {os.fsdecode(name)!r}: {error.strerror}.")
-    return huge

@@ -10,7 +10,6 @@ The tools are here, and the rest is in these modules:
 - `commands`: runs those two programs.
 """
 
-import tempfile
 from pathlib import Path
 
 import trio
@@ -19,6 +18,7 @@ from supervisor.errors import SupervisorError
 from supervisor.sdk import Context, Image, tool
 
 from ._shared.limits import MOST_RECORDS, check_range
+from ._shared.read_only import scratch_folder
 from .files import MOST_TEXT_BYTES, existing_path, read_excerpt, reporting_read_errors
 from .folders import read_entries, read_instructions, read_repository
 from .images import load_image
@@ -65,8 +65,8 @@ async def find(
     """
     check_range("max_files", max_files, 0, MOST_RECORDS)
     roots, wanted = await _roots(ctx, paths), Globs(ctx, globs or [])
-    with tempfile.TemporaryDirectory(prefix="repo_context-") as scratch:
-        return await run_find(Scope(ctx, Path(scratch), wanted), roots, max_files)
+    with scratch_folder(ctx) as scratch:
+        return await run_find(Scope(ctx, scratch, wanted), roots, max_files)
 
 
 @tool(read_only=True)
@@ -100,9 +100,9 @@ async def search(
     if not query or "\n" in query or "\0" in query:
         raise SupervisorError("INVALID_ARGUMENT", "The query must be one line of text, not empty.")
     roots, wanted = await _roots(ctx, paths), Globs(ctx, globs or [])
-    with tempfile.TemporaryDirectory(prefix="repo_context-") as scratch:
+    with scratch_folder(ctx) as scratch:
         request = Search(
-            ctx, Path(scratch), wanted, query, regex, case_sensitive, context_lines, max_matches
+            ctx, scratch, wanted, query, regex, case_sensitive, context_lines, max_matches
         )
         return await run_search(request, roots, compact)
 
