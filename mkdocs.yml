@@ -85,6 +85,7 @@ nav:
       - reference/mcp.md
       - reference/starters.md
       - reference/shell.md
+      - reference/files.md
       - reference/errors.md
       - reference/limits.md
       - reference/guarantees.md

@@ -16,8 +16,8 @@ from supervisor.errors import SupervisorError
 
 Packages = dict[str, dict[str, Any]]
 
-# These run whatever they are told to, so they are stopped until the operator starts them.
-OPT_IN = ("shell",)
+# These run or write what they are told to, so they are stopped until the operator starts them.
+OPT_IN = ("files", "shell")
 SUFFIXES = (".py", ".bundle")
 
 

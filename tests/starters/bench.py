@@ -51,8 +51,9 @@ def import_starter(name):
 
 
 class Served:
-    def __init__(self, workspace, runtime):
+    def __init__(self, workspace, state, runtime):
         self.workspace = workspace
+        self.state = state
         self.stop = trio.Event()
         self._runtime = runtime
         self._token = trio.lowlevel.current_trio_token()
@@ -70,9 +71,9 @@ def threaded_runtime(workspace, state, drafts):
 
     async def serve():
         async with open_runtime(workspace, state) as runtime:
-            for name in ("git_worktree", "repo_context"):
+            for name in ("files", "git_worktree", "repo_context"):
                 await runtime.promote(name, await runtime.stage(draft(name, drafts)))
-            ready.set_result(Served(workspace, runtime))
+            ready.set_result(Served(workspace, state, runtime))
             await ready.result().stop.wait()
 
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
