@@ -1,5 +1,9 @@
-"""`repo_context.search` on 100,000 files, beside the bare program that it runs."""
+"""`repo_context.search` on 100,000 files, beside the bare program that it runs.
 
+It first measures the size of its answers on this repository. `--sizes` stops after that.
+"""
+
+import json
 import os
 import random
 import shutil
@@ -12,11 +16,14 @@ from functools import partial
 from pathlib import Path
 
 import trio
+from mcp import Client, StdioServerParameters
 from measure import Step, busy_seconds, interleave, ratio, verdict
 
 from supervisor.runtime import Runtime, open_runtime
 
-PUBLISH = Path(__file__).parents[1] / "scripts" / "publish.py"
+ROOT = Path(__file__).parents[1]
+PUBLISH = ROOT / "scripts" / "publish.py"
+SIZE_QUERIES = ["def check_range", "PartBuilder", "import trio", "EXEC_CLEANUP", "timeout"]
 FILES, ROUNDS = 100_000, 5
 WORDS = ["def", "return", "self", "value", "import", "class", "for", "in", "if", "else", "result"]
 WORDS += ["name", "path", "error", "index", "count", "data", "None", "True"]
@@ -108,7 +115,39 @@ async def compare(runtime: Runtime, tree: Path, engine: str, case: Case) -> None
         verdict(f"{cpu:.2f}x the CPU; {what}", ratio(seconds["ours"], seconds[name]), at_most=2)
 
 
+async def measure_sizes(draft: str, state: Path) -> None:
+    """A result holds its value twice, as text and as structured content. A model is shown one."""
+    command = ["-m", "supervisor"]
+    where = ["--workspace", str(ROOT), "--state", str(state)]
+    promote = [sys.executable, *command, "promote", draft, *where]
+    await trio.run_process(promote, capture_stdout=True)
+    server = StdioServerParameters(command=sys.executable, args=[*command, "mcp", *where])
+    async with Client(server) as client:
+
+        async def sizes(query: str, compact: bool) -> tuple[int, int]:
+            arguments = {"query": query, "compact": compact, "max_matches": 20_000}
+            result = await client.call_tool("repo_context__search", arguments)
+            assert result.structured_content["matches"]["state"] == "complete", result
+            whole = json.dumps(result.model_dump(by_alias=True, exclude_none=True))
+            return len(result.content[0].text.encode()), len(whole)
+
+        for query in SIZE_QUERIES:
+            grep = ["git", "grep", "--untracked", "-nFI", query]
+            lines = (await trio.run_process(grep, cwd=ROOT, capture_stdout=True)).stdout
+            (full, _), (text, whole) = await sizes(query, False), await sizes(query, True)
+            print(f"{query!r}: git grep -n prints {len(lines.splitlines())} lines, {len(lines)} B")
+            print(f"  the text of the full form: {full / len(lines):.2f}x")
+            verdict("the text of the compact form", text / len(lines), at_most=1.2)
+            print(f"  both copies of the compact form: {whole / len(lines):.2f}x")
+
+
 async def main(folder: Path) -> None:
+    # A draft, so that an edit can be measured before it is published.
+    draft = subprocess.check_output([sys.executable, PUBLISH, "--draft=repo_context"], text=True)
+    draft = draft.removesuffix("\n")
+    await measure_sizes(draft, folder / "sizes")
+    if "--sizes" in sys.argv:
+        return
     tree, only_git = folder / "tree", folder / "bin"
     make_tree(tree)
     only_git.mkdir()
@@ -118,10 +157,8 @@ async def main(folder: Path) -> None:
         print("ripgrep is not installed, so only git grep is measured.")
         del paths["ripgrep"]
     os.environ["LC_ALL"] = "C.UTF-8"  # the peers get the locale that the starter uses
-    # A draft, so that an edit can be measured before it is published.
-    draft = subprocess.check_output([sys.executable, PUBLISH, "--draft=repo_context"], text=True)
     async with open_runtime(tree, folder / "state") as runtime:
-        await runtime.promote("repo_context", await runtime.stage(draft.removesuffix("\n")))
+        await runtime.promote("repo_context", await runtime.stage(draft))
         for engine, path in paths.items():
             os.environ["PATH"] = path  # the starter chooses its engine by it
             for case in CASES:
