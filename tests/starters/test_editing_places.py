@@ -102,6 +102,14 @@ def test_nothing_is_written_while_git_fails_but_git_is_not_needed(call, create, 
     create("a")
 
 
+def test_a_git_that_lies_in_the_workspace_is_not_run(create, workspace, monkeypatch):
+    write(workspace, {"bin/git": "#!/bin/sh\n: >ran\n"})
+    (workspace / "bin/git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(workspace / "bin"), prepend=":")
+    create("a")
+    assert sorted(os.listdir(workspace)) == ["a", "bin"]
+
+
 def test_a_state_folder_in_the_workspace_is_protected(served, workspace, create, is_protected):
     write(workspace / "state", dict.fromkeys(os.listdir(served.state), ""))
     assert is_protected("state/new/a.py")

@@ -15,6 +15,7 @@ from typing import NoReturn
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.sdk import Context
 
+from ._shared.read_only import trusted_path
 from ._shared.spelling import fold_name
 
 # A file system from Windows ignores trailing dots and spaces, and has a short name for each file.
@@ -94,7 +95,7 @@ async def _ask_git(ctx: Context, folder: Path, *arguments: str) -> str:
         result = await ctx.exec(
             ["git", "-c", "safe.directory=*", *arguments],
             cwd=folder,
-            env={**dict.fromkeys(inherited), "LC_ALL": "C"},
+            env={**dict.fromkeys(inherited), "LC_ALL": "C", "PATH": trusted_path(ctx)},
             timeout=_GIT_SECONDS,
             text=False,
         )
