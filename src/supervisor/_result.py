@@ -58,6 +58,28 @@ class Daemon(Frozen):
     name: str
 
 
+class EnforcedSandbox(Frozen, kw_only=True):
+    """How a command was confined. Its paths are real ones, on the machine that ran it.
+
+    Attributes:
+        write: Where it could write, besides its temporary folder.
+        read_only: The paths that were named as read-only.
+        hide: The paths that looked empty, with those that every sandbox hides.
+        temp: Where it found its temporary folder.
+        sockets: `"refused"` if it could connect to no socket from outside, except for one that is
+            itself in `write`. On a kernel before Linux 7.1 it is `"known_folders_hidden"`: then it
+            could use any socket that has a path and was not hidden.
+        landlock: The version of the kernel's Landlock ABI.
+    """
+
+    write: tuple[str, ...]
+    read_only: tuple[str, ...]
+    hide: tuple[str, ...]
+    temp: str
+    sockets: Literal["refused", "known_folders_hidden"]
+    landlock: int
+
+
 class ExecResult(Frozen, Generic[Output], kw_only=True):
     """What is known about a command that has ended. It is immutable.
 
@@ -100,6 +122,7 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
             stream, so its text is empty and its count of bytes is 0, whatever was written to it.
         stages: For a pipeline, the result of each stage. Otherwise it is empty.
         node: The node of a fleet on which it ran, whose pids these are. Otherwise it is `None`.
+        sandbox: How it was confined, or `None` if it was not.
     """
 
     argv: tuple[str, ...]
@@ -127,6 +150,7 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
     uncaptured: tuple[str, ...] = ()
     stages: tuple["ExecResult[Output]", ...] = ()
     node: str | None = None
+    sandbox: EnforcedSandbox | None = None
 
     def __repr__(self) -> str:
         # Warnings come before the output, so that they survive a log that cuts long lines.
@@ -151,6 +175,8 @@ class ExecResult(Frozen, Generic[Output], kw_only=True):
             shown |= {} if stream in self.uncaptured else self._stream_summary(stream)
         if self.node:
             shown["node"] = repr(self.node)
+        if self.sandbox:
+            shown["sandbox"] = f"<write={_abridged_items(self.sandbox.write, _abridged_text)}>"
         shown["duration"] = f"{self.duration:.3f}"
         return f"ExecResult({', '.join(f'{name}={value}' for name, value in shown.items())})"
 
@@ -201,6 +227,13 @@ def _abridged_items(items: Sequence[Any], show: Callable[[Any], str]) -> str:
     return f"({', '.join(shown)}{',' if len(items) == 1 else ''})"
 
 
+def _sandbox_from_fields(fields: dict[str, Any]) -> EnforcedSandbox:
+    known = {name: fields[name] for name in EnforcedSandbox.__annotations__}
+    for name in ("write", "read_only", "hide"):
+        known[name] = tuple(map(os.fsdecode, known[name]))
+    return EnforcedSandbox(**known)
+
+
 def result_from_fields(fields: dict[str, Any]) -> ExecResult[Any]:
     """The reverse of `dataclasses.asdict`, for a result that has crossed a socket."""
     nested = {
@@ -209,6 +242,7 @@ def result_from_fields(fields: dict[str, Any]) -> ExecResult[Any]:
         "daemons": tuple(Daemon(**entry) for entry in fields["daemons"]),
         "uncaptured": tuple(fields.get("uncaptured", ())),
         "stages": tuple(map(result_from_fields, fields.get("stages", ()))),
+        "sandbox": fields.get("sandbox") and _sandbox_from_fields(fields["sandbox"]),
     }
     # A runtime of a later release may send fields that this one does not know.
     known: dict[str, Any] = {

@@ -53,6 +53,12 @@ static void check_content(const struct request *request, const char *data, size_
         }
         size_t word_count = match_strings(request->words, &cursor, end);
         assert(word_count >= 2 && word_count - 1 == head->argument_count);
+        assert(!request->sandbox.strings == !head->sandbox_strings);
+        if (request->sandbox.strings) {
+            size_t count = match_strings(request->sandbox.strings, &cursor, end);
+            assert(count == head->sandbox_strings && count == 1 + 3 * request->sandbox.mount_count);
+            assert(request->sandbox.mount_count <= MAX_MOUNTS);
+        }
         assert(!request->environment == !!(head->flags & SAME_ENVIRONMENT));
         if (request->environment) {
             match_strings(request->environment, &cursor, end);
@@ -70,6 +76,7 @@ static bool parse_directly(const char *data, size_t size) {
         free(request.words);
         free(request.environment);
         free(request.passed);
+        free(request.sandbox.strings);
     }
     return is_valid;
 }
@@ -150,6 +157,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
         free(request.words);
         free(request.environment);
         free(request.passed);
+        free(request.sandbox.strings);
     }
     for (int fd = ends[0]; fd <= ends[1] + MOST_SENT; fd++) {
         close(fd);

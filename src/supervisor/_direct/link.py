@@ -85,8 +85,9 @@ class Link:
         env: Mapping[bytes, bytes] | None,
         ending: tuple[float | None, float, float, int],
         flags: int,
+        sandbox: tuple[bytes, ...],
     ) -> None:
-        wire.send_run(self._socket, words, env, ending, flags, {})
+        wire.send_run(self._socket, words, env, ending, flags, {}, (), sandbox)
 
     def await_start(self) -> bool:
         """False if the program did not start. `report` then gives the reason."""

@@ -56,6 +56,7 @@ class Popen(subprocess.Popen["Any"]):
     _must_report_cleanup = False
     # A subclass may set these before the start.
     _flags = 0
+    _sandbox: tuple[bytes, ...] = ()
     _time_limit: float | None = None
     _stop_signal: int = signal.SIGTERM
 
@@ -117,7 +118,7 @@ class Popen(subprocess.Popen["Any"]):
         path = program.PATH if file is None else f"/proc/self/fd/{file}"
         ours: list[int] = [link.theirs.fileno()] if file is None else [link.theirs.fileno(), file]
         try:
-            link.send_run(words, variables, self._ending, self._flags)
+            link.send_run(words, variables, self._ending, self._flags, self._sandbox)
             super()._execute_child(  # type: ignore[misc]
                 [program.NAME, f"{1000 * messages.SWEEP_SECONDS:.0f}", *map(str, ours)],
                 path,

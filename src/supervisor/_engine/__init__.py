@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from supervisor._engine.drivers.waiting import BlockingWaiter
     from supervisor._engine.executor import Executor
     from supervisor._engine.host.lease import LEASE_GRACE_SECONDS, Lease
+    from supervisor._engine.host.network import SharedNetwork
     from supervisor._engine.host.processes import check_machine, live_threads
     from supervisor._engine.job import Job
     from supervisor._engine.job_reader import CHUNK_BYTES, JobOutput
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
         spec_of,
     )
     from supervisor._engine.model.outcome import Outcome, ending_of
+    from supervisor._engine.model.sandbox import Policy, Sandbox
     from supervisor._engine.model.start_errors import cannot_start
     from supervisor._engine.model.verdict import cleanup_error, result_or_raise
     from supervisor._engine.pool.command import Command, raise_unless_gone
@@ -68,6 +70,7 @@ _MODULES = {
     "drivers.waiting": ("BlockingWaiter",),
     "executor": ("Executor",),
     "host.lease": ("LEASE_GRACE_SECONDS", "Lease"),
+    "host.network": ("SharedNetwork",),
     "host.processes": ("check_machine", "live_threads"),
     "job": ("Job",),
     "job_reader": ("CHUNK_BYTES", "JobOutput"),
@@ -83,6 +86,7 @@ _MODULES = {
         "make_spec",
         "spec_of",
     ),
+    "model.sandbox": ("Policy", "Sandbox"),
     "model.start_errors": ("cannot_start",),
     "model.outcome": ("Outcome", "ending_of"),
     "model.verdict": ("cleanup_error", "result_or_raise"),
@@ -111,7 +115,10 @@ __all__ = [
     "Limits",
     "LocalJob",
     "Outcome",
+    "Policy",
+    "Sandbox",
     "SharedDriver",
+    "SharedNetwork",
     "Spec",
     "Stages",
     "StrPath",

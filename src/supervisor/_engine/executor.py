@@ -72,7 +72,9 @@ class Executor(ABC):
             max_memory (int | None): Stop it when its processes together use more than this many
                 bytes. Memory is sampled, so a brief peak can pass unseen.
             network (str): `"loopback"` gives it a network of its own, with only a loopback
-                interface. Default: `"host"`.
+                interface. `"shared"` gives one such network to all of this owner's commands that
+                ask for it. Default: `"host"`.
+            sandbox (Sandbox | None): Confine it to the paths that this names.
             daemons (str): `"keep"` lets descendants that have left its process group live until
                 their owner closes. Default: `"stop"`.
             stdin (str | Path | IO | int): `"inherit"`, `"null"`, or a file to read: a `Path`, an

@@ -21,6 +21,8 @@ close = posix.close
 
 _SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
+_SYS_LANDLOCK_CREATE_RULESET = 444
+_LANDLOCK_ASK_VERSION = 1
 _PR_GET_SECUREBITS = 27
 _MFD_CLOEXEC = 1
 _CLOCK_MONOTONIC = 1
@@ -61,6 +63,12 @@ def check_pidfd_open() -> None:
 def pidfd_signal(pidfd: int, number: int) -> bool:
     """Send a signal. False if the process is gone or is not ours to signal."""
     return bool(libc.syscall(*_longs(_SYS_PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)) == 0)
+
+
+def landlock_version() -> tuple[int, int]:
+    """The version of Landlock's ABI, or else 0 and the errno that says why there is none."""
+    version = libc.syscall(*_longs(_SYS_LANDLOCK_CREATE_RULESET, 0, 0, _LANDLOCK_ASK_VERSION))
+    return (version, 0) if version > 0 else (0, ctypes.get_errno())
 
 
 def secure_bits() -> int:

@@ -51,13 +51,14 @@ def send_run(
     flags: int,
     given: Mapping[int, int],
     passed: Sequence[int] = (),
+    sandbox: tuple[bytes, ...] = (),
 ) -> None:
     """Send a command, whole or not at all.
 
     `words` are its folder and then its arguments. No `env` means that of the keeper's last command.
     A direct keeper takes the file to run in place of the folder, and without `env` uses its own.
     `ending` is its timeout, linger, grace and stop signal. `given` has descriptors by their slots,
-    and those in `passed` keep their numbers.
+    and those in `passed` keep their numbers. `sandbox` has the strings that describe one.
     """
     timeout, linger, grace, stop_signal = ending
     slots, fds = 0, []
@@ -71,7 +72,7 @@ def send_run(
         flags | messages.SAME_ENVIRONMENT if env is None else flags,
         len(passed),
         len(words) - 1,
-        0,
+        len(sandbox),
         _FOR_EVER if timeout is None else timeout,
         linger,
         grace,
@@ -80,7 +81,7 @@ def send_run(
         head += _as_ints(passed)
         fds += passed
     variables = b"" if env is None else _EncodedEnvironment.of(env)
-    data = b"%b%b\0%b" % (head, b"\0".join(words), variables)
+    data = b"%b%b\0%b" % (head, b"\0".join(words + sandbox), variables)
     if len(data) <= PACKET_BYTES:
         _send_packet(peer, data, fds)
         return

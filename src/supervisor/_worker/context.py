@@ -11,7 +11,16 @@ from typing import Any, Literal, Unpack, overload
 from supervisor._common import checks, codes
 from supervisor._common.limits import PACKAGE_EXEC_BYTES, check_size
 from supervisor._common.paths import expand_home
-from supervisor._engine import ExecOptions, Executor, Job, Spec, StrPath, job_options, make_spec
+from supervisor._engine import (
+    ExecOptions,
+    Executor,
+    Job,
+    Spec,
+    StrPath,
+    check_options,
+    job_options,
+    spec_of,
+)
 from supervisor._result import ExecResult
 from supervisor._worker.link import RuntimeLink
 from supervisor._worker.schedulers import current_scheduler
@@ -268,7 +277,10 @@ class Context(BaseContext, Executor):
 
     async def _checked_spec(self, argv: object, options: Mapping[str, Any]) -> Spec:
         _refuse_descriptors(options)
-        spec = make_spec(argv, options, base_cwd=bytes(self._workspace), base_env=self._env)
+        words, checked = check_options(argv, options)
+        if policy := checked.get("sandbox"):
+            checked["sandbox"] = policy.with_paths_of(self._link.in_every_sandbox)
+        spec = spec_of(words, checked, bytes(self._workspace), self._env)
         kept = (spec.max_bytes + 2 * (spec.tail_bytes or 0)) * max(len(spec.stages), 1)
         what = "max_bytes, with both tails," if spec.tail_bytes else "max_bytes"
         if spec.other_encoding:  # the output crosses from the runtime as UTF-8

@@ -1,8 +1,10 @@
 """What a context needs from the runtime: commands, jobs, progress and the package's settings."""
 
+import os
+import sys
 from typing import Any
 
-from supervisor._engine import Spec, cleanup_error, result_or_raise
+from supervisor._engine import Policy, Spec, cleanup_error, result_or_raise
 from supervisor._result import ExecResult
 from supervisor._worker import protocol
 from supervisor._worker.connection import Connection
@@ -11,10 +13,14 @@ from supervisor._worker.schedulers import current_scheduler
 
 
 class RuntimeLink:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, load: protocol.Load) -> None:
         self.jobs = RemoteJobs(connection)
         self.settings: Any = None
         self._connection = connection
+        # The package's own files and libraries are in the state folder, which is hidden.
+        own = [os.path.join(load.folder, os.fsencode(load.package))] if load.folder else []
+        own += [os.fsencode(sys.prefix)] * load.has_environment
+        self.in_every_sandbox = Policy((), tuple(own), (load.state,), None)
 
     async def run_command(self, call: int, spec: Spec) -> ExecResult[Any]:
         """Have the runtime run a command. Even if cancelled, it waits until the command is gone."""

@@ -53,7 +53,7 @@ class Worker:
         self._loop = loop
         self._connection = connection
         self._send = connection.send
-        self._link = RuntimeLink(connection)
+        self._link = RuntimeLink(connection, load)
         self._load = load
         self._workspace = Path(os.fsdecode(load.workspace))
         self._workspace_stat = os.stat(".")  # the workspace, as it was when we last entered it

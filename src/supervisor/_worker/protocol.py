@@ -86,6 +86,8 @@ class Fault(msgspec.Struct):
             result = dataclasses.asdict(error.result)
             for each in (result, *result["stages"]):
                 each["argv"] = [os.fsencode(item) for item in each["argv"]]
+                for name in ("write", "read_only", "hide") if each["sandbox"] else ():
+                    each["sandbox"][name] = [*map(os.fsencode, each["sandbox"][name])]
         # The message may quote a file name that is not UTF-8, which could not be sent as it is.
         message = abridged(str(error.message), ERROR_CHARACTERS).encode(errors="backslashreplace")
         return cls(
@@ -135,6 +137,7 @@ class _Message(msgspec.Struct, tag=True, array_like=True):
 class Load(_Message):
     package: str
     workspace: bytes
+    state: bytes
     source: bytes = b""  # of a one-file package
     folder: bytes | None = None  # in which a folder package has been unpacked, under its name
     loop: Loop = "trio"

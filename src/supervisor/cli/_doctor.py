@@ -15,7 +15,7 @@ from supervisor._version import VERSION
 from supervisor.cli._invocation import Invocation, command
 from supervisor.cli._text import first_line, print_table
 from supervisor.errors import SupervisorError
-from supervisor.exec import open_supervisor
+from supervisor.exec import Sandbox, Supervisor, open_supervisor
 
 # Some five for each of the runtime's 64 commands, one for each of 256 clients, and room for jobs.
 _DESCRIPTORS_WANTED = 1024
@@ -67,11 +67,31 @@ async def _try_commands() -> list[_Check]:
                 git = _Check("git", True, version)
             except SupervisorError as error:
                 git = _Check("git", False, f"git_worktree needs it. {error.message}")
+            sandbox = await _try_sandbox(runner)
     except SupervisorError as error:
         return [_Check("commands", False, error.message, error.code)]
     stopped = bool(result.leftovers)
     detail = f"a background child was {'found and stopped' if stopped else 'not found'}"
-    return [_Check("commands", stopped, detail, codes.UNSUPPORTED_PLATFORM), git]
+    return [_Check("commands", stopped, detail, codes.UNSUPPORTED_PLATFORM), sandbox, git]
+
+
+async def _try_sandbox(runner: Supervisor) -> _Check:
+    try:
+        result = await runner.exec(
+            ["/bin/sh", "-c", ":"], cwd="/", sandbox=Sandbox(), network="loopback", check=True
+        )
+    except SupervisorError as error:
+        return _Check("sandbox", False, error.message)
+    assert result.sandbox
+    confined = "writes, signals, tracing, limits"
+    if result.sandbox.sockets == "refused":
+        detail = f"it confines {confined}, sockets and the network"
+    else:
+        detail = (
+            f"it confines {confined} and the network, but only hides the known folders of "
+            "sockets, since refusing all of them takes Linux 7.1"
+        )
+    return _Check("sandbox", True, f"with Landlock {result.sandbox.landlock}, {detail}")
 
 
 def _child_lists() -> _Check:

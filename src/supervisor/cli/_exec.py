@@ -16,6 +16,7 @@ from supervisor._engine import Spec, make_spec
 from supervisor.cli import _units
 from supervisor.cli._fleet_options import FleetChoice, fleet_options
 from supervisor.cli._invocation import Invocation, command, report_error
+from supervisor.cli._sandbox_options import sandbox_options, take_sandbox
 from supervisor.cli._text import printable
 from supervisor.errors import ExecError, SupervisorError
 from supervisor.exec import ExecResult, Leftover
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _TIMED_OUT, _OUR_FAILURE, _CANNOT_RUN, _NOT_FOUND = 124, 125, 126, 127
 # The other options need this process to read the command's output or to watch it.
 _FOR_FOREGROUND = {"timeout", "linger", "grace", "cwd", "env", "inherit_env", "merge_stderr"}
-_FOR_FOREGROUND |= {"network", "stop_signal", "check"}
+_FOR_FOREGROUND |= {"network", "sandbox", "stop_signal", "check"}
 
 
 class _InputFile(click.File):
@@ -74,6 +75,7 @@ def _signal(text: str) -> int | str:
 @click.option(
     "--network", type=click.Choice(["host", "loopback"]), help="loopback: only its own lo."
 )
+@sandbox_options
 @click.option("--stop-signal", type=_signal, metavar="NAME", help="In place of SIGTERM.")
 @click.option("--foreground", is_flag=True, help="Leave it our terminal, and pass signals on.")
 @fleet_options("Run it on a node of this Ray cluster.")
@@ -97,6 +99,7 @@ def exec_command(
     is that of timeout(1). With --json the output is captured, under the default limits of 60 s and
     1 MiB, and stdin is empty unless --input is given.
     """
+    given["sandbox"] = take_sandbox(given, invocation.option("state"))
     options = {name: value for name, value in given.items() if value is not None}
     options["env"] = dict.fromkeys(unset) | dict(map(_assignment, env))
     if "pty_size" in options and not options["pty"]:
@@ -153,7 +156,8 @@ def exec_command(
             on_began = partial(_let_go_of, given_away + passed)
             result = run.run(spec._replace(shell_fallback=True), on_began)
         else:
-            spec = make_spec(argv, options, base_cwd=b"/")  # to refuse bad options before joining
+            # To refuse bad options before joining. The sandbox's paths are the node's.
+            spec = make_spec(argv, options | {"sandbox": None}, base_cwd=b"/")
             result = run.run(argv, options)
     except SupervisorError as error:
         if isinstance(error, ExecError) and error.result and not invocation.as_json:
@@ -181,7 +185,7 @@ def _run_in_foreground(
             "command to itself."
         )
     try:
-        if "cwd" in options:
+        if options.keys() & {"cwd", "sandbox"}:
             spec = make_spec(argv, {"timeout": None} | options)
         else:  # it inherits our folder, which need not have a path, and PWD stays as it is
             env = dict(os.environ if options["inherit_env"] else {}) | options["env"]
@@ -278,7 +282,7 @@ def _status_of_error(error: SupervisorError) -> int:
         return _TIMED_OUT
     if error.code == codes.EXEC_FAILED and isinstance(error, ExecError) and error.result:
         return _status_of(error.result)
-    # Not of its folder, spill or network.
+    # Not of its folder, spill, network or sandbox.
     of_the_program = error.details.keys() - {"node"} == {"errno"}
     if error.code == codes.EXEC_SPAWN and of_the_program and error.details["errno"]:
         return _NOT_FOUND if error.details["errno"] == "ENOENT" else _CANNOT_RUN

@@ -36,6 +36,9 @@ class _Command(Popen):
         self._time_limit, self._stop_signal = spec.timeout, spec.stop_signal
         self._flags = messages.FOREGROUND | messages.SHELL_FALLBACK
         self._flags |= messages.LOOPBACK_ONLY * (spec.network == "loopback")
+        if spec.sandbox:
+            self._sandbox = spec.sandbox.strings
+            self._flags |= spec.sandbox.flags
         super().__init__(
             spec.argv,
             stdin=stdin,

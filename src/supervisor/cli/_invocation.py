@@ -46,9 +46,9 @@ class Invocation:
 
     @functools.cached_property
     def location(self) -> Location:
-        return Location(self._option("workspace") or find_workspace(), self._option("state"))
+        return Location(self.option("workspace") or find_workspace(), self.option("state"))
 
-    def _option(self, name: str) -> str | None:
+    def option(self, name: str) -> str | None:
         """Given after the command's name, or else before it."""
         value: str | None = self._context.params.get(name)
         return value or self._context.find_root().params.get(name)

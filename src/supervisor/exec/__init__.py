@@ -21,13 +21,23 @@ trio.run(main)
 from typing import TYPE_CHECKING, Any
 
 from supervisor import _engine
-from supervisor._engine import Job, JobOutput
-from supervisor._result import Daemon, ExecResult, Leftover
+from supervisor._engine import Job, JobOutput, Sandbox
+from supervisor._result import Daemon, EnforcedSandbox, ExecResult, Leftover
 
 if TYPE_CHECKING:
     from supervisor._engine import Supervisor, open_supervisor
 
-__all__ = ["Daemon", "ExecResult", "Job", "JobOutput", "Leftover", "Supervisor", "open_supervisor"]
+__all__ = [
+    "Daemon",
+    "EnforcedSandbox",
+    "ExecResult",
+    "Job",
+    "JobOutput",
+    "Leftover",
+    "Sandbox",
+    "Supervisor",
+    "open_supervisor",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -45,6 +45,7 @@ async def test_a_plain_success_has_the_expected_value_in_every_field(runner):
         "uncaptured": (),
         "stages": (),
         "node": None,
+        "sandbox": None,
     }
 
 

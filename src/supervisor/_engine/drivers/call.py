@@ -53,6 +53,7 @@ class Call:
         self._engines = engines
         self._ticket = Ticket(waiter.wake, waiter.scheduler)
         self._command = Command(spec, self._on_settled)
+        self._command.network = engines.network
 
     def _join_line_of_loop(self) -> None:
         ticket, loop_slots = self._ticket, self._engines.loop_slots

@@ -26,7 +26,7 @@ class CommandThread:
         self.guard = GuardedEngine(has_thread=True)
         self.guard.borrow(self)
         self._engines = engines
-        self._command = command
+        self._command, command.network = command, engines.network
         # An interrupted caller cannot know whether the thread started. So the thread tries to store
         # True under the key 0, and `stop` False. The first to do so decides if the command runs.
         self._runs: dict[int, bool] = {}

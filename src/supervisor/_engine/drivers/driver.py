@@ -13,6 +13,7 @@ import trio
 
 from supervisor._common import checks
 from supervisor._engine.host.lease import Lease
+from supervisor._engine.host.network import SharedNetwork
 from supervisor._engine.model.limits import MAX_JOBS
 from supervisor._engine.model.options import Spec
 from supervisor._engine.model.start_errors import cannot_supervise
@@ -45,6 +46,7 @@ class Driver:
         except OSError as error:
             raise cannot_supervise(error) from None
         self.max_jobs = max_jobs
+        self.network = SharedNetwork()
         self.jobs: Counter[Hashable] = Counter()  # by queue key
         self._closed = trio.Event()
         self._polling = trio.CancelScope()
@@ -60,6 +62,7 @@ class Driver:
                     await trio.lowlevel.wait_readable(self.engine.fileno())
                     self.engine.poll()
             self.engine.release()
+            self.network.close()
         finally:
             # If this task crashed or trio is ending, a shielded wait would otherwise last for ever.
             self._closed.set()
@@ -104,7 +107,7 @@ class Driver:
         await trio.lowlevel.checkpoint_if_cancelled()
         ended = trio.Event()
         command = Command(spec, ended.set, takes_slot=takes_slot, sink=sink)
-        command.on_began = on_began
+        command.on_began, command.network = on_began, self.network
         self.engine.submit(command)
         try:
             await ended.wait()

@@ -214,7 +214,7 @@ class EngineJob(ABC):
 
         if self.over or (keeper_pid := self.command.keeper_pid) is None:
             return Ports([], [], [])
-        look = partial(listening_ports, keeper_pid, own_network=self._spec.network == "loopback")
+        look = partial(listening_ports, keeper_pid, network=self._spec.network)
         try:
             found = await self._call_blocking(look)
         except (OSError, RuntimeError) as error:  # RuntimeError: no thread could be started

@@ -18,6 +18,7 @@ from typing import Any
 from supervisor._engine.drivers.guard import GuardedEngine
 from supervisor._engine.drivers.slots import Slots, SlotsOfEachLoop
 from supervisor._engine.drivers.waiting import finish_blocking
+from supervisor._engine.host.network import SharedNetwork
 from supervisor._engine.host.threads import Wakeup, this_thread
 from supervisor._engine.model.limits import Limits
 
@@ -49,6 +50,7 @@ class Engines:
         share = limits.max_on_a_loop
         self.loop_slots = SlotsOfEachLoop(share, None) if share else None
         self.job_slots = Slots(limits.max_jobs, 0)
+        self.network = SharedNetwork()
         self.closed = False
         self._pid = os.getpid()
         self.loans_to_loops: dict[int, Any] = {}  # by the id of the event loop

@@ -27,6 +27,7 @@ class LocalJob(EngineJob):
         self._ended = trio.Event()
         self._waiters = trio.lowlevel.ParkingLot()
         super().__init__(spec, self._waiters.unpark_all)
+        self.command.network = driver.network
 
     @classmethod
     @trio.lowlevel.enable_ki_protection

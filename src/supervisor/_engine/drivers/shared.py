@@ -55,6 +55,8 @@ class SharedDriver:
         # An engine that is added after this finds the supervisor closed, and starts nothing.
         guards = engines.all()
         interruption = await waiter.finish(partial(_advance_closing, engines, guards, waiter))
+        if all(guard.gone for guard in guards):
+            engines.network.close()
         if is_first:
             raise_unless_gone([command for guard in guards for command in guard.stopped])
         if interruption:

@@ -119,7 +119,7 @@ def check_memory(keeper_pid: int, limit: int) -> Memory:
     return Memory(sum(resident.values()) > limit, bool(hidden))
 
 
-def listening_ports(keeper_pid: int, *, own_network: bool) -> Ports:
+def listening_ports(keeper_pid: int, *, network: str) -> Ports:
     """The TCP ports on which these processes listen. It blocks, and the first use is slow."""
     threads, hidden = live_threads(keeper_pid)
     inodes: set[int] = set()
@@ -131,12 +131,13 @@ def listening_ports(keeper_pid: int, *, own_network: bool) -> Ports:
                 hidden.append(pid)
     if not inodes and not hidden:
         return Ports([], [], [])
-    if own_network and not threads:
+    is_here = network == "host"
+    if not (is_here or threads):
         return Ports([], None, hidden)
-    listeners = list(_listeners_seen_by([*threads.values()]) if own_network else _listeners_here())
+    listeners = list(_listeners_here() if is_here else _listeners_seen_by([*threads.values()]))
     certain = {port for inode, port in listeners if inode in inodes}
     others = {port for _, port in listeners} - certain if hidden else set()
-    if own_network:  # every listener in that network belongs to the command
+    if network == "loopback":  # every listener in that network belongs to the command
         return Ports(sorted(certain | others), [], [])
     return Ports(sorted(certain), sorted(others), hidden)
 

@@ -11,6 +11,7 @@ from supervisor._common.checks import invalid
 from supervisor._engine.model import environment, redirection
 from supervisor._engine.model.paths import absolute, os_bytes
 from supervisor._engine.model.redirection import HasFileno, Streams
+from supervisor._engine.model.sandbox import Layout, Sandbox, checked_sandbox
 from supervisor._engine.model.signals import suppress
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -48,7 +49,8 @@ class ExecOptions(TypedDict, total=False):
     pty_size: tuple[int, int]
     idle_timeout: float | None
     max_memory: int | None
-    network: Literal["host", "loopback"]
+    network: Literal["host", "loopback", "shared"]
+    sandbox: Sandbox | None
     daemons: Literal["stop", "keep"]
     stdin: _Redirection
     stdout: _Redirection | Literal["capture", "tee"]
@@ -97,6 +99,7 @@ class Spec(NamedTuple):
     stop_signal: int = int(signal.SIGTERM)
     stages: tuple[tuple[bytes, ...], ...] = ()  # of a pipeline, whose last is also `argv`
     shell_fallback: bool = False  # /bin/sh runs a script that has no #! line
+    sandbox: Layout | None = None
 
     def captures(self, stream: int) -> bool:
         """Whether the host reads what is written to stdout (0) or stderr (1)."""
@@ -156,12 +159,19 @@ def spec_of(
     cwd = absolute(given_cwd, base_cwd)
     env = {}
     changes = checked.pop("env", [])
-    if checked.pop("inherit_env", True):
+    if inherits := checked.pop("inherit_env", True):
         env = environment.host_environment() if base_env is None else base_env
         if checked.get("pty"):
             size = checked.get("pty_size", _PTY_SIZE)
             changes = environment.terminal_variables(env, size) + changes
         changes = environment.pwd_change(env, cwd, is_given=bool(given_cwd)) + changes
+    if policy := checked.get("sandbox"):
+        from supervisor._engine.model.layout import lay_out
+
+        programs = [each[0] for each in checked.get("stages", [argv])]
+        asked = environment.changed(env, changes)
+        checked["sandbox"], implied = lay_out(policy, base_cwd, cwd, programs, asked)
+        changes = implied + changes if inherits else changes
     if changes:
         env = environment.changed(env, changes)
     if checked:
@@ -284,7 +294,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "pty_size": _pty_size,
     "idle_timeout": checks.time_limit,
     "max_memory": lambda name, value: None if value is None else checks.count(name, value, 1),
-    "network": _one_of("host", "loopback"),
+    "network": _one_of("host", "loopback", "shared"),
+    "sandbox": checked_sandbox,
     "daemons": _one_of("stop", "keep"),
     "stdin": redirection.checked_stream,
     "stdout": redirection.checked_stream,

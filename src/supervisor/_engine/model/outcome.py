@@ -111,6 +111,7 @@ def command_result(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
         uncaptured=_uncaptured(spec) if spec.streams else (),
         stages=(),
         node=None,
+        sandbox=spec.sandbox.enforced() if spec.sandbox else None,
     )
 
 

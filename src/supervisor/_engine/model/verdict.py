@@ -23,6 +23,22 @@ from supervisor.errors import ExecError
 
 _SHOWN_CHARACTERS = 120
 _TAIL_SHOWN_CHARACTERS = 500
+_NEEDS_OF_SANDBOX = {
+    "namespaces": (
+        "it namespaces and mounts of its own",
+        "Allow user namespaces: set the sysctl user.max_user_namespaces above 0, and on Ubuntu "
+        "kernel.apparmor_restrict_unprivileged_userns to 0. A container needs profiles that allow "
+        "`unshare` and `mount`. One sandbox cannot be made inside another.",
+    ),
+    "seccomp": (
+        "its seccomp filter",
+        "That takes an x86-64 or ARM64 kernel with CONFIG_SECCOMP_FILTER.",
+    ),
+    "landlock": (
+        "its Landlock rules",
+        "That takes Linux 6.12 or later, and a container profile that allows Landlock's calls.",
+    ),
+}
 
 
 def result_or_raise(spec: Spec, outcome: Outcome) -> ExecResult[Any]:
@@ -178,7 +194,11 @@ def quoted(spec: Spec) -> str:
 
 def _spawn_error(spec: Spec, number: int, step: str, path: bytes) -> ExecError:
     name = path.decode(errors="replace")
-    if step == "cwd":
+    if step in _NEEDS_OF_SANDBOX:
+        return _cannot_confine(spec, number, step)
+    if step == "mount":
+        why = f"its sandbox cannot mount {name!r}: {os.strerror(number)}."
+    elif step == "cwd":
         why = f"cannot enter the folder {name!r}: {os.strerror(number)}."
     elif step == "network":
         why = (
@@ -201,11 +221,27 @@ def _spawn_error(spec: Spec, number: int, step: str, path: bytes) -> ExecError:
         why = f"{os.strerror(number)}. {CHECK_LIMITS}"
     else:
         why = f"{os.strerror(number)}."
+    if spec.sandbox and number == errno.ENOENT and step in ("cwd", "exec", "interpreter"):
+        why += " If its sandbox hides that, add it to `read_only`."
     message = f"Cannot run {_readable(spec.argv[0])!r}: {why}"
     facts: dict[str, Any] = {"cwd": name} if step == "cwd" else {}
+    if step == "mount":
+        facts |= {"sandbox": "path", "path": name}
     if step == "network":
         facts["network"] = spec.network
     return ExecError(codes.EXEC_SPAWN, message, errno=errno.errorcode.get(number), **facts)
+
+
+def _cannot_confine(spec: Spec, number: int, step: str) -> ExecError:
+    is_short = number in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+    what, advice = _NEEDS_OF_SANDBOX[step]
+    return ExecError(
+        codes.EXEC_SPAWN if is_short else codes.UNSUPPORTED_PLATFORM,
+        f"Cannot confine {_readable(spec.argv[0])!r}, so it did not run: the kernel refused {what} "
+        f"({os.strerror(number)}). {CHECK_LIMITS if is_short else advice}",
+        errno=errno.errorcode.get(number),
+        sandbox=step,
+    )
 
 
 def _too_big(spec: Spec) -> str:

@@ -12,6 +12,7 @@ from supervisor._result import ExecResult
 from supervisor.errors import ExecError
 
 if TYPE_CHECKING:
+    from supervisor._engine.host.network import SharedNetwork
     from supervisor._engine.model.unread import UnreadOutput
     from supervisor._engine.streams.files import CommandFiles
 
@@ -22,6 +23,7 @@ class Command:
     # These defaults are on the class, so that a plain command spends no time on setting them.
     files: "CommandFiles | None" = None
     stages: tuple["Command", ...] = ()  # of a pipeline, as far as they have been queued
+    network: "SharedNetwork | None" = None  # its owner's, which `network="shared"` joins
     flags = 0  # for its keeper, beyond those that its spec implies
     # Called in the middle of a step. It is given the pipe to the next stage, if there is one.
     on_began: Callable[..., None] | None = None

@@ -110,8 +110,8 @@ class KeeperLink:
             known = spec.env is self._last_env or spec.env == self._last_env
             env = None if known else spec.env
             ending = (spec.timeout, spec.linger, spec.grace, spec.stop_signal)
-            words = (spec.cwd, *spec.argv)
-            wire.send_run(self._socket, words, env, ending, run.flags(), given, run.passed)
+            words, sandbox = (spec.cwd, *spec.argv), spec.sandbox.strings if spec.sandbox else ()
+            wire.send_run(self._socket, words, env, ending, run.flags(), given, run.passed, sandbox)
         except (OSError, ExecError) as error:
             raise_if_from_handler(error)
             run.close()

@@ -63,7 +63,7 @@ class RunningPipeline:
         stdio, flags = self._share_of_files(at, is_last)
         stage = Command(spec, lambda: None, self._command.queue_key, takes_slot=False, stdio=stdio)
         stage.on_settled = partial(self._on_settled, stage)
-        stage.on_began, stage.flags = self._on_began, flags
+        stage.on_began, stage.flags, stage.network = self._on_began, flags, self._command.network
         self._command.stages = (*self._command.stages, stage)
         self._unsettled += 1
         if not is_last:

@@ -70,6 +70,7 @@ class RunningCommand:
         return (
             command.flags
             | (files.redirects.flags if files and files.redirects else 0)
+            | (spec.sandbox.flags if spec.sandbox else 0)
             | messages.MERGE_STDERR * spec.merge_stderr
             | messages.LOOPBACK_ONLY * (spec.network == "loopback")
             | messages.KEEP_DAEMONS * (spec.daemons == "keep")
@@ -87,6 +88,10 @@ class RunningCommand:
         if (cwd_fd := _open_if_current(self._resources, spec.cwd)) is not None:
             self._lent.append(cwd_fd)
             given[messages.CWD_SLOT] = cwd_fd
+        if spec.network == "shared":
+            assert self.command.network
+            reader, writer = self.command.network.mailbox()
+            given |= {messages.MAILBOX_READER_SLOT: reader, messages.MAILBOX_WRITER_SLOT: writer}
         if spec.pty:
             given |= self._open_terminal()
         elif spec.input is not None or (job and 0 not in given):

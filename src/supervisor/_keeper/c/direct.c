@@ -64,6 +64,8 @@ static void keep(struct host host, int warden_pidfd, const struct inherited *inh
         .argv = request.words + 1,
         .environment = request.environment ? request.environment : environ,
         .flags = request.head.flags,
+        .sandbox = request.sandbox,
+        .network = {request.fds[MAILBOX_READER_SLOT], request.fds[MAILBOX_WRITER_SLOT]},
         .inherited = inherited,
     };
     if (start_command(&request.head, &program, &report)) {

@@ -47,6 +47,8 @@ static bool start(struct request *request, struct reply *report, int *for_next_s
         .argv = request->words + 1,
         .environment = environment ? environment : no_variables,
         .flags = request->head.flags,
+        .sandbox = request->sandbox,
+        .network = {request->fds[MAILBOX_READER_SLOT], request->fds[MAILBOX_WRITER_SLOT]},
         .cwd = request->words[0],
         .cwd_fd = request->fds[CWD_SLOT],
         .stdio = {given_or(request, STDIN_SLOT, null), out,

@@ -48,10 +48,16 @@ static struct passed *take_numbers(const char *numbers, size_t count) {
     return passed;
 }
 
+struct mount mount_at(const struct sandbox *sandbox, size_t index) {
+    char **strings = sandbox->strings + 1 + 3 * index;
+    return (struct mount){(enum mount_kind)strings[0][0], strings[1], strings[2]};
+}
+
 bool parse_request(const char *data, size_t size, struct request *request) {
     struct request_head *head = &request->head;
     request->words = request->environment = NULL;
     request->passed = NULL;
+    request->sandbox = (struct sandbox){0};
     if (size < sizeof *head) {
         return false;
     }
@@ -75,13 +81,20 @@ bool parse_request(const char *data, size_t size, struct request *request) {
     }
     size_t word_count = 1 + (size_t)head->argument_count;
     bool has_environment = !(head->flags & SAME_ENVIRONMENT);
-    if (!has_environment && count > word_count) {
+    size_t sandbox_count = head->sandbox_strings, others = count - word_count;
+    bool is_sandbox = sandbox_count % 3 == 1 && sandbox_count / 3 <= MAX_MOUNTS;
+    if ((sandbox_count && !is_sandbox) || sandbox_count > others ||
+        (!has_environment && others > sandbox_count)) {
         return false;
     }
     request->passed = take_numbers(data + sizeof *head, head->passed_count);
     request->words = take_strings(&cursor, word_count);
+    if (sandbox_count) {
+        char **strings = take_strings(&cursor, sandbox_count);
+        request->sandbox = (struct sandbox){strings, strings[0], sandbox_count / 3};
+    }
     if (has_environment) {
-        request->environment = take_strings(&cursor, count - word_count);
+        request->environment = take_strings(&cursor, others - sandbox_count);
     }
     return true;
 }
@@ -173,6 +186,8 @@ void free_request(struct request *request) {
     free(request->words);
     free(request->environment);
     free(request->passed);
+    free(request->sandbox.strings);
+    request->sandbox = (struct sandbox){0};
     request->words = request->environment = NULL;
     request->passed = NULL;
 }

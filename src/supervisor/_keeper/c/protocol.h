@@ -31,7 +31,7 @@
 #include <sys/types.h>
 
 /* Raise it when a message changes, so that a host notices a program of another release. */
-#define PROTOCOL_VERSION 3
+#define PROTOCOL_VERSION 4
 
 #define PACKET_BYTES (64 * 1024)
 /* These keep every reply within a packet, so that a host with no descriptor free can read it. */
@@ -40,6 +40,7 @@
 #define MAX_TEXT_BYTES 4096
 /* One packet can carry 253 descriptors. */
 #define MAX_PASSED 240
+#define MAX_MOUNTS 512
 
 enum request_type { HELLO, FORK, RUN, STOP, SIGNAL, DRAIN, IN_FILE };
 enum reply_type {
@@ -65,22 +66,48 @@ enum request_flag {
     FEEDS_NEXT_STAGE = 128, /* stdout is a new pipe, for a pipeline */
     SHELL_FALLBACK = 256,   /* /bin/sh runs a script that has no #! line */
     FOREGROUND = 512,       /* see relay.h */
+    REFUSE_SOCKETS = 1024,  /* the sandbox is to use Landlock's rule for sockets that have a path */
 };
 
 /* What an attached descriptor is for. */
-enum slot { STDIN_SLOT, STDOUT_SLOT, STDERR_SLOT, CWD_SLOT, MASTER_SLOT, TERMINAL_SLOT, SLOTS };
+enum slot {
+    STDIN_SLOT,
+    STDOUT_SLOT,
+    STDERR_SLOT,
+    CWD_SLOT,
+    MASTER_SLOT,
+    TERMINAL_SLOT,
+    MAILBOX_READER_SLOT, /* of a shared network: see namespaces.h */
+    MAILBOX_WRITER_SLOT,
+    SLOTS
+};
 enum hello_slot { HOST_PIDFD_SLOT, LEASE_SLOT };
 
 /* Why a command was stopped. The host has further reasons, which a keeper only gives back. */
 enum reason { NOT_STOPPED, TIMEOUT, WARDEN_LOST, DISPOSED, MEMORY_LIMIT, KEEPER_LOST };
 
 /* The step at which a program failed to start. */
-enum step { NO_STEP, STEP_CWD, STEP_SEARCH, STEP_NETWORK, STEP_EXEC, STEP_INTERPRETER, STEP_LEASE };
+enum step {
+    NO_STEP,
+    STEP_CWD,
+    STEP_SEARCH,
+    STEP_NETWORK,
+    STEP_EXEC,
+    STEP_INTERPRETER,
+    STEP_LEASE,
+    STEP_NAMESPACES,
+    STEP_MOUNT,
+    STEP_SECCOMP,
+    STEP_LANDLOCK
+};
 
 /*
  * A RUN goes on with an int32_t for each passed descriptor, which is the number that the program
- * knows it by. Then come its folder, its arguments and its variables, each ending in a NUL. A
- * direct keeper inherits its folder, so there the first string is the file to run.
+ * knows it by. Then come its folder, its arguments, its sandbox and its variables, as strings that
+ * each end in a NUL. A direct keeper inherits its folder, so there the first is the file to run.
+ *
+ * A sandbox is the folder to run in, and then three strings for each mount: a `mount_kind`, the
+ * source and the target.
  */
 struct request_head {
     uint8_t type;
@@ -89,7 +116,10 @@ struct request_head {
     uint16_t flags;
     uint16_t passed_count; /* these descriptors are attached after the slots */
     uint32_t argument_count;
-    int32_t sender; /* SIGNAL: the pid that sent it to the host */
+    union {
+        int32_t sender;           /* SIGNAL: the pid that sent it to the host */
+        uint32_t sandbox_strings; /* RUN: 0 if it has no sandbox */
+    };
     double timeout;
     double linger;
     double grace; /* HELLO: how long a sweep goes on killing. STOP: the longest grace from now. */
@@ -133,12 +163,34 @@ struct passed {
     int number; /* the program's */
 };
 
+enum mount_kind {
+    MOUNT_WRITABLE = 'w',
+    MOUNT_READ_ONLY = 'r',
+    MOUNT_LINK = 'l',      /* a symbolic link itself */
+    MOUNT_HIDDEN = 'h',    /* an empty folder or file, whichever the source is */
+    MOUNT_TEMPORARY = 't', /* a new folder in memory, with no source */
+};
+
+struct mount {
+    enum mount_kind kind;
+    const char *source, *target;
+};
+
+struct sandbox {
+    char **strings; /* in one allocation, or NULL if there is no sandbox */
+    const char *folder;
+    size_t mount_count;
+};
+
+struct mount mount_at(const struct sandbox *sandbox, size_t index);
+
 struct request {
     struct request_head head;
     int fds[SLOTS]; /* by slot, or -1 */
     struct passed *passed;
     char **words;       /* of a RUN: its folder and then its arguments, in one allocation */
     char **environment; /* likewise, or NULL under SAME_ENVIRONMENT */
+    struct sandbox sandbox;
 };
 
 struct listing {

@@ -9,18 +9,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <net/if.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "lease.h"
+#include "sandbox.h"
 #include "system.h"
 
 #define DEFAULT_PATH "/bin:/usr/bin"
@@ -31,33 +29,7 @@ static const double BUSY_RETRY_DELAYS[] = {0.01, 0.02, 0.04, 0.08, 0.16, 0.2};
 
 static volatile int child_error;
 static volatile enum step child_step;
-
-static bool write_file(const char *path, const char *text) {
-    int file = open(path, O_WRONLY | O_CLOEXEC);
-    return file >= 0 && write(file, text, strlen(text)) >= 0 && close(file) == 0;
-}
-
-static bool map_to_itself(const char *path, unsigned id) {
-    char line[32];
-    snprintf(line, sizeof line, "%u %u 1", id, id);
-    return write_file(path, line);
-}
-
-/* Enters a new network namespace, with only `lo` up. The keeper must not, since it is reused. */
-static bool isolate_network(void) {
-    uid_t user = geteuid();
-    gid_t group = getegid();
-    /* An ordinary user needs a user namespace for it, and stays the same user there. */
-    if (unshare(CLONE_NEWNET) != 0 &&
-        !(unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 &&
-          write_file("/proc/self/setgroups", "deny") && map_to_itself("/proc/self/uid_map", user) &&
-          map_to_itself("/proc/self/gid_map", group))) {
-        return false;
-    }
-    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
-    int handle = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    return handle >= 0 && ioctl(handle, SIOCSIFFLAGS, &loopback) == 0;
-}
+static const char *volatile child_path; /* what the failure was about, if not the program */
 
 static bool take_stdio(const struct program *program) {
     if (program->terminal >= 0 && ioctl(program->terminal, TIOCSCTTY, 0) != 0) {
@@ -111,38 +83,57 @@ static bool empty_files(unsigned flags, const char *path) {
             !(flags & EMPTY_STDERR && ftruncate(STDERR_FILENO, 0) != 0));
 }
 
-static bool set_up(const struct program *program, const char *path) {
+static bool enter_network(const struct program *program) {
+    return program->network.reader >= 0 ? enter_shared_network(program->network)
+                                        : !(program->flags & LOOPBACK_ONLY) || enter_own_network();
+}
+
+static bool take_descriptors(const struct program *program) {
+    return program->inherited || (setsid() >= 0 && take_stdio(program) && take_passed(program));
+}
+
+static bool finish_set_up(const struct program *program, const char *path) {
     if (program->inherited) {
         return restore_inherited(program->inherited);
     }
-    if (setsid() < 0 || !take_stdio(program) || !take_passed(program) ||
-        !empty_files(program->flags, path)) {
-        return false;
-    }
     set_signal_mask(0);
-    return true;
+    return empty_files(program->flags, path);
 }
 
 /* All that happens between the fork and the exec. It returns only the step at which it failed. */
-static enum step set_up_and_exec(const struct program *program, const char *path) {
-    if (program->flags & LOOPBACK_ONLY && !isolate_network()) {
+static enum step set_up_and_exec(const struct program *program, const char *path,
+                                 const char **failed_path) {
+    if (!enter_network(program)) {
         return STEP_NETWORK;
     }
-    if (set_up(program, path)) {
+    if (!take_descriptors(program)) {
+        return STEP_EXEC;
+    }
+    if (program->sandbox.strings) {
+        enum step failed = enter_sandbox(&program->sandbox, program->flags, failed_path);
+        if (failed != NO_STEP) {
+            return failed;
+        }
+    }
+    if (finish_set_up(program, path)) {
         execve(path, program->argv, program->environment);
     }
-    return STEP_EXEC;
+    /* Only we can tell, since the keeper also sees the files that a sandbox hides. */
+    return errno == ENOENT && access(path, F_OK) == 0 ? STEP_INTERPRETER : STEP_EXEC;
 }
 
 /* Not inlined, so that the child's variables lie in a frame that the parent does not use. */
 static __attribute__((noinline)) _Noreturn void run_child(const struct program *program,
                                                           const char *path) {
-    child_step = set_up_and_exec(program, path);
+    const char *failed_path = NULL;
+    child_step = set_up_and_exec(program, path, &failed_path);
     child_error = errno;
+    child_path = failed_path;
     _exit(127);
 }
 
 static pid_t start_once(const struct program *program, const char *path) {
+    child_path = NULL;
     /* As late as can be, since finding the program and waiting for a busy file take time. */
     if (!check_lease()) {
         child_step = STEP_LEASE;
@@ -199,11 +190,7 @@ static pid_t start(const struct program *program, const char *path, struct spawn
         pid = start_with_shell(program, path);
     }
     if (pid < 0) {
-        *failure = (struct spawn_failure){child_error, child_step, path};
-        struct stat status;
-        if (failure->step == STEP_EXEC && failure->error == ENOENT && stat(path, &status) == 0) {
-            failure->step = STEP_INTERPRETER;
-        }
+        *failure = (struct spawn_failure){child_error, child_step, child_path ? child_path : path};
     }
     return pid;
 }
@@ -266,6 +253,10 @@ static pid_t start_first_that_works(const struct program *program, struct spawn_
             if (pid > 0) {
                 return pid;
             }
+            if (latest.step != STEP_EXEC && latest.step != STEP_INTERPRETER) {
+                *failure = (struct spawn_failure){latest.error, latest.step, child_path};
+                return -1; /* no other file would fare better */
+            }
         } else {
             latest = (struct spawn_failure){errno, errno == ENOENT ? STEP_SEARCH : STEP_EXEC, NULL};
         }
@@ -282,6 +273,8 @@ pid_t spawn_program(const struct program *program, struct spawn_failure *failure
     if (!program->inherited &&
         (program->cwd_fd >= 0 ? fchdir(program->cwd_fd) : chdir(program->cwd)) != 0) {
         *failure = (struct spawn_failure){errno, STEP_CWD, program->cwd};
+    } else if (program->network.reader >= 0 && !make_shared_network(program->network)) {
+        *failure = (struct spawn_failure){errno, STEP_NETWORK, name};
     } else if (strchr(name, '/')) {
         pid = start(program, name, failure);
     } else if (program->inherited) {

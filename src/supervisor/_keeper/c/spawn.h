@@ -3,6 +3,7 @@
 #define SPAWN_H
 
 #include "inherited.h"
+#include "namespaces.h"
 #include "protocol.h"
 
 struct program {
@@ -10,6 +11,8 @@ struct program {
     char **argv;
     char **environment;
     unsigned flags; /* of the request */
+    struct sandbox sandbox;
+    struct mailbox network; /* of the shared network that it joins, unless its reader is -1 */
     /*
      * A direct keeper's program inherits everything, and the fields after this one are unused. Any
      * other gets a session of its own, and only what those fields name.

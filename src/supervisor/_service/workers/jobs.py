@@ -103,7 +103,7 @@ class GenerationJobs:
         owner = call if request.name is None else self.owner
         spec = call.note_command(request.spec, owner, request.id)
         job = LocalJob(self._host.driver, spec, partial(self._release, owner, request.id))
-        job.command.queue_key = self._worker.package
+        job.command.queue_key, job.command.network = self._worker.package, self._worker.network
         owner.commands[request.id] = job.command
         if request.name is not None:
             self._labels[request.id] = request.name

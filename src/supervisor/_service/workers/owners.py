@@ -141,6 +141,7 @@ class RunningCall(CommandOwner):
         on_ended = partial(self._report_end, request.id)
         spec = self.note_command(request.spec, self, request.id)
         command = Command(spec, on_ended, queue_key=self._worker.package)
+        command.network = self._worker.network
         self.commands[request.id] = command
         try:
             self._host.driver.engine.submit(command)

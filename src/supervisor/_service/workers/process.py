@@ -11,7 +11,7 @@ from supervisor._common import codes
 from supervisor._common.channel import Channel
 from supervisor._common.launch import WORKER_MODULE, python_command
 from supervisor._common.masking import Mask
-from supervisor._engine import Command, make_spec, result_or_raise
+from supervisor._engine import Command, SharedNetwork, make_spec, result_or_raise
 from supervisor._service.workers.host import WorkerHost
 from supervisor._service.workers.program import Program
 from supervisor._worker import protocol
@@ -52,6 +52,7 @@ class WorkerProcess:
         self.mask = mask  # of its secrets, for all that comes from it
         self.gone = trio.Event()  # set when it, and all that it spawned by itself, has ended
         self.package = package
+        self.network = SharedNetwork()  # for the commands that it asks for
         self.pid: int | None = None  # known once it has said hello, before any package code runs
         self._host = host
         self._output = b""
@@ -115,6 +116,7 @@ class WorkerProcess:
         self._keep_output(self.mask(b"".join(self._held_back.values())))
         self._host.note_ended(self.command, self.mask)
         self._worker_end.close()
+        self.network.close()
         self.channel.stop_receiving()
         self.gone.set()
 

@@ -40,6 +40,7 @@ class Program:
         return protocol.Load(
             self.package,
             os.fsencode(host.location.workspace),
+            os.fsencode(host.location.state),
             source=b"" if contents.is_folder else contents.files[bundle.SCRIPT],
             folder=None if self._folder is None else os.fsencode(self._folder),
             loop=manifest.loop or "trio",

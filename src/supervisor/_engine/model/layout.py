@@ -1,0 +1,240 @@
+"""Works out the mounts of a sandbox from its policy, and the variables that go with them.
+
+An earlier command may have rearranged any folder that is writable. So two things are guarded:
+
+- No link in such a folder may lead to another writable path, since it could lead anywhere.
+- Every entry on the way to a protected path is *pinned*, or the path could be moved aside. A pin is
+  a mount on the entry, which the kernel then refuses to rename or remove. Pins come first, and the
+  writable folder's own mount covers them, so files can still be renamed across them.
+"""
+
+import enum
+import errno
+import os
+from collections.abc import Iterator
+from posixpath import dirname, join, normpath
+from typing import NamedTuple
+
+from supervisor._common import codes
+from supervisor._common.checks import invalid
+from supervisor._common.location import state_home
+from supervisor._engine.model.environment import Changes
+from supervisor._engine.model.paths import absolute
+from supervisor._engine.model.routes import Route, entries_of, route_of
+from supervisor._engine.model.sandbox import LANDLOCK_FOR_SOCKETS, LANDLOCK_NEEDED, Layout, Policy
+from supervisor._keeper import linux, messages
+from supervisor.errors import ExecError
+
+_SOCKET_FOLDERS = b"/run /var/run /var/snap /nix/var/nix/daemon-socket ~/.gnupg ~/.docker".split()
+_SOCKET_VARIABLES = ("XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "DOCKER_HOST")
+# Each with where it is if it is not set, and its place in the temporary folder.
+_CACHES = {
+    b"XDG_CACHE_HOME": (b".cache", b".cache"),
+    b"npm_config_cache": (b".npm", b".cache/npm"),
+    b"PIP_CACHE_DIR": (None, b".cache/pip"),
+    b"UV_CACHE_DIR": (None, b".cache/uv"),
+}
+
+
+class Access(enum.Enum):
+    PRIVATE = enum.auto()  # the sandbox has a writable folder of its own there
+    WRITE = enum.auto()
+    READ = enum.auto()
+    HIDDEN = enum.auto()
+
+
+class _Rules(dict[bytes, Access]):
+    """By real path. The longest one that covers a path decides."""
+
+    def access(self, path: bytes) -> Access:
+        while path not in self:
+            path = dirname(path)
+        return self[path]
+
+    def around(self, path: bytes) -> Access:
+        return self.access(dirname(path))
+
+    def enforced(self, routes: list[Route], access: Access) -> tuple[bytes, ...]:
+        ends = (route.end for route in routes if not route.error and self[route.end] == access)
+        return tuple(dict.fromkeys(ends))
+
+
+class _Named(NamedTuple):
+    """The paths of a policy."""
+
+    write: list[Route]
+    read_only: list[Route]
+    hide: list[Route]
+    temp: list[Route]  # at most one
+
+
+def lay_out(
+    policy: Policy, base: bytes | None, cwd: bytes, programs: list[bytes], env: dict[bytes, bytes]
+) -> tuple[Layout, Changes]:
+    """`base` is that of relative paths. The changes are for an environment that is inherited."""
+    landlock = _landlock_version()
+    named = _resolve(policy.with_paths_of(_in_every_sandbox(landlock)), base)
+    rules = _rules_of(named)
+    _refuse_unsafe(rules, named)
+
+    folder, tmp = route_of(cwd), route_of(b"/tmp").end
+    temp_place = _cover_shared_folders(rules, tmp, folder.end)
+    if named.temp and rules[temp_place] != Access.PRIVATE:
+        raise invalid("A sandbox with `temp` cannot also name or run in /tmp itself.")
+    searched = map(normpath, [*programs, *env.get(b"PATH", b"").split(b":")])
+    in_tmp = [route_of(each) for each in searched if each.startswith(tmp + b"/")]
+    needed = entries_of([*named.write, *named.read_only, folder, *in_tmp])
+    _uncover(rules, needed)
+
+    sources = {temp_place: named.temp[0].end} if named.temp else {}
+    mounts = [*_pins(rules, named), *_mounts(rules, needed, sources)]
+    if len(mounts) > messages.MAX_MOUNTS:
+        raise invalid(f"A sandbox has at most {messages.MAX_MOUNTS} mounts, not {len(mounts)}.")
+    layout = Layout(
+        (cwd if folder.error else folder.end, *(text for mount in mounts for text in mount)),
+        rules.enforced(named.write, Access.WRITE),
+        rules.enforced(named.read_only, Access.READ),
+        rules.enforced(named.hide, Access.HIDDEN),
+        temp_place,
+        landlock,
+    )
+    return layout, _variables(rules, env, temp_place)
+
+
+def _resolve(policy: Policy, base: bytes | None) -> _Named:
+    def routes(paths: tuple[bytes, ...]) -> list[Route]:
+        # Always expanded, or a command could unhide ~/.ssh by making a folder with the name `~`.
+        return [route_of(absolute(os.path.expanduser(path), base)) for path in paths]
+
+    temp = (policy.temp,) if policy.temp else ()
+    return _Named(*map(routes, (policy.write, policy.read_only, policy.hide, temp)))
+
+
+def _rules_of(named: _Named) -> _Rules:
+    if any(route.end == b"/" for route in named.write + named.hide + named.temp):
+        raise invalid("A sandbox cannot write to or hide all of /. Name folders in it.")
+    rules = _Rules({b"/": Access.READ})
+    kinds = {Access.WRITE: named.write, Access.READ: named.read_only, Access.HIDDEN: named.hide}
+    for access, routes in kinds.items():  # so the strictest wins for a path that is named twice
+        rules |= {route.end: access for route in routes if not route.error}
+    return rules
+
+
+def _cover_shared_folders(rules: _Rules, tmp: bytes, cwd: bytes) -> bytes:
+    """Unless the caller wants the real ones. Returns the place for temporary files."""
+    if rules.get(tmp) in (None, Access.HIDDEN):
+        rules[tmp] = Access.READ if cwd == tmp and tmp not in rules else Access.PRIVATE
+    rules.setdefault(b"/dev", Access.HIDDEN)  # the keeper makes one with the harmless devices
+    rules.setdefault(b"/dev/shm", Access.PRIVATE)
+    return b"/dev/shm" if rules[tmp] == Access.READ else tmp
+
+
+def _uncover(rules: _Rules, needed: dict[bytes, bool]) -> None:
+    """Keep the way to these entries open.
+
+    The whole entry of /tmp comes back, or a write beside a workspace there would seem to succeed.
+    """
+    for entry, is_link in needed.items():
+        is_in_private = rules.get(dirname(entry)) == Access.PRIVATE
+        if is_in_private or (is_link and rules.around(entry) == Access.HIDDEN):
+            rules.setdefault(entry, Access.READ)
+
+
+def _landlock_version() -> int:
+    version, number = linux.landlock_version()
+    if version >= LANDLOCK_NEEDED:
+        return version
+    if version:
+        why = (
+            f"this kernel has Landlock {version}, which cannot confine signals. That takes "
+            f"Landlock {LANDLOCK_NEEDED}, so upgrade to Linux 6.12 or later"
+        )
+    elif number == errno.EOPNOTSUPP:
+        why = "Landlock is turned off. Add `landlock` to the kernel's `lsm=` parameter, and reboot"
+    else:
+        why = (
+            f"Landlock cannot be used ({os.strerror(number)}). That takes Linux 6.12 or later with "
+            "CONFIG_SECURITY_LANDLOCK, and a container profile that allows its calls"
+        )
+    message = f"The command did not start, because it cannot be confined: {why}."
+    raise ExecError(codes.UNSUPPORTED_PLATFORM, message, sandbox="landlock")
+
+
+def _in_every_sandbox(landlock: int) -> Policy:
+    states = filter(None, [state_home(), os.environ.get("SUPERVISOR_STATE")])
+    hide = tuple(os.fsencode(os.path.abspath(os.path.expanduser(each))) for each in states)
+    if landlock >= LANDLOCK_FOR_SOCKETS:
+        return Policy((), (), hide, None)
+    values = (os.environ.get(name, "").removeprefix("unix://") for name in _SOCKET_VARIABLES)
+    hide += (*_SOCKET_FOLDERS, *(os.fsencode(each) for each in values if each.startswith("/")))
+    return Policy((), (b"/etc/resolv.conf",), hide, None)  # which is often a link into /run
+
+
+def _refuse_unsafe(rules: _Rules, named: _Named) -> None:
+    for route in named.write + named.temp:
+        if route.error:
+            raise _refusal(route.end, "cannot be made writable", route.error)
+        for entry, is_link in route.entries.items():
+            if is_link and rules.around(entry) == Access.WRITE:
+                why = "is a link that a confined command could have made. Name what it leads to"
+                raise _refusal(entry, why)
+    for route in named.temp:
+        if not os.path.isdir(route.end):
+            raise _refusal(route.end, "cannot serve as /tmp", errno.ENOTDIR)
+        for inner in named.read_only + named.hide:
+            if (inner.end + b"/").startswith(route.end + b"/"):
+                raise _refusal(inner.end, "cannot be protected, since it lies in `temp`")
+    for route in named.read_only:
+        if route.error and rules.access(route.end) == Access.WRITE:
+            raise _refusal(route.end, "must exist to be kept read-only", route.error)
+    for route in named.hide:
+        # The command could make a folder that we cannot look into readable again.
+        is_unknown = route.error not in (0, errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+        if is_unknown and rules.access(route.end) == Access.WRITE:
+            raise _refusal(route.end, "cannot be hidden", route.error)
+
+
+def _refusal(path: bytes, why: str, number: int = 0) -> ExecError:
+    name, cause = path.decode(errors="replace"), f": {os.strerror(number)}" * bool(number)
+    message = f"The command did not start, because its sandbox's path {name!r} {why}{cause}."
+    facts = {"errno": errno.errorcode.get(number), "sandbox": "path", "path": name}
+    return ExecError(codes.EXEC_SPAWN, message, None, **facts)
+
+
+Mount = tuple[bytes, bytes, bytes]  # its kind, its source and its target
+
+
+def _pins(rules: _Rules, named: _Named) -> Iterator[Mount]:
+    found = [route for routes in named for route in routes if not route.error]
+    for entry, is_link in entries_of(found).items():
+        if entry not in rules and rules.around(entry) == Access.WRITE:
+            yield messages.MOUNT_LINK if is_link else messages.MOUNT_READ_ONLY, entry, entry
+
+
+def _mounts(
+    rules: _Rules, is_link: dict[bytes, bool], sources: dict[bytes, bytes]
+) -> Iterator[Mount]:
+    for path, access in sorted(rules.items()):  # so a folder comes before what is in it
+        around = rules.around(path)
+        if path in sources:
+            yield messages.MOUNT_WRITABLE, sources[path], path
+        elif access == Access.PRIVATE:
+            yield messages.MOUNT_TEMPORARY, b"", path
+        elif access == around:
+            continue
+        elif access == Access.WRITE:
+            yield messages.MOUNT_WRITABLE, path, path
+        elif access == Access.READ:
+            yield messages.MOUNT_LINK if is_link.get(path) else messages.MOUNT_READ_ONLY, path, path
+        elif around != Access.PRIVATE and path != b"/dev":
+            yield messages.MOUNT_HIDDEN, path, path
+
+
+def _variables(rules: _Rules, env: dict[bytes, bytes], temp: bytes) -> Changes:
+    """Tools fail or crawl with no cache that they can write."""
+    changes: Changes = [(b"TMPDIR", temp)]
+    for name, (default, place) in _CACHES.items():
+        folder = env.get(name) or (default and join(env.get(b"HOME", b"/"), default))
+        if folder and rules.access(route_of(folder).end) != Access.WRITE:
+            changes.append((name, join(temp, place)))
+    return changes
