@@ -2,7 +2,7 @@
 
 An earlier command may have rearranged any folder that is writable. So two things are guarded:
 
-- No link in such a folder may lead to another writable path, since it could lead anywhere.
+- A link in such a folder could lead anywhere, so it makes nothing writable and uncovers nothing.
 - Every entry on the way to a protected path is *pinned*, or the path could be moved aside. A pin is
   a mount on the entry, which the kernel then refuses to rename or remove. Pins come first, and the
   writable folder's own mount covers them, so files can still be renamed across them.
@@ -54,6 +54,15 @@ class _Rules(dict[bytes, Access]):
     def around(self, path: bytes) -> Access:
         return self.access(dirname(path))
 
+    def loose_links(self, route: Route) -> list[bytes]:
+        """The links on its way that a command could have made."""
+        links = (entry for entry, is_link in route.entries.items() if is_link)
+        return [link for link in links if self.around(link) == Access.WRITE]
+
+    def may_be_a_lure(self, route: Route) -> bool:
+        """Whether a command could have led it out of the writable folders, to uncover a secret."""
+        return bool(self.loose_links(route)) and self.around(route.end) != Access.WRITE
+
     def enforced(self, routes: list[Route], access: Access) -> tuple[bytes, ...]:
         ends = (route.end for route in routes if not route.error and self[route.end] == access)
         return tuple(dict.fromkeys(ends))
@@ -74,8 +83,10 @@ def lay_out(
     """`base` is that of relative paths. The changes are for an environment that is inherited."""
     landlock = _landlock_version()
     named = _resolve(policy.with_paths_of(_in_every_sandbox(landlock)), base)
+    _refuse_unsafe(rules := _rules_of(named), named)
+    found = [route for routes in named for route in routes if not route.error]
+    named = named._replace(read_only=[r for r in named.read_only if not rules.may_be_a_lure(r)])
     rules = _rules_of(named)
-    _refuse_unsafe(rules, named)
 
     folder, tmp = route_of(cwd), route_of(b"/tmp").end
     temp_place = _cover_shared_folders(rules, tmp, folder.end)
@@ -87,7 +98,7 @@ def lay_out(
     _uncover(rules, needed)
 
     sources = {temp_place: named.temp[0].end} if named.temp else {}
-    mounts = [*_pins(rules, named), *_mounts(rules, needed, sources)]
+    mounts = [*_pins(rules, found), *_mounts(rules, needed, sources)]
     if len(mounts) > messages.MAX_MOUNTS:
         raise invalid(f"A sandbox has at most {messages.MAX_MOUNTS} mounts, not {len(mounts)}.")
     layout = Layout(
@@ -174,10 +185,9 @@ def _refuse_unsafe(rules: _Rules, named: _Named) -> None:
     for route in named.write + named.temp:
         if route.error:
             raise _refusal(route.end, "cannot be made writable", route.error)
-        for entry, is_link in route.entries.items():
-            if is_link and rules.around(entry) == Access.WRITE:
-                why = "is a link that a confined command could have made. Name what it leads to"
-                raise _refusal(entry, why)
+        if links := rules.loose_links(route):
+            why = "is a link that a confined command could have made. Name what it leads to"
+            raise _refusal(links[0], why)
     for route in named.temp:
         if not os.path.isdir(route.end):
             raise _refusal(route.end, "cannot serve as /tmp", errno.ENOTDIR)
@@ -204,8 +214,7 @@ def _refusal(path: bytes, why: str, number: int = 0) -> ExecError:
 Mount = tuple[bytes, bytes, bytes]  # its kind, its source and its target
 
 
-def _pins(rules: _Rules, named: _Named) -> Iterator[Mount]:
-    found = [route for routes in named for route in routes if not route.error]
+def _pins(rules: _Rules, found: list[Route]) -> Iterator[Mount]:
     for entry, is_link in entries_of(found).items():
         if entry not in rules and rules.around(entry) == Access.WRITE:
             yield messages.MOUNT_LINK if is_link else messages.MOUNT_READ_ONLY, entry, entry
