@@ -45,13 +45,12 @@ async def run_read_only(
     git only warns about what it could not read, so a good exit code does not show that the answer
     is whole. `is_failure` is given each line of stderr, with the exit code, and picks those out.
     """
-    inherited = [n for n in ctx.env if n.startswith("GIT_") and n not in _KEPT_VARIABLES]
     output = await part.run(
         ctx,
         argv,
         ok_codes=ok_codes,
         cwd=cwd,
-        env={**dict.fromkeys(inherited), **_VARIABLES, "PATH": trusted_path(ctx), **variables},
+        env={**trusted_environment(ctx), **_VARIABLES, **variables},
         timeout=_TIMEOUT_SECONDS,
         max_bytes=max_bytes,
         **options,
@@ -62,6 +61,12 @@ async def run_read_only(
             if is_failure(line, result.code):
                 part.note("failed", f"{argv[0]} said: {line[:500]}")
     return output
+
+
+def trusted_environment(ctx: Context) -> dict[str, str | None]:
+    """The changes that keep the caller's variables from naming another repository or program."""
+    inherited = [n for n in ctx.env if n.startswith("GIT_") and n not in _KEPT_VARIABLES]
+    return {**dict.fromkeys(inherited), "PATH": trusted_path(ctx)}
 
 
 def trusted_path(ctx: Context) -> str:

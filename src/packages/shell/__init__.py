@@ -4,6 +4,8 @@ The tools are here, and the rest is in these modules:
 
 - `results`: what the tools return.
 - `launch`: the command line that starts a shell, in the environment that `unattended` makes.
+- `confinement`: the settings, and the sandbox that they ask for. `repository` has git's part of it.
+- `denials`: says when the sandbox is the likely cause of a failure.
 - `commands`: runs a command to its end, for `run`.
 - `jobs`: starts, finds and reads the jobs.
 - `output`: keeps the two ends of a long output, without the lines that `redraws` filters out.
@@ -17,6 +19,7 @@ from supervisor.sdk import Context, tool
 
 from ._shared.limits import check_range
 from .commands import MOST_BYTES, run_to_end
+from .confinement import Settings as Settings
 from .jobs import find_job, job_state, named_jobs, read_output, start_named_job
 from .launch import prepare_launch
 from .leftovers import NO_LIMIT
@@ -42,12 +45,13 @@ async def run(
     Long output keeps its first `head_bytes` and last `tail_bytes`. Whatever the command leaves
     running is stopped, so use `start_job` for a server or a watcher. `timeout` is in seconds; a
     command that runs into it is stopped, and `ended` says so. Read `notes`: it tells what was
-    stopped or left out. `cwd` is inside the workspace, but the command itself can go anywhere.
+    stopped or left out. `cwd` is inside the workspace. The command itself can go anywhere, unless
+    the user has turned the sandbox on.
     Nobody is there to answer: an editor or a password prompt fails at once.
     """
     check_range("head_bytes", head_bytes, 0, MOST_BYTES)
     check_range("tail_bytes", tail_bytes, 0, MOST_BYTES)
-    launch = prepare_launch(ctx, command, cwd, stdin=input is not None)
+    launch = await prepare_launch(ctx, command, cwd, stdin=input is not None)
     return await run_to_end(ctx, launch, timeout, input, Output(head_bytes, tail_bytes))
 
 
@@ -61,7 +65,7 @@ async def start_job(
     terminal, for prompts and REPLs. Its last 1 MiB of output is kept for `read_job`. It is stopped
     by `stop_job`, when this package is stopped or replaced, and when the runtime ends.
     """
-    launch = prepare_launch(ctx, command, cwd, stdin=True, pty=pty)
+    launch = await prepare_launch(ctx, command, cwd, stdin=True, pty=pty)
     return await job_state(name, await start_named_job(ctx, name, command, launch, pty))
 
 

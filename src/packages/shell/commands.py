@@ -12,6 +12,7 @@ from supervisor.exec import ExecResult, Job
 from supervisor.sdk import Context
 
 from ._shared.limits import MIB
+from .denials import notes_on_denials
 from .launch import Launch
 from .leftovers import (
     LINGER_SECONDS,
@@ -23,6 +24,7 @@ from .leftovers import (
 )
 from .output import Output, whole_characters
 from .redraws import note_on_redraws
+from .repository import undo_redirection
 from .results import Ran
 
 MOST_BYTES = MIB  # escaped as JSON, twice this still fits in a result
@@ -37,13 +39,18 @@ streamed_commands = trio.CapacityLimiter(32)
 async def run_to_end(
     ctx: Context, launch: Launch, timeout: float | None, input: str | None, output: Output
 ) -> Ran:
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(_report_progress, ctx, output)
-        async with _running_commands:
-            result = await _run_streamed(ctx, launch, timeout, input, output)
-            result = result or await _run_buffered(ctx, launch, timeout, input, output)
-        nursery.cancel_scope.cancel()
-    return _describe(result, output, timeout)
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_report_progress, ctx, output)
+            async with _running_commands:
+                result = await _run_streamed(ctx, launch, timeout, input, output)
+                result = result or await _run_buffered(ctx, launch, timeout, input, output)
+            nursery.cancel_scope.cancel()
+    finally:
+        undone = undo_redirection(ctx)
+    ran = _describe(result, output, timeout)
+    ran.notes += notes_on_denials(ctx.settings, result, ran.output + ran.tail) + undone
+    return ran
 
 
 async def _report_progress(ctx: Context, output: Output) -> None:
@@ -64,17 +71,16 @@ async def _run_streamed(
     try:
         async with ctx.start(
             launch.argv,
-            cwd=launch.cwd,
-            env=launch.env,
             timeout=timeout,
             input=input,
             linger=LINGER_SECONDS,
             text=False,
+            **launch.options,
         ) as job:
             await _follow(job, trio.current_time() + (timeout or NO_LIMIT), output)
             return await job.wait()
     except ExecError as error:
-        return None if error.code == "BUSY" else _result_of_timeout(error)
+        return None if error.code == "BUSY" else _result_at_limit(error)
     finally:
         streamed_commands.release()
 
@@ -101,8 +107,6 @@ async def _run_buffered(
     try:
         result = await ctx.exec(
             launch.argv,
-            cwd=launch.cwd,
-            env=launch.env,
             timeout=timeout,
             input=input,
             linger=QUIET_SECONDS,
@@ -110,17 +114,18 @@ async def _run_buffered(
             tail_bytes=MOST_BYTES,
             merge_stderr=True,
             text=False,
+            **launch.options,
         )
     except ExecError as error:
-        result = _result_of_timeout(error)
+        result = _result_at_limit(error)
     output.add(result.stdout)
     output.skip(result.stdout_bytes - len(result.stdout) - len(result.stdout_tail))
     output.add(result.stdout_tail)
     return result
 
 
-def _result_of_timeout(error: ExecError) -> ExecResult[bytes]:
-    if error.code != "EXEC_TIMEOUT" or error.result is None:
+def _result_at_limit(error: ExecError) -> ExecResult[bytes]:
+    if error.code not in ("EXEC_TIMEOUT", "EXEC_MEMORY_LIMIT") or error.result is None:
         raise error
     return error.result
 

@@ -41,9 +41,10 @@ async def _start_when_room(ctx: Context, name: str, launch: Launch, pty: bool) -
     while True:
         borrowed = streamed_commands.borrowed_tokens
         try:
-            return await ctx.start_job(
-                name, launch.argv, cwd=launch.cwd, env=launch.env, pty=pty, linger=LINGER_SECONDS
+            job: Job[str] = await ctx.start_job(
+                name, launch.argv, pty=pty, linger=LINGER_SECONDS, **launch.options
             )
+            return job
         except ExecError as error:
             if error.code != "BUSY" or not (borrowed or streamed_commands.borrowed_tokens):
                 raise

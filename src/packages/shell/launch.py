@@ -8,11 +8,12 @@ import re
 import shlex
 import shutil
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 from supervisor.errors import SupervisorError
 from supervisor.sdk import Context
 
+from .confinement import confining_options
 from .unattended import unattended_environment
 
 _PIECE_CHARACTERS = 30_000  # even in UTF-8, this is under the kernel's 128 KiB for one variable
@@ -29,11 +30,10 @@ _SINGLE_PROGRAM = re.compile(
 @dataclass
 class Launch:
     argv: list[str]
-    cwd: Path
-    env: dict[str, str | None]
+    options: dict[str, Any]  # of `exec`
 
 
-def prepare_launch(
+async def prepare_launch(
     ctx: Context, command: str, cwd: str, *, stdin: bool, pty: bool = False
 ) -> Launch:
     if "\0" in command:
@@ -51,7 +51,8 @@ def prepare_launch(
     )
     shell = shutil.which("bash", path=ctx.env.get("PATH")) or "/bin/sh"
     env = {**unattended_environment(ctx.env, pty=pty), "_SH": None, **pieces}
-    return Launch([shell, "-c", loader], ctx.path(cwd), env)
+    options = {"cwd": ctx.path(cwd), "env": env}
+    return Launch([shell, "-c", loader], options | await confining_options(ctx))
 
 
 def _exec_single_program(script: str) -> str:

@@ -1,0 +1,1 @@
+../../_shared/git_places.py

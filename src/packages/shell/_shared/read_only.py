@@ -1,0 +1,1 @@
+../../_shared/read_only.py
