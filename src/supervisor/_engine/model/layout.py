@@ -55,9 +55,10 @@ class _Rules(dict[bytes, Access]):
         return self.access(dirname(path))
 
     def loose_links(self, route: Route) -> list[bytes]:
-        """The links on its way that a command could have made."""
+        """The links on its way that a command could have made, if only before they were protected."""
+        writable = tuple(path + b"/" for path, access in self.items() if access == Access.WRITE)
         links = (entry for entry, is_link in route.entries.items() if is_link)
-        return [link for link in links if self.around(link) == Access.WRITE]
+        return [link for link in links if link.startswith(writable)]
 
     def may_be_a_lure(self, route: Route) -> bool:
         """Whether a command could have led it out of the writable folders, to uncover a secret."""
