@@ -126,6 +126,7 @@ bench: $(READY) bench-fleet
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/drop_in.py
 	$(BIN)/python benchmarks/options.py
+	$(BIN)/python benchmarks/sandbox.py
 	$(BIN)/python benchmarks/worker_start.py c7d87be
 	$(BIN)/python benchmarks/runtime.py
 	$(BIN)/python benchmarks/recording.py

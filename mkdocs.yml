@@ -68,6 +68,7 @@ nav:
       - reference/exec.md
       - reference/streams.md
       - reference/jobs.md
+      - reference/sandbox.md
       - reference/packages.md
       - reference/functions.md
       - reference/types.md

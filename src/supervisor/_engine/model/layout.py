@@ -55,7 +55,7 @@ class _Rules(dict[bytes, Access]):
         return self.access(dirname(path))
 
     def loose_links(self, route: Route) -> list[bytes]:
-        """The links on its way that a command could have made, if only before they were protected."""
+        """The links on its way that a command could have made, now or at an earlier time."""
         writable = tuple(path + b"/" for path, access in self.items() if access == Access.WRITE)
         links = (entry for entry, is_link in route.entries.items() if is_link)
         return [link for link in links if link.startswith(writable)]
