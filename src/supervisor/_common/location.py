@@ -30,6 +30,7 @@ class Location:
         self.unpacked = os.path.join(self.state, "unpacked")
         self.logs = os.path.join(self.state, "logs")
         self.calls = os.path.join(self.state, "calls")
+        self.jobs = os.path.join(self.state, "jobs")
         self.lock = os.path.join(self.state, "lock")
         self.presence = os.path.join(self.state, "presence")
         self.fleet = os.path.join(self.state, "fleet.json")

@@ -41,6 +41,13 @@ class Mask:
             return {key: self._masked(each) for key, each in value.items()}
         return value
 
+    def blank(self, output: bytes) -> bytes:
+        """Mask it with an asterisk for each byte of a secret, so that every offset stays."""
+        blanked = bytearray(output)
+        for start, end in (span for form in self._bytes for span in _spans(output, form)):
+            blanked[start:end] = b"*" * (end - start)
+        return bytes(blanked)
+
     def beginning_of(self, text: str, characters: int) -> str:
         """Cut a long text and mask it, at a cost that does not depend on its length."""
         if len(text) <= characters:

@@ -63,7 +63,7 @@ async def serve(
 
 async def _serve_on_demand(location: Location, first_client: socket.socket) -> None:
     with _ending_signals() as signals:
-        async with open_service(lambda: Store(location, listens=True)) as service:
+        async with open_service(lambda: Store(location, listens=True), on_demand=True) as service:
             refuse_if_served(location)  # again, now that no `serve` can come between
             server = SocketServer(service, serving=False)
             _keep_crash_reports(location)

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from supervisor._engine.host.processes import check_machine, live_threads
     from supervisor._engine.job import Job
     from supervisor._engine.job_reader import CHUNK_BYTES, JobOutput
+    from supervisor._engine.model.capture import decode_replacing, split_end, split_start
     from supervisor._engine.model.environment import encode_environment, host_environment
     from supervisor._engine.model.limits import MAX_JOBS, MAX_RUNNING, Limits
     from supervisor._engine.model.options import (
@@ -54,7 +55,7 @@ if TYPE_CHECKING:
     from supervisor._engine.model.outcome import Outcome, ending_of
     from supervisor._engine.model.sandbox import Policy, Sandbox
     from supervisor._engine.model.start_errors import cannot_start
-    from supervisor._engine.model.verdict import cleanup_error, result_or_raise
+    from supervisor._engine.model.verdict import cleanup_error, observe, result_or_raise
     from supervisor._engine.pool.command import Command, raise_unless_gone
     from supervisor._engine.supervisor import Supervisor, open_supervisor
 
@@ -74,6 +75,7 @@ _MODULES = {
     "host.processes": ("check_machine", "live_threads"),
     "job": ("Job",),
     "job_reader": ("CHUNK_BYTES", "JobOutput"),
+    "model.capture": ("decode_replacing", "split_end", "split_start"),
     "model.environment": ("encode_environment", "host_environment"),
     "model.limits": ("MAX_JOBS", "MAX_RUNNING", "Limits"),
     "model.options": (
@@ -89,7 +91,7 @@ _MODULES = {
     "model.sandbox": ("Policy", "Sandbox"),
     "model.start_errors": ("cannot_start",),
     "model.outcome": ("Outcome", "ending_of"),
-    "model.verdict": ("cleanup_error", "result_or_raise"),
+    "model.verdict": ("cleanup_error", "observe", "result_or_raise"),
     "pool.command": ("Command", "raise_unless_gone"),
     "supervisor": ("Supervisor", "open_supervisor"),
 }
@@ -128,17 +130,21 @@ __all__ = [
     "check_machine",
     "check_options",
     "cleanup_error",
+    "decode_replacing",
     "encode_environment",
     "ending_of",
     "host_environment",
     "job_options",
     "live_threads",
     "make_spec",
+    "observe",
     "open_supervisor",
     "raise_unless_gone",
     "result_or_raise",
     "shared_driver",
     "spec_of",
+    "split_end",
+    "split_start",
 ]
 
 

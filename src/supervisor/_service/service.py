@@ -251,13 +251,14 @@ async def open_service(
     project: str | None = None,
     record_arguments: bool = False,
     fleet: "Nodes | None" = None,
+    on_demand: bool = False,
 ) -> AsyncIterator[RuntimeService]:
     """Leaving the block shuts the runtime down, whatever the reason for leaving.
 
     Tests pass a store that fails on cue, other timings, and other starters. `environments` is a
     folder to use in place of the state folder's own, so that short-lived runtimes can share one.
     `project` is where uv's settings are looked for, in place of the workspace. With a `fleet`, the
-    workers run on its nodes.
+    workers run on its nodes. `on_demand` tells packages that it will end with its last client.
     """
     starters = shipped() if starters is None else starters
     driver = Driver(limits.RUNNING_COMMANDS, limits.WAITING_COMMANDS)
@@ -271,6 +272,7 @@ async def open_service(
     async_store = AsyncStore(store, log)
     recorder = Recorder(async_store, summary, with_arguments=record_arguments)
     host = RuntimeHost(async_store, driver, timings or Timings(), recorder, environments, project)
+    host.on_demand = on_demand
     if fleet:
         from supervisor._service.placement import FleetRegistry
 

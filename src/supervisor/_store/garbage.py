@@ -15,7 +15,7 @@ import time
 from collections.abc import Container
 from typing import Any
 
-from supervisor._common import bundle
+from supervisor._common import bundle, job_records
 from supervisor._common.location import Location
 from supervisor._store import contracts, files, keys, lock_index
 from supervisor._store.clock import timestamp
@@ -56,10 +56,11 @@ def collect(
             store.forget(package, digest, actor)
         for path in paths:
             store.delete_file(path)
+    old_jobs = job_records.collect(store.location.jobs, dry_run=dry_run)
     return {
         "dry_run": dry_run,
         "removed": [{"package": package, "digest": digest} for package, digest in garbage],
-        "files": sorted(map(os.path.basename, paths)),
+        "files": sorted(map(os.path.basename, paths)) + old_jobs,
         "values": keys.collect_values(store, dry_run=dry_run),
     }
 

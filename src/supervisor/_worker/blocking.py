@@ -7,7 +7,8 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 
 from supervisor._engine import BlockingExecutor, BlockingJob, ExecOptions, Job, StrPath
 from supervisor._result import ExecResult, Output
-from supervisor._worker.context import BaseContext, Context
+from supervisor._worker.base_context import BaseContext
+from supervisor._worker.context import Context
 from supervisor._worker.schedulers import ThreadScheduler, current_scheduler
 
 T = TypeVar("T")
@@ -97,6 +98,7 @@ class BlockingContext(BaseContext, BlockingExecutor):
         name: str,
         argv: Sequence[StrPath],
         *,
+        label: str = "",
         text: Literal[True] = True,
         **options: Unpack[ExecOptions],
     ) -> BlockingJob[str]: ...
@@ -107,11 +109,14 @@ class BlockingContext(BaseContext, BlockingExecutor):
         name: str,
         argv: Sequence[StrPath],
         *,
+        label: str = "",
         text: Literal[False],
         **options: Unpack[ExecOptions],
     ) -> BlockingJob[bytes]: ...
 
-    def start_job(self, name: str, argv: Sequence[StrPath], **options: Any) -> BlockingJob[Any]:
+    def start_job(
+        self, name: str, argv: Sequence[StrPath], *, label: str = "", **options: Any
+    ) -> BlockingJob[Any]:
         """Start a job that outlives this call, as `Context.start_job` does.
 
         ```python
@@ -122,6 +127,7 @@ class BlockingContext(BaseContext, BlockingExecutor):
         Args:
             name: 1 to 100 printable characters. Later calls find the job under it in `jobs`.
             argv: The program and its arguments. No shell reads them.
+            label: What `past_jobs` will say of it, since the arguments are not stored.
             **options: Those of `start`, except that `tail_bytes` defaults to 1 MiB and `errors`
                 to `"replace"`.
 
@@ -134,8 +140,22 @@ class BlockingContext(BaseContext, BlockingExecutor):
             ExecError: `EXEC_SPAWN` if the program cannot start, `BUSY` if too many jobs are
                 running, or `EXEC_DISPOSED` if this call has ended.
         """
-        job = self._scheduler.run(self._context.start_job(name, argv, **options))
+        job = self._scheduler.run(self._context.start_job(name, argv, label=label, **options))
         return _PackageJob(job, self._scheduler)
+
+    def job_save_error(self, name: str) -> str | None:
+        """Find out whether a job's output and end are being saved for `past_jobs`.
+
+        Args:
+            name: That of a job in `jobs`.
+
+        Returns:
+            Why the latest write failed, such as `"No space left on device"`, or `None`.
+
+        Raises:
+            SupervisorError: `NOT_FOUND` if there is no such job.
+        """
+        return self._scheduler.run(self._context.job_save_error(name))
 
     @contextlib.contextmanager
     def _start(self, argv: object, options: Mapping[str, Any]) -> Iterator[BlockingJob[Any]]:

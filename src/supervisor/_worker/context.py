@@ -1,16 +1,14 @@
-"""`Context`, the `ctx` of an `async def`, and the part of it that `BlockingContext` shares."""
+"""`Context`, the `ctx` of an `async def`."""
 
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, Unpack, overload
 
 from supervisor._common import checks, codes
 from supervisor._common.limits import PACKAGE_EXEC_BYTES, check_size
-from supervisor._common.paths import expand_home
 from supervisor._engine import (
     ExecOptions,
     Executor,
@@ -22,122 +20,13 @@ from supervisor._engine import (
     spec_of,
 )
 from supervisor._result import ExecResult
+from supervisor._worker.base_context import BaseContext
 from supervisor._worker.link import RuntimeLink
 from supervisor._worker.schedulers import current_scheduler
-from supervisor.errors import ExecError, SupervisorError
+from supervisor.errors import ExecError
 
 _OWN_PATHS = ("/dev/std", "/dev/fd/", "/proc/self/")
 _JOB_BUFFER_BYTES = 1024 * 1024
-
-
-class BaseContext:
-    """The members of a context that never wait."""
-
-    _origin: tuple[str | None, str | None] = None, None  # the call's id, and its caller
-
-    def __init__(
-        self,
-        link: RuntimeLink,
-        name: str,
-        workspace: Path,
-        env: dict[bytes, bytes],
-        key: str | None,
-    ) -> None:
-        self._link = link
-        self._name = name
-        self._workspace = workspace
-        self._env = env
-        self._key = key
-
-    @property
-    def workspace(self) -> Path:
-        """The workspace's absolute path, with symlinks resolved."""
-        return self._workspace
-
-    @property
-    def key(self) -> str | None:
-        """The key that the caller gave this call, or `None`.
-
-        Pass it on to the service that does the work, so that a `reconcile` lookup can ask for it.
-        """
-        return self._key
-
-    @property
-    def call_id(self) -> str | None:
-        """The call's `id` in `supervisor calls`, or `None` in a hook."""
-        return self._origin[0]
-
-    @property
-    def caller(self) -> str | None:
-        """Who made the call, such as `"ada via mcp (some-agent)"`, or `None` in a hook.
-
-        The last two parts are what the client says of itself, so do not grant rights by them.
-        """
-        return self._origin[1]
-
-    @property
-    def settings(self) -> Any:
-        """The instance of the package's `@settings` class, or `None` if it has no such class.
-
-        It stays the same for the life of the worker. A change of the settings starts a new one.
-        """
-        return self._link.settings
-
-    @cached_property
-    def env(self) -> Mapping[str, str]:
-        """The calling client's environment, which is read-only and is never stored.
-
-        In hooks, and under `supervisor serve`, it is the runtime's own environment.
-        """
-        return MappingProxyType({os.fsdecode(k): os.fsdecode(v) for k, v in self._env.items()})
-
-    @cached_property
-    def log(self) -> Any:
-        """A structlog logger that writes to the package's log, which `supervisor logs` shows.
-
-        ```python
-        ctx.log.info("cache hit", path=path)
-        ```
-        """
-        import structlog
-
-        processors: list[Any] = [
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso", utc=True),
-            structlog.processors.format_exc_info,
-            structlog.processors.LogfmtRenderer(key_order=["timestamp", "level", "at", "event"]),
-        ]
-        return structlog.wrap_logger(structlog.PrintLogger(), processors).bind(at=self._name)
-
-    def path(self, path: StrPath) -> Path:
-        """Resolve a path that a caller gave, and make sure that it is inside the workspace.
-
-        The path need not exist. A symlink that is made after this check is not seen.
-
-        Args:
-            path: Absolute, or relative to the workspace. A leading `~` is expanded, unless the
-                workspace has an entry of that name.
-
-        Returns:
-            The absolute path, with symlinks resolved.
-
-        Raises:
-            SupervisorError: `OUTSIDE_WORKSPACE` if it leads out of the workspace, or
-                `INVALID_ARGUMENT` if it is not a path.
-        """
-        try:
-            resolved = Path(os.path.realpath(self._workspace / expand_home(path, self._workspace)))
-            # After a symlink loop `realpath` stops resolving, so `loop/../link` could get out.
-            is_fully_resolved = resolved == Path(os.path.realpath(resolved))
-        except (TypeError, ValueError) as error:
-            raise checks.invalid(f"{path!r} is not a path: {error}.") from None
-        if not (is_fully_resolved and resolved.is_relative_to(self._workspace)):
-            raise SupervisorError(
-                codes.OUTSIDE_WORKSPACE,
-                f"{os.fspath(path)!r} leads outside the workspace. Give a path inside "
-                f"{self._workspace}.",
-            )
-        return resolved
 
 
 class Context(BaseContext, Executor):
@@ -214,6 +103,7 @@ class Context(BaseContext, Executor):
         name: str,
         argv: Sequence[StrPath],
         *,
+        label: str = "",
         text: Literal[True] = True,
         **options: Unpack[ExecOptions],
     ) -> Job[str]: ...
@@ -224,16 +114,19 @@ class Context(BaseContext, Executor):
         name: str,
         argv: Sequence[StrPath],
         *,
+        label: str = "",
         text: Literal[False],
         **options: Unpack[ExecOptions],
     ) -> Job[bytes]: ...
 
-    async def start_job(self, name: str, argv: Sequence[StrPath], **options: Any) -> Job[Any]:
+    async def start_job(
+        self, name: str, argv: Sequence[StrPath], *, label: str = "", **options: Any
+    ) -> Job[Any]:
         """Start a job that outlives this call. Later calls find it in `jobs`.
 
         The job belongs to the generation, which is the running instance of this version. It is
         stopped when the version is replaced, stopped or removed, when its worker dies, and when the
-        runtime ends. Nothing restarts it.
+        runtime ends. Nothing restarts it, but later generations find it in `past_jobs`.
 
         It is never held back for want of a reader. The last `tail_bytes` of its output are kept,
         and each caller can read them with `Job.read_from` and a cursor of its own.
@@ -246,6 +139,7 @@ class Context(BaseContext, Executor):
         Args:
             name: 1 to 100 printable characters.
             argv: The program and its arguments. No shell reads them.
+            label: What `past_jobs` will say of it, since the arguments are not stored.
             **options: Those of `start`, except that `tail_bytes` defaults to 1 MiB and `errors`
                 to `"replace"`.
 
@@ -260,10 +154,27 @@ class Context(BaseContext, Executor):
         """
         if not (isinstance(name, str) and 0 < len(name) <= 100 and name.isprintable()):
             raise checks.invalid(f"A job's name is 1 to 100 printable characters, not {name!r}.")
+        if not isinstance(label, str):
+            raise checks.invalid(f"A job's label is a string, not {label!r}.")
+        label = label.encode(errors="backslashreplace").decode()
         spec = await self._checked_spec(argv, job_options({"errors": "replace", **options}))
         if spec.tail_bytes is None:
             spec = spec._replace(tail_bytes=_JOB_BUFFER_BYTES)
-        return await self._link.jobs.start_named(self._call, name, spec)
+        return await self._link.jobs.start_named(self._call, name, spec, label)
+
+    async def job_save_error(self, name: str) -> str | None:
+        """Find out whether a job's output and end are being saved for `past_jobs`.
+
+        Args:
+            name: That of a job in `jobs`.
+
+        Returns:
+            Why the latest write failed, such as `"No space left on device"`, or `None`.
+
+        Raises:
+            SupervisorError: `NOT_FOUND` if there is no such job.
+        """
+        return await self._link.jobs.save_error(name)
 
     @asynccontextmanager
     async def _start(self, argv: object, options: Mapping[str, Any]) -> AsyncIterator[Job[Any]]:

@@ -77,14 +77,15 @@ class _SharedLock:
 class RemoteJobs:
     def __init__(self, connection: Connection) -> None:
         self.named: dict[str, Job[Any]] = {}  # replaced and never changed, since threads read it
+        self._starting: str | None = None  # a job has its record before it is in `named`
         self._names_lock = _SharedLock(connection)
         self._connection = connection
 
-    async def _start(self, call: int, name: str | None, spec: Spec) -> Job[Any]:
+    async def _start(self, call: int, name: str | None, spec: Spec, label: str = "") -> Job[Any]:
         """Call it inside a shield, or the job could start with no handle to it."""
         connection = self._connection
         link = _RemoteJobLink(connection)
-        pid = await _ask(connection, protocol.StartJob(link.id, call, name, spec))
+        pid = await _ask(connection, protocol.StartJob(link.id, call, name, spec, label))
         # The runtime keeps the job's result and output until its handle here is collected. That
         # can happen in any thread, or in the middle of a send, so the message is sent later.
         weakref.finalize(link, connection.call_soon, connection.withdraw, link.id).atexit = False
@@ -103,7 +104,7 @@ class RemoteJobs:
                 with scheduler.shield():
                     await job.stop()
 
-    async def start_named(self, call: int, name: str, spec: Spec) -> Job[Any]:
+    async def start_named(self, call: int, name: str, spec: Spec, label: str) -> Job[Any]:
         scheduler = current_scheduler()
         async with self._names_lock.held():
             if name in self.named and await self.named[name].poll() is None:
@@ -111,10 +112,23 @@ class RemoteJobs:
                 raise SupervisorError(codes.CONFLICT, message)
             await scheduler.checkpoint_if_cancelled()
             with scheduler.shield():
-                job = await self._start(call, name, spec)
-                self.named = self._all_but(name) | {name: job}
+                self._starting = name
+                try:
+                    job = await self._start(call, name, spec, label)
+                    self.named = self._all_but(name) | {name: job}
+                finally:
+                    self._starting = None
                 await self._forget_the_oldest(keep=name)
             return job
+
+    def is_own(self, name: str) -> bool:
+        return name == self._starting or name in self.named
+
+    async def save_error(self, name: str) -> str | None:
+        if name not in self.named:
+            raise SupervisorError(codes.NOT_FOUND, f"There is no job {name!r} in `ctx.jobs`.")
+        error: str | None = await self.named[name]._link.ask("save_error")
+        return error
 
     async def _forget_the_oldest(self, keep: str) -> None:
         for name, job in self.named.items():

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from supervisor._engine import Policy, Spec, cleanup_error, result_or_raise
@@ -9,6 +10,7 @@ from supervisor._result import ExecResult
 from supervisor._worker import protocol
 from supervisor._worker.connection import Connection
 from supervisor._worker.jobs import RemoteJobs
+from supervisor._worker.past_jobs import PastJob, read_past_jobs
 from supervisor._worker.schedulers import current_scheduler
 
 
@@ -16,7 +18,9 @@ class RuntimeLink:
     def __init__(self, connection: Connection, load: protocol.Load) -> None:
         self.jobs = RemoteJobs(connection)
         self.settings: Any = None
+        self.on_demand = load.on_demand
         self._connection = connection
+        self._job_records = Path(os.fsdecode(load.jobs))
         # The package's own files and libraries are in the state folder, which is hidden.
         own = [os.path.join(load.folder, os.fsencode(load.package))] if load.folder else []
         own += [os.fsencode(sys.prefix)] * load.has_environment
@@ -41,6 +45,10 @@ class RuntimeLink:
         outcome = end.result().outcome
         assert outcome
         return result_or_raise(spec, outcome)
+
+    def past_jobs(self) -> dict[str, PastJob]:
+        found = read_past_jobs(self._job_records)
+        return {name: job for name, job in found.items() if not self.jobs.is_own(name)}
 
     def report_progress(
         self, call: int, done: float | None, total: float | None, message: str | None

@@ -142,6 +142,8 @@ class Load(_Message):
     folder: bytes | None = None  # in which a folder package has been unpacked, under its name
     loop: Loop = "trio"
     has_environment: bool = False  # the interpreter is that of its own dependencies
+    jobs: bytes = b""  # the folder that has the records of this package's jobs
+    on_demand: bool = False  # the runtime ends with its last client
 
 
 class Configure(_Message):
@@ -237,13 +239,23 @@ class StartJob(_Message):
     call: int
     name: str | None  # a job with a name belongs to the generation, and not to its call
     spec: Spec
+    label: str = ""  # for the record of a job with a name
 
 
 class AskJob(_Message):
     id: int
     job: int
     op: Literal[
-        "read", "write", "close_stdin", "signal", "wait", "stop", "poll", "ports", "wait_for_port"
+        "read",
+        "write",
+        "close_stdin",
+        "signal",
+        "wait",
+        "stop",
+        "poll",
+        "ports",
+        "wait_for_port",
+        "save_error",
     ]
     arguments: list[Any]
 

@@ -51,7 +51,8 @@ def gc_command(invocation: Invocation, dry_run: bool) -> None:
 
     It keeps what is active, still running, a rollback target, staged in the last day, in the
     gate, or awaiting acceptance or accepted, and the environments of those. Of keyed calls done
-    over 30 days ago it drops the values, and keeps the keys.
+    over 30 days ago it drops the values, and keeps the keys. It also deletes the saved output of
+    jobs that ended over 7 days ago.
     """
     reply = invocation.ask("Collecting", packages.GcRequest(dry_run))
     verb = "Would remove" if dry_run else "Removed"

@@ -22,7 +22,16 @@ the worker is retired, after its calls, commands and jobs have ended, and cannot
 
 from supervisor._common.images import Image
 from supervisor._common.outcomes import NothingDone, Receipt
-from supervisor._worker import BlockingContext, Context, Part, PartBuilder, Secret, settings, tool
+from supervisor._worker import (
+    BlockingContext,
+    Context,
+    Part,
+    PartBuilder,
+    PastJob,
+    Secret,
+    settings,
+    tool,
+)
 
 __all__ = [
     "BlockingContext",
@@ -31,6 +40,7 @@ __all__ = [
     "NothingDone",
     "Part",
     "PartBuilder",
+    "PastJob",
     "Receipt",
     "Secret",
     "settings",

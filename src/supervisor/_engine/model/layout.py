@@ -11,6 +11,7 @@ An earlier command may have rearranged any folder that is writable. So two thing
 import enum
 import errno
 import os
+import stat
 from collections.abc import Iterator
 from posixpath import dirname, join, normpath
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from supervisor._engine.model.environment import Changes
 from supervisor._engine.model.paths import absolute
 from supervisor._engine.model.routes import Route, entries_of, route_of
 from supervisor._engine.model.sandbox import LANDLOCK_FOR_SOCKETS, LANDLOCK_NEEDED, Layout, Policy
+from supervisor._engine.model.signals import raise_if_from_handler
 from supervisor._keeper import linux, messages
 from supervisor.errors import ExecError
 
@@ -46,6 +48,8 @@ class Access(enum.Enum):
 class _Rules(dict[bytes, Access]):
     """By real path. The longest one that covers a path decides."""
 
+    temp: tuple[bytes, ...] = ()  # with a slash at the end. It is writable too, but only as /tmp
+
     def access(self, path: bytes) -> Access:
         while path not in self:
             path = dirname(path)
@@ -58,7 +62,7 @@ class _Rules(dict[bytes, Access]):
         """The links on its way that a command could have made, now or at an earlier time."""
         writable = tuple(path + b"/" for path, access in self.items() if access == Access.WRITE)
         links = (entry for entry, is_link in route.entries.items() if is_link)
-        return [link for link in links if link.startswith(writable)]
+        return [link for link in links if link.startswith(writable + self.temp)]
 
     def may_be_a_lure(self, route: Route) -> bool:
         """Whether a command could have led it out of the writable folders, to uncover a secret."""
@@ -83,7 +87,9 @@ def lay_out(
 ) -> tuple[Layout, Changes]:
     """`base` is that of relative paths. The changes are for an environment that is inherited."""
     landlock = _landlock_version()
-    named = _resolve(policy.with_paths_of(_in_every_sandbox(landlock)), base)
+    named = _resolve(policy.with_paths_of(_state_folders()), base)
+    if landlock < LANDLOCK_FOR_SOCKETS:
+        _hide_known_sockets(named)
     _refuse_unsafe(rules := _rules_of(named), named)
     found = [route for routes in named for route in routes if not route.error]
     named = named._replace(read_only=[r for r in named.read_only if not rules.may_be_a_lure(r)])
@@ -126,6 +132,7 @@ def _rules_of(named: _Named) -> _Rules:
     if any(route.end == b"/" for route in named.write + named.hide + named.temp):
         raise invalid("A sandbox cannot write to or hide all of /. Name folders in it.")
     rules = _Rules({b"/": Access.READ})
+    rules.temp = tuple(route.end + b"/" for route in named.temp)
     kinds = {Access.WRITE: named.write, Access.READ: named.read_only, Access.HIDDEN: named.hide}
     for access, routes in kinds.items():  # so the strictest wins for a path that is named twice
         rules |= {route.end: access for route in routes if not route.error}
@@ -172,14 +179,20 @@ def _landlock_version() -> int:
     raise ExecError(codes.UNSUPPORTED_PLATFORM, message, sandbox="landlock")
 
 
-def _in_every_sandbox(landlock: int) -> Policy:
+def _state_folders() -> Policy:
     states = filter(None, [state_home(), os.environ.get("SUPERVISOR_STATE")])
     hide = tuple(os.fsencode(os.path.abspath(os.path.expanduser(each))) for each in states)
-    if landlock >= LANDLOCK_FOR_SOCKETS:
-        return Policy((), (), hide, None)
+    return Policy((), (), hide, None)
+
+
+def _hide_known_sockets(named: _Named) -> None:
+    """But for one that is itself named as writable, which a later Landlock would allow too."""
     values = (os.environ.get(name, "").removeprefix("unix://") for name in _SOCKET_VARIABLES)
-    hide += (*_SOCKET_FOLDERS, *(os.fsencode(each) for each in values if each.startswith("/")))
-    return Policy((), (b"/etc/resolv.conf",), hide, None)  # which is often a link into /run
+    paths = [*_SOCKET_FOLDERS, *(os.fsencode(each) for each in values if each.startswith("/"))]
+    writable = {route.end for route in named.write}
+    routes = (route_of(os.path.expanduser(path)) for path in paths)
+    named.hide.extend(route for route in routes if route.end not in writable)
+    named.read_only.append(route_of(b"/etc/resolv.conf"))  # which is often a link into /run
 
 
 def _refuse_unsafe(rules: _Rules, named: _Named) -> None:
@@ -192,9 +205,10 @@ def _refuse_unsafe(rules: _Rules, named: _Named) -> None:
     for route in named.temp:
         if not os.path.isdir(route.end):
             raise _refusal(route.end, "cannot serve as /tmp", errno.ENOTDIR)
-        for inner in named.read_only + named.hide:
-            if (inner.end + b"/").startswith(route.end + b"/"):
-                raise _refusal(inner.end, "cannot be protected, since it lies in `temp`")
+    for route in named.read_only + named.hide:
+        for entry in (route.end, *route.entries):
+            if (entry + b"/").startswith(rules.temp):
+                raise _refusal(entry, "cannot be protected, since it lies in `temp`")
     for route in named.read_only:
         if route.error and rules.access(route.end) == Access.WRITE:
             raise _refusal(route.end, "must exist to be kept read-only", route.error)
@@ -217,7 +231,7 @@ Mount = tuple[bytes, bytes, bytes]  # its kind, its source and its target
 
 def _pins(rules: _Rules, found: list[Route]) -> Iterator[Mount]:
     for entry, is_link in entries_of(found).items():
-        if entry not in rules and rules.around(entry) == Access.WRITE:
+        if rules.access(entry) == rules.around(entry) == Access.WRITE:
             yield messages.MOUNT_LINK if is_link else messages.MOUNT_READ_ONLY, entry, entry
 
 
@@ -230,7 +244,7 @@ def _mounts(
             yield messages.MOUNT_WRITABLE, sources[path], path
         elif access == Access.PRIVATE:
             yield messages.MOUNT_TEMPORARY, b"", path
-        elif access == around:
+        elif access == around and not (access == Access.WRITE and _is_socket(path)):
             continue
         elif access == Access.WRITE:
             yield messages.MOUNT_WRITABLE, path, path
@@ -238,6 +252,15 @@ def _mounts(
             yield messages.MOUNT_LINK if is_link.get(path) else messages.MOUNT_READ_ONLY, path, path
         elif around != Access.PRIVATE and path != b"/dev":
             yield messages.MOUNT_HIDDEN, path, path
+
+
+def _is_socket(path: bytes) -> bool:
+    """If so it needs a mount of its own, since only that gives the right to connect."""
+    try:
+        return stat.S_ISSOCK(os.lstat(path).st_mode)
+    except OSError as error:
+        raise_if_from_handler(error)
+        return False
 
 
 def _variables(rules: _Rules, env: dict[bytes, bytes], temp: bytes) -> Changes:

@@ -1,6 +1,7 @@
 """Buffers the output of a job until its reader takes it."""
 
 import time
+from collections.abc import Callable
 
 from supervisor._engine.model.capture import split_end, split_start
 from supervisor._engine.model.recoding import Recoder
@@ -18,6 +19,7 @@ class UnreadOutput:
 
     def __init__(self, capacity: int, *, drops: bool, encoding: str | None = None) -> None:
         self.closed_at: float | None = None  # when its pipe ended, by the monotonic clock
+        self.on_add: Callable[[bytes], None] | None = None  # sees every byte, kept or not
         self._recoder = Recoder(encoding) if encoding else None
         self.capacity = max(capacity, _LONGEST_CHARACTER)
         self._drops = drops
@@ -33,14 +35,19 @@ class UnreadOutput:
         return not self._drops and len(self._data) >= self.capacity
 
     def add(self, chunk: bytes) -> None:
-        self._data += self._recoder.recode(chunk) if self._recoder else chunk
+        self._append(self._recoder.recode(chunk) if self._recoder else chunk)
         if self._drops:
             self._forget_before(self.end - self.capacity)
 
     def close(self) -> None:
         if self.closed_at is None:
             self.closed_at = time.monotonic()
-            self._data += self._recoder.finish() if self._recoder else b""
+            self._append(self._recoder.finish() if self._recoder else b"")
+
+    def _append(self, data: bytes) -> None:
+        self._data += data
+        if self.on_add:
+            self.on_add(data)
 
     def stop_holding_back(self, extra: int) -> None:
         """Make room for `extra` more bytes, and after those drop the oldest."""

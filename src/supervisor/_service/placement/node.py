@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import trio
 
 from supervisor._api.runtime import GenerationEntry
-from supervisor._common import codes, limits
+from supervisor._common import codes, job_records, limits
 from supervisor._common.folder import remove_tree
 from supervisor._common.location import Location, state_home
 from supervisor._common.locks import LivenessLocks
@@ -42,7 +42,7 @@ _LOOK_AGAIN_SECONDS = 1
 
 
 class NodeHost(WorkerHost):
-    """Its state folder holds only environments and unpacked files, which it can make again."""
+    """Its state folder holds environments, unpacked files and the records of its jobs."""
 
     def __init__(
         self, task: NodeTask, request: messages.Serve, location: Location, liveness: LivenessLocks
@@ -157,6 +157,7 @@ async def _obey(order: object, host: NodeHost) -> None:
         case messages.CollectEnvironments():
             with contextlib.suppress(SupervisorError):  # or else the next time
                 await host.run(partial(host.environments.collect, order.keep, dry_run=False))
+                await host.run(partial(job_records.collect, host.location.jobs, dry_run=False))
 
 
 def _state_of(number: int, task: NodeTask) -> Any:

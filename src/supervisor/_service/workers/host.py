@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import trio
+
 from supervisor._common import bundle
 from supervisor._common.location import Location
 from supervisor._common.locks import LivenessLocks
@@ -38,6 +40,9 @@ class WorkerHost(ABC):
         self.lifecycle = Lifecycle()
         self.timings = timings
         self.starts = StartQueue()
+        self.on_demand = False  # the runtime ends with its last client
+        # One write at a time, since a new record deletes old ones and takes the next number.
+        self.job_record_turn = trio.CapacityLimiter(1)
         self.cleanup_errors: list[ExecError] = []  # each tells of processes that may be alive
         self.environments = Environments(
             environments_folder, project, driver, self.cleanup_errors.append

@@ -20,6 +20,7 @@ from supervisor._engine import Command, LocalJob, Outcome, Spec, cleanup_error
 from supervisor._service.workers.host import WorkerHost
 from supervisor._service.workers.owners import CommandOwner, RunningCall
 from supervisor._service.workers.process import WorkerProcess
+from supervisor._service.workers.recorded_job import RecordedJob
 from supervisor._worker import protocol
 from supervisor.errors import ExecError, SupervisorError
 
@@ -46,6 +47,7 @@ class GenerationJobs:
         self._daemon_keys: set[Hashable] = set()
         self._stopped: list[str] = []  # the labels of those that the closing of `owner` ended
         self._jobs: dict[int, LocalJob] = {}
+        self._recording: list[RecordedJob] = []
         self._questions: dict[int, trio.CancelScope] = {}
         self._unbegun: deque[tuple[int, LocalJob, str, list[object]]] = deque()
 
@@ -59,6 +61,24 @@ class GenerationJobs:
     def names(self) -> list[str]:
         """The names of what the generation's end will stop, or has stopped."""
         return sorted([*self._stopped, *self._labels.values()])
+
+    def explain_stop(self, *, has_failed: bool) -> None:
+        """Call it before the generation's end stops the jobs, so that their records say why."""
+        if has_failed:
+            because = "its package's worker died or was replaced"
+        elif self._host.lifecycle.closing:
+            because = "its runtime shut down"
+        else:
+            because = "its package was replaced, reconfigured or stopped"
+        for job in self._recording:
+            if not job.command.stop_asked:
+                job.stopped_because = because
+
+    async def wait_recorded(self) -> None:
+        """Once the jobs are gone. A disk that stalls delays the generation's end only so long."""
+        with trio.move_on_after(self._host.timings.dispose):
+            for job in self._recording:
+                await job.recorded.wait()
 
     def refusal_of(self, spec: Spec) -> ExecError | None:
         """The error for a command or a job that may leave daemons, if there is no room for more."""
@@ -102,7 +122,11 @@ class GenerationJobs:
             return
         owner = call if request.name is None else self.owner
         spec = call.note_command(request.spec, owner, request.id)
-        job = LocalJob(self._host.driver, spec, partial(self._release, owner, request.id))
+        on_ended = partial(self._release, owner, request.id)
+        if request.name is None:
+            job = LocalJob(self._host.driver, spec, on_ended)
+        else:
+            job = RecordedJob(self._host, self._worker, request, spec, call.caller, on_ended)
         job.command.queue_key, job.command.network = self._worker.package, self._worker.network
         owner.commands[request.id] = job.command
         if request.name is not None:
@@ -119,6 +143,8 @@ class GenerationJobs:
             self._fail(request.id, error)
             return
         self._jobs[request.id] = job
+        if isinstance(job, RecordedJob):
+            self._recording = [*(j for j in self._recording if not j.recorded.is_set()), job]
         self._begin(request.id, job, "started", [])
 
     def ask(self, request: protocol.AskJob) -> None:

@@ -107,6 +107,8 @@ class LocalGeneration(Generation):
         if self.state not in ("disposing", "disposed"):
             self.failure = failure
             self._move("end")
+            if self.jobs:
+                self.jobs.explain_stop(has_failed=bool(failure) or self._died)
             if failure and self.worker:
                 self.worker.kill()
         self._before_start.cancel()
@@ -280,6 +282,8 @@ class LocalGeneration(Generation):
         worker.kill()
         await worker.gone.wait()
         await self._wait_commands_gone()
+        if self.jobs:
+            await self.jobs.wait_recorded()
 
     def _calls_have_ended(self) -> bool:
         return all(call.ended for call in self.calls.values())

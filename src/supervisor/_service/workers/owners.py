@@ -122,6 +122,7 @@ class RunningCall(CommandOwner):
         super().__init__(host, worker, on_daemons)
         self._notes = notes
         self.name = name
+        self.caller = notes.caller if notes else None
         self.started = time.monotonic()
         self.on_progress = on_progress
         self.answer: protocol.ToolAnswer | None = None

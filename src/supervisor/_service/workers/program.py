@@ -45,6 +45,8 @@ class Program:
             folder=None if self._folder is None else os.fsencode(self._folder),
             loop=manifest.loop or "trio",
             has_environment=self.python is not None,
+            jobs=os.fsencode(os.path.join(host.location.jobs, self.package)),
+            on_demand=host.on_demand,
         )
 
     def _read(self) -> tuple[bundle.Contents, Manifest]:
