@@ -7,7 +7,7 @@ The tools are here, and the rest is in these modules:
 - `confinement`: the settings, and the sandbox that they ask for. `repository` has git's part of it.
 - `denials`: says when the sandbox is the likely cause of a failure.
 - `commands`: runs a command to its end, for `run`.
-- `jobs`: starts, finds and reads the jobs.
+- `jobs`: starts, finds and reads the jobs. `job_states` describes them, live or saved.
 - `output`: keeps the two ends of a long output, without the lines that `redraws` filters out.
 - `leftovers`: stops what a shell leaves running, once that has gone quiet.
 """
@@ -20,7 +20,7 @@ from supervisor.sdk import Context, tool
 from ._shared.limits import check_range
 from .commands import MOST_BYTES, run_to_end
 from .confinement import Settings as Settings
-from .jobs import find_job, job_state, named_jobs, read_output, start_named_job
+from .jobs import all_jobs, find_live_job, read_output, start_named_job
 from .launch import prepare_launch
 from .leftovers import NO_LIMIT
 from .output import Output
@@ -28,6 +28,10 @@ from .results import JobState, Ran, Read
 
 _LONGEST_WAIT_SECONDS = 240
 _WRITE_SECONDS = 10
+_ENDS_WITH_CONNECTION = (
+    "This job will be stopped when the runtime's last client disconnects. Its output will still "
+    "be readable. To let jobs outlive a connection, the user can run `supervisor serve` first."
+)
 
 
 @tool(timeout=NO_LIMIT)
@@ -62,17 +66,21 @@ async def start_job(
     """Start a command that goes on after this call, such as a dev server, under a name you choose.
 
     Run it in the foreground, without `&`: the job ends when the command does. `pty` gives it a
-    terminal, for prompts and REPLs. Its last 1 MiB of output is kept for `read_job`. It is stopped
-    by `stop_job`, when this package is stopped or replaced, and when the runtime ends.
+    terminal, for prompts and REPLs. It is stopped by `stop_job`, when this package is stopped or
+    replaced, and when the runtime ends. Even then, `read_job` has its last 1 MiB of output.
     """
     launch = await prepare_launch(ctx, command, cwd, stdin=True, pty=pty)
-    return await job_state(name, await start_named_job(ctx, name, command, launch, pty))
+    job = await start_named_job(ctx, name, command, launch, pty)
+    state = await job.state(ctx)
+    if ctx.on_demand and state.running:
+        state.notes.append(_ENDS_WITH_CONNECTION)
+    return state
 
 
 @tool(read_only=True)
 async def list_jobs(ctx: Context) -> list[JobState]:
-    """List the jobs, with the TCP ports that each listens on, or how it ended."""
-    return [await job_state(name, job) for name, job in named_jobs(ctx).items()]
+    """List the jobs, also of earlier sessions, with the TCP ports of each, or how it ended."""
+    return [await job.state(ctx) for job in (await all_jobs(ctx)).values()]
 
 
 @tool(read_only=True)
@@ -86,29 +94,29 @@ async def read_job(
     """
     check_range("max_bytes", max_bytes, 1, MOST_BYTES)
     check_range("wait", wait, 0, _LONGEST_WAIT_SECONDS)
-    return await read_output(name, find_job(ctx, name), cursor, max_bytes, wait)
+    return await read_output(ctx, name, cursor, max_bytes, wait)
 
 
 @tool
 async def write_job(ctx: Context, name: str, text: str = "", close: bool = False) -> JobState:
     """Write to a job's stdin, as it is: end a line with a newline. `close` then closes stdin."""
-    job = find_job(ctx, name)
+    live = await find_live_job(ctx, name)
     with trio.move_on_after(_WRITE_SECONDS) as clock:
         if text:
-            await job.write(text)
+            await live.job.write(text)
     if close:
-        await job.close_stdin()
+        await live.job.close_stdin()
     if clock.cancelled_caught:
         raise SupervisorError(
             "EXEC_TIMEOUT",
             f"{name!r} is not reading its stdin. The text is queued, so do not write it again.",
         )
-    return await job_state(name, job)
+    return await live.state(ctx)
 
 
 @tool
 async def stop_job(ctx: Context, name: str) -> JobState:
     """Stop a job and all that it started. Its output can still be read."""
-    job = find_job(ctx, name)
-    await job.stop()
-    return await job_state(name, job)
+    live = await find_live_job(ctx, name)
+    await live.job.stop()
+    return await live.state(ctx)

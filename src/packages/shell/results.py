@@ -40,6 +40,7 @@ class JobState:
     ports: list[int]
     stopped: list[Leftover]
     notes: list[str]
+    started_by: str | None
 
 
 @dataclass
