@@ -41,6 +41,11 @@ class Request(Record, Generic[ReplyT]):
     def __post_init__(self) -> None:
         self.check_types()
 
+    @property
+    def reports_kept(self) -> int:
+        """A slow `on_progress` loses older reports, but never the answer, which comes last."""
+        return 64
+
     def undo(self, result: Document | None) -> "Request[Any] | None":
         """The request that reverses this one once it is cancelled, if `waits_when_cancelled`.
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from supervisor._api.base import Request, Requester, method
 from supervisor._api.records import EncodedArguments, Record, optional
+from supervisor._api.relaying import MESSAGES_KEPT, Relay
 from supervisor._common import checks, codes
 from supervisor._common.arguments import encode_arguments
 from supervisor._common.documents import Document
@@ -21,6 +22,7 @@ class Progress(Record):
     done: float | None = None
     total: float | None = None
     message: str | None = None
+    relayed: Document | None = optional(default=None)  # a wrapped server's: see `relaying`
 
 
 class CallReply(Record):
@@ -29,6 +31,7 @@ class CallReply(Record):
     replayed: bool | None = optional(default=None)  # for a keyed call: the tool did not run now
     is_object: bool | None = optional(default=None)  # if `describe` was asked for
     node: str | None = optional(default=None)  # with a fleet, where the tool ran
+    revision: str | None = optional(default=None)  # of MCP, if `value` is a server's own answer
 
 
 class CallRequest(Request[CallReply], op="call"):
@@ -42,12 +45,20 @@ class CallRequest(Request[CallReply], op="call"):
     client: str | None = optional(default=None)  # the name that an MCP client gives itself
     traceparent: str | None = optional(default=None)  # the caller's span, in the W3C's form
     node: str | None = optional(default=None)  # with a fleet, where it must run
+    relay: Relay | None = optional(default=None)
 
     waits_when_cancelled = True  # its commands must be gone before the caller goes on
 
+    @property
+    def reports_kept(self) -> int:
+        return MESSAGES_KEPT if self.relay else super().reports_kept
+
 
 class ToolDescription(Record):
-    """One tool, as its signature and its docstring describe it."""
+    """One tool, as its signature and its docstring describe it.
+
+    For a tool of a wrapped server, `mcp` is the server's own description of it.
+    """
 
     name: str
     description: str
@@ -57,14 +68,19 @@ class ToolDescription(Record):
     read_only: bool
     idempotent: bool
     reconciles: bool
+    mcp: Document | None = optional(default=None)
 
 
 class ToolList(Record):
-    """The tools that serve. `stopped` names packages, and `unavailable` has an error for each."""
+    """The tools that serve. `stopped` names packages, and `unavailable` has an error for each.
+
+    `wrapped` names the packages that serve and are wrapped MCP servers.
+    """
 
     tools: list[ToolDescription]
     stopped: list[str]
     unavailable: dict[str, Document]
+    wrapped: list[str] = optional(default=[])
 
 
 class ToolsRequest(Request[ToolList], op="tools"):

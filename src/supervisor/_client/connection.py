@@ -25,8 +25,6 @@ from supervisor.errors import SupervisorError
 
 OnProgress = Callable[[calls.Progress], Awaitable[None]]
 
-# A slow `on_progress` loses old reports, but never the answer, which comes last.
-_MESSAGES_KEPT = 64
 _READER = "reader"
 
 
@@ -44,9 +42,9 @@ class NotSent(SupervisorError):
 class _Exchange:
     """One request, and the messages that have come for it."""
 
-    def __init__(self, request_id: int) -> None:
+    def __init__(self, request_id: int, messages_kept: int = 1) -> None:
         self.id = request_id
-        self.messages: deque[Document] = deque(maxlen=_MESSAGES_KEPT)
+        self.messages: deque[Document] = deque(maxlen=messages_kept)
         self.end_offset = 0  # where the request ends in the stream
 
 
@@ -74,7 +72,7 @@ class Connection:
         self, request: Request[ReplyT], on_progress: OnProgress | None = None
     ) -> ReplyT:
         """If the caller is cancelled or interrupted, so is the request."""
-        exchange = _Exchange(next(self._ids))
+        exchange = _Exchange(next(self._ids), request.reports_kept)
         message = frame(wire.encode_request(exchange.id, request))
         self._was_interrupted_twice = False
         try:

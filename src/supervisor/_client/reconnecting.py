@@ -123,8 +123,8 @@ class ReconnectingClient:
         connection = await self.connect()
         await self._introduce(connection, for_call=isinstance(request, calls.CallRequest))
         if isinstance(request, calls.CallRequest) and not connection.runtime.records_calls:
-            # It would refuse the call for these two, which only say where the call comes from.
-            plain = dataclasses.replace(request, client=None, traceparent=None)
+            # It would refuse the call for these, and its packages have no use for them.
+            plain = dataclasses.replace(request, client=None, traceparent=None, relay=None)
             return cast(ReplyT, await connection.request(plain, on_progress))
         if isinstance(request, monitoring.CallsRequest):
             from supervisor._queries.monitoring import calls as read_calls
