@@ -13,8 +13,8 @@ from supervisor._common import codes
 from supervisor._common.documents import Document
 from supervisor._common.location import Location
 from supervisor._mcp import sizes
+from supervisor._mcp.backend import Backend
 from supervisor._mcp.translate import mcp_name, own_name
-from supervisor._mcp.watcher import RuntimeWatcher
 from supervisor._queries import answer as answer_query
 from supervisor._worker import Signature
 from supervisor.errors import SupervisorError
@@ -26,7 +26,7 @@ _EVENTS_SHOWN = 20
 class ToolRequest:
     """What a fixed tool is given in place of a package's `ctx`."""
 
-    watcher: RuntimeWatcher
+    backend: Backend
     location: Location
     on_progress: OnProgress
     max_message: int
@@ -42,7 +42,7 @@ class ToolRequest:
             traceparent=self.traceparent,
             **options,
         )
-        return await self.watcher.request(request, self.on_progress)
+        return await self.backend.request(request, self.on_progress)
 
 
 def state_advice(location: Location) -> str:
@@ -61,7 +61,7 @@ async def list_tools(request: ToolRequest, package: str | None = None) -> Docume
     whatever is listed here. `stopped` names the packages that wait for the operator's
     `supervisor start`, and `unavailable` says why any other is missing.
     """
-    answer = (await request.watcher.request(calls.ToolsRequest(package))).to_json()
+    answer = (await request.backend.request(calls.ToolsRequest(package))).to_json()
     for tool in answer["tools"]:
         tool["name"] = mcp_name(tool["name"])
     tools, answer["tools"] = answer["tools"], []
@@ -118,7 +118,7 @@ async def define_package(request: ToolRequest, package: str, source: str) -> Doc
         # ///
     """
     return (
-        await request.watcher.request(packages.StageRequest(package, source.encode()))
+        await request.backend.request(packages.StageRequest(package, source.encode()))
     ).to_json()
 
 
@@ -168,7 +168,7 @@ async def promote_package(
     A package with a contract must pass its tests. One that is HELD needs the hold's `token`.
     """
     promotion = packages.PromoteRequest(package, digest, expect=expect, reason=reason, token=token)
-    return (await request.watcher.request(promotion)).to_json()
+    return (await request.backend.request(promotion)).to_json()
 
 
 async def rollback_package(
@@ -184,7 +184,7 @@ async def rollback_package(
     If the package has a canary and `to` is left out, this only withdraws the canary.
     """
     rollback = packages.RollbackRequest(package, to, expect, reason, token)
-    return (await request.watcher.request(rollback)).to_json()
+    return (await request.backend.request(rollback)).to_json()
 
 
 class FixedTool:

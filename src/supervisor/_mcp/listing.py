@@ -7,8 +7,8 @@ import trio
 
 from supervisor._api import calls, runtime
 from supervisor._common.documents import Document
+from supervisor._mcp.backend import Backend
 from supervisor._mcp.stdio import complain
-from supervisor._mcp.watcher import RuntimeWatcher
 from supervisor.errors import SupervisorError
 
 # Together they stay well within the 10 s that Codex waits.
@@ -17,8 +17,8 @@ _PARTIAL_LIST_SECONDS = 2
 
 
 class Listing:
-    def __init__(self, watcher: RuntimeWatcher, on_change: Callable[[], None]) -> None:
-        self._watcher = watcher
+    def __init__(self, backend: Backend, on_change: Callable[[], None]) -> None:
+        self._backend = backend
         self._on_change = on_change
         self._partial: list[Document] = []
         self._partial_given = trio.Event()
@@ -61,13 +61,13 @@ class Listing:
     async def _tools_of(self, package: str | None) -> list[Document]:
         return [
             tool.to_json()
-            for tool in (await self._watcher.request(calls.ToolsRequest(package))).tools
+            for tool in (await self._backend.request(calls.ToolsRequest(package))).tools
         ]
 
     async def _of_running_packages(self) -> list[Document]:
         tools = []
         with trio.move_on_after(_PARTIAL_LIST_SECONDS), contextlib.suppress(SupervisorError):
-            generations = (await self._watcher.request(runtime.ProcessesRequest())).generations
+            generations = (await self._backend.request(runtime.ProcessesRequest())).generations
             for package in {each.package for each in generations if each.state == "active"}:
                 with contextlib.suppress(SupervisorError):  # stopped since
                     tools += await self._tools_of(package)

@@ -1,68 +1,33 @@
-"""Serves a workspace's tools to one MCP client, over stdio."""
+"""Serves an endpoint to one MCP client, over stdio."""
 
 import signal
 from collections.abc import AsyncIterator
-from typing import Any
 
 import trio
-from mcp import types
-from mcp.server import NotificationOptions, Server, ServerRequestContext
-from mcp.server.session import ServerSession
-from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from supervisor._api import calls
-from supervisor._common import codes
-from supervisor._common.documents import Document
 from supervisor._common.location import Location
-from supervisor._mcp import sizes, translate
-from supervisor._mcp.fixed_tools import ToolRequest, fixed_tools, no_such_tool, state_advice
-from supervisor._mcp.listing import Listing
-from supervisor._mcp.progress import ProgressReporter
+from supervisor._mcp.endpoint import Endpoint
+from supervisor._mcp.fixed_tools import state_advice
 from supervisor._mcp.stdio import claim_stdio, complain
 from supervisor._mcp.watcher import RuntimeWatcher
-from supervisor._version import VERSION
-from supervisor.errors import SupervisorError
-
-_INSTRUCTIONS = """\
-Tools that work in {workspace}. A result field with a `state` says how complete it is: only \
-`complete` means that nothing was left out, and `detail` says what was. Tools can change while you \
-work; `list_tools` and `call_tool` always reach the live ones. {state}"""
 
 
 class McpServer:
-    def __init__(self, location: Location, *, allow_manage: bool, max_message: int) -> None:
+    def __init__(
+        self, location: Location, *, only: str | None = None, allow_manage: bool, max_message: int
+    ) -> None:
         self._max_message = max_message
         self._location = location
-        self._watcher = RuntimeWatcher(location, on_change=lambda: self._tools_changed.set())
-        self._listing = Listing(self._watcher, on_change=lambda: self._tools_changed.set())
-        self._listed_without_schema: set[str] = set()
-        self._tools_changed = trio.Event()
-        self._fixed = fixed_tools(allow_manage=allow_manage)
-        # A changed list goes to the session under the 2025 revisions, and to subscribers since.
-        self._session: ServerSession | None = None
-        self._subscribers = InMemorySubscriptionBus()
-        self._server: Server[Any] = Server(
-            "supervisor",
-            version=VERSION,
-            instructions=_INSTRUCTIONS.format(
-                workspace=ascii(location.workspace), state=state_advice(location)
-            ),
-            on_list_tools=self._list_tools,
-            on_subscriptions_listen=ListenHandler(self._subscribers),
-        )
-        self._server.middleware.clear()  # tracing that nothing here exports
-        self._server.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
-        self._server.add_notification_handler(
-            "notifications/initialized", types.NotificationParams, self._on_initialized
+        self._watcher = RuntimeWatcher(location, lambda: self._endpoint.note_tools_changed())
+        self._endpoint: Endpoint = Endpoint(
+            self._watcher, location, only=only, allow_manage=allow_manage, max_message=max_message
         )
 
     async def run(self) -> int | None:
         """Until stdin closes or a signal comes, which it returns. Our commands are gone by then."""
         complain(state_advice(self._location))
         received = None
-        announcing = NotificationOptions(tools_changed=True)
-        options = self._server.create_initialization_options(announcing)
+        server = self._endpoint.server
 
         async def heed(signals: AsyncIterator[int]) -> None:
             nonlocal received
@@ -77,74 +42,10 @@ class McpServer:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(heed, signals)
                 nursery.start_soon(self._watcher.stay_connected)
-                nursery.start_soon(self._listing.follow_up)
-                nursery.start_soon(self._announce_changes)
+                nursery.start_soon(self._endpoint.run)
                 async with claim_stdio(nursery.cancel_scope.cancel, self._max_message) as streams:
-                    await self._server.run(*streams, options)
+                    await server.run(*streams, server.create_initialization_options())
                 nursery.cancel_scope.cancel()
         if jobs := self._watcher.stopped_jobs:
             complain(f"the runtime ended with this server, and stopped {', '.join(jobs)}")
         return received
-
-    async def _on_initialized(self, context: ServerRequestContext[Any], _: object) -> None:
-        if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            self._session = context.session
-
-    async def _announce_changes(self) -> None:
-        while True:
-            await self._tools_changed.wait()
-            self._tools_changed = trio.Event()
-            await self._subscribers.publish(ToolsListChanged())
-            if self._session:
-                await self._session.send_tool_list_changed()
-
-    async def _list_tools(self, _context: object, _params: object) -> types.ListToolsResult:
-        fixed = [translate.describe_tool(tool.document) for tool in self._fixed.values()]
-        tools = [translate.describe_tool(tool) for tool in await self._listing.tools()]
-        room = self._max_message - sizes.ENVELOPE_BYTES - sizes.json_size(fixed)
-        tools, left_out = sizes.tools_within(tools, room)
-        if left_out:
-            complain(f"the tool list has no room for {', '.join(left_out)}. {sizes.HOW_TO_RAISE}")
-        self._listed_without_schema = {tool["name"] for tool in tools if "outputSchema" not in tool}
-        return types.ListToolsResult(tools=list(map(types.Tool.model_validate, fixed + tools)))
-
-    async def _call_tool(
-        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> Document:
-        progress = ProgressReporter(context.session.report_progress)
-        client, traceparent = context.session.client_params, (context.meta or {}).get("traceparent")
-        request = ToolRequest(
-            self._watcher,
-            self._location,
-            progress.report,
-            self._max_message,
-            client.client_info.name if client else None,
-            traceparent if isinstance(traceparent, str) else None,
-        )
-        if "progress_token" not in (context.meta or {}):
-            return await self._answer(request, params)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(progress.keep_alive)
-            answer = await self._answer(request, params)
-            nursery.cancel_scope.cancel()
-        return answer
-
-    async def _answer(self, request: ToolRequest, params: types.CallToolRequestParams) -> Document:
-        try:
-            encoded = calls.encoded(params.arguments)  # refuses too much before it is sent on
-            if fixed := self._fixed.get(params.name):
-                arguments = fixed.signature.bind(encoded, [], lenient=True)
-                return translate.success(await fixed.function(request, **arguments), is_object=True)
-            if "." not in translate.own_name(params.name):
-                raise no_such_tool(params.name)
-            reply = await request.call(params.name, encoded, describe=True)
-        except SupervisorError as error:
-            if error.code == codes.NOT_FOUND and error.message.startswith("There is no package "):
-                error.message += f"\n{state_advice(self._location)}"
-            return translate.failure(error)
-        result = translate.success(reply.value, is_object=bool(reply.is_object))
-        # Many clients show a model only the structured content, if there is any, and so no image.
-        # But a client that was told of an output schema refuses a result that has none.
-        if translate.has_images(result) and params.name in self._listed_without_schema:
-            del result["structuredContent"]
-        return result
