@@ -98,7 +98,7 @@ def lay_out(
     folder, tmp = route_of(cwd), route_of(b"/tmp").end
     temp_place = _cover_shared_folders(rules, tmp, folder.end)
     if named.temp and rules[temp_place] != Access.PRIVATE:
-        raise invalid("A sandbox with `temp` cannot also name or run in /tmp itself.")
+        raise invalid(f"A sandbox with `temp` cannot also name {os.fsdecode(temp_place)} itself.")
     searched = map(normpath, [*programs, *env.get(b"PATH", b"").split(b":")])
     in_tmp = [route_of(each) for each in searched if each.startswith(tmp + b"/")]
     needed = entries_of([*named.write, *named.read_only, folder, *in_tmp])

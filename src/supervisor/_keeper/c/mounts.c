@@ -188,8 +188,9 @@ bool build_view(const struct sandbox *sandbox, struct view *view) {
     /* All copies are taken first, while nothing is covered and each has its own rights. */
     struct devices devices = copy_devices();
     for (size_t i = 0; i < sandbox->mount_count; i++) {
-        view->failed_path = mount_at(sandbox, i).source;
-        if ((view->mounts[i] = make_tree(mount_at(sandbox, i))) < 0) {
+        struct mount mount = mount_at(sandbox, i);
+        view->failed_path = *mount.source ? mount.source : mount.target;
+        if ((view->mounts[i] = make_tree(mount)) < 0) {
             return false;
         }
     }

@@ -1,5 +1,6 @@
 #include "sandbox.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -66,8 +67,9 @@ enum step enter_sandbox(const struct sandbox *sandbox, unsigned flags, const cha
         return STEP_NAMESPACES;
     }
     if (!build_view(sandbox, &view)) {
-        *failed_path = view.failed_path;
-        return view.failed_path ? STEP_MOUNT : STEP_NAMESPACES;
+        /* These come of a profile that refuses one of the calls, whatever the path. */
+        *failed_path = errno == EPERM || errno == ENOSYS ? NULL : view.failed_path;
+        return *failed_path ? STEP_MOUNT : STEP_NAMESPACES;
     }
     /* Until now it is in its folder as that was before the mounts. */
     if (chdir(sandbox->folder) != 0) {
