@@ -3,12 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KEEPER := src/supervisor/_keeper/exec-warden
 READY := $(VENV)/.ready $(KEEPER)
-C_FILES := $(wildcard src/supervisor/_keeper/c/*.[ch] tests/keeper/*.c benchmarks/*.c)
+C_FILES := $(wildcard src/supervisor/_keeper/c/*.[ch] tests/keeper/*.c tests/sandbox/*.c benchmarks/*.c)
 FIGURES := $(VENV)/figures.json
 
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install and not fleet"
 # Each of their tests starts whole programs: the command line, a server, pytest, uv or git.
-END_TO_END := $(addprefix tests/,cli client control dependencies docs gate mcp_server nodes operating starters)
+END_TO_END := $(addprefix tests/,cli client control dependencies docs gate mcp_server nodes operating sandbox/programs starters)
 
 NEWEST_PYTHON := 3.15
 BAZEL_VERSION := $(shell cat .bazelversion)

@@ -6,10 +6,25 @@ import struct
 
 libc = ctypes.CDLL(None, use_errno=True)
 
-SYSCALLS = {
-    "x86_64": {"prctl": 157, "signalfd4": 289, "pipe2": 293, "mkdirat": 258, "symlinkat": 266},
-    "aarch64": {"prctl": 167, "signalfd4": 74, "pipe2": 59, "mkdirat": 34, "symlinkat": 36},
-}[platform.machine()]
+_NUMBERS = {  # on x86-64, and on ARM64
+    "prctl": (157, 167),
+    "signalfd4": (289, 74),
+    "pipe2": (293, 59),
+    "mkdirat": (258, 34),
+    "symlinkat": (266, 36),
+    "unshare": (272, 97),
+    "setns": (308, 268),
+    "capset": (126, 91),
+    "open_tree": (428, 428),
+    "move_mount": (429, 429),
+    "fsopen": (430, 430),
+    "mount_setattr": (442, 442),
+    "landlock_create_ruleset": (444, 444),
+    "landlock_add_rule": (445, 445),
+    "landlock_restrict_self": (446, 446),
+}
+_COLUMN = ["x86_64", "aarch64"].index(platform.machine())
+SYSCALLS = {name: numbers[_COLUMN] for name, numbers in _NUMBERS.items()}
 KILL = 0x80000000
 CAP_CHOWN = 0
 
