@@ -18,7 +18,7 @@ ONE_TOOL = "@tool\nasync def one(ctx): ...\n"
 def load():
     def load(body):
         source = "from supervisor.sdk import Context, tool\n" + textwrap.dedent(body)
-        return loader.load(protocol.Load("json", b"", source.encode()))
+        return loader.load(protocol.Load("json", b"", b"", source.encode()))
 
     yield load
     del sys.modules["supervisor_package_json"]

@@ -7,7 +7,7 @@ import pytest
 from supervisor._worker.protocol import Load
 from supervisor._worker.wrong_loop import advice
 
-ON_TRIO = Load("p", b"")
+ON_TRIO = Load("p", b"", b"")
 
 
 def advice_for(function, load=ON_TRIO, *, in_thread=False):
@@ -44,12 +44,12 @@ def test_the_want_of_a_loop_is_seen_inside_a_librarys_own_error(function):
 
 
 def test_a_folder_is_told_of_its_pyproject():
-    told = advice_for(asyncio.get_running_loop, Load("p", b"", folder=b"/unpacked"))
+    told = advice_for(asyncio.get_running_loop, Load("p", b"", b"", folder=b"/unpacked"))
     assert told.endswith('pyproject.toml:\n[tool.supervisor]\nloop = "asyncio"')
 
 
 def test_nobody_is_told_to_choose_the_loop_that_they_have():
-    on_asyncio = Load("p", b"", loop="asyncio")
+    on_asyncio = Load("p", b"", b"", loop="asyncio")
     assert advice_for(asyncio.get_running_loop, on_asyncio) == ""
     told = advice_for(asyncio.get_running_loop, on_asyncio, in_thread=True)
     assert told.endswith("Make it an `async def`.")
