@@ -109,9 +109,9 @@ def test_after_a_killed_runtime_a_jobs_end_is_unknown(shell_draft):
     processes.block_until(partial(has_ended, pid))
     with cli.serving(), cli.connect(cli.here()) as client:
         read = ask(client, "read_job", name="build")
+        assert (read["output"], ending(read["job"])) == ("hi\n", (None, None, None))
         # A reader may have got further than the disk had.
         assert ask(client, "read_job", name="build", cursor=99, wait=200)["output"] == ""
-    assert (read["output"], ending(read["job"])) == ("hi\n", (None, None, None))
     assert "not known, and its last output may be missing" in said(read["job"])
 
 

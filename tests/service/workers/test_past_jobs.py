@@ -71,6 +71,16 @@ async def test_a_record_has_the_label_but_no_arguments_and_no_secret(call, runti
     assert await call("past") == {"job": [script[:30], ["sh"], f"a {'*' * 15} b hun"]}
 
 
+async def test_saved_output_is_deleted_once_it_is_older_than_the_tail(call, runtime):
+    # It writes the rest when the runtime has saved the third segment of the first part.
+    saved = records() / "1" / str(2 * 128 * 1024)
+    script = f"head -c 300000 /dev/zero; until [ -s {saved} ]; do :; done; head -c 3M /dev/zero"
+    await call("start", name="job", script=script)
+    await runtime.config("p", {"turn": 1})
+    sizes = [path.stat().st_size for path in (records() / "1").glob("[0-9]*")]
+    assert 1.125 * 2**20 <= sum(sizes) <= 1.25 * 2**20
+
+
 async def test_only_the_latest_records_stay_and_that_of_a_running_job(call, runtime):
     await call("start", name="old", script=SLEEP, wait=False)
     for number in range(68):
