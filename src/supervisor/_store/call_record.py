@@ -13,7 +13,7 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from supervisor._common import codes
@@ -170,6 +170,28 @@ def entries_after(location: Location, position: Position) -> tuple[list[Entry], 
                 entries += filter(None, map(_parse, data.split(b"\n")))
                 position = Position(segment, offset + len(data))
     return entries, position
+
+
+def entry_with_id(location: Location, call_id: str) -> Entry | None:
+    text = b'"id":' + json.dumps(call_id).encode()
+    with _reading(location):
+        for segment in reversed(_segments(location)):
+            for line in _lines_with(_whole_lines(location, segment), text):
+                if (entry := _parse(line)) and entry["id"] == call_id:
+                    return entry if entry["at"] >= time.time() - KEPT_SECONDS else None
+    return None
+
+
+def entries_by_segment(
+    location: Location, offsets: Mapping[int, int]
+) -> Iterator[tuple[Position, Iterator[Entry]]]:
+    """For each segment that is still kept: its end, and its entries after its given offset."""
+    with _reading(location):
+        for segment in _segments(location):
+            offset = offsets.get(segment, 0)
+            data = _whole_lines(location, segment, offset)
+            entries = filter(None, map(_parse, data.split(b"\n")))
+            yield Position(segment, offset + len(data)), entries
 
 
 def _sealed(summary: bytes, end: Position) -> bytes:
