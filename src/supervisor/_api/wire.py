@@ -2,7 +2,7 @@
 
 Each message is a JSON object behind its length. The runtime speaks first:
 
-    runtime  {"protocol", "release", "pid", "workspace", "serving", "records_calls"},
+    runtime  {"protocol", "release", "pid", "workspace", "serving", "records_calls", "relays"},
              or {"error"} if it cannot start
     client   {"id", "op", "params"}
     runtime  {"id", "progress"} any number of times, then {"id", "result"} or {"id", "error"}

@@ -43,7 +43,7 @@ class RuntimeSocket:
         self.pid = 0
         self.serving = False  # it is `supervisor serve`
         self.workspace = ""
-        self.records_calls = False  # a runtime of an earlier release does not
+        self.records_calls = self.relays = False  # a runtime of an earlier release does neither
         self._location = location
         self._child = child
 
@@ -72,6 +72,7 @@ class RuntimeSocket:
         self.pid, self.serving = greeting["pid"], greeting["serving"]
         self.workspace = greeting["workspace"]
         self.records_calls = greeting.get("records_calls", False)
+        self.relays = greeting.get("relays", False)
         return True
 
     def _receive(self) -> Document | None:

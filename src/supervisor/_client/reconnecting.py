@@ -122,9 +122,11 @@ class ReconnectingClient:
             return cast(ReplyT, await self._shut_down(request))
         connection = await self.connect()
         await self._introduce(connection, for_call=isinstance(request, calls.CallRequest))
-        if isinstance(request, calls.CallRequest) and not connection.runtime.records_calls:
-            # It would refuse the call for these, and its packages have no use for them.
-            plain = dataclasses.replace(request, client=None, traceparent=None, relay=None)
+        if isinstance(request, calls.CallRequest) and not connection.runtime.relays:
+            # It would refuse the call for these, and its packages can do without them.
+            plain = dataclasses.replace(request, relay=None)
+            if not connection.runtime.records_calls:
+                plain = dataclasses.replace(plain, client=None, traceparent=None)
             return cast(ReplyT, await connection.request(plain, on_progress))
         if isinstance(request, monitoring.CallsRequest):
             from supervisor._queries.monitoring import calls as read_calls

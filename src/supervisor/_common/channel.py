@@ -39,6 +39,11 @@ class MessageSocket:
     def backed_up(self) -> bool:
         return bool(self._unsent)
 
+    @property
+    def backlog(self) -> int:
+        """In bytes."""
+        return len(self._unsent)
+
     def begin_send(self, payload: bytes) -> bool:
         """Queue a message. If this gives True, call `send_some` until all has been sent."""
         was_empty = not self._unsent

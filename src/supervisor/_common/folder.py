@@ -9,7 +9,8 @@ import fnmatch
 import os
 import shutil
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from supervisor._common import codes
@@ -56,18 +57,35 @@ class FolderReader:
                 f"{self._root} has no {INIT}, so it is not a package. Name the folder that has "
                 "one, or a .py file."
             )
+        contents = self.read_all()
+        if not contents.is_folder:
+            raise invalid(f"The {_GITIGNORE} of {self._root} names its {INIT}, which it needs.")
+        return contents
+
+    def read_all(self) -> Contents:
+        """Whether or not the folder is a package."""
         pending = [_Subfolder("", (os.path.realpath(self._root),), ())]
-        try:
+        with self._reporting_errors():
             while pending:
                 pending += self._read_subfolder(pending.pop())
-        except OSError as error:
-            raise invalid(
-                f"Cannot read {error.filename or self._root}: {error.strerror}."
-            ) from None
-        if INIT not in self._files:
-            raise invalid(f"The {_GITIGNORE} of {self._root} names its {INIT}, which it needs.")
         self.left_out.sort()
         return Contents(self._files, frozenset(self._executables))
+
+    def read_one(self, name: str) -> Contents:
+        path = os.path.join(self._root, name)
+        with self._reporting_errors():
+            if not stat.S_ISREG(os.stat(path).st_mode):
+                raise invalid(f"{path} is neither a file nor a folder.")
+            self._read_file(name, path)
+        return Contents(self._files, frozenset(self._executables))
+
+    @contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            where = error.filename or self._root
+            raise invalid(f"Cannot read {where}: {error.strerror}.") from None
 
     def _read_subfolder(self, folder: _Subfolder) -> list[_Subfolder]:
         """Read its files, and return the folders in it."""

@@ -24,6 +24,9 @@ MESSAGE_BYTES = 2 * PACKAGE_EXEC_BYTES
 # The MCP SDK's client cannot read a message of over 200 levels, and would wait for ever.
 NESTING_LEVELS = 190
 
+# Past this, a wrapped server's notifications are dropped for a reader that is behind.
+RELAY_BACKLOG_BYTES = 16 * _MIB
+
 LEASE_SECONDS = 10  # unless the operator chooses another
 CLIENTS = 256
 RUNNING_COMMANDS = 64

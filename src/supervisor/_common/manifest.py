@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from supervisor._common import checks
 from supervisor._common.bundle import SCRIPT, Contents
+from supervisor._common.wrapping import Wrap
 
 PYPROJECT = "pyproject.toml"
 
@@ -22,6 +23,7 @@ class Manifest:
     requires_python: str | None = None
     loop: Loop | None = None  # left out, the package runs on trio
     uv: dict[str, Any] = field(default_factory=dict)  # the table `[tool.uv]`
+    wrap: Wrap | None = None  # if it is an MCP server, and not code of ours
 
 
 def manifest_of(contents: Contents) -> Manifest:
@@ -77,7 +79,7 @@ def _table(parent: dict[str, Any], name: str, where: str) -> dict[str, Any]:
 def _manifest(project: dict[str, Any], document: dict[str, Any], where: str) -> Manifest:
     tools = _table(document, "tool", where)
     ours = _table(tools, "supervisor", where)
-    for key in ours.keys() - {"loop"}:
+    for key in ours.keys() - ({"loop"} if project is document else {"loop", "wrap"}):
         misplaced = "above that table" if project is document else "in [project]"
         advice = f"It goes {misplaced}." if key == "dependencies" else "It takes only `loop`."
         raise checks.invalid(f"In {where}, [tool.supervisor] has no `{key}`. {advice}")
@@ -91,7 +93,17 @@ def _manifest(project: dict[str, Any], document: dict[str, Any], where: str) -> 
         raise checks.invalid(f"In {where}, list the `dependencies`. Dynamic ones are not read.")
     if not isinstance(python, str | None):
         raise checks.invalid(f'In {where}, `requires-python` must be a string, such as ">=3.12".')
-    return Manifest(dependencies, python, loop, _table(tools, "uv", where))
+    wrap = Wrap.from_table(_table(ours, "wrap", where), where) if "wrap" in ours else None
+    return Manifest(dependencies, python, loop, _table(tools, "uv", where), wrap)
+
+
+def dependencies_in(path: str, data: bytes) -> list[str]:
+    """Those that a script's header or a pyproject.toml lists, whoever it was written for."""
+    if path == PYPROJECT:
+        project = _table(_parse(data, path), "project", path)
+    else:
+        project = _parse(header_of(data) or b"", f"the header of {path}")
+    return _manifest({"dependencies": project.get("dependencies", [])}, {}, path).dependencies
 
 
 def how_to_choose(loop: Loop, *, is_folder: bool) -> str:

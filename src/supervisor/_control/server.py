@@ -74,6 +74,7 @@ class SocketServer:
             "workspace": self._service.store.location.workspace,
             "serving": self._serving,
             "records_calls": True,
+            "relays": True,
         }
         session.send(greeting)
         nursery.start_soon(self._serve_client, session)

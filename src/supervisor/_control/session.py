@@ -8,10 +8,11 @@ from typing import Any
 
 import trio
 
-from supervisor._api import Done, Record, Request, calls, parse_request, runtime, wire
+from supervisor._api import Done, Record, Request, calls, parse_request, relaying, runtime, wire
 from supervisor._common import codes
 from supervisor._common.channel import Channel, Work
 from supervisor._common.documents import Document
+from supervisor._common.limits import RELAY_BACKLOG_BYTES
 from supervisor._engine import encode_environment
 from supervisor._service import Caller, RuntimeService
 from supervisor.errors import SupervisorError
@@ -90,13 +91,17 @@ class ClientSession:
                 await target.ended.wait()
             return Done()
         # A tool's reports are advisory, but a watcher must not miss a change.
-        may_drop = not isinstance(request, runtime.WatchRequest)
+        may_drop = not isinstance(request, runtime.WatchRequest | relaying.ListenRequest)
         on_progress = partial(self._send_progress, request_id, may_drop)
         reply: Record = await self._service.handle(request, self._caller, on_progress)
         return reply
 
     def _send_progress(self, request_id: object, may_drop: bool, progress: calls.Progress) -> None:
-        if not (may_drop and self.channel.backed_up):
+        if progress.relayed:  # a request is never dropped, and a burst of notifications is not
+            is_dropped = "id" not in progress.relayed and self.channel.backlog > RELAY_BACKLOG_BYTES
+        else:
+            is_dropped = may_drop and self.channel.backed_up
+        if not is_dropped:
             self.send({"id": request_id, "progress": progress.to_json()})
 
     def _send_error(self, request_id: object, error: SupervisorError) -> None:

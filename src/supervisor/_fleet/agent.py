@@ -32,6 +32,7 @@ class NodeTask:
         self.number = number
         self.scope = trio.CancelScope()
         self.told: list[Any] = []
+        self.on_told: Callable[[Any], object] = self.told.append  # for `receive`
         self.changed = Notifier()
         self.end_grace: Callable[[], None] = lambda: None  # for a handler that stops processes
 
@@ -110,7 +111,7 @@ class Agent:
                 if content:
                     task.end_grace()
             elif task:
-                task.told.append(content)
+                task.on_told(content)
                 task.changed.notify()
 
     async def _run(self, handler: Handler, request: object, task: NodeTask) -> None:

@@ -39,7 +39,7 @@ def load_failure(step: str, error: BaseException, advice: str) -> LoadFailed:
     error = _unwrap(error)
     if isinstance(error, WrongSettings):
         return LoadFailed(error.message.encode(errors="backslashreplace").decode(), "settings")
-    return LoadFailed(f"{step} raised {describe(error)}{advice}", _blame(error))
+    return LoadFailed(f"{step} raised {describe(error)}{advice}", blame_for(error))
 
 
 def describe(error: BaseException) -> str:
@@ -86,7 +86,7 @@ def _is_cleanup_error(error: BaseException) -> bool:
     return isinstance(error, SupervisorError) and error.code == codes.EXEC_CLEANUP
 
 
-def _blame(error: BaseException) -> Blame:
+def blame_for(error: BaseException) -> Blame:
     if isinstance(error, ImportError):
         return "library"
     if isinstance(error, OSError) and errno.errorcode.get(error.errno or 0) in _SHORTAGES:

@@ -14,6 +14,13 @@ from supervisor._worker.past_jobs import PastJob, read_past_jobs
 from supervisor._worker.schedulers import current_scheduler
 
 
+def paths_in_every_sandbox(load: protocol.Load) -> Policy:
+    """The state folder is hidden, but for the package's own files and libraries in it."""
+    own = [os.path.join(load.folder, os.fsencode(load.package))] if load.folder else []
+    own += [os.fsencode(sys.prefix)] * load.has_environment
+    return Policy((), tuple(own), (load.state,), None)
+
+
 class RuntimeLink:
     def __init__(self, connection: Connection, load: protocol.Load) -> None:
         self.jobs = RemoteJobs(connection)
@@ -21,10 +28,7 @@ class RuntimeLink:
         self.on_demand = load.on_demand
         self._connection = connection
         self._job_records = Path(os.fsdecode(load.jobs))
-        # The package's own files and libraries are in the state folder, which is hidden.
-        own = [os.path.join(load.folder, os.fsencode(load.package))] if load.folder else []
-        own += [os.fsencode(sys.prefix)] * load.has_environment
-        self.in_every_sandbox = Policy((), tuple(own), (load.state,), None)
+        self.in_every_sandbox = paths_in_every_sandbox(load)
 
     async def run_command(self, call: int, spec: Spec) -> ExecResult[Any]:
         """Have the runtime run a command. Even if cancelled, it waits until the command is gone."""

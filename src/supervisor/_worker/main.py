@@ -252,5 +252,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # the log is UTF-8, and takes any file name
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     load = _greet(channel)
-    loop = _chosen_loop(load, channel)
-    Worker(loop, Connection(channel, loop), load).serve()
+    if load.wrap:
+        from supervisor._worker.wrapping import WrappingWorker
+
+        WrappingWorker(channel, load).serve()
+    else:
+        loop = _chosen_loop(load, channel)
+        Worker(loop, Connection(channel, loop), load).serve()

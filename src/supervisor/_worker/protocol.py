@@ -33,6 +33,7 @@ from supervisor._common.limits import (
     nests_too_deeply,
 )
 from supervisor._common.outcomes import ArgumentsRefused, NothingDone
+from supervisor._common.wrapping import Wrap
 from supervisor._engine import Outcome, Spec
 from supervisor._result import result_from_fields
 from supervisor.errors import ExecError, SupervisorError
@@ -52,6 +53,10 @@ Loop = Literal["trio", "asyncio"]
 # "reconcile" answers with the value of a receipt for these arguments, or with `NO_RECEIPT`.
 Step = Literal["run", "read", "reconcile"]
 NO_RECEIPT = b""
+
+# A wrapped server has a tool of this name, which is never listed. It takes the relayed requests
+# that name no other.
+ANY_NAME = "(any)"
 
 # The worker answers this signal with `Blocked`. It is sent to the worker's whole process group, so
 # it has to be one that processes ignore by default.
@@ -125,6 +130,11 @@ class ToolInfo(msgspec.Struct, frozen=True):
     reconciles: bool
     in_thread: bool = False  # it is a plain `def`, which cannot be interrupted
     lookup_in_thread: bool = False
+    mcp: dict[str, Any] | None = None  # as a wrapped server describes it
+
+    @property
+    def is_listed(self) -> bool:
+        return self.name.partition(".")[2] != ANY_NAME
 
     def needs_thread(self, step: Step) -> bool:
         return self.lookup_in_thread if step == "reconcile" else step == "run" and self.in_thread
@@ -144,6 +154,7 @@ class Load(_Message):
     has_environment: bool = False  # the interpreter is that of its own dependencies
     jobs: bytes = b""  # the folder that has the records of this package's jobs
     on_demand: bool = False  # the runtime ends with its last client
+    wrap: Wrap | None = None
 
 
 class Configure(_Message):
@@ -161,6 +172,14 @@ class RunTool(_Message):
     lenient: bool = False
     call_id: str | None = None  # in the record of calls
     caller: str | None = None
+    relay: bytes | None = None  # a `Relay` as JSON
+
+
+class ClientAnswer(_Message):
+    """To a request that a wrapped server has sent through this call."""
+
+    call: int
+    message: bytes  # JSON
 
 
 class Cancel(_Message):
@@ -198,7 +217,7 @@ class Hello(_Message):
 class WantSettings(_Message):
     """The runtime begins to mask the secrets before it answers, so none can be printed sooner."""
 
-    keys: list[str]
+    keys: list[str] | None  # `None` asks for all
     secret_keys: list[str]
 
 
@@ -273,6 +292,14 @@ class ReportProgress(_Message):
     message: str | None
 
 
+class Relayed(_Message):
+    """What a wrapped server says to the client of a call, or without one to all its clients."""
+
+    call: int | None
+    message: bytes  # JSON
+    tools: list[ToolInfo] | None = None  # if it says that they have changed
+
+
 class ToolAnswer(_Message):
     """A tool has ended. If there is neither a value nor a fault, it was cancelled."""
 
@@ -281,7 +308,9 @@ class ToolAnswer(_Message):
     fault: Fault | None
 
 
-ToWorker = Load | Configure | RunTool | Cancel | CommandEnded | JobAnswer | Ping | Dispose
+ToWorker = (
+    Load | Configure | RunTool | Cancel | CommandEnded | JobAnswer | ClientAnswer | Ping | Dispose
+)
 ToRuntime = (
     Hello
     | WantSettings
@@ -295,6 +324,7 @@ ToRuntime = (
     | AskJob
     | Withdraw
     | ReportProgress
+    | Relayed
     | ToolAnswer
 )
 

@@ -23,6 +23,7 @@ _SECTIONS = {
         "new": "_new",
         "stage": "_versions",
         "promote": "_versions",
+        "wrap": "_wrap",
         "rollback": "_versions",
         "export": "_descriptions",
         "apply": "_descriptions",

@@ -12,7 +12,6 @@ import click
 from supervisor._api import EncodedArguments, calls
 from supervisor._common import codes, images
 from supervisor._common.checks import invalid
-from supervisor._common.documents import Document
 from supervisor._common.limits import ARGUMENTS_BYTES, nests_too_deeply, too_deep
 from supervisor._common.paths import expand_home
 from supervisor._common.traceparent import own_traceparent
@@ -141,10 +140,13 @@ def _print_tools(listed: calls.ToolList, *, in_full: bool) -> None:
     for tool in listed.tools:
         schema = tool.input_schema
         parameters = [
-            _parameter(name, each, required=name in schema["required"])
-            for name, each in schema["properties"].items()
+            _parameter(name, each, required=name in (schema.get("required") or ()))
+            for name, each in (schema.get("properties") or {}).items()
         ]
-        print(bold(tool.name), *(printable(each, one_line=True) for each in parameters))
+        print(
+            bold(printable(tool.name, one_line=True)),
+            *(printable(each, one_line=True) for each in parameters),
+        )
         description = tool.description if in_full else first_line(tool.description)
         for line in printable(description).splitlines():
             print(f"    {line}".rstrip())
@@ -154,7 +156,8 @@ def _print_tools(listed: calls.ToolList, *, in_full: bool) -> None:
         print(printable(f"{package}: {first_line(error['message'])}"), file=sys.stderr)
 
 
-def _parameter(name: str, schema: Document, *, required: bool) -> str:
+def _parameter(name: str, given: object, *, required: bool) -> str:
+    schema = given if isinstance(given, dict) else {}  # a wrapped server's may be `true`
     if required:
         return f"{name}={str(schema.get('type', 'value')).upper()}"
     return f"[{name}={json.dumps(schema['default']) if 'default' in schema else 'VALUE'}]"

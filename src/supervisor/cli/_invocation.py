@@ -42,7 +42,7 @@ class Invocation:
         self._context = context
         self.as_json: bool = context.params.get("as_json", False)
         self._at_exit: Document = {}  # what the runtime said as it ended with this command
-        self._left_out: list[str] = []  # of the folder that this command has read
+        self.left_out: list[str] = []  # of the folder that this command has read
 
     @functools.cached_property
     def location(self) -> Location:
@@ -57,7 +57,7 @@ class Invocation:
         """The next answer says what was left out of a folder."""
         from supervisor._common.version_source import read_version
 
-        version, self._left_out = read_version(path)
+        version, self.left_out = read_version(path)
         return version
 
     def query(self, request: Request[ReplyT]) -> ReplyT:
@@ -137,10 +137,10 @@ class Invocation:
             for_people()
             return
         document = reply.to_json() if isinstance(reply, Record) else reply
-        if left_out := self._left_out:
+        if left_out := self.left_out:
             if not self.as_json and (more := left_out[_LEFT_OUT_SHOWN:]):
                 left_out = [*left_out[:_LEFT_OUT_SHOWN], f"and {len(more)} more"]
-            document, self._left_out = document | {"left_out": left_out}, []
+            document, self.left_out = document | {"left_out": left_out}, []
         if self.as_json:
             print(json.dumps(document | self._at_exit), flush=True)
             return

@@ -1,13 +1,11 @@
-"""The options of `supervisor exec` that confine its command."""
+"""The options of `supervisor exec` and `wrap` that confine a command."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
+from supervisor.cli._invocation import Function
 from supervisor.exec import Sandbox
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PATHS = {
     "--write": "With --sandbox: let it write here.",

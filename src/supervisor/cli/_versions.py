@@ -15,6 +15,7 @@ from supervisor._common.source import name_for
 from supervisor._common.version_source import read_version
 from supervisor.cli import _units
 from supervisor.cli._invocation import (
+    Function,
     Invocation,
     change_options,
     command,
@@ -44,6 +45,22 @@ upgrade_option = click.option(
 )
 
 
+def canary_options(function: Function) -> Function:
+    share = click.option(
+        "--canary",
+        type=_units.percentage,
+        metavar="PERCENT",
+        help="First try it on this share of calls.",
+    )
+    calls = click.option(
+        "--canary-calls",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Good calls after which the canary is promoted. Default: 100.",
+    )
+    return share(calls(function))
+
+
 @command("stage")
 @click.argument("file", metavar="PATH", type=click.Path())
 @name_option
@@ -64,18 +81,7 @@ def stage_command(invocation: Invocation, file: str, name: str | None, **terms: 
 @upgrade_option
 @expect_option
 @change_options
-@click.option(
-    "--canary",
-    type=_units.percentage,
-    metavar="PERCENT",
-    help="First try it on this share of calls.",
-)
-@click.option(
-    "--canary-calls",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Good calls after which the canary is promoted. Default: 100.",
-)
+@canary_options
 @click.option("--watch", is_flag=True, help="Promote the file or folder at each save.")
 def promote_command(
     invocation: Invocation, target: str, name: str | None, watch: bool, **terms: Any
@@ -89,7 +95,7 @@ def promote_command(
     else:
         request = packages.PromoteRequest(package, digest, source, **terms)
         reply = invocation.ask(f"Starting {package}", request)
-        invocation.answer(reply, _switched("Promoted", reply))
+        invocation.answer(reply, switched("Promoted", reply))
 
 
 def version_from(
@@ -176,7 +182,7 @@ def _promote_save(
         report_error(error, as_json=False)
         return
     saves.done()
-    invocation.answer(reply, _switched("Promoted", reply))
+    invocation.answer(reply, switched("Promoted", reply))
     sys.stdout.flush()
     terms["upgrade"] = False  # later saves keep the lock that this one got
     if terms["expect"] and not reply.canary:
@@ -194,10 +200,10 @@ def rollback_command(invocation: Invocation, package: str, **terms: Any) -> None
     If the package has a canary, only the canary is withdrawn.
     """
     reply = invocation.ask(f"Rolling back {package}", packages.RollbackRequest(package, **terms))
-    invocation.answer(reply, _switched("Rolled back to", reply))
+    invocation.answer(reply, switched("Rolled back to", reply))
 
 
-def _switched(verb: str, reply: packages.Switched) -> str:
+def switched(verb: str, reply: packages.Switched) -> str:
     version = f"{reply.package}@{short(reply.digest)}"
     if not reply.changed:
         return f"{version} is already active."

@@ -1,26 +1,28 @@
 """The operations on tools: calling one, listing them, and deciding a keyed call by hand."""
 
+import json
 import math
 
 import msgspec
 import trio
 
+from supervisor._api import Done, relaying
 from supervisor._api import calls as api
 from supervisor._common import checks
 from supervisor._common.arguments import encode_arguments
-from supervisor._common.documents import error_document
+from supervisor._common.documents import Document, error_document
 from supervisor._common.names import check_label
 from supervisor._engine import encode_environment
 from supervisor._service.calls.key_locks import KeyLocks
 from supervisor._service.calls.keyed import KeyedCall
-from supervisor._service.calls.recording import record
+from supervisor._service.calls.recording import failure_in, record
 from supervisor._service.calls.route import CallResult, Route
-from supervisor._service.handlers import RequestContext, RunsAs, implements
+from supervisor._service.handlers import Caller, RequestContext, RunsAs, implements
 from supervisor._service.lifecycle import Deadline
 from supervisor._service.observing import CallNotes, is_traceparent
 from supervisor._service.packages import Router
 from supervisor._service.workers import RuntimeHost, ToolCall
-from supervisor._worker import describes_object
+from supervisor._worker import ToolInfo, describes_object
 from supervisor.errors import SupervisorError
 
 
@@ -29,6 +31,7 @@ class CallOperations:
         self._host = host
         self._router = router
         self._keys = KeyLocks(host.store)
+        self._relayed: dict[tuple[Caller, str], ToolCall] = {}  # while they are under way
 
     @implements(api.CallRequest)
     @trio.lowlevel.enable_ki_protection
@@ -41,16 +44,50 @@ class CallOperations:
             if request.timeout is not ...:
                 limit = checks.time_limit("timeout", request.timeout) or math.inf
             deadline, is_keyed = Deadline(limit), request.key is not None
-            route = Route(self._router, request.tool, deadline, request.timeout is ..., is_keyed)
+            has_no_limit = request.timeout is ...
+            route = Route(
+                self._router, request.tool, deadline, has_no_limit, is_keyed, request.relay
+            )
             if request.node is not None:
                 self._router.catalog.generations.check_node(request.node)
             notes.span = recorder.tracer.begin_call(request.tool, request.traceparent)
-            reply = await self._run(request, _tool_call(request, context, route, notes), route)
+            call = _tool_call(request, context, route, notes)
+            if request.relay:
+                self._relayed[context.caller, request.relay.id] = call
+            reply = await self._run(request, call, route)
         except BaseException as error:
             record(self._router.catalog, request, notes, route, error)
             raise
-        record(self._router.catalog, request, notes, route, None)
+        finally:
+            if request.relay:
+                self._relayed.pop((context.caller, request.relay.id), None)
+        failure = failure_in(reply.value) if reply.revision else None
+        if failure:
+            reply.value.update(notes.mask(reply.value))
+        record(self._router.catalog, request, notes, route, failure)
         return reply
+
+    @implements(relaying.AnswerRequest)
+    async def answer(self, request: relaying.AnswerRequest, context: RequestContext) -> Done:
+        call = self._relayed.get((context.caller, request.relay))
+        if call and call.answer_server:
+            call.answer_server(encode_arguments(request.message))
+        return Done()
+
+    @implements(relaying.ListenRequest)
+    async def listen(self, _: object, context: RequestContext) -> Done:
+        report, lifecycle = context.on_progress or (lambda _: None), self._host.lifecycle
+
+        def listener(message: Document) -> None:
+            report(api.Progress(relayed=message))
+
+        report(api.Progress())
+        self._host.listeners.append(listener)
+        try:
+            await lifecycle.catalog_changed.until(lambda: lifecycle.closing)
+        finally:
+            self._host.listeners.remove(listener)
+        return Done()
 
     async def _run(self, request: api.CallRequest, call: ToolCall, route: Route) -> api.CallReply:
         tool = request.tool
@@ -62,7 +99,12 @@ class CallOperations:
                 # 3. Find its generation, which may have to start first, and run the tool there.
                 encoded, generation = await route.run(call)
             result = CallResult(encoded, generation.digest)
-            schema = generation.tools[tool].output_schema
+            if request.relay and generation.is_wrapped:
+                answer = result.value()
+                revision = answer.pop("revision")
+                return api.CallReply(answer, result.digest, node=call.notes.node, revision=revision)
+            # A wrapped server may have withdrawn the tool meanwhile.
+            schema = generation.tools[tool].output_schema if tool in generation.tools else None
         else:
             # A keyed call takes the same steps, between the records that make a repeat safe.
             keyed, schema = KeyedCall(self._host, self._keys, call, route), None
@@ -85,9 +127,9 @@ class CallOperations:
     @implements(api.ToolsRequest)
     async def tools(self, request: api.ToolsRequest, _: RequestContext) -> api.ToolList:
         if request.package:
-            return api.ToolList(await self._tools_of(request.package), [], {})
+            return _listing(await self._tools_of(request.package), [], {})
         self._host.lifecycle.refuse_if_closing()
-        tools: list[api.ToolDescription] = []
+        tools: list[ToolInfo] = []
         errors: dict[str, SupervisorError] = {}
 
         async def add_tools_of(package: str) -> None:
@@ -103,9 +145,9 @@ class CallOperations:
         unavailable = {
             name: error_document(errors[name]) for name in sorted(errors.keys() - stopped)
         }
-        return api.ToolList(sorted(tools, key=lambda tool: tool.name), stopped, unavailable)
+        return _listing(sorted(tools, key=lambda tool: tool.name), stopped, unavailable)
 
-    async def _tools_of(self, package: str) -> list[api.ToolDescription]:
+    async def _tools_of(self, package: str) -> list[ToolInfo]:
         """It starts the package's worker if need be, since only that can tell."""
         with self._router.admit_start(package):
             tools = (await self._router.generation_of(package)).tools
@@ -114,12 +156,21 @@ class CallOperations:
                 tools = tools | {
                     name: each for name, each in canary.tools.items() if name not in tools
                 }
-        # Copies, so that a caller in this process cannot change the generation's schemas.
-        documents = [msgspec.to_builtins(info) for info in tools.values()]
-        for document in documents:
-            if document["timeout"] == math.inf:
-                document["timeout"] = None
-        return list(map(api.ToolDescription.from_json, documents))
+        return list(tools.values())
+
+
+def _listing(
+    tools: list[ToolInfo], stopped: list[str], errors: dict[str, Document]
+) -> api.ToolList:
+    # Copies, so that a caller in this process cannot change the generation's schemas.
+    documents = [msgspec.to_builtins(info) for info in tools if info.is_listed]
+    for document in documents:
+        if document["timeout"] == math.inf:
+            document["timeout"] = None
+    wrapped = sorted({info.name.partition(".")[0] for info in tools if not info.is_listed})
+    return api.ToolList(
+        list(map(api.ToolDescription.from_json, documents)), stopped, errors, wrapped
+    )
 
 
 def _tool_call(
@@ -131,6 +182,8 @@ def _tool_call(
             f"{request.tool!r} does not name a tool. Write PACKAGE.TOOL; `supervisor tools` lists "
             "them."
         )
+    if request.key is not None and request.relay:
+        raise checks.invalid("A call with a key cannot be relayed.")
     if request.key is not None:
         check_label("key", request.key)
     if request.texts:
@@ -152,6 +205,7 @@ def _tool_call(
         route.note_stuck,
         request.key,
         context.on_progress,
-        lenient=caller.via == "mcp",
+        lenient=caller.via in ("mcp", "http"),
         node=request.node,
+        relay=json.dumps(request.relay.to_json()).encode() if request.relay else None,
     )

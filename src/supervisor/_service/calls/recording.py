@@ -2,6 +2,7 @@
 
 from supervisor._api.calls import CallRequest
 from supervisor._common import codes
+from supervisor._common.documents import Document
 from supervisor._common.outcomes import ArgumentsRefused
 from supervisor._service.calls.route import Route
 from supervisor._service.observing import CallNotes, clipped
@@ -10,6 +11,8 @@ from supervisor.errors import SupervisorError
 
 # These say nothing about the version that had the call.
 _EXCUSED = frozenset((codes.BUSY, codes.INTERRUPTED, codes.SHUTTING_DOWN, codes.NODE_LOST))
+# JSON-RPC's codes for an invalid request, an unknown method and invalid parameters.
+_CLIENTS_FAULTS = (-32600, -32601, -32602)
 
 
 def record(
@@ -20,10 +23,11 @@ def record(
     error: BaseException | None,
 ) -> None:
     """It never waits, so the call is recorded before shutdown can see that it has ended."""
-    tool = request.tool if notes.digest else clipped(request.tool)
+    is_found = notes.digest is not None and not request.relay  # a server takes any name
+    tool = request.tool if is_found else clipped(request.tool)
     entry = notes.entry(tool, None if error is None else _code_of(error))
     package = catalog.packages.get(tool.partition(".")[0])
-    if notes.digest is None and not (package and package.current and tool in package.current.tools):
+    if not is_found and not (package and package.has_tool(tool)):
         # A caller can ask for any name, and only one that exists may become a metric's label.
         entry["counts_as"] = package.name if package else ""
     if notes.with_arguments:
@@ -45,6 +49,15 @@ def record(
         catalog.judge(package)
     if notes.span:
         notes.span.end_call(entry)
+
+
+def failure_in(answer: Document) -> SupervisorError | None:
+    """What a wrapped server's own answer counts as, if not as a success."""
+    if "error" not in answer:
+        return SupervisorError(codes.TOOL_FAILED, "") if answer["result"].get("isError") else None
+    if answer["error"].get("code") in _CLIENTS_FAULTS:
+        return ArgumentsRefused(codes.INVALID_ARGUMENT, "")
+    return SupervisorError(codes.TOOL_FAILED, "")
 
 
 def _code_of(error: BaseException) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import trio
 
+from supervisor._api.relaying import Relay
 from supervisor._common import checks, codes
 from supervisor._common.outcomes import ArgumentsRefused, NotBegun
 from supervisor._service.lifecycle import Deadline
@@ -22,6 +23,7 @@ class Route:
     deadline: Deadline
     takes_tools_timeout: bool  # the caller gave none of its own
     is_keyed: bool
+    relay: Relay | None = None
     trial: Trial | None = None  # the one that the call is part of, on either side
     was_refused_by_canary: bool = False
     avoids_canary: bool = False
@@ -34,13 +36,16 @@ class Route:
         """A generation that has the tool. It still takes calls when this returns."""
         name = self.tool.partition(".")[0]
         generation = await self.router.generation_of(name)
-        if not self.avoids_canary and (trial := self.router.trial_of(name)):
+        # A wrapped server's lists, prompts and resources come from the active version alone.
+        is_a_tool = self.relay is None or self.relay.method == "tools/call"
+        if is_a_tool and not self.avoids_canary and (trial := self.router.trial_of(name)):
             self.trial = trial
-            if trial.wants(self.tool, generation, is_keyed=self.is_keyed):
+            if self._is_for_canary(trial, generation):
                 generation = await self._canary_or_incumbent(trial, generation)
-        info = generation.tools.get(self.tool)
+        info = generation.tool_for(self.tool, is_relayed=self.relay is not None)
         if info is None:
-            hint = checks.suggest(self.tool, generation.tools, "tools")
+            listed = [each.name for each in generation.tools.values() if each.is_listed]
+            hint = checks.suggest(self.tool, listed, "tools")
             raise SupervisorError(codes.NOT_FOUND, f"There is no tool {self.tool!r}. {hint}")
         if self.takes_tools_timeout and info.timeout:
             self.deadline.seconds = info.timeout
@@ -48,6 +53,11 @@ class Route:
         if self.deadline.scope.cancel_called:
             await trio.lowlevel.checkpoint()
         return generation
+
+    def _is_for_canary(self, trial: Trial, incumbent: Generation) -> bool:
+        if self.relay and self.relay.follows:  # only the server that asked can take the answer
+            return self.relay.follows == trial.canary.digest
+        return trial.wants(self.tool, incumbent, is_keyed=self.is_keyed)
 
     async def _canary_or_incumbent(self, trial: Trial, incumbent: Generation) -> Generation:
         ending, patience = trial.generation, math.inf

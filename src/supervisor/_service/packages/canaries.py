@@ -110,7 +110,10 @@ def _refuse_jobs(generation: Generation | None, what: str) -> None:
 
 def _warnings(incumbent: Generation | None, candidate: Generation) -> list[str]:
     warnings = warnings_about_tools(list(candidate.tools.values()))
-    if incumbent and (lacking := sorted(incumbent.tools.keys() - candidate.tools.keys())):
+    offered = (
+        {each.name for each in incumbent.tools.values() if each.is_listed} if incumbent else set()
+    )
+    if lacking := sorted(offered - candidate.tools.keys()):
         warnings.append(
             f"It lacks {', '.join(lacking)}. Those calls stay with the active version for now, and "
             "will fail once the canary is promoted."

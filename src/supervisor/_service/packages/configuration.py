@@ -93,7 +93,7 @@ class _Reconfiguration(Promotion):
     def _warnings(self, candidate: Generation) -> list[str]:
         request, declared, warnings = self._request, candidate.declared_keys, []
         for key in (*request.values, *request.secrets):
-            if key not in declared:
+            if declared is not None and key not in declared:
                 hint = checks.suggest(key, declared, "settings") if declared else ""
                 warnings.append(
                     f"{key!r} is stored, but the active version does not declare it, and so does "

@@ -14,12 +14,15 @@ from collections.abc import AsyncIterator, Callable
 
 import trio
 
+from supervisor._api import relaying
 from supervisor._common import codes
 from supervisor._common.tasks import Notifier
 from supervisor._service.packages.trial import Trial
 from supervisor._service.workers import Generation, GenerationRegistry, RuntimeHost, StartPriority
 from supervisor._store import AUTOMATIC, PackageState, Settings, seconds_since
 from supervisor.errors import SupervisorError
+
+_REPLACED = {"method": relaying.REPLACED, "params": {}}
 
 
 @dataclasses.dataclass
@@ -117,6 +120,11 @@ class Package:
             self.name, digest, settings, priority, self._on_generation_changed, self._is_served_on
         )
 
+    def has_tool(self, name: str) -> bool:
+        """As far as its running generations show."""
+        running = (self.current, self.trial and self.trial.running)
+        return any(name in each.tools for each in running if each)
+
     def _is_served_on(self, node: str) -> bool:
         if self.current:
             return self.current.runs_on(node)
@@ -130,6 +138,8 @@ class Package:
             return
         if generation.state == "ready":
             generation.swap_in()
+            if generation.is_wrapped:  # a restart has lost its subscriptions
+                self.host.announce(self.name, _REPLACED)
             if self.state.unavailable:
                 self.state = dataclasses.replace(self.state, unavailable=None)
                 self.host.lifecycle.changes.start(self._record_recovery, self.revision)
@@ -190,6 +200,7 @@ class Package:
         self._retry_at = self._when_to_retry(state)
         self.changed.notify()
         self.host.lifecycle.catalog_changed.notify()
+        self.host.announce(self.name, _REPLACED)
 
     def set_canary(self, state: PackageState) -> list[Generation]:
         """The active version is left alone, and so is its recovery. Returns what was retired."""

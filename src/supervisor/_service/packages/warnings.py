@@ -1,16 +1,20 @@
 """What an author is told of a version that may work, and yet not do what they expect."""
 
+import os
 import re
 import sys
 
 from supervisor._common.bundle import INIT, SCRIPT, Contents
 from supervisor._common.manifest import PYPROJECT, Manifest, header_of, how_to_choose, is_ours
+from supervisor._common.wrapping import SERVER_FOLDER
 from supervisor._worker import ToolInfo, not_enforced
 
 # MCP clients allow a name 60 or 64 characters, with a prefix such as `mcp__supervisor__`.
 _LONGEST_MCP_NAME = 60 - len("mcp__supervisor__")
 # Every worker has these, wherever it runs.
 _PROVIDED = frozenset(["supervisor", "trio", "msgspec", "structlog", *sys.stdlib_module_names])
+_FETCHERS = ("npx", "pnpx", "bunx", "dlx", "uvx", "uv", "pipx", "docker", "podman")
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
 _TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.py$|conftest\.py$)")
 # Not `ast`, which would keep the runtime's other threads waiting for seconds on a large source.
 _IMPORT = re.compile(
@@ -22,6 +26,8 @@ _IMPORT = re.compile(
 
 
 def warnings_about_source(name: str, contents: Contents, manifest: Manifest) -> list[str]:
+    if manifest.wrap:
+        return _warnings_about_server(contents, manifest, manifest.wrap.command)
     warnings, imported = [], _imported_by(contents)
     header = header_of(contents.files[INIT if contents.is_folder else SCRIPT])
     if header is not None and contents.is_folder:
@@ -55,6 +61,34 @@ def warnings_about_source(name: str, contents: Contents, manifest: Manifest) -> 
     return warnings
 
 
+def _warnings_about_server(contents: Contents, manifest: Manifest, command: list[str]) -> list[str]:
+    if uncovered := _uncovered_code(contents, manifest, command):
+        return [
+            f"{uncovered}. This version does not hold that, so a rollback would not restore it."
+        ]
+    return []
+
+
+def _uncovered_code(contents: Contents, manifest: Manifest, command: list[str]) -> str | None:
+    files = {path.removeprefix(f"{SERVER_FOLDER}/") for path in contents.files if "/" in path}
+    words = [os.path.basename(word) for each in command for word in each.split()]
+    if fetcher := next((word for word in words if word in _FETCHERS), None):
+        return f"The server's code is whatever `{fetcher}` finds or fetches at each start"
+    for word in command:
+        is_stored = os.path.normpath(word) in files
+        if not is_stored and (word.endswith(_SCRIPTS) or (word is command[0] and "/" in word)):
+            return f"The server runs {word}, which is not among the files of --from"
+    if not (files or manifest.dependencies):
+        return f"With neither --from nor --with, the server is the installed `{command[0]}`"
+    if command[0] in ("python", "python3") and not manifest.dependencies:
+        own = {path.partition("/")[0].removesuffix(".py") for path in files}
+        if outside := sorted(_imported_by(contents) - own - sys.stdlib_module_names):
+            return f"The server imports {', '.join(outside)}, and no --with names a library"
+    if "package.json" in files and not any(path.startswith("node_modules/") for path in files):
+        return "The server has a package.json, but any node_modules were left out"
+    return None
+
+
 def _modules_of(contents: Contents) -> list[str]:
     return [path for path in contents.files if path.endswith(".py") and not _TEST_FILE.search(path)]
 
@@ -76,6 +110,6 @@ def warnings_about_tools(tools: list[ToolInfo]) -> list[str]:
                 f"Over MCP, {tool.name} has a name of {length} characters. Clients add a prefix, "
                 f"and some then shorten or refuse one of over {_LONGEST_MCP_NAME}. Shorten it."
             )
-        if ignored := not_enforced(tool.input_schema):
+        if not tool.mcp and (ignored := not_enforced(tool.input_schema)):
             warnings.append(f"In {tool.name}, these have no effect: {', '.join(ignored)}.")
     return warnings

@@ -73,8 +73,10 @@ class FleetCalls:
             notes.id,
             notes.caller,
             notes.with_arguments,
+            wanted.relay,
         )
         task = session.begin(request, f"a call of {wanted.tool}", wanted.on_progress)
+        wanted.answer_server = task.tell
         session.load += 1
         try:
             await task.wait()

@@ -13,6 +13,7 @@ import math
 
 import trio
 
+from supervisor._api import relaying
 from supervisor._common import codes
 from supervisor._service.placement import messages, verdicts
 from supervisor._service.placement.calls import FleetCalls
@@ -223,6 +224,9 @@ class FleetGeneration(Generation):
 
     def _on_replica_changed(self, replica: Replica) -> None:
         if replica.ready and not replica.is_gone:
+            replica.on_announcement = self.announce
+            if self.is_wrapped and not replica.is_ending:  # it has none of the subscriptions
+                self.announce({"method": relaying.REPLACED, "params": {}}, None)
             self._is_past_first_node = True
             if not self.tools:
                 self.tools, self.declared_keys = replica.ready.tools, replica.ready.declared_keys

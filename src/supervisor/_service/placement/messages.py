@@ -80,7 +80,7 @@ class Retired(NamedTuple):
 
 class ReplicaReady(NamedTuple):
     tools: dict[str, protocol.ToolInfo]
-    declared_keys: list[str]
+    declared_keys: list[str] | None
     secret_keys: frozenset[str]
     worker_pid: int | None
 
@@ -91,6 +91,11 @@ class ReplicaJobs(NamedTuple):
     last_start: float = 0  # on the node's clock, so it only shows that there has been another
     held_by_tools: frozenset[str] = frozenset()
     has_daemons_of_tools: bool = False
+
+
+class ReplicaAnnouncement(NamedTuple):
+    message: dict[str, Any]
+    tools: list[protocol.ToolInfo] | None
 
 
 class ReplicaSetAside(NamedTuple):
@@ -124,6 +129,7 @@ class RunTool(NamedTuple):
     call_id: str
     caller: str
     with_arguments: bool
+    relay: bytes | None  # with one, it is told its client's answers to the server
 
 
 class Answer(NamedTuple):

@@ -13,8 +13,10 @@ from typing import Any, TypeVar
 
 import trio
 
+from supervisor._api.calls import Progress
 from supervisor._api.runtime import GenerationEntry
 from supervisor._common import codes, job_records, limits
+from supervisor._common.documents import Document
 from supervisor._common.folder import remove_tree
 from supervisor._common.location import Location, state_home
 from supervisor._common.locks import LivenessLocks
@@ -34,6 +36,7 @@ from supervisor._service.workers import (
     describe,
 )
 from supervisor._store import files
+from supervisor._worker import protocol
 from supervisor.errors import SupervisorError
 
 T = TypeVar("T")
@@ -197,6 +200,7 @@ async def _run_replica(request: messages.StartReplica, task: NodeTask) -> messag
             )
             assert isinstance(generation, LocalGeneration)
             generation.on_jobs_changed = reporter.on_jobs_changed
+            generation.on_announcement = partial(_announce, task)
             await generation.wait_disposed()
             if not await generation.wait_for_another_try():
                 break
@@ -253,7 +257,7 @@ async def _run_tool(request: messages.RunTool, task: NodeTask) -> messages.Answe
     generation: LocalGeneration | None = _state_of(request.replica, task)
     if generation is None or generation.state != "canary":
         return messages.Answer(None, NotBegun(codes.UNAVAILABLE, "Its worker had just ended."))
-    if request.tool not in generation.tools:
+    if not generation.tool_for(request.tool, is_relayed=bool(request.relay)):
         message = f"There is no tool {request.tool!r} on this node, although another node has it."
         return messages.Answer(None, SupervisorError(codes.NOT_FOUND, message))
     env = host_environment()
@@ -272,7 +276,9 @@ async def _run_tool(request: messages.RunTool, task: NodeTask) -> messages.Answe
         request.key,
         partial(_report_progress, task) if request.wants_progress else None,
         request.lenient,
+        relay=request.relay,
     )
+    task.on_told = lambda answer: call.answer_server and call.answer_server(answer)
     value, error, survivors = None, None, generation.host.cleanup_errors
     survivors_before = len(survivors)
     try:
@@ -285,8 +291,20 @@ async def _run_tool(request: messages.RunTool, task: NodeTask) -> messages.Answe
     return messages.Answer(value, error, notes.noted(), bool(stuck_in), left_survivor)
 
 
-def _report_progress(task: NodeTask, progress: object) -> None:
-    task.emit_unless_backed_up(progress)
+def _report_progress(task: NodeTask, progress: Progress) -> None:
+    if progress.relayed:
+        _relay(task, progress, is_needed="id" in progress.relayed)
+    else:
+        task.emit_unless_backed_up(progress)
+
+
+def _announce(task: NodeTask, message: Document, tools: list[protocol.ToolInfo] | None) -> None:
+    _relay(task, messages.ReplicaAnnouncement(message, tools), is_needed=tools is not None)
+
+
+def _relay(task: NodeTask, event: object, *, is_needed: bool) -> None:
+    if is_needed or task.agent.link.backlog < limits.RELAY_BACKLOG_BYTES:
+        task.emit(event)
 
 
 NODE_HANDLERS: dict[type, Any] = {

@@ -9,7 +9,7 @@ import trio
 from supervisor._common import codes
 from supervisor._fleet import Session
 from supervisor._service.placement import messages
-from supervisor._service.workers import Failure, RuntimeHost
+from supervisor._service.workers import Failure, OnAnnouncement, RuntimeHost
 
 
 class Site:
@@ -63,6 +63,7 @@ class Replica:
         self.jobs = messages.ReplicaJobs()
         self.last_job_start = -math.inf  # on the head's clock
         self.began = trio.current_time()
+        self.on_announcement: OnAnnouncement = lambda message, tools: None
         self._on_change = on_change
         what = f"the worker of {request.version.package}"
         self.task = site.session.begin(request, what, self._hear, self._on_end)
@@ -99,6 +100,8 @@ class Replica:
                 if event.last_start != self.jobs.last_start:
                     self.last_job_start = time.monotonic()
                 self.jobs = event
+            case messages.ReplicaAnnouncement():
+                self.on_announcement(*event)
             case messages.ReplicaSetAside():
                 self.is_ending = self.is_set_aside = True
                 self._on_change(self)

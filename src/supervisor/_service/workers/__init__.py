@@ -1,6 +1,6 @@
 """Generations, each a running instance of one version, with their workers, calls and jobs."""
 
-from supervisor._service.workers.generation import CRASHES_TO_CONDEMN, Generation
+from supervisor._service.workers.generation import CRASHES_TO_CONDEMN, Generation, OnAnnouncement
 from supervisor._service.workers.host import WorkerHost
 from supervisor._service.workers.local import LocalGeneration
 from supervisor._service.workers.owners import Disposable, ToolCall
@@ -19,6 +19,7 @@ __all__ = [
     "LocalGeneration",
     "Move",
     "NeededOn",
+    "OnAnnouncement",
     "OnChange",
     "RuntimeHost",
     "StartPriority",

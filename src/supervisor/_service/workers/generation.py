@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 from supervisor._common import codes
+from supervisor._common.documents import Document
 from supervisor._common.outcomes import NotBegun
 from supervisor._common.tasks import Notifier
 from supervisor._service.workers import states
@@ -22,6 +23,9 @@ from supervisor._worker import protocol
 
 # A version that crashes this often within the crash window is replaced.
 CRASHES_TO_CONDEMN = 3
+
+# Takes a wrapped server's notification that belongs to no call, and its tools if they have changed.
+OnAnnouncement = Callable[[Document, list[protocol.ToolInfo] | None], None]
 
 
 class Generation(ABC):
@@ -38,11 +42,12 @@ class Generation(ABC):
         self.package = package
         self.digest = digest
         self.settings = settings  # its worker may declare more of them secret
-        self.declared_keys: list[str] = []
+        self.declared_keys: list[str] | None = []  # `None` if it takes any
         self.priority = priority
         self.state: states.State = "starting"
         self.tools: dict[str, protocol.ToolInfo] = {}  # empty until it has been ready
         self.failure: Failure | None = None  # final once it is disposed
+        self.on_announcement: OnAnnouncement = lambda message, tools: None
         self._on_change = on_change
         self._born = time.monotonic()
         self._changed = Notifier()
@@ -51,6 +56,21 @@ class Generation(ABC):
     @property
     def age(self) -> float:
         return time.monotonic() - self._born
+
+    @property
+    def is_wrapped(self) -> bool:
+        return f"{self.package}.{protocol.ANY_NAME}" in self.tools
+
+    def tool_for(self, name: str, *, is_relayed: bool) -> protocol.ToolInfo | None:
+        """A wrapped server answers for itself when an MCP client names no tool that it lists."""
+        if name in self.tools or not is_relayed:
+            return self.tools.get(name)
+        return self.tools.get(f"{self.package}.{protocol.ANY_NAME}")
+
+    def announce(self, message: Document, tools: list[protocol.ToolInfo] | None) -> None:
+        if tools is not None:
+            self.tools = {info.name: info for info in tools}
+        self.on_announcement(message, tools)
 
     def runs_on(self, node: str) -> bool:
         """Whether that node of a fleet serves it."""

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import trio
 
 from supervisor._common import bundle
+from supervisor._common.documents import Document
 from supervisor._common.location import Location
 from supervisor._common.locks import LivenessLocks
 from supervisor._common.manifest import manifest_of
@@ -40,6 +41,7 @@ class WorkerHost(ABC):
         self.lifecycle = Lifecycle()
         self.timings = timings
         self.starts = StartQueue()
+        self.listeners: list[Callable[[Document], None]] = []  # see `ListenRequest`
         self.on_demand = False  # the runtime ends with its last client
         # One write at a time, since a new record deletes old ones and takes the next number.
         self.job_record_turn = trio.CapacityLimiter(1)
@@ -69,6 +71,10 @@ class WorkerHost(ABC):
 
     @abstractmethod
     def note_stopped_jobs(self, package: str, digest: str, names: list[str]) -> None: ...
+
+    def announce(self, package: str, message: Document) -> None:
+        for listener in self.listeners:
+            listener({"package": package, **message})
 
     async def build_environment(self, version: bytes, asker: Asker) -> None:
         """Make sure that the version's dependencies are installed, if it has any."""

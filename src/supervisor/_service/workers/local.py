@@ -29,7 +29,7 @@ from supervisor._service.workers.owners import CommandOwner, RunningCall, ToolCa
 from supervisor._service.workers.probes import Starved, WorkerProbe, within_own_time
 from supervisor._service.workers.process import Failure, WorkerProcess
 from supervisor._service.workers.program import Program
-from supervisor._service.workers.requests import serve_request
+from supervisor._service.workers.requests import relayed_message, serve_request
 from supervisor._service.workers.start_queue import StartPriority
 from supervisor._store import Settings
 from supervisor._version import VERSION
@@ -146,7 +146,12 @@ class LocalGeneration(Generation):
         notes = wanted.notes
         notes.digest, notes.mask = self.digest, self.worker.mask
         given = (wanted.arguments, wanted.texts, wanted.env, wanted.key, step, wanted.lenient)
-        self.worker.send(protocol.RunTool(call_id, tool, *given, notes.id, notes.caller))
+        self.worker.send(
+            protocol.RunTool(call_id, tool, *given, notes.id, notes.caller, wanted.relay)
+        )
+        if wanted.relay:
+            send = self.worker.send
+            wanted.answer_server = lambda message: send(protocol.ClientAnswer(call_id, message))
         call = RunningCall(
             self.host, self.worker, tool, self.jobs.adopt_daemons, wanted.on_progress, notes
         )
@@ -176,7 +181,7 @@ class LocalGeneration(Generation):
             await call.wait_ended()
         if call.ended:
             return
-        if not self.tools[call.name].needs_thread(step):
+        if not (call.name in self.tools and self.tools[call.name].needs_thread(step)):
             why = await self._probe.why_stuck(call.name)
         else:
             why = f"{call.name} ran on in its thread after its call had ended"
@@ -325,7 +330,9 @@ class LocalGeneration(Generation):
                 self.declared_keys = message.keys
                 self.settings = self.settings.with_secret_keys(message.secret_keys)
                 worker.mask = self.settings.mask()
-                values = {k: v for k, v in self.settings.values().items() if k in message.keys}
+                values = self.settings.values()
+                if message.keys is not None:
+                    values = {key: value for key, value in values.items() if key in message.keys}
                 worker.send(protocol.Configure(json.dumps(values)))
             case protocol.Ready():
                 self.tools = {info.name: info for info in message.tools}
@@ -335,6 +342,8 @@ class LocalGeneration(Generation):
             case protocol.LoadFailed():
                 blame, cause = message.blame, worker.mask(message.cause)
                 self.dispose(Failure("start" if blame == "package" else blame, cause))
+            case protocol.Relayed(call=None):
+                self.announce(relayed_message(message, worker), message.tools)
             case protocol.Pong() | protocol.Blocked():
                 self._probe.hear(message)
             case _:

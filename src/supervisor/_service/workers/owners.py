@@ -42,6 +42,9 @@ class ToolCall:
     on_progress: OnProgress | None = None
     lenient: bool = False  # text is taken for a number, say, since models often write "2" for 2
     node: str | None = None  # of a fleet, if the caller has named one
+    relay: bytes | None = None  # a `Relay` as JSON, for a wrapped server
+    # Once it has been sent to a worker: passes on its client's answer to that server.
+    answer_server: Callable[[bytes], None] | None = None
 
 
 class CommandOwner:

@@ -43,6 +43,7 @@ class Program:
             os.fsencode(host.location.state),
             source=b"" if contents.is_folder else contents.files[bundle.SCRIPT],
             folder=None if self._folder is None else os.fsencode(self._folder),
+            wrap=manifest.wrap,
             loop=manifest.loop or "trio",
             has_environment=self.python is not None,
             jobs=os.fsencode(os.path.join(host.location.jobs, self.package)),

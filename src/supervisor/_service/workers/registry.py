@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from supervisor._api import runtime as api
 from supervisor._common import checks
+from supervisor._common.documents import Document
 from supervisor._common.masking import Mask
 from supervisor._engine import Command
 from supervisor._service.environments import Asker
@@ -50,8 +51,15 @@ class GenerationRegistry(Generic[HostT]):
             on_change(generation)
 
         generation = self._new_generation(package, digest, settings, priority, changed, needed_on)
+        generation.on_announcement = partial(self._announce, generation)
         self._generations[generation] = None
         return generation
+
+    def _announce(self, generation: Generation, message: Document, tools: object) -> None:
+        if generation.state == "active":
+            self.host.announce(generation.package, message)
+        if tools is not None and self._is_in_service(generation):
+            self.host.lifecycle.catalog_changed.notify()
 
     def _new_generation(
         self,

@@ -1,8 +1,10 @@
 """What a worker asks of the runtime for its tools: commands, jobs, and reports of progress."""
 
+import json
 from collections.abc import Mapping
 
 from supervisor._api.calls import Progress
+from supervisor._common.documents import Document
 from supervisor._service.workers.jobs import GenerationJobs
 from supervisor._service.workers.owners import RunningCall, refuse_command
 from supervisor._service.workers.process import WorkerProcess
@@ -29,9 +31,20 @@ def serve_request(
             call.stop_command(message.id)
         case protocol.ReportProgress() if (call := calls.get(message.call)) and call.on_progress:
             call.on_progress(Progress(message.done, message.total, worker.mask(message.message)))
+        case protocol.Relayed(call=int(number)) if (call := calls.get(number)) and call.on_progress:
+            call.on_progress(Progress(relayed=relayed_message(message, worker)))
         case protocol.AskJob():
             jobs.ask(message)
         case protocol.StartJob():
             jobs.start(message, calls.get(message.call))
         case protocol.Withdraw():
             jobs.withdraw(message.id)
+
+
+def relayed_message(relayed: protocol.Relayed, worker: WorkerProcess) -> Document:
+    """Progress and logs are masked, as those of any package are."""
+    message: Document = json.loads(relayed.message)
+    if message["method"] in ("notifications/progress", "notifications/message"):
+        params = message["params"]
+        params |= {key: worker.mask(params[key]) for key in params.keys() & {"message", "data"}}
+    return message
