@@ -68,7 +68,10 @@ class FleetStatus(Record):
 
 
 class Status(Record):
-    """The runtime's `pid`, each package by name, the holds, and any fleet with its nodes."""
+    """The runtime's `pid`, each package by name, the holds, and any fleet with its nodes.
+
+    `http` is the URL at which `serve --http` listens.
+    """
 
     workspace: str
     state_dir: str
@@ -78,6 +81,7 @@ class Status(Record):
     holds: list[HoldInfo]
     fleet: FleetStatus | None = optional(default=None)
     nodes: list[NodeStatus] = optional(default=[])
+    http: str | None = optional(default=None)
 
 
 class StatusRequest(Request[Status], op="status"):

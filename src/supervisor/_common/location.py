@@ -35,6 +35,8 @@ class Location:
         self.presence = os.path.join(self.state, "presence")
         self.fleet = os.path.join(self.state, "fleet.json")
         self.leases = os.path.join(self.state, "leases.json")
+        self.http_token = os.path.join(self.state, "http.token")
+        self.http_address = os.path.join(self.state, "http.json")
         self.socket = os.path.join(self.state, "control.sock")
         # Present while a service manager, not a client, is to start the runtime.
         self.served_marker = os.path.join(self.state, "served")

@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
@@ -33,22 +33,30 @@ async def serve(
     log: Log,
     record_arguments: bool = False,
     open_fleet: "Callable[[], AbstractAsyncContextManager[Nodes | None]]" = contextlib.nullcontext,
+    serve_http: Callable[..., Awaitable[None]] | None = None,
 ) -> None:
-    """Serve until told to stop. Returns only once no process of the runtime's remains."""
+    """Serve until told to stop. Returns only once no process of the runtime's remains.
+
+    `serve_http` is started with the service. It reports its URL, and returns after the shutdown.
+    """
     # Taken out of the environment, or a command could speak to systemd in our name.
     systemd = os.environ.pop("NOTIFY_SOCKET", None)
     # Joining a fleet can be slow, and until it is done a signal may end us in the usual way.
     async with open_fleet() as fleet:
         with _ending_signals() as signals:
-            async with open_service(
-                lambda: Store(location, listens=True),
-                log=log,
-                record_arguments=record_arguments,
-                fleet=fleet,
-            ) as service:
+            async with (
+                open_service(
+                    lambda: Store(location, listens=True),
+                    log=log,
+                    record_arguments=record_arguments,
+                    fleet=fleet,
+                ) as service,
+                _beside(service, serve_http) as url,
+            ):
                 await service.store.run(service.store.blocking.mark_served)
                 server = SocketServer(service, serving=True)
-                log("ready", pid=os.getpid(), workspace=location.workspace, state=location.state)
+                where = {"workspace": location.workspace, "state": location.state, "http": url}
+                log("ready", pid=os.getpid(), **where)
                 _notify(systemd, b"READY=1")
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(_obey, signals, service, drain)
@@ -59,6 +67,19 @@ async def serve(
     log("shut_down")
     if service.fatal_error:
         raise service.fatal_error
+
+
+@contextlib.asynccontextmanager
+async def _beside(
+    service: RuntimeService, serve_http: Callable[..., Awaitable[None]] | None
+) -> AsyncIterator[str | None]:
+    try:
+        async with trio.open_nursery() as nursery:
+            yield await nursery.start(serve_http, service) if serve_http else None
+    except ExceptionGroup as group:
+        if isinstance(error := group.exceptions[0], SupervisorError):  # a failure to start
+            raise error from None
+        raise
 
 
 async def _serve_on_demand(location: Location, first_client: socket.socket) -> None:

@@ -27,6 +27,7 @@ from supervisor._store import (
     check_known,
     contracts,
     holds,
+    http_files,
     keys,
     package_states,
     reading,
@@ -88,6 +89,7 @@ def _status(location: Location, _: state.StatusRequest) -> state.Status:
         holds=[HoldInfo.from_json(hold.as_json()) for hold in claims],
         fleet=fleet,
         nodes=nodes,
+        http=http_files.read_address(location, runtime.pid) if runtime else None,
     )
 
 

@@ -21,7 +21,7 @@ class Caller:
     """One source of requests: a client of the socket, or the program that opened a `Runtime`."""
 
     def __init__(self, via: str, *, brings_environment: bool = False) -> None:
-        self.via = via  # "cli", "mcp" or "python"
+        self.via = via  # "cli", "mcp", "http" or "python"
         self.brings_environment = brings_environment
         self.env: dict[bytes, bytes] = {}
         self.unconfirmed_tokens: set[str] = set()  # of holds that end if this caller leaves

@@ -62,6 +62,7 @@ from supervisor._store import (
     Summary,
     call_record,
     holds,
+    http_files,
     shipped,
 )
 from supervisor._store import fleet as fleet_files
@@ -295,6 +296,7 @@ def _take_over(
     try:
         fleet_files.take_over_leases(store.location, fleet.hold_back if fleet else None)
         holds.withdraw_offers(store)
+        http_files.remove_address(store.location)
         scratch.remove_abandoned(store.location)
         remove_tree(store.location.unpacked)
         states = {name: store.history.state_of(name) for name in store.history.packages()}

@@ -14,6 +14,7 @@ from supervisor._store import (
     fleet,
     garbage,
     holds,
+    http_files,
     keys,
     lock_index,
 )
@@ -70,6 +71,7 @@ __all__ = [
     "fleet",
     "garbage",
     "holds",
+    "http_files",
     "is_chosen_by_operator",
     "keys",
     "lock_index",

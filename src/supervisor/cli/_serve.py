@@ -13,6 +13,7 @@ from supervisor._client import NoRuntime, NotSent, remove_served_marker
 from supervisor._common.log_writer import LogWriter, write_all
 from supervisor.cli import _units
 from supervisor.cli._fleet_options import FleetChoice, fleet_options
+from supervisor.cli._http_options import http_options, http_server
 from supervisor.cli._invocation import Invocation, command, error_text
 from supervisor.errors import SupervisorError
 
@@ -31,9 +32,16 @@ _drain_option = click.option(
 @click.option(
     "--record-arguments", is_flag=True, help="Keep each call's arguments in the record of calls."
 )
+@http_options
 @fleet_options("Run the packages on the nodes of this Ray cluster.")
 def serve_command(
-    invocation: Invocation, drain: float, record_arguments: bool, **fleet_choices: Any
+    invocation: Invocation,
+    drain: float,
+    record_arguments: bool,
+    ray: str | None,
+    lease: float | None,
+    allow_unauthenticated: bool,
+    **http_choices: Any,
 ) -> int:
     """Keep the workspace's runtime up, in the foreground.
 
@@ -43,8 +51,9 @@ def serve_command(
 
     from supervisor._control import serve
 
-    run = partial(serve, drain=drain, record_arguments=record_arguments)
-    if choice := FleetChoice.of(**fleet_choices):
+    serve_http = http_server(**http_choices)
+    run = partial(serve, drain=drain, record_arguments=record_arguments, serve_http=serve_http)
+    if choice := FleetChoice.of(ray, lease, allow_unauthenticated):
         from supervisor._fleet import open_ray_nodes
 
         run = partial(run, open_fleet=partial(open_ray_nodes, *choice))
@@ -78,6 +87,7 @@ class _StderrLog:
                 console if sys.stderr.isatty() else structlog.processors.JSONRenderer(),
             ],
         )
+        self._encoding = sys.stderr.encoding
         self._writer = LogWriter(partial(write_all, sys.stderr.fileno()), self._describe_loss)
 
     def event(self, event: str, **fields: object) -> None:
@@ -97,17 +107,16 @@ class _StderrLog:
         self.line((self._renderer.warning if is_trouble else self._renderer.info)(event, **shown))
 
     def line(self, text: str) -> None:
-        self._writer.add(_encoded(text))
+        self._writer.add(self._encoded(text))
 
     def close(self) -> None:
         self._writer.close()
 
     def _describe_loss(self, lines: int, _size: int) -> bytes:
-        return _encoded(self._renderer.warning("log_lines_dropped", count=lines))
+        return self._encoded(self._renderer.warning("log_lines_dropped", count=lines))
 
-
-def _encoded(line: str) -> bytes:
-    return f"{line}\n".encode(sys.stderr.encoding, "backslashreplace")
+    def _encoded(self, line: str) -> bytes:
+        return f"{line}\n".encode(self._encoding, "backslashreplace")
 
 
 @command("shutdown")

@@ -24,6 +24,8 @@ def _print_status(status: state.Status) -> None:
     print("workspace ", printable(status.workspace, one_line=True))
     print("state     ", printable(status.state_dir, one_line=True))
     print(f"runtime    {runtime}")
+    if status.http:
+        print("http      ", printable(status.http, one_line=True))
     if fleet := status.fleet:
         address = printable(fleet.address, one_line=True)
         print(f"fleet      {address}, with a lease of {fleet.lease:g}s")
