@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import hosts
-from support.confined import give_to_nobody, opened_host
+from support.confined import give_to_nobody, needs_landlock, opened_host
 from support.engine_fixtures import gate, runner
 
 __all__ = ["gate", "runner"]
@@ -22,6 +22,7 @@ def place():
 
 @pytest.fixture(autouse=True)
 def site(place, monkeypatch, no_process_outlives_the_test):
+    needs_landlock(6)
     with tempfile.TemporaryDirectory(prefix="sandbox-test-", dir=place) as name:
         site = Path(name).resolve()
         for folder in ("work", "outside", "home"):

@@ -85,6 +85,17 @@ static long set_attributes(pid_t pid) {
                : syscall(SYS_sched_setattr, pid, block, 0);
 }
 
+/* `getpid`, as a 32-bit program calls it. The filter's numbers mean other calls there. */
+static long call_as_32_bit(void) {
+    long number = 20;
+#ifdef __x86_64__
+    __asm__ volatile("int $0x80" : "+a"(number) : : "r8", "r9", "r10", "r11");
+#else
+    abort();
+#endif
+    return number;
+}
+
 static long attempt(const char *action, const char *text) {
     int number = atoi(text), nice = getpriority(PRIO_PROCESS, 0);
     struct sched_param plain = {0};
@@ -113,6 +124,7 @@ static long attempt(const char *action, const char *text) {
     ACTION("clone-user", reaped(syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0)));
     ACTION("clone3-user", reaped(syscall(435, clone_arguments, sizeof clone_arguments)));
     ACTION("setns", setns(-1, 0));
+    ACTION("32-bit", call_as_32_bit());
     ACTION("add-key", syscall(SYS_add_key, "user", "probe", "x", 1, OWN_KEYRING));
     ACTION("keyctl", syscall(SYS_keyctl, 0, OWN_KEYRING, 1));
     ACTION("request-key", syscall(SYS_request_key, "user", "probe", NULL, 0));

@@ -42,7 +42,7 @@ def assert_refused(host, code, step, advice):
         (refusing("landlock_create_ruleset", errno.EOPNOTSUPP), "landlock", "lsm="),
         (refusing("landlock_add_rule"), "landlock", "Landlock's calls"),
         (refusing("landlock_restrict_self"), "landlock", "Landlock's calls"),
-        (with_landlock(5), "landlock", "Linux 6.12"),
+        (5, "landlock", "Linux 6.12"),
     ],
     ids=[
         *("unshare", "mount_setattr", "open_tree", "fsopen", "move_mount", "capset", "seccomp"),
@@ -52,6 +52,7 @@ def assert_refused(host, code, step, advice):
 def test_a_step_that_the_kernel_refuses_keeps_the_command_from_running(
     open_host, before, step, advice
 ):
+    before = with_landlock(before) if isinstance(before, int) else before
     assert_refused(open_host(before), "UNSUPPORTED_PLATFORM", step, advice)
 
 
@@ -112,10 +113,11 @@ async def test_as_many_paths_as_are_allowed_are_all_enforced(runner):
         path.parent.mkdir()
         path.write_text("secret")
     result = await runner.exec(sh("cat */file"), sandbox=Sandbox(write=["."], hide=paths))
-    assert (result.ok, result.stdout, len(result.sandbox.hide)) == (True, "", 199)
+    assert (result.ok, result.stdout) == (True, "")
+    assert set(map(os.path.abspath, paths)) <= set(result.sandbox.hide)
 
 
-async def test_a_path_that_cannot_be_treated_as_asked_is_named_in_the_error(runner):
+async def test_a_path_that_cannot_be_treated_as_asked_is_named_in_the_error(runner, site):
     Path("file").touch()
     Path("loop").symlink_to("loop")
     Path("../outside/link").symlink_to("../home")
@@ -134,14 +136,21 @@ async def test_a_path_that_cannot_be_treated_as_asked_is_named_in_the_error(runn
     assert not Path("ran").exists()
     sandbox = Sandbox(write=["."], read_only=["../missing"], hide=["missing", "file/in", "loop"])
     enforced = (await runner.exec(TOUCH, sandbox=sandbox, check=True)).sandbox
-    assert (enforced.read_only, enforced.hide) == ((), ())
+    assert not any(Path(each).is_relative_to(site) for each in enforced.read_only + enforced.hide)
 
 
-def test_a_path_behind_a_folder_that_a_command_could_unlock_is_not_taken_for_missing(host):
-    host.unconfined("mkdir locked; echo secret >locked/key; chmod 0 locked")
-    result = host.run("chmod 700 locked; cat locked/key", Sandbox(["."], hide=["locked/key"]))
-    assert "secret" not in getattr(result, "stdout", "")
-    assert host.says("chmod 700 locked; cat locked/key") == "secret"
+def test_a_path_behind_a_folder_that_a_command_could_unlock_is_not_taken_for_missing(open_host):
+    host = open_host("from support import rights")
+    host.unconfined("mkdir locked; echo secret >locked/key")
+    script = "chmod 700 locked; cat locked/key"
+    sandbox = Sandbox(write=["."], hide=["locked/key"])
+    assert host.says(script, sandbox) == ""
+    host.says("chmod 0 locked")
+    # With them, the host could look into the folder all the same.
+    source = "rights.capabilities_put_aside()(runner.exec)(argv, sandbox=sandbox)"
+    error = host.evaluate(source, argv=sh(script), sandbox=sandbox)
+    assert "cannot be hidden: Permission denied" in str(error)
+    assert host.says(script) == "secret"
 
 
 async def test_a_program_or_folder_that_the_sandbox_hides_is_not_found(runner):

@@ -117,7 +117,7 @@ def test_a_file_that_is_given_for_reading_cannot_be_opened_again_for_writing(hos
 
 def test_a_command_inherits_no_descriptor_of_the_set_up(host):
     options = {"sandbox": Sandbox(write=["."], hide=["../outside"]), "network": "shared"}
-    assert host.says("ls /proc/$$/fd", **options).split() == ["0", "1", "2"]
+    assert host.says("ls /proc/$$/fd; true", **options).split() == ["0", "1", "2"]
 
 
 def test_a_keeper_that_ran_a_confined_command_runs_the_next_one_unconfined(host):

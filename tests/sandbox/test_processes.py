@@ -107,6 +107,12 @@ def test_a_command_can_neither_make_nor_enter_a_user_namespace(host):
     assert host.unconfined(script).split() == ["ok", "ok", "ok", "EBADF"]
 
 
+def test_a_32_bit_call_does_not_get_past_the_filter(host):
+    script = "ulimit -c 0; exec probe 32-bit"
+    outside = host.run(script, None)  # it crashes on a machine that has no such calls
+    assert host.run(script).signal == ("SIGSYS" if outside.ok else outside.signal)
+
+
 def test_the_keyrings_are_out_of_reach(host):
     script = "probe add-key; probe keyctl; probe request-key"
     assert host.says(script).split() == 3 * ["ENOSYS"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from supervisor.exec import Sandbox
-from support.confined import WORK, with_landlock
+from support.confined import WORK, needs_landlock, with_landlock
 
 pytestmark = pytest.mark.usefixtures("probe")
 
@@ -20,8 +20,8 @@ def serve(host, *addresses, sandbox=None):
 
 @pytest.mark.parametrize("place", ["/tmp", "/var/tmp"])
 def test_a_socket_with_a_path_is_refused_unless_it_is_itself_named_as_writable(host):
-    if host.run("true").sandbox.sockets != "refused":
-        pytest.skip("needs Landlock 9")
+    needs_landlock(9)
+    assert host.run("true").sandbox.sockets == "refused"
     serve(host, "../outside/socket", "socket")
     serve(host, "confined", sandbox=WORK)
     script = "probe connect ../outside/socket; probe connect socket; probe connect confined"

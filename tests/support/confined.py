@@ -8,12 +8,16 @@ import contextlib
 import os
 import pickle
 import re
+import socket
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
+import pytest
+
 from supervisor.exec import Sandbox
-from support import hosts
+from support import hosts, rights
 from support.running import sh
 
 WORK = Sandbox(write=["."])
@@ -37,11 +41,16 @@ with blocking.open_supervisor() as runner, contextlib.ExitStack() as stack:
 """
 
 
-def with_landlock(version, error=0):
+def needs_landlock(version):
+    if rights.libc.syscall(rights.SYSCALLS["landlock_create_ruleset"], None, 0, 1) < version:
+        pytest.skip(f"needs Landlock {version}")
+
+
+def with_landlock(version):
     """Python, after which a host takes this for the kernel's version."""
+    needs_landlock(version)
     return (
-        "from supervisor._keeper import linux\n"
-        f"linux.landlock_version = lambda: ({version}, {error})\n"
+        f"from supervisor._keeper import linux\nlinux.landlock_version = lambda: ({version}, 0)\n"
     )
 
 
@@ -56,12 +65,23 @@ def contents(*paths):
 
 
 def networks_held():
-    """How many of this process's sockets have a descriptor waiting, as a shared network does."""
+    """How many of this process's sockets have a network waiting in them, as a shared one does."""
     count = 0
     for info in Path("/proc/self/fdinfo").iterdir():
         with contextlib.suppress(OSError):
-            count += bool(re.search(r"scm_fds: [1-9]", info.read_text()))
+            if re.search(r"scm_fds: [1-9]", info.read_text()):
+                count += _waiting_in(int(info.name)).startswith("net:")
     return count
+
+
+def _waiting_in(fd):
+    """The name of the descriptor in a socket's next message, which it leaves there."""
+    with socket.socket(fileno=os.dup(fd)) as end:
+        _, attached, *_ = end.recvmsg(1, socket.CMSG_LEN(4), socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    for _, _, data in attached:
+        with open(int.from_bytes(data, sys.byteorder), "rb") as copy:
+            return os.readlink(f"/proc/self/fd/{copy.fileno()}")
+    return ""
 
 
 class Host:

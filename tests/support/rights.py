@@ -1,5 +1,6 @@
-"""Ways for one thread of a host to give up a right. None of them can be undone."""
+"""Ways for one thread of a host to give up a right. Only one of them can be undone."""
 
+import contextlib
 import ctypes
 import platform
 import struct
@@ -43,6 +44,18 @@ def drop_from_bounding_set(capability):
 
 def stop_regaining_root():
     _prctl(28, 1)  # SECBIT_NOROOT
+
+
+@contextlib.contextmanager
+def capabilities_put_aside():
+    whose, sets = struct.pack("II", 0x20080522, 0), (ctypes.c_uint32 * 6)()
+    assert libc.capget(whose, sets) == 0, ctypes.get_errno()
+    none_effective = (ctypes.c_uint32 * 6)(0, *sets[1:3], 0, *sets[4:])
+    assert libc.capset(whose, none_effective) == 0, ctypes.get_errno()
+    try:
+        yield
+    finally:
+        libc.capset(whose, sets)
 
 
 def failing_with(number):
