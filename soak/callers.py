@@ -1,7 +1,8 @@
 """Uses `blocking` and `aio` in this very process, whose threads and loops then drive the engines.
 
 The main thread is interrupted at random, as by Ctrl-C. Other threads come and go, and so do event
-loops, whose tasks are cancelled at random. All of them compete for a few slots.
+loops, whose tasks are cancelled at random. All of them compete for a few slots. Many of their
+commands are confined, or share a network.
 """
 
 import asyncio
@@ -13,11 +14,11 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
-from soak import kinds
+from soak import confinement, kinds
 from soak.package import facts
 from soak.processes import Snapshot, Witness
 from soak.rig import listed
-from soak.verdict import eventually, require
+from soak.verdict import Broken, eventually, require
 from supervisor.errors import ExecError
 from supervisor.exec import aio, blocking
 
@@ -26,6 +27,8 @@ KINDS = [
     for kind in kinds.ALL + kinds.PRIVATE
     if kind.tool == "run" and not kind.outlives and kind.expected["error"] != "CALL_TIMEOUT"
 ]
+KINDS += [*confinement.ESCAPES, confinement.NAMES_NETWORK]
+_CONFINED_SHARE = _SHARING_SHARE = 0.3
 _SLOTS, _THREADS, _TASKS, _COMMANDS_EACH = 4, 4, 4, 40
 _LONGEST_DELAY_SECONDS = 0.004  # about as long as a command takes
 
@@ -35,14 +38,21 @@ class Caller:
 
     def __init__(self, folder, name, seed):
         self.counts = Counter()
+        self.confined = 0
         self.random = Random(f"{seed} {name}")
         self._witness = Witness(folder / f"{name}.witness")
-        self._folder = folder
+        self._site = confinement.Site(folder / name, self._witness)
+        self.networks = set()
 
-    def draw(self):
-        (self._kind,) = self.random.choices(KINDS, [kind.weight for kind in KINDS])
+    def draw(self, choices=KINDS):
+        (self._kind,) = self.random.choices(choices, [kind.weight for kind in choices])
         self._number = self.counts.total()
-        options = {"timeout": 55, "cwd": self._folder} | self._kind.options
+        options = {"timeout": 55, "cwd": self._site.work} | self._kind.options
+        if self.random.random() < _SHARING_SHARE:
+            options.setdefault("network", "shared")
+        if self._kind in confinement.ESCAPES or self.random.random() < _CONFINED_SHARE:
+            options["sandbox"] = self._site.sandbox
+        self._is_confined = "sandbox" in options
         if "spill" in options:
             options["spill"] = f"{self._witness.path}.spilled"
         return self._kind.command(self._witness, self._number), options
@@ -51,6 +61,8 @@ class Caller:
         """`end` is a result, an `ExecError`, or the exception that interrupted the call."""
         what = f"{self._kind.name}, which gave {end!r},"
         require(not self._witness.is_held(), f"{what} has a survivor")
+        self._site.require_untouched(what)
+        self.confined += self._is_confined
         if isinstance(end, KeyboardInterrupt | TimeoutError):
             self.counts["interrupted" if isinstance(end, KeyboardInterrupt) else "cancelled"] += 1
             return
@@ -59,6 +71,8 @@ class Caller:
         else:
             answer = facts(end) | {"error": None}
         require(self._kind.is_answered_by(answer, self._number), f"{what} is wrong")
+        if self._kind is confinement.NAMES_NETWORK:
+            self.networks.add(end.stdout.strip())
         self.counts["undisturbed"] += 1
 
 
@@ -118,6 +132,20 @@ async def _on_a_loop(callers):
         await asyncio.gather(*map(task, callers))
 
 
+def _require_that_an_escape_is_seen(folder, seed):
+    """Plants one, by running a writer with no sandbox."""
+    caller = Caller(folder, "planted", seed)
+    argv, options = caller.draw([confinement.WRITER])
+    with blocking.open_supervisor() as runner:
+        result = runner.exec(argv, **options | {"sandbox": None})
+    try:
+        caller.judge(result)
+    except Broken as complaint:
+        require("wrote outside" in str(complaint), f"a write outside was due, not: {complaint}")
+    else:
+        raise Broken("a planted write outside went unseen")
+
+
 def require_rest(descriptors):
     gc.collect()
     left = Snapshot().descendants(os.getpid())
@@ -130,6 +158,7 @@ def require_rest(descriptors):
 def run(service, seed, rounds):
     names = range(1 + _THREADS + _TASKS)
     main, *others = callers = [Caller(service.workspace, f"caller-{n}", seed) for n in names]
+    _require_that_an_escape_is_seen(service.workspace, seed)
     descriptors = len(os.listdir("/proc/self/fd"))
     for _ in range(rounds):
         with blocking.open_supervisor(_SLOTS) as runner, ThreadPoolExecutor(_THREADS + 1) as pool:
@@ -138,5 +167,8 @@ def run(service, seed, rounds):
             _with_interruptions(runner, main)
             for each in running:
                 each.result()
+        confinement.require_one_private_network([main, *others[:_THREADS]])
+        confinement.require_one_private_network(others[_THREADS:])
         eventually(lambda: require_rest(descriptors))
     yield f"commands: {listed(sum((each.counts for each in callers), Counter()))}"
+    yield f"{sum(each.confined for each in callers)} of them were confined"
