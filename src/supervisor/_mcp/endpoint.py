@@ -1,36 +1,47 @@
-"""Serves a workspace's tools to any number of MCP clients, over any transport."""
+"""Serves a workspace's packages, or one of them, to any number of MCP clients at once.
+
+It knows no transport: stdio and HTTP each run its `server`. This module says which part handles
+each request and each piece of news.
+"""
 
 from typing import Any
 
 import trio
 from mcp import types
-from mcp.server import NotificationOptions, Server, ServerRequestContext
+from mcp.server import NotificationOptions, Server
+from mcp.server.context import CallNext, HandlerResult
 from mcp.server.models import InitializationOptions
-from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from mcp.server.subscriptions import ListenHandler
+from mcp_types.methods import SPEC_CLIENT_METHODS
 
-from supervisor._api import calls
-from supervisor._common import codes
+from supervisor._api import calls, relaying
 from supervisor._common.documents import Document
 from supervisor._common.location import Location
-from supervisor._mcp import sizes, translate
+from supervisor._mcp.announcer import PROMPTS_CHANGED, RESOURCES_CHANGED, TOOLS_CHANGED, Announcer
 from supervisor._mcp.backend import Backend
 from supervisor._mcp.background import Background
-from supervisor._mcp.fixed_tools import ToolRequest, fixed_tools, no_such_tool, state_advice
+from supervisor._mcp.fixed_tools import fixed_tools, state_advice
 from supervisor._mcp.listing import Listing
-from supervisor._mcp.progress import ProgressReporter
-from supervisor._mcp.sessions import Sessions
-from supervisor._mcp.stdio import complain
+from supervisor._mcp.sessions import Context, Sessions, is_initialized, is_modern, name_connection
+from supervisor._mcp.tools import Tools
+from supervisor._mcp.wrapped import answers
+from supervisor._mcp.wrapped.alone import Alone
+from supervisor._mcp.wrapped.notices import Notices
+from supervisor._mcp.wrapped.relayer import Relayer
+from supervisor._mcp.wrapped.subscriptions import UPDATED, Subscriptions
+from supervisor._mcp.wrapped.together import Together
 from supervisor._version import VERSION
 from supervisor.errors import SupervisorError
 
+__all__ = ["Backend", "Endpoint"]
+
 _INSTRUCTIONS = """\
 Tools that work in {workspace}. A result field with a `state` says how complete it is: only \
-`complete` means that nothing was left out, and `detail` says what was. Tools can change while you \
-work; `list_tools` and `call_tool` always reach the live ones. {state}"""
+`complete` means that nothing was left out, and `detail` says what was."""
+_ON_FIXED_TOOLS = """ Tools can change while you work; `list_tools` and `call_tool` always reach \
+the live ones. {state}"""
 
-
-__all__ = ["Backend", "Endpoint"]
+_FOR_SERVERS = (*answers.LISTS, "prompts/get", "resources/read", "completion/complete")
 
 
 class _Server(Server[Any]):
@@ -49,101 +60,183 @@ class Endpoint:
         allow_manage: bool,
         max_message: int,
     ) -> None:
-        self._max_message = max_message
-        self._location = location
         self._backend = backend
-        self._listing = Listing(backend, on_change=self.note_tools_changed)
-        self._listed_without_schema: set[str] = set()
-        self._tools_changed = trio.Event()
-        self._fixed = fixed_tools(allow_manage=allow_manage)
-        # A changed list goes to sessions under the 2025 revisions, and to subscribers since.
         self._background = Background()
         self._sessions = Sessions(self._background)
-        self._subscribers = InMemorySubscriptionBus()
-        self.server: Server[Any] = _Server(
-            "supervisor",
-            version=VERSION,
-            instructions=_INSTRUCTIONS.format(
-                workspace=ascii(location.workspace), state=state_advice(location)
-            ),
-            on_list_tools=self._list_tools,
-            on_subscriptions_listen=ListenHandler(self._subscribers),
+        self._announcer = Announcer(self._sessions)
+        self._listen_handler = ListenHandler(self._announcer)
+        self._subscriptions = Subscriptions(backend, self._background, self._announcer)
+        self._notices = Notices(backend, self._hear, on_gap=lambda: self._note_replaced(None))
+        self._listing = Listing(backend, on_change=self._note_late_start)
+        relayer = Relayer(backend, self._background, max_message)
+        self._tools = Tools(
+            backend,
+            location,
+            relayer,
+            self._notices,
+            fixed={} if only else fixed_tools(allow_manage=allow_manage),
+            only=only,
+            max_message=max_message,
         )
-        self.server.middleware.clear()  # tracing that nothing here exports
-        self.server.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
-        self.server.add_notification_handler(
-            "notifications/initialized", types.NotificationParams, self._on_initialized
+        self._alone = Alone(only, backend, relayer) if only else None
+        self._servers = self._alone or Together(backend, self._listing, relayer)
+        self._input_schemas: dict[str, Document] = {}
+        instructions = _INSTRUCTIONS if only else _INSTRUCTIONS + _ON_FIXED_TOOLS
+        self.server = self._new_server(
+            instructions.format(workspace=ascii(location.workspace), state=state_advice(location))
         )
 
-    def note_tools_changed(self) -> None:
-        self._tools_changed.set()
+    def _new_server(self, instructions: str) -> Server[Any]:
+        server = _Server(
+            "supervisor",
+            version=VERSION,
+            instructions=instructions,
+            lifespan=name_connection,
+            # To check its headers, the SDK would otherwise list the tools for each call over HTTP.
+            get_tool_input_schema=lambda name: self._input_schemas.get(name),
+        )
+        server.middleware[:] = [self._intercept]  # in place of tracing that nothing here exports
+        handle = server.add_request_handler
+        handle("tools/list", types.PaginatedRequestParams, self._list_tools)
+        handle("tools/call", types.CallToolRequestParams, self._call_tool)
+        handle("logging/setLevel", types.SetLevelRequestParams, self._set_level)
+        handle("resources/subscribe", types.SubscribeRequestParams, self._subscribe)
+        handle("resources/unsubscribe", types.UnsubscribeRequestParams, self._unsubscribe)
+        handle("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen)
+        for method in _FOR_SERVERS:
+            handle(method, types.RequestParams, self._pass_on)
+        server.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, self._on_initialized
+        )
+        return server
 
     async def run(self) -> None:
         """The work that belongs to no request, until cancelled."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._background.run)
             nursery.start_soon(self._listing.follow_up)
-            nursery.start_soon(self._announce_changes)
+            nursery.start_soon(self._notices.listen)
 
-    async def _on_initialized(self, context: ServerRequestContext[Any], _: object) -> None:
-        if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+    # News.
+
+    def note_tools_changed(self) -> None:
+        """Anything that the runtime serves may have changed, or it may be another runtime."""
+        self._notices.note_runtime_news()
+        self._forget()
+        self._announcer.announce(TOOLS_CHANGED)
+
+    def _forget(self) -> None:
+        self._tools.forget()
+        self._servers.forget()
+        self._input_schemas = {}
+
+    def _note_late_start(self) -> None:
+        self._announcer.announce(TOOLS_CHANGED)
+        if self._listing.wrapped:
+            self._note_other_lists_changed()
+
+    def _note_other_lists_changed(self) -> None:
+        self._servers.forget()
+        self._announcer.announce(PROMPTS_CHANGED)
+        self._announcer.announce(RESOURCES_CHANGED)
+
+    def _note_replaced(self, package: str | None) -> None:
+        """`None` is for all of them, if there are any."""
+        if package or self._alone or self._listing.wrapped:
+            self._forget()
+            self._announcer.announce(TOOLS_CHANGED)
+            self._note_other_lists_changed()
+        self._subscriptions.renew(package)
+
+    def _hear(self, notice: Document) -> None:
+        package, method, params = notice["package"], notice["method"], notice.get("params") or None
+        if self._alone and package != self._alone.package:
+            return
+        if method == relaying.REPLACED:
+            self._note_replaced(package)
+        elif method == UPDATED:
+            self._subscriptions.note_update(package, params or {})
+        else:
+            if method in (TOOLS_CHANGED, RESOURCES_CHANGED):
+                self._servers.forget()
+            self._announcer.announce(method, params)
+
+    # Requests.
+
+    async def _intercept(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """Does what a handler cannot: the handshake, unknown methods, and untouched results."""
+        try:
+            if not self._alone or ctx.request_id is None:
+                result = await call_next(ctx)
+            elif ctx.method in ("initialize", "server/discover"):
+                ours = await call_next(ctx)
+                assert isinstance(ours, dict)
+                await self._notices.runtime_can_relay()
+                result = await self._alone.introduce(self._sessions.requester(ctx), ours)
+            elif ctx.method not in SPEC_CLIENT_METHODS and is_initialized(ctx):
+                result = await self._pass_on(ctx, None)
+            else:
+                result = await call_next(ctx)
+        except answers.Untouched as untouched:
+            result = untouched.result
+        except SupervisorError as error:
+            raise answers.protocol_error(error) from None
+        if ctx.method == "tools/list" and isinstance(result, dict):
+            self._note_input_schemas(result.get("tools"))
+        return result
+
+    def _note_input_schemas(self, tools: object) -> None:
+        for tool in tools if isinstance(tools, list) else []:
+            match tool:
+                case {"name": str(name), "inputSchema": dict(schema)}:
+                    self._input_schemas[name] = schema
+
+    async def _on_initialized(self, context: Context, _: object) -> None:
+        if not is_modern(context.protocol_version):
             self._sessions.of(context)
 
-    async def _announce_changes(self) -> None:
-        while True:
-            await self._tools_changed.wait()
-            self._tools_changed = trio.Event()
-            await self._subscribers.publish(ToolsListChanged())
-            for session in self._sessions:
-                session.notify("notifications/tools/list_changed")
+    async def _list_tools(self, context: Context, _: object) -> Document:
+        requester = self._sessions.requester(context)
+        if not self._alone:
+            tools = await self._listing.tools()
+        elif await self._alone.is_wrapped():
+            return await self._alone.answer(requester)
+        else:
+            listed = await self._backend.request(calls.ToolsRequest(self._alone.package))
+            tools = [tool.to_json() for tool in listed.tools]
+        raise answers.shared_list(requester, self._tools.listed(requester, tools))
 
-    async def _list_tools(self, _context: object, _params: object) -> types.ListToolsResult:
-        fixed = [translate.describe_tool(tool.document) for tool in self._fixed.values()]
-        tools = [translate.describe_tool(tool) for tool in await self._listing.tools()]
-        room = self._max_message - sizes.ENVELOPE_BYTES - sizes.json_size(fixed)
-        tools, left_out = sizes.tools_within(tools, room)
-        if left_out:
-            complain(f"the tool list has no room for {', '.join(left_out)}. {sizes.HOW_TO_RAISE}")
-        self._listed_without_schema = {tool["name"] for tool in tools if "outputSchema" not in tool}
-        return types.ListToolsResult(tools=list(map(types.Tool.model_validate, fixed + tools)))
-
-    async def _call_tool(
-        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> Document:
-        progress = ProgressReporter(context.session.report_progress)
-        client, traceparent = context.session.client_params, (context.meta or {}).get("traceparent")
-        request = ToolRequest(
-            self._backend,
-            self._location,
-            progress.report,
-            self._max_message,
-            client.client_info.name if client else None,
-            traceparent if isinstance(traceparent, str) else None,
-        )
-        if "progress_token" not in (context.meta or {}):
-            return await self._answer(request, params)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(progress.keep_alive)
-            answer = await self._answer(request, params)
-            nursery.cancel_scope.cancel()
-        return answer
-
-    async def _answer(self, request: ToolRequest, params: types.CallToolRequestParams) -> Document:
-        try:
-            encoded = calls.encoded(params.arguments)  # refuses too much before it is sent on
-            if fixed := self._fixed.get(params.name):
-                arguments = fixed.signature.bind(encoded, [], lenient=True)
-                return translate.success(await fixed.function(request, **arguments), is_object=True)
-            if "." not in translate.own_name(params.name):
-                raise no_such_tool(params.name)
-            reply = await request.call(params.name, encoded, describe=True)
-        except SupervisorError as error:
-            if error.code == codes.NOT_FOUND and error.message.startswith("There is no package "):
-                error.message += f"\n{state_advice(self._location)}"
-            return translate.failure(error)
-        result = translate.success(reply.value, is_object=bool(reply.is_object))
-        # Many clients show a model only the structured content, if there is any, and so no image.
-        # But a client that was told of an output schema refuses a result that has none.
-        if translate.has_images(result) and params.name in self._listed_without_schema:
-            del result["structuredContent"]
+    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Document:
+        requester = self._sessions.requester(context)
+        result = await self._tools.call(requester, params)
+        if self._alone and self._tools.is_known_as_wrapped(self._alone.package):
+            return await self._alone.signed(requester, result)
         return result
+
+    async def _pass_on(self, context: Context, _: object) -> Document:
+        return await self._servers.answer(self._sessions.requester(context))
+
+    async def _set_level(self, context: Context, params: types.SetLevelRequestParams) -> Document:
+        self._sessions.of(context).log_level = params.level
+        return {}
+
+    async def _subscribe(self, context: Context, params: types.SubscribeRequestParams) -> Document:
+        requester = self._sessions.requester(context)
+        await self._notices.runtime_can_relay()
+        package = await self._servers.package_of_uri(requester, params.uri)
+        await self._subscriptions.subscribe(package, requester)
+        return {}
+
+    async def _unsubscribe(self, context: Context, _: object) -> Document:
+        await self._subscriptions.unsubscribe(self._sessions.requester(context))
+        return {}
+
+    async def _listen(
+        self, context: Context, params: types.SubscriptionsListenRequestParams
+    ) -> types.SubscriptionsListenResult:
+        requester, packages = self._sessions.requester(context), {}
+        if uris := params.notifications.resource_subscriptions:
+            await self._notices.runtime_can_relay()
+            packages = await self._servers.packages_of(requester, uris)
+        async with self._subscriptions.listening(requester, packages):
+            return await self._listen_handler(context, params)

@@ -22,6 +22,7 @@ class Listing:
         self._on_change = on_change
         self._partial: list[Document] = []
         self._partial_given = trio.Event()
+        self.wrapped: set[str] = set()  # the packages that were wrapped servers when last listed
 
     async def tools(self) -> list[Document]:
         """Leaves out the packages that are slow to start, for `follow_up` to announce."""
@@ -59,10 +60,10 @@ class Listing:
             self._on_change()
 
     async def _tools_of(self, package: str | None) -> list[Document]:
-        return [
-            tool.to_json()
-            for tool in (await self._backend.request(calls.ToolsRequest(package))).tools
-        ]
+        listed = await self._backend.request(calls.ToolsRequest(package))
+        others = self.wrapped - {package} if package else set()
+        self.wrapped = others | set(listed.wrapped)
+        return [tool.to_json() for tool in listed.tools]
 
     async def _of_running_packages(self) -> list[Document]:
         tools = []

@@ -47,25 +47,39 @@ def _substitutes(
         text = abridged(message.error.message, characters)
         yield error_response(message.id, message.error.code, text)
     elif message.result.get("isError"):
-        yield _with_text(message, abridged(message.result["content"][0]["text"], characters))
+        texts = [
+            str(block.get("text")) for block in _blocks(message) if block.get("type") == "text"
+        ]
+        text = "\n".join(texts) or f"TOO_LARGE: The tool failed, and {too_large}"
+        yield _as_failure(message, abridged(text, characters))
     elif "content" in message.result:
         if "structuredContent" in message.result:
-            images = [block for block in message.result["content"] if block["type"] == "image"]
-            yield _with_text(message, _NO_TEXT, *images)
+            others = [block for block in _blocks(message) if block.get("type") != "text"]
+            yield _with_text(message, _NO_TEXT, *others)
         advice = f"Ask for less, or for a file's path. {HOW_TO_RAISE}"
-        refusal = _with_text(message, f"TOO_LARGE: The tool ran, but {too_large} {advice}")
-        refusal.result["isError"] = True
-        refusal.result.pop("structuredContent", None)
-        yield refusal
+        yield _as_failure(message, f"TOO_LARGE: The tool ran, but {too_large} {advice}")
     text = f"TOO_LARGE: The request was handled, but {too_large}"
     yield error_response(message.id, types.INTERNAL_ERROR, text)
     yield error_response(None, types.INTERNAL_ERROR, text)  # the id itself is too long
 
 
+def _blocks(response: types.JSONRPCResponse) -> list[Document]:
+    """A wrapped server's content may have any shape."""
+    content = response.result.get("content")
+    return [each for each in content if isinstance(each, dict)] if isinstance(content, list) else []
+
+
+def _as_failure(response: types.JSONRPCResponse, text: str) -> types.JSONRPCResponse:
+    failure = _with_text(response, text)
+    failure.result["isError"] = True
+    failure.result.pop("structuredContent", None)
+    return failure
+
+
 def _with_text(
-    response: types.JSONRPCResponse, text: str, *images: Document
+    response: types.JSONRPCResponse, text: str, *others: Document
 ) -> types.JSONRPCResponse:
-    result = response.result | {"content": [{"type": "text", "text": text}, *images]}
+    result = response.result | {"content": [{"type": "text", "text": text}, *others]}
     return response.model_copy(update={"result": result})
 
 

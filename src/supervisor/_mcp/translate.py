@@ -11,12 +11,13 @@ _as_text = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def mcp_name(tool: str) -> str:
-    """Many clients refuse a dot. Our names hold no `__`, so this can be undone."""
+    """Many clients refuse a dot. A package's name holds no `__`, so this can be undone."""
     return tool.replace(".", "__", 1)
 
 
 def own_name(name: str) -> str:
-    return name if "." in name else name.replace("__", ".", 1)
+    """A wrapped server's name for a tool may hold either separator, so the first one counts."""
+    return name if "." in name.partition("__")[0] else name.replace("__", ".", 1)
 
 
 def describe_tool(tool: Document) -> Document:

@@ -5,12 +5,14 @@ import gc
 import click
 
 from supervisor._common import codes, extras
+from supervisor._common.names import check_name
 from supervisor.cli import _units
 from supervisor.cli._invocation import Invocation, command
 from supervisor.errors import SupervisorError
 
 
 @command("mcp")
+@click.option("--only", metavar="NAME", help="Serve only this package, under its own tool names.")
 @click.option(
     "--allow-manage",
     is_flag=True,
@@ -22,10 +24,16 @@ from supervisor.errors import SupervisorError
     metavar="SIZE",
     help="The largest message that the client can read. Default: just under 10MiB.",
 )
-def mcp_command(invocation: Invocation, allow_manage: bool, max_message: int | None) -> int:
+def mcp_command(
+    invocation: Invocation, only: str | None, allow_manage: bool, max_message: int | None
+) -> int:
     """Serve the workspace's tools to an MCP client, over stdio."""
     if advice := extras.missing("mcp"):
         raise SupervisorError(codes.UNAVAILABLE, advice)
+    if only is not None:
+        check_name("package", only)
+        if allow_manage:
+            raise click.UsageError("With --only there are no tools for --allow-manage to add.")
     gc.disable()  # as in `main`; the SDK's imports are by far the largest
     import trio
 
@@ -43,7 +51,9 @@ def mcp_command(invocation: Invocation, allow_manage: bool, max_message: int | N
     elif max_message < SMALLEST_MESSAGE_BYTES:
         why = f"It must be at least {SMALLEST_MESSAGE_BYTES} bytes."
         raise click.BadParameter(why, param_hint="--max-message")
-    server = McpServer(invocation.location, allow_manage=allow_manage, max_message=max_message)
+    server = McpServer(
+        invocation.location, only=only, allow_manage=allow_manage, max_message=max_message
+    )
     with stderr_in_background():
         ending_signal = trio.run(server.run)
     return 128 + ending_signal if ending_signal else 0
