@@ -8,7 +8,7 @@ FIGURES := $(VENV)/figures.json
 
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install and not fleet"
 # Each of their tests starts whole programs: the command line, a server, pytest, uv or git.
-END_TO_END := $(addprefix tests/,cli client control dependencies docs gate mcp_server nodes operating sandbox/programs starters)
+END_TO_END := $(addprefix tests/,cli client control dependencies docs gate mcp_server nodes operating sandbox/programs starters wrapping)
 
 NEWEST_PYTHON := 3.15
 BAZEL_VERSION := $(shell cat .bazelversion)

@@ -50,6 +50,7 @@ nav:
       - guides/commands.md
       - guides/jobs.md
       - guides/packages.md
+      - guides/wrapping.md
       - guides/porting.md
       - guides/testing.md
       - guides/client.md
@@ -84,6 +85,7 @@ nav:
       - reference/state.md
       - reference/logs.md
       - reference/mcp.md
+      - reference/wrapping.md
       - reference/starters.md
       - reference/shell.md
       - reference/files.md

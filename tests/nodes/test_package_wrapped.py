@@ -1,0 +1,21 @@
+"""A wrapped MCP server on a fleet."""
+
+from support import processes
+from support.fleet_packages import head_of
+from support.wrapping import promote
+
+
+async def test_each_node_runs_the_server_and_the_head_follows_its_tools(mock_clock):
+    async with head_of(mock_clock, "n1", "n2") as head:
+        runtime = head.runtime
+        await promote(runtime, "v1")
+        assert len({await runtime.call("srv.pid", node=name) for name in ("n1", "n2")}) == 2
+        await promote(runtime, "v2")
+        assert {await runtime.call("srv.label", node=name) for name in ("n1", "n2")} == {"v2"}
+        await runtime.call("srv.grow", {"text": "fresh"}, node="n1")
+
+        async def has_grown():
+            return "srv.fresh" in [tool.name for tool in (await runtime.tools("srv")).tools]
+
+        await processes.until(has_grown)
+        assert await runtime.call("srv.fresh", node="n1") == "v2"
