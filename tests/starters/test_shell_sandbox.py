@@ -8,6 +8,7 @@ import pytest
 from starters.bench import Repo, draft
 from supervisor.errors import SupervisorError
 from supervisor.runtime import open_runtime
+from support import processes
 
 COMMIT = "git -c user.name=Ada -c user.email=ada@example.invalid commit -qam change"
 CONNECT = "echo >/dev/tcp/127.0.0.1/{}"
@@ -106,6 +107,12 @@ async def test_git_works_but_its_hooks_and_configuration_stay(project, tmp_path,
         )
         assert "was moved aside" in ran["notes"][0]
     assert Repo(workspace).git("config", "--list") == before
+
+
+async def test_a_commondir_that_a_job_plants_is_moved_aside_while_it_runs(project, shell_draft):
+    async with Shell(project.path, shell_draft) as shell:
+        await shell.call("start_job", name="j", command="echo /x >.git/commondir; sleep 50")
+        await processes.until(lambda: list(project.path.glob(".git/commondir.refused-*")))
 
 
 async def test_hooks_and_includes_in_the_workspace_stay_too(project, shell_draft):

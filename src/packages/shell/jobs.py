@@ -13,6 +13,7 @@ from .job_states import LiveJob, SavedJob, label_of
 from .launch import Launch
 from .leftovers import LINGER_SECONDS, POLL_SECONDS, stop_leftovers_when_quiet
 from .redraws import RedrawFilter, note_on_redraws
+from .repository import keep_undoing_redirection
 from .results import Read
 
 _READS_PER_CALL = 64
@@ -28,8 +29,16 @@ async def start_named_job(
     job = await _start_when_room(ctx, name, label_of(command, ctx.settings), launch, pty)
     _origins[job] = command, ctx.caller
     # This is a system task, since the job outlives this call and its nurseries.
-    trio.lowlevel.spawn_system_task(stop_leftovers_when_quiet, job)
+    trio.lowlevel.spawn_system_task(_look_after, ctx, job)
     return LiveJob(name, job, command, ctx.caller)
+
+
+async def _look_after(ctx: Context, job: Job[str]) -> None:
+    async with trio.open_nursery() as nursery:
+        if ctx.settings.sandbox:
+            nursery.start_soon(keep_undoing_redirection, ctx)
+        await stop_leftovers_when_quiet(job)
+        nursery.cancel_scope.cancel()
 
 
 async def _start_when_room(

@@ -10,10 +10,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import trio
+
 from supervisor.sdk import Context
 
 from ._shared.git_places import HOOKS, places_of_git
 
+_LOOK_SECONDS = 0.5
 _MOST_BYTES = 1024 * 1024
 _IN_A_GIT_FOLDER = ("config", "config.worktree", "hooks", "modules", "commondir", "gitdir")
 
@@ -80,6 +83,17 @@ def undo_redirection(ctx: Context) -> list[str]:
         os.chmod(pointer.parent, pointer.parent.stat().st_mode | 0o700)
         pointer.rename(pointer.with_name(f"commondir.refused-{os.urandom(4).hex()}"))
     return [f"{pointer} was moved aside, since it would give git other hooks and configuration."]
+
+
+async def keep_undoing_redirection(ctx: Context) -> None:
+    """While a job runs, and once more when it has ended."""
+    while True:
+        try:
+            await trio.sleep(_LOOK_SECONDS)
+        finally:
+            with contextlib.suppress(OSError):  # the next command will fail for it
+                for note in undo_redirection(ctx):
+                    ctx.log.warning(note)
 
 
 def _state_of(path: Path) -> object:
