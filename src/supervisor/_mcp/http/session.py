@@ -46,13 +46,18 @@ class _Outbox:
 
     def __init__(self, *, has_reader: bool) -> None:
         self.has_reader = has_reader
-        self._messages: deque[types.JSONRPCMessage] = deque(maxlen=_MESSAGES_KEPT)
+        self._messages: deque[types.JSONRPCMessage] = deque()
         self._changed = Notifier()
 
     async def put(self, message: types.JSONRPCMessage) -> None:
         await self._changed.until(
             lambda: len(self._messages) < _MESSAGES_KEPT or not self.has_reader
         )
+        if len(self._messages) >= _MESSAGES_KEPT:
+            self._messages.popleft()
+        self.put_at_once(message)
+
+    def put_at_once(self, message: types.JSONRPCMessage) -> None:
         self._messages.append(message)
         self._changed.notify()
 
@@ -103,8 +108,8 @@ class Session:
         finally:
             self.is_ending = True
             self.ended.set()
-            for scope in self._exchanges:  # the answers that were queued have a moment to leave
-                scope.deadline = trio.current_time() + self._limits.flush_seconds
+            for request_id in list(self._unanswered):
+                self._answer(sizes.error_response(request_id, _REQUEST_CANCELLED, "Session ended"))
             if self._listening:
                 self._listening.cancel()
 
@@ -211,8 +216,7 @@ class Session:
         message = item.message
         if isinstance(message, _Answer):
             self.is_established |= isinstance(message, types.JSONRPCResponse)
-            if message.id is not None and (outbox := self._unanswered.pop(message.id, None)):
-                await outbox.put(message)
+            self._answer(message)
             return
         cause = getattr(item.metadata, "related_request_id", None)
         outbox = self._unprompted if cause is None else self._unanswered.get(cause)
@@ -223,8 +227,11 @@ class Session:
 
     async def _answer_cancelled(self, request_id: types.RequestId) -> None:
         """Only an answer ends a request's response."""
-        error = sizes.error_response(request_id, _REQUEST_CANCELLED, "Request cancelled")
-        await self.send(SessionMessage(error))
+        self._answer(sizes.error_response(request_id, _REQUEST_CANCELLED, "Request cancelled"))
+
+    def _answer(self, answer: _Answer) -> None:
+        if answer.id is not None and (outbox := self._unanswered.pop(answer.id, None)):
+            outbox.put_at_once(answer)
 
     async def aclose(self) -> None:
         pass
