@@ -53,8 +53,9 @@ def test_sharing_a_network_gives_no_way_into_the_other_commands(probe, host):
     assert host.says(script, None, **SHARED).split() == 3 * ["ok"]
 
 
-def test_the_first_commands_of_many_threads_get_the_same_network(host):
-    source = """list(__import__("concurrent.futures").futures.ThreadPoolExecutor(8).map(
+def test_the_first_commands_of_many_threads_get_the_same_network(open_host):
+    host = open_host("from concurrent.futures import ThreadPoolExecutor")
+    source = """list(ThreadPoolExecutor(8).map(
         lambda n: runner.exec(argv, network="shared", sandbox=sandboxes[n % 2]), range(16)
     ))"""
     assert_one_private_network(host.evaluate(source, argv=WHICH, sandboxes=[WORK, None]))
@@ -112,7 +113,8 @@ def test_each_asyncio_supervisor_has_one_network_and_closes_it():
     asyncio.run(main())
 
 
-def test_the_run_functions_share_one_network(host):
+def test_the_run_functions_share_one_network(open_host):
+    host = open_host("import asyncio; from supervisor.exec import aio")
     source = "[blocking.run(argv, **options), asyncio.run(aio.run(argv, **options))]"
     first, second = (host.evaluate(source, argv=WHICH, options=SHARED) for _ in range(2))
     for results in zip(first, second, strict=True):

@@ -22,8 +22,13 @@ from support.running import sh
 
 WORK = Sandbox(write=["."])
 
+# It imports little, since nearly every test starts one.
 _SERVE = """
-import contextlib, pickle
+import contextlib, pickle, signal, sys
+from supervisor.errors import SupervisorError
+from supervisor.exec import blocking
+
+signal.alarm(55)
 with blocking.open_supervisor() as runner, contextlib.ExitStack() as stack:
     jobs = {}
     def start(argv, **options):
@@ -134,7 +139,7 @@ class Host:
 
 @contextlib.contextmanager
 def opened_host(site, under=(), before=""):
-    source = hosts.plain_program(_SERVE, before)
+    source = before + _SERVE
     with hosts.started(source, under, stdin=subprocess.PIPE, cwd=site / "work") as process:
         yield Host(process, site)
         hosts.finish(process)
