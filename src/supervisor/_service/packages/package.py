@@ -61,6 +61,7 @@ class Package:
         self.gate_lock = trio.Lock()
         self.change_lock = trio.Lock()
         self.generations = generations
+        self._was_wrapped = False
         self._on_failure = on_failure
         self._on_canary_failure = on_canary_failure
         self._retry_at = self._when_to_retry(state)
@@ -139,7 +140,7 @@ class Package:
         if generation.state == "ready":
             generation.swap_in()
             if generation.is_wrapped:  # a restart has lost its subscriptions
-                self.host.announce(self.name, _REPLACED)
+                self._announce_replacement()
             if self.state.unavailable:
                 self.state = dataclasses.replace(self.state, unavailable=None)
                 self.host.lifecycle.changes.start(self._record_recovery, self.revision)
@@ -200,7 +201,14 @@ class Package:
         self._retry_at = self._when_to_retry(state)
         self.changed.notify()
         self.host.lifecycle.catalog_changed.notify()
-        self.host.announce(self.name, _REPLACED)
+        self._announce_replacement()
+
+    def _announce_replacement(self) -> None:
+        """Only if a wrapped server comes or goes, since only that has prompts or resources."""
+        is_wrapped = bool(self.current and self.current.is_wrapped)
+        if is_wrapped or self._was_wrapped:
+            self.host.announce(self.name, _REPLACED)
+        self._was_wrapped = is_wrapped
 
     def set_canary(self, state: PackageState) -> list[Generation]:
         """The active version is left alone, and so is its recovery. Returns what was retired."""
