@@ -3,6 +3,7 @@ import pytest
 from supervisor._common.location import Location
 from supervisor._store.store import Store
 from support.mcp_clients import KIT, given_package
+from support.mcp_endpoints import open_site
 
 
 @pytest.fixture
@@ -14,3 +15,9 @@ def workspace(tmp_path):
         store.record("removed", starter, None, actor="test")
     store.close()
     return tmp_path
+
+
+@pytest.fixture
+async def site(workspace):
+    async with open_site(workspace) as site:
+        yield site

@@ -109,3 +109,19 @@ async def test_a_request_far_past_the_limit_on_arguments_is_never_held_whole(tmp
     refusal = json.loads((tmp_path / "out").read_bytes())
     assert refusal["id"] == 5 and refusal["error"]["message"].startswith("TOO_LARGE")
     assert peak < 0.6 * size
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ([], "TOO_LARGE: The tool failed"),
+        ("no list", "TOO_LARGE: The tool failed"),
+        ([7, {"type": "image", "data": "A" * LIMIT}, {"type": "text", "text": "why"}], "why"),
+    ],
+    ids=["empty", "invalid", "image first"],
+)
+def test_a_servers_failure_of_any_shape_is_shortened(content, text):
+    result = {"isError": True, "content": content, "structuredContent": {"x": "x" * LIMIT}}
+    response = types.JSONRPCResponse(jsonrpc="2.0", id=1, result=result)
+    shortened = json.loads(sizes.encode_within(response, LIMIT))["result"]
+    assert shortened["isError"] and text_of(shortened).startswith(text)
