@@ -6,7 +6,7 @@ READY := $(VENV)/.ready $(KEEPER)
 C_FILES := $(wildcard src/supervisor/_keeper/c/*.[ch] tests/keeper/*.c tests/sandbox/*.c benchmarks/*.c)
 FIGURES := $(VENV)/figures.json
 
-PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install and not fleet"
+PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal -m "not install and not fleet and not browser"
 # Each of their tests starts whole programs: the command line, a server, pytest, uv or git.
 END_TO_END := $(addprefix tests/,cli client control dependencies docs gate mcp_server nodes operating sandbox/programs starters wrapping)
 
@@ -23,7 +23,7 @@ BAZEL_TARGETS ?= //...
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all test-fleet fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms test-others prove sabotage check-sabotage soak soak-short soak-fleet fleet-demo docs lint format bench bench-fleet chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all test-fleet test-console console-picture fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms test-others prove sabotage check-sabotage soak soak-short soak-fleet fleet-demo docs lint format bench bench-fleet chart publish check-hashes bazel lock install
 
 run: $(READY)
 	@$(BIN)/python examples/report.py
@@ -47,6 +47,13 @@ test-fleet: $(READY) $(VENV)/.ray
 
 fleet-demo: $(READY) $(VENV)/.ray
 	@$(IN_CLUSTER) $(BIN)/python examples/fleet_demo.py
+
+# These two need Chromium on the PATH: on Debian, chromium.
+test-console: $(READY) $(VENV)/.browser
+	$(BIN)/pytest -q -n 2 tests/browser
+
+console-picture: $(READY) $(VENV)/.browser
+	PYTHONPATH=tests $(BIN)/python scripts/console_picture.py
 
 # As `make test` runs them, but with new examples each time, and FUZZ times as many.
 FUZZ ?= 50
@@ -171,6 +178,10 @@ $(VENV)/.ready: pyproject.toml requirements.lock
 
 $(VENV)/.ray: requirements-ray.lock | $(VENV)/.ready
 	$(BIN)/pip install --quiet --requirement requirements-ray.lock
+	touch $@
+
+$(VENV)/.browser: tests/browser/requirements.txt | $(VENV)/.ready
+	$(BIN)/pip install --quiet --constraint requirements.lock --requirement $<
 	touch $@
 
 $(KEEPER): $(wildcard src/supervisor/_keeper/c/*) scripts/build_keeper.py | $(VENV)/.ready

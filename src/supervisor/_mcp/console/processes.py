@@ -47,7 +47,8 @@ def trees(listing: runtime.ProcessList) -> Document:
 
 
 def _rows(generation: runtime.GenerationEntry, children: _Children) -> Iterator[Document]:
-    yield from _below(generation.keeper_pid, children, depth=0)
+    for row in _below(generation.keeper_pid, children, depth=0):
+        yield row | {"kind": "worker"} if row["pid"] == generation.worker_pid else row
     for call in generation.calls:
         yield {"kind": "call", "depth": 0, "text": call.tool, "age": call.age}
         for command in call.commands:

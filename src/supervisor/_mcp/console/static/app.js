@@ -34,7 +34,10 @@ function draw() {
   for (const feed of feeds) {
     if (!document.hidden && feed.isDue(isPaused)) feed.refresh().then(draw);
   }
-  document.body.toggleAttribute("data-busy", feeds.some((feed) => feed.isBusy));
+  document.body.toggleAttribute(
+    "data-busy",
+    feeds.some((feed) => feed.isBusy),
+  );
 }
 
 function page() {
@@ -54,8 +57,16 @@ function header(current) {
   };
   const tab = ([name, [title]]) => {
     const [count, what] = alerts[name] ?? [];
-    const attributes = { href: linkTo({ view: name, call: null }), "aria-current": name === current && "page" };
-    return el("a", attributes, title, count > 0 && badge("warn", `${count} ${what}`));
+    const attributes = {
+      href: linkTo({ view: name, call: null }),
+      "aria-current": name === current && "page",
+    };
+    return el(
+      "a",
+      attributes,
+      title,
+      count > 0 && badge("warn", [count, el("span", { class: "meaning" }, ` ${what}`)]),
+    );
   };
   const button = (name, text) => el("button", { type: "button", name }, text);
   return el(
@@ -97,7 +108,13 @@ function tokenForm() {
       brand(),
       el("label", { for: "token" }, "Token"),
       el("input", field),
-      el("p", { class: "muted" }, "It is in the file ", code("http.token"), " in the state folder."),
+      el(
+        "p",
+        { class: "muted" },
+        "It is in the file ",
+        code("http.token"),
+        " in the state folder.",
+      ),
       el("div", { role: "alert" }, wasRefused && notice("bad", "The runtime refused that token.")),
       el("button", {}, "Open the console"),
     ),

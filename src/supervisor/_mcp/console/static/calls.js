@@ -51,7 +51,8 @@ function filters(route) {
 
 function list({ calls, clipped }, route) {
   if (!calls.length) return empty(`No ${route.failed ? "failed " : ""}calls are on record.`);
-  const tool = (call) => link(linkTo({ call: call.id }), call.tool || "(no name)", call.id === route.call);
+  const tool = (call) =>
+    link(linkTo({ call: call.id }), call.tool || "(no name)", call.id === route.call);
   const columns = [
     ["Began", (call) => time(call.at)],
     ["Tool", tool],
@@ -63,7 +64,8 @@ function list({ calls, clipped }, route) {
   ];
   return [
     table(columns, calls, (call) => call.id),
-    clipped && note(`Only the latest ${calls.length} are shown. `, code("supervisor calls"), " lists more."),
+    clipped &&
+      note(`Only the latest ${calls.length} are shown. `, code("supervisor calls"), " lists more."),
   ];
 }
 
@@ -104,7 +106,8 @@ function details(call) {
     }),
     call.commands.length ? table(columns, call.commands) : empty("It asked for no command."),
     leftOut > 0 && note(`The record leaves out ${counted(leftOut, "more command")}.`),
-    !call.arguments && note("Arguments are recorded only under ", code("serve --record-arguments"), "."),
+    !call.arguments &&
+      note("Arguments are recorded only under ", code("serve --record-arguments"), "."),
   ];
 }
 

@@ -5,7 +5,7 @@
 
 import { get } from "./api.js";
 
-const REFRESH_MS = 3000;
+const REST_MS = 2500; // the page looks once a second, so a quick feed is refreshed every 3 s
 const STALE_AFTER_MS = 10_000;
 
 class Feed {
@@ -29,7 +29,7 @@ class Feed {
 
   isDue(isPaused) {
     if (this.isBusy || (this.data && (this.isFixed || isPaused))) return false;
-    return performance.now() - this.#endedAt >= REFRESH_MS;
+    return performance.now() - this.#endedAt >= REST_MS;
   }
 
   async refresh() {

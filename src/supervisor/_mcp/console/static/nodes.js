@@ -11,7 +11,8 @@ export function nodes() {
 }
 
 function fleet({ fleet, nodes = [] }) {
-  if (!fleet) return empty("This runtime reports no fleet. ", code("serve --ray"), " gives it one.");
+  if (!fleet)
+    return empty("This runtime reports no fleet. ", code("serve --ray"), " gives it one.");
   const columns = [
     ["Node", (node) => node.name],
     ["State", (node) => badge(TONES[node.state] ?? "bad", node.state)],
@@ -26,9 +27,14 @@ function fleet({ fleet, nodes = [] }) {
 }
 
 function workers(node) {
-  const lines = Object.entries(node.workers).map(([name, pid]) => el("div", {}, `${name}, pid ${pid}`));
+  const lines = Object.entries(node.workers).map(([name, pid]) =>
+    el("div", {}, `${name}, pid ${pid}`),
+  );
   if (node.state === "unreachable") {
-    return [el("div", { class: "muted" }, lines.length ? "Not known. Last seen:" : "Not known"), lines];
+    return [
+      el("div", { class: "muted" }, lines.length ? "Not known. Last seen:" : "Not known"),
+      lines,
+    ];
   }
   return lines.length ? lines : null;
 }

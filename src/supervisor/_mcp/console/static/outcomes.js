@@ -14,10 +14,17 @@ export function outcomes() {
 function operations({ unknown, left_out, running }) {
   return [
     unknown.length
-      ? note("Find out whether each call took effect. Then run one of its commands on the runtime's machine.")
+      ? note(
+          "Find out whether each call took effect. Then run one of its commands on the runtime's machine.",
+        )
       : empty("No keyed call has an unknown outcome."),
     unknown.map(operation),
-    left_out > 0 && note(`Not shown: ${counted(left_out, "later call")}. `, code("supervisor operations"), " lists all."),
+    left_out > 0 &&
+      note(
+        `Not shown: ${counted(left_out, "later call")}. `,
+        code("supervisor operations"),
+        " lists all.",
+      ),
     running > 0 && note(`Still running: ${counted(running, "keyed call")}.`),
   ];
 }
@@ -34,13 +41,20 @@ function operation(each) {
       "Unknown because": each.reason,
       Arguments: code(each.arguments),
     }),
-    command("If it took effect, with the value that a repeat is to give in place of null", each.if_done),
+    command(
+      "If it took effect, with the value that a repeat is to give in place of null",
+      each.if_done,
+    ),
     command("If it had no effect, so that a repeat runs the tool", each.if_not_done),
   );
 }
 
 function command(when, line) {
-  const button = el("button", { type: "button", name: "copy" }, line === copied ? "Copied" : "Copy");
+  const button = el(
+    "button",
+    { type: "button", name: "copy" },
+    line === copied ? "Copied" : "Copy",
+  );
   return el(
     "div",
     { class: "command", role: "group", "aria-label": when },

@@ -25,9 +25,11 @@ export function overview(route) {
 
 function packages(status, selected) {
   const items = Object.entries(status.packages).map(([name, each]) => ({ name, ...each }));
-  if (!items.length) return empty("There are no packages. Write one with ", code("supervisor new"), ".");
+  if (!items.length)
+    return empty("There are no packages. Write one with ", code("supervisor new"), ".");
   const name = (each) => link(linkTo({ package: each.name }), each.name, each.name === selected);
-  const failures = ({ recent }) => el("span", { class: recent.failures > 0 && "bad" }, number(recent.failures));
+  const failures = ({ recent }) =>
+    el("span", { class: recent.failures > 0 && "bad" }, number(recent.failures));
   const columns = [
     ["Package", name],
     ["State", (each) => state(each, status.holds)],
@@ -59,7 +61,7 @@ function canary([name, { digest, canary }]) {
   const columns = [
     ["Role", (each) => each.role],
     ["Version", (each) => version(each.digest)],
-    ["Calls that count", (each) => number(each.calls), "number"],
+    ["Counted", (each) => number(each.calls), "number"],
     ["Failed", (each) => number(each.failures), "number"],
     ["Rate", (each) => (each.calls ? share(each.failures, each.calls) : null), "number"],
   ];
@@ -70,7 +72,11 @@ function canary([name, { digest, canary }]) {
       "div",
       {},
       el("h3", {}, name, badge("accent", `${canary.percent}% share`)),
-      el("progress", { value: good, max: canary.canary_calls, "aria-label": `Good calls of ${name}` }),
+      el("progress", {
+        value: good,
+        max: canary.canary_calls,
+        "aria-label": `Good calls of ${name}`,
+      }),
       el(
         "p",
         { class: "muted" },

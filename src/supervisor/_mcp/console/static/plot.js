@@ -14,7 +14,9 @@ const THINNEST = 1.5; // percent, so that one failure among thousands of calls c
 
 export function activityPanel(route) {
   const span = Object.hasOwn(SPANS, route.span) ? route.span : "1h";
-  const choices = Object.keys(SPANS).map((each) => link(linkTo({ span: each }), each, each === span));
+  const choices = Object.keys(SPANS).map((each) =>
+    link(linkTo({ span: each }), each, each === span),
+  );
   return panel(
     "Calls over time",
     use("activity", { package: route.package, span }),
@@ -24,7 +26,8 @@ export function activityPanel(route) {
 }
 
 function dropped(count) {
-  const text = "could not be recorded, of any package and at any time, so some may be missing here.";
+  const text =
+    "could not be recorded, of any package and at any time, so some may be missing here.";
   return count > 0 && notice("warn", `${counted(count, "call")} ${text}`);
 }
 
@@ -51,7 +54,9 @@ function activity(data, span, name) {
       "details",
       {},
       el("summary", {}, "Show as a table"),
-      note(`Calls that have ended, by the ${counted(data.step / 60, "minute")} in which they began.`),
+      note(
+        `Calls that have ended, by the ${counted(data.step / 60, "minute")} in which they began.`,
+      ),
       calls > 0 && barTable(bars),
     ),
   ];
@@ -104,7 +109,10 @@ function chart(bars, { start, step, kept_since }, labelMinutes) {
     { class: "plot" },
     svg(
       "svg",
-      { role: "img", "aria-label": "Calls and failures over time. The table below has the figures." },
+      {
+        role: "img",
+        "aria-label": "Calls and failures over time. The table below has the figures.",
+      },
       svg("rect", { class: "unknown", width: `${unknown}%`, height: "100%" }),
       [0, top / 2, top].map(level),
       bars.map(column),

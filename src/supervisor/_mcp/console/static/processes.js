@@ -7,7 +7,7 @@ import { badge, code, empty, note, notice, panel, table, version } from "./parts
 
 const DEEPEST = 12; // deeper rows say their depth, since more indenting would leave no room
 const STATE_TONES = { active: "good", canary: "accent", unknown: "warn" };
-const KIND_TONES = { call: "accent", job: "accent", waiting: "warn" };
+const KIND_TONES = { worker: "accent", call: "accent", job: "accent", waiting: "warn" };
 
 export function processes() {
   return [
@@ -39,9 +39,13 @@ function generation(each) {
 }
 
 function onNode({ state, worker_pid }) {
-  if (state === "unknown") return notice("warn", "The node did not answer, so what runs there is not known.");
+  if (state === "unknown")
+    return notice("warn", "The node did not answer, so what runs there is not known.");
   const worker = worker_pid ? `Its worker has the pid ${worker_pid} there. ` : "";
-  return note(worker, "A node's processes cannot be seen from here, only its calls, commands and jobs.");
+  return note(
+    worker,
+    "A node's processes cannot be seen from here, only its calls, commands and jobs.",
+  );
 }
 
 function what({ kind, depth, text }) {
