@@ -81,6 +81,7 @@ nav:
       - reference/canaries.md
       - reference/descriptions.md
       - reference/monitoring.md
+      - reference/console.md
       - reference/fleet.md
       - reference/state.md
       - reference/logs.md
