@@ -14,10 +14,13 @@ from .confinement import Settings
 _WRITES = re.compile(r"read-only file system|device or resource busy|\bEROFS\b", re.IGNORECASE)
 _NETWORK = re.compile(
     r"network is unreachable|could not resolve|failure in name resolution|name or service not known"
-    r"|dns error|connection refused|(couldn't|failed to) connect"
-    r"|EAI_AGAIN|ENETUNREACH|ECONNREFUSED",
+    r"|dns error|EAI_AGAIN|ENETUNREACH",
     re.IGNORECASE,
 )
+_REFUSED = re.compile(
+    r"connection refused|(couldn't|failed to) connect|ECONNREFUSED", re.IGNORECASE
+)
+_CONFIGURATION = re.compile(r"could not write config file .*: Device or resource busy")
 _RIGHTS = re.compile(
     r"operation not permitted|\bEPERM\b|no new privileges|effective uid is not 0"
     r"|(connect|\.sock).*(permission denied|EACCES)|permission denied.*(connect|sock)",
@@ -26,17 +29,27 @@ _RIGHTS = re.compile(
 _ENDS_SEARCHED = 8192  # in characters
 _LINE_SEARCHED = 500  # the patterns take quadratic time on a long line
 _ASK = "Only the user can allow that, with `supervisor config shell"
+_CONFIGURATION_NOTE = (
+    "In the sandbox, git's configuration is read-only, so git saved no setting, remote or upstream."
+)
+# The commonest cause is a dev server that is not up yet, so this does not blame the sandbox.
+_REFUSED_NOTE = (
+    "If the server is one of your jobs, see whether list_jobs shows its port yet. Any other is out "
+    f"of the sandbox's reach. {_ASK} network=host`."
+)
 
 
 def notes_on_denials(chosen: Settings, result: ExecResult[Any], output: str) -> list[str]:
     if result.ended == "memory_limit":
         return [f"It was stopped for using more than {chosen.max_memory} bytes of memory."]
     sandbox = result.sandbox
-    if not sandbox or result.code == 0 or result.ended in ("stopped", "disposed"):
+    if not sandbox or result.ended in ("stopped", "disposed"):
         return []
     ends = f"{output[:_ENDS_SEARCHED]}\n{output[-_ENDS_SEARCHED:]}"
     text = "\n".join(line[-_LINE_SEARCHED:] for line in ends.splitlines())
-    causes = []
+    if result.code == 0:  # git carries on, as in `git switch` to a remote's branch
+        return [_CONFIGURATION_NOTE] if _CONFIGURATION.search(text) else []
+    causes, doubts = [], []
     if _WRITES.search(text):
         places = ", ".join([*sandbox.write, sandbox.temp])
         causes.append(
@@ -48,6 +61,8 @@ def notes_on_denials(chosen: Settings, result: ExecResult[Any], output: str) -> 
             "it has no network, and its localhost has only the servers that these tools started. "
             f"{_ASK} network=host`"
         )
+    elif chosen.network != "host" and _REFUSED.search(text):
+        doubts.append(_REFUSED_NOTE)
     if hidden := [path for path in sandbox.hide if _is_mentioned(path, text, sandbox.write)]:
         causes.append(f"{hidden[0]} is hidden, and looks empty. {_ASK} read_only=…`")
     if _RIGHTS.search(text):
@@ -55,11 +70,12 @@ def notes_on_denials(chosen: Settings, result: ExecResult[Any], output: str) -> 
             "it cannot signal or trace what it did not start, use a Unix socket from outside, or "
             "gain rights. To end a job, use stop_job"
         )
-    return [f"The sandbox is the likely cause: {cause}." for cause in causes]
+    return [f"The sandbox is the likely cause: {cause}." for cause in causes] + doubts
 
 
 def _is_mentioned(hidden: str, text: str, writable: tuple[str, ...]) -> bool:
     for path in writable:  # such as a workspace under ~/.codex
         text = text.replace(f"{path}/", "")
     names = [hidden, *(os.path.relpath(hidden, p) for p in writable if hidden.startswith(f"{p}/"))]
-    return any(name in text for name in names)
+    # As a whole name, so that neither `os.environ` is taken for `.env`, nor `a/run` for `/run`.
+    return any(re.search(rf"(?<![\w.-]){re.escape(name)}(?!\.?[\w-])", text) for name in names)
