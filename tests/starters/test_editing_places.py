@@ -94,6 +94,13 @@ def test_a_linked_hook_and_an_included_configuration_are_protected(repo, create,
     create("scripts/other")
 
 
+def test_a_damaged_repository_keeps_its_hooks(repo, create, is_protected):
+    repo.git("config", "core.hooksPath", "checks")
+    repo.write({".git/HEAD": "damaged"})
+    assert is_protected("checks/pre-commit")
+    create("other")
+
+
 def test_nothing_is_written_while_git_fails_but_git_is_not_needed(call, create, repo, shims):
     repo.write({".git/config": "[broken"})
     error = error_of(call, "files.write", path="a", content="")

@@ -1,6 +1,7 @@
 """The `shell` starter with `sandbox=true`."""
 
 import json
+import shutil
 import socket
 
 import pytest
@@ -183,3 +184,83 @@ async def test_the_memory_limit_stops_a_command_and_says_so(project, shell_draft
         assert "more than 30000000 bytes" in notes
         with pytest.raises(SupervisorError, match="must be positive"):
             await shell.configure(max_memory=0)
+
+
+async def test_a_note_does_not_blame_the_sandbox_for_what_only_looks_like_it(project, shell_draft):
+    project.write({".env": "secret"})
+    async with Shell(project.path, shell_draft) as shell:
+        await shell.configure(hide=[".env"])
+        assert await shell.fails("echo os.environ pytest/runner.py docs/run/a .env.in; false") == ""
+        assert ".env is hidden" in await shell.fails("echo No key in ./.env.; false")
+        assert "likely" not in await shell.fails(CONNECT.format(1))  # its server is not up yet
+
+
+async def test_git_that_could_not_write_its_configuration_gets_a_note(project, shell_draft):
+    async with Shell(project.path, shell_draft) as shell:
+        ran = await shell.call("run", command="git branch --track topic main; true")
+        assert "git's configuration is read-only" in ran["notes"][0]
+        await shell.configure(write=[".git/config"])
+        await shell.works("git config user.name Ada")
+        await shell.fails("touch .git/hooks/pre-commit")
+
+
+async def test_hooks_that_the_user_adds_later_are_protected(project, home, shell_draft):
+    project.write({"check.sh": ""})
+    async with Shell(project.path, shell_draft) as shell:
+        await shell.works("echo >check.sh")
+        (project.path / ".git/hooks/pre-commit").symlink_to("../../check.sh")
+        await shell.fails("echo >check.sh")
+        (home / ".gitconfig").write_text("[core]\nhooksPath = ours\n")
+        await shell.fails("mkdir -p ours && touch ours/pre-commit")
+        (home / ".gitconfig").write_text("[broken")
+        await shell.works("test ! -w ours")
+
+
+@pytest.mark.parametrize("kind", ["main", "linked worktree"])
+async def test_a_damaged_repository_keeps_its_hooks_after_a_restart(
+    project, tmp_path, shell_draft, kind
+):
+    project.commit({"shared.config": "[core]\nhooksPath = ours\n"})
+    workspace = project.path if kind == "main" else tmp_path / "other"
+    if kind == "linked worktree":
+        project.git("worktree", "add", "-q", str(workspace))
+    project.git("config", "include.path", str(workspace / "shared.config"))
+    async with Shell(workspace, shell_draft) as shell:
+        await shell.works("echo damaged >$(git rev-parse --git-path HEAD)")
+        await shell.configure(network="host")
+        await shell.fails("touch ours/pre-commit")
+        await shell.fails("echo >>shared.config")
+
+
+async def test_a_command_cannot_shut_a_folder_to_keep_its_hooks_from_being_seen(
+    project, shell_draft
+):
+    """Root sees them anyway, so for root this only shows that the folders are opened again."""
+    project.git("config", "core.hooksPath", ".husky/_")
+    async with Shell(project.path, shell_draft) as shell:
+        await shell.works("chmod 0 .git .husky .")
+        await shell.works("git status && ls .husky")
+        await shell.works("chmod 0 .git .husky")
+        await shell.fails("chmod 700 .git && echo >>.git/config")
+        await shell.fails("chmod 700 .husky && touch .husky/_/pre-commit")
+
+
+async def test_commands_run_however_many_worktrees_there_are(project, tmp_path, shell_draft):
+    project.git("worktree", "add", "-q", str(tmp_path / "other"))
+    folders = project.path / ".git/worktrees"
+    for number in range(100):
+        shutil.copytree(folders / "other", folders / str(number))
+    async with Shell(tmp_path / "other", shell_draft) as shell:
+        await shell.works(f"echo b >a.txt && {COMMIT}")
+        for name in ("other", "99"):
+            await shell.fails(f"echo . >{folders}/{name}/commondir")
+
+
+async def test_a_writable_folder_named_worktrees_does_not_open_its_parent(tmp_path, shell_draft):
+    for name in ("plain", "above/worktrees"):
+        (tmp_path / name).mkdir(parents=True)
+    own = tmp_path / "above/worktrees/own"
+    async with Shell(tmp_path / "plain", shell_draft) as shell:
+        await shell.configure(write=[str(own.parent)])
+        await shell.works(f"mkdir {own}; echo $PWD/.git >{own}/gitdir; echo gitdir: {own} >.git")
+        await shell.fails("touch ../above/file")

@@ -17,18 +17,27 @@ _INCLUDE = re.compile(r"include(if\..*)?\.path")
 _GIT_SECONDS = 10
 
 
-async def places_of_git(ctx: Context, folder: Path) -> list[tuple[Path, str]]:
-    """Each with a description for a message. They need not exist."""
-    places = []
+async def places_of_git(
+    ctx: Context, folder: Path, git_dir: Path | None = None
+) -> list[tuple[Path, str]]:
+    """Each with a description for a message. They need not exist.
+
+    `git_dir` has the configuration of the repository whose root is `folder`. It counts even if git
+    disowns it, as for a damaged `HEAD`, since whoever did the damage can undo it.
+    """
     found = await _ask_git(ctx, folder, "rev-parse", "--show-cdup", "--git-path", "hooks")
-    root = folder
-    if found:
-        up, _, hooks = found.removesuffix("\n").rpartition("\n")
-        root = folder / up
+    up, _, hooks = found.removesuffix("\n").rpartition("\n")
+    config = ["config"]
+    if git_dir and (up or not found):
+        config = ["--git-dir=/dev/null", "-c", f"include.path={git_dir}/config", "config"]
+        query = ("--type=path", f"--default={git_dir}/hooks", "core.hooksPath")
+        up, hooks = "", (await _ask_git(ctx, folder, *config, *query)).removesuffix("\n")
+    root, places = folder / up, []
+    if hooks:
         places.append((folder / hooks, HOOKS))
         with contextlib.suppress(OSError), os.scandir(folder / hooks) as entries:
             places += [(Path(each), "a git hook") for each in entries if each.is_symlink()]
-    listing = await _ask_git(ctx, folder, "config", "--list", "--show-origin", "--null")
+    listing = await _ask_git(ctx, folder, *config, "--list", "--show-origin", "--null")
     files = set(_configuration_files(listing, root, ctx.env.get("HOME", "")))
     return places + [(file, "part of git's configuration") for file in files]
 

@@ -37,8 +37,9 @@ async def writable_path(ctx: Context, path: str) -> Path:
     for folder in (ctx.workspace / parent for parent in relative.parents):
         # The workspace may be a part of a repository whose root is above it.
         if folder == ctx.workspace or os.path.lexists(folder / ".git"):
-            places = [(folder / ".git", "part of .git"), *await places_of_git(ctx, folder)]
-            for place, what in places:
+            dot_git = folder / ".git"
+            places = await places_of_git(ctx, folder, dot_git if os.path.isdir(dot_git) else None)
+            for place, what in [(dot_git, "part of .git"), *places]:
                 if _is_within(target, place) and not _is_within(folder, place):
                     _refuse(path, what)
     return relative

@@ -87,16 +87,21 @@ async def _sandbox(ctx: Context, chosen: Settings) -> Sandbox:
     credentials = [Path(home, name) for home in sorted(homes) for name in _CREDENTIALS]
     # The user can lift one of the defaults by naming it.
     hide += [path for path in credentials if path not in [ctx.workspace, *write, *read_only]]
-    git_protected = [path for path in git_protected if path not in write]
-    write += [ctx.workspace, *git_folders]
-    read_only += [path for path in git_protected if _is_writable(path, write, hide)]
+    lifted, defaults = set(git_protected) & set(write), [ctx.workspace, *git_folders]
+    # A file that the sandbox names cannot be replaced, which is how git writes its configuration.
+    needless = {path for path in lifted if _is_writable(path, defaults, hide + read_only)}
+    write = [path for path in write if path not in needless] + defaults
+    read_only += [p for p in git_protected if p not in lifted and _is_writable(p, write, hide)]
     _TEMP.mkdir(exist_ok=True)
     has_real_tmp = Path("/tmp") in write + read_only
     return Sandbox(write, read_only, hide, None if has_real_tmp else _TEMP)
 
 
 def _is_writable(path: Path, write: list[Path], hide: list[Path]) -> bool:
-    """Naming any other path could uncover it, and a command can set up a repository of its own."""
+    """Only such a path of git's is made read-only, since that would uncover one that is hidden.
+
+    A command can set up a repository of its own, and so have git name any path.
+    """
     writable, hidden = ({os.path.realpath(each) for each in paths} for paths in (write, hide))
     entry = Path(os.path.realpath(path.parent), path.name)
     for step in (entry, *entry.parents):

@@ -7,74 +7,125 @@ folder that it names, which lies outside, names the workspace in turn.
 import contextlib
 import os
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
 import trio
 
+from supervisor.errors import SupervisorError
 from supervisor.sdk import Context
 
 from ._shared.git_places import HOOKS, places_of_git
 
 _LOOK_SECONDS = 0.5
 _MOST_BYTES = 1024 * 1024
+_MOST_WORKTREES = 20  # each takes about three of a sandbox's 200 paths
 _IN_A_GIT_FOLDER = ("config", "config.worktree", "hooks", "modules", "commondir", "gitdir")
 
-# What git has said, by the state of its configuration then. Nothing is forgotten, since a command
-# could keep git from answering by damaging the repository.
-_said_by_git: dict[object, list[tuple[Path, str]]] = {}
+# By workspace. Nothing is forgotten, since a command could keep git from answering.
+_said_by_git: dict[Path, set[tuple[Path, str]]] = {}
+# The folders on the way to a protected path. A command cannot move one, but can change its mode.
+_folders_on_the_way: set[Path] = set()
 
 
 async def paths_of_git(ctx: Context) -> tuple[list[Path], list[Path]]:
-    """The folders outside the workspace that git must write, and the paths to keep read-only."""
+    """The folders that git must write besides the workspace, and the paths to keep read-only."""
     undo_redirection(ctx)
     dot_git = ctx.workspace / ".git"
     common = dot_git if dot_git.is_dir() and not dot_git.is_symlink() else _linked_folder(dot_git)
-    writable = [ctx.workspace, common] if common else [ctx.workspace]
-    if (state := _state_of((common or dot_git) / "config")) not in _said_by_git:
-        _said_by_git[state] = await places_of_git(ctx, ctx.workspace)
+    writable, protected = [ctx.workspace], [] if common == dot_git else [dot_git]
+    if common:
+        writable.append(common)
+        worktrees = _worktrees(common)
+        if len(worktrees) > _MOST_WORKTREES:
+            protected.append(common / "worktrees")
+            worktrees = [folder for folder in worktrees if folder == _named_folder(dot_git)]
+            writable += worktrees
+        protected += _fixed_places(common, worktrees)
 
-    protected = [] if common == dot_git else [dot_git]
-    protected += _fixed_places(common) if common else []
-    for place, what in (each for places in _said_by_git.values() for each in places):
+    for place, what in await _places_ever_named(ctx, common):
         # Or the command could make it. To git, an empty folder is the same as none.
-        if what == HOOKS and any(map(_resolved(place, ".").is_relative_to, writable)):
+        if what == HOOKS and any(map(_resolved(place).is_relative_to, writable)):
             with contextlib.suppress(OSError):
                 place.mkdir(parents=True, exist_ok=True)
         # Hooks that lie in the workspace's own folder are left, or nothing could be written.
-        if not ctx.workspace.is_relative_to(_resolved(place, ".")):
-            protected.append(_resolved(place, ".") if place.name == ".." else place)
-    existing = [path for path in dict.fromkeys(protected) if os.path.exists(path)]
+        if not ctx.workspace.is_relative_to(_resolved(place)):
+            protected.append(_resolved(place) if place.name == ".." else place)
+    existing = list(filter(_may_exist, dict.fromkeys(protected)))
+    above = {_resolved(up) for path in existing for up in (*path.parents, *_resolved(path).parents)}
+    _folders_on_the_way.update(up for up in above if any(map(up.is_relative_to, writable)))
     return [each for each in writable if not each.is_relative_to(ctx.workspace)], existing
+
+
+async def _places_ever_named(ctx: Context, common: Path | None) -> list[tuple[Path, str]]:
+    """Git is asked each time, since the user may add a hook or change any of its files."""
+    try:
+        places = await places_of_git(ctx, ctx.workspace, common)
+    except SupervisorError:
+        if ctx.workspace not in _said_by_git:
+            raise
+        places = []  # a command must still be able to repair what an earlier one broke
+    _said_by_git.setdefault(ctx.workspace, set()).update(places)
+    return sorted(_said_by_git[ctx.workspace])
+
+
+def _named_folder(dot_git: Path) -> Path:
+    return _resolved(dot_git.parent / _text(dot_git).removeprefix("gitdir: "))
 
 
 def _linked_folder(dot_git: Path) -> Path | None:
     """The folder with the objects of a linked worktree, or of a workspace that is a submodule."""
-    workspace = dot_git.parent
-    own = _resolved(workspace, _text(dot_git).removeprefix("gitdir: "))
+    workspace, own = dot_git.parent, _named_folder(dot_git)
     if own.is_relative_to(workspace):
         return None
-    if own.parent.name == "worktrees" and _resolved(own, _text(own / "gitdir")) == dot_git:
-        return own.parents[1]
+    if own.parent.name == "worktrees" and _resolved(own / _text(own / "gitdir")) == dot_git:
+        return own.parents[1] if os.path.isfile(own.parents[1] / "config") else None
     named = re.search(r"^\s*worktree = (.+)$", _text(own / "config"), re.MULTILINE)
-    return own if named and _resolved(own, named[1]) == workspace else None
+    return own if named and _resolved(own / named[1]) == workspace else None
 
 
-def _fixed_places(common: Path) -> Iterator[Path]:
+def _worktrees(common: Path) -> list[Path]:
+    """Unlike a glob, this fails if it may not look."""
+    try:
+        return sorted(filter(Path.is_dir, (common / "worktrees").iterdir()))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _fixed_places(common: Path, worktrees: list[Path]) -> Iterator[Path]:
     has_worktree_config = "worktreeconfig" in _text(common / "config").lower()
     with contextlib.suppress(OSError):
         (common / "hooks").mkdir(exist_ok=True)
-    for folder in (common, *sorted(common.glob("worktrees/*/"))):
+    for folder in (common, *worktrees):
         if has_worktree_config and not os.path.lexists(folder / "config.worktree"):
             with contextlib.suppress(OSError):
                 (folder / "config.worktree").touch(exist_ok=False)
         yield from (folder / name for name in _IN_A_GIT_FOLDER)
 
 
+def _may_exist(path: Path) -> bool:
+    """A command could shut a folder so that the next finds nothing in it to protect."""
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _reopen_folders() -> None:
+    needed = stat.S_IRUSR | stat.S_IXUSR
+    for folder in sorted(_folders_on_the_way):  # each after its parent
+        with contextlib.suppress(OSError):
+            if (mode := folder.lstat().st_mode) & needed != needed:
+                folder.chmod(mode | needed)
+
+
 def undo_redirection(ctx: Context) -> list[str]:
     """Returns a note if it did. A file that does not exist cannot be kept read-only."""
     if not ctx.settings.sandbox:
         return []
+    _reopen_folders()
     dot_git = ctx.workspace / ".git"
     pointer = (_linked_folder(dot_git) or dot_git) / "commondir"
     if dot_git.is_symlink() or not os.path.lexists(pointer):
@@ -96,14 +147,6 @@ async def keep_undoing_redirection(ctx: Context) -> None:
                     ctx.log.warning(note)
 
 
-def _state_of(path: Path) -> object:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns, status.st_size
-
-
 def _text(path: Path) -> str:
     """Empty unless it can be read at once. It may be a named pipe."""
     try:
@@ -115,5 +158,5 @@ def _text(path: Path) -> str:
         return ""
 
 
-def _resolved(base: Path, path: str) -> Path:
-    return Path(os.path.realpath(base / path))
+def _resolved(path: Path) -> Path:
+    return Path(os.path.realpath(path))
