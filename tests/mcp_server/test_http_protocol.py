@@ -3,11 +3,12 @@
 import json
 
 import pytest
+import trio
 
 from support.http_clients import HOLD, REVISIONS, BareHttpClient, http_server, result_of
 from support.mcp_clients import EXTRA, given_package
 from support.packages import install
-from support.running import pid_in
+from support.running import in_a_task, pid_in
 
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 
@@ -61,6 +62,25 @@ async def test_clients_that_use_the_same_ids_each_get_their_own_answer(workspace
         for name, call in reversed(calls.items()):
             (workspace / f"{name}.go").touch()
             assert (await result_of(call))["structuredContent"] == {"result": name}
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+async def test_a_long_call_is_never_silent_and_its_answer_still_parses(workspace, revision):
+    given_package(workspace, "slow", HOLD)
+
+    async def use(client):
+        return await client.call_tool("slow__hold", {"name": "a"})
+
+    async with http_server(workspace, ping_seconds=0.02) as site, trio.open_nursery() as nursery:
+        called = await in_a_task(nursery, site.with_sdk_client(revision, use))
+        await pid_in(workspace / "a")
+        client = await site.client(revision)
+        call = await client.begin_call("slow__hold", name="a")
+        assert (await call.next_event()).status_code == 200
+        for _ in range(3):
+            assert (await call.next_event()).data.strip() in (b"", b": ping")
+        (workspace / "a.go").touch()
+        assert (await called.result()).structured_content == {"result": "a"}
 
 
 async def test_a_call_over_http_starts_no_other_package(workspace):

@@ -2,8 +2,8 @@
 
 A request passes through these modules in order:
 
-    listener     accepts connections, up to a limit
-    connection   speaks HTTP/1.1 on one, within the limits of size and time
+    listener     accepts connections, up to a limit, and notices the clients that leave
+    connection   speaks HTTP/1.1 on one, an `exchange` at a time, within the `limits`
     routes       checks the Host, the Origin and the token (`access`), and chooses a handler
     mounts       the MCP endpoint at each path, which serves 2026-07-28 as the SDK does
     sessions     the sessions of the 2025 revisions

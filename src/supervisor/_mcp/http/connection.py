@@ -1,10 +1,10 @@
-"""One client's connection: it takes requests in turn, and cancels one whose client leaves.
+"""One client's connection: it takes requests in turn, and is cancelled if the client leaves.
 
 This stands on h11, and not on a whole server. Hypercorn is the only one for trio, and it has no
 limit on connections, nor a way to give up a write to a client that has stopped reading.
 """
 
-import contextlib
+import math
 import ssl
 import traceback
 from collections.abc import Awaitable, Callable
@@ -17,10 +17,12 @@ from supervisor._common import codes
 from supervisor._mcp.http.exchange import BodyRoom, Exchange, Refusal, Wire
 from supervisor._mcp.http.limits import HttpLimits
 from supervisor._service import Log
+from supervisor.errors import SupervisorError
 
 Handler = Callable[[Exchange], Awaitable[None]]
 
 _LINGER_SECONDS = 2
+_STATUSES = {codes.INVALID_ARGUMENT: 400, codes.NOT_FOUND: 404}
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,19 @@ class Connection:
             stream, site.tls, server_side=True, https_compatible=True
         )
         self._wire = Wire(secured or stream, site.limits)
-        self._handling = trio.CancelScope()
+        self._client_has_left = False
 
     def hang_up(self) -> None:
         self._wire.scope.cancel()
 
-    def end_stream(self) -> None:
-        """End a response that would go on for ever, in good order."""
-        self._handling.cancel()
+    def note_client_left(self) -> None:
+        """It may have sent a whole request first, which has not been read yet."""
+        self._client_has_left = True
+        if self.exchange and self._wire.http.our_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
+            self.hang_up()
 
     async def run(self) -> None:
-        with self._socket.socket, self._wire.scope:
+        with self._wire.scope:
             try:
                 await self._take_requests()
                 await self._linger()
@@ -85,14 +89,13 @@ class Connection:
         """The time for the first request includes the handshake of TLS."""
         wire, limits = self._wire, self._site.limits
         if self.has_shown_token and not wire.http.trailing_data[0]:
-            with trio.move_on_after(limits.keep_alive_seconds) as waiting:
-                await wire.read()
-            if waiting.cancelled_caught:
-                return None
-        with trio.move_on_after(limits.header_seconds):
-            event = await wire.next_event()
-            return event if isinstance(event, h11.Request) else None
-        return None
+            wire.hang_up_after(limits.keep_alive_seconds)
+            await wire.read()
+        wire.hang_up_after(limits.header_seconds)
+        while (event := wire.http.next_event()) is h11.NEED_DATA:
+            await wire.read()
+        wire.hang_up_after(math.inf)
+        return event if isinstance(event, h11.Request) else None
 
     async def _serve(self, exchange: Exchange) -> None:
         site, self.exchange = self._site, exchange
@@ -103,10 +106,9 @@ class Connection:
             handler = site.route(exchange)
             self.has_shown_token |= exchange.has_token
             await exchange.read_body(site.room)
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._hang_up_if_client_leaves)
-                await self._handle(handler, exchange)
-                nursery.cancel_scope.cancel()
+            if self._client_has_left:
+                self.hang_up()
+            await self._handle(handler, exchange)
         except Refusal as refusal:
             await exchange.refuse(refusal)
         finally:
@@ -115,28 +117,18 @@ class Connection:
             self._on_idle()
 
     async def _handle(self, handler: Handler, exchange: Exchange) -> None:
-        with trio.CancelScope() as self._handling:
-            try:
-                await handler(exchange)
-            except Refusal as refusal:
-                await exchange.refuse(refusal)
-            except Exception as error:
-                self._site.log("request_failed", traceback=traceback.format_exc())
-                if not exchange.has_begun:
-                    message = f"The runtime failed unexpectedly: {error!r}"
-                    await exchange.refuse(Refusal(500, codes.UNAVAILABLE, message))
-        if self._handling.cancelled_caught and self._wire.http.our_state is h11.SEND_BODY:
-            await exchange.write(b"", is_last=True)
-
-    async def _hang_up_if_client_leaves(self) -> None:
-        """What it sends meanwhile is its next request, of which we keep only so much."""
-        http, room = self._wire.http, self._site.limits.header_bytes
-        with contextlib.suppress(trio.BrokenResourceError):
-            while size := await self._wire.read():
-                if (room := room - size) < 0:
-                    await trio.sleep_forever()
-        if http.our_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
-            self.hang_up()
+        try:
+            await handler(exchange)
+        except Refusal:
+            raise
+        except SupervisorError as error:
+            raise Refusal(_STATUSES.get(error.code, 503), error.code, error.message) from None
+        except Exception as error:
+            if exchange.has_begun:
+                raise
+            self._site.log("request_failed", traceback=traceback.format_exc())
+            message = f"The runtime failed unexpectedly: {error!r}"
+            raise Refusal(500, codes.UNAVAILABLE, message) from None
 
     async def _linger(self) -> None:
         """To close with input unread would reset the connection, and could lose our last answer."""

@@ -1,7 +1,9 @@
 """One HTTP request and its response, on a stream that h11 parses."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Mapping, MutableMapping
+import math
+from collections.abc import AsyncIterator, Iterable, Mapping, MutableMapping
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote
@@ -39,31 +41,33 @@ class Wire:
         self.limits = limits
         self.scope = trio.CancelScope()  # cancel it to hang up
         self._stream = stream
+        self._writing = trio.StrictFIFOLock()
 
-    async def read(self) -> int:
-        """Give h11 more to parse, and return its size. That is 0 once the client has left."""
-        data = await self._stream.receive_some(_READ_BYTES)
-        self.http.receive_data(bytes(data))
-        return len(data)
+    def hang_up_after(self, seconds: float) -> None:
+        """It replaces the last such limit, and costs far less than a cancel scope."""
+        self.scope.deadline = trio.current_time() + seconds
 
-    async def next_event(self) -> object:
-        while (event := self.http.next_event()) is h11.NEED_DATA:
-            await self.read()
-        return event
+    async def read(self) -> None:
+        self.http.receive_data(bytes(await self._stream.receive_some(_READ_BYTES)))
 
     async def write(self, *events: h11.Event) -> None:
         """A write that fails or is cut short hangs up, which cancels the request."""
-        data, is_sent = b"".join([self.http.send(event) or b"" for event in events]), False
         try:
-            with trio.move_on_after(self.limits.transfer_seconds):
-                await self._stream.send_all(data)
-                is_sent = True
-        except trio.BrokenResourceError:
-            pass
+            self._writing.acquire_nowait()
+        except trio.WouldBlock:
+            await self._writing.acquire()
+        try:
+            self.hang_up_after(self.limits.transfer_seconds)
+            await self._stream.send_all(b"".join([self.http.send(each) or b"" for each in events]))
+            self.hang_up_after(math.inf)
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
+            self.scope.cancel()
+            await trio.lowlevel.checkpoint_if_cancelled()
+        except trio.Cancelled:
+            self.scope.cancel()
+            raise
         finally:
-            if not is_sent:
-                self.scope.cancel()
-        await trio.lowlevel.checkpoint_if_cancelled()
+            self._writing.release()
 
 
 class BodyRoom:
@@ -80,7 +84,8 @@ class Exchange:
         self.path = unquote(path)
         self.body = bytearray()
         self.has_token = False
-        self.is_endless = False  # a stream of notifications, which shutdown does not wait for
+        self.endless: trio.CancelScope | None = None
+        self.awaits_json = False  # see `keep_alive`
         self._wire = wire
         self._raw_headers = list(request.headers)
         self._headers: dict[str, str] = {}
@@ -110,17 +115,20 @@ class Exchange:
             raise _too_large(limit)
         if wire.http.they_are_waiting_for_100_continue:
             await wire.write(h11.InformationalResponse(status_code=100, headers=[]))
-        with trio.move_on_after(wire.limits.transfer_seconds):
-            while isinstance(event := await wire.next_event(), h11.Data):
-                if len(self.body) + len(event.data) > limit:
-                    raise _too_large(limit)
-                if len(event.data) > room.free:
-                    raise busy("Too many large requests are under way.")
+        deadline = trio.current_time() + wire.limits.transfer_seconds
+        while not isinstance(event := wire.http.next_event(), h11.EndOfMessage):
+            if not isinstance(event, h11.Data):
+                with trio.move_on_at(deadline) as waiting:
+                    await wire.read()
+                if waiting.cancelled_caught:
+                    raise Refusal(408, codes.INVALID_ARGUMENT, "The body is too slow. Nothing ran.")
+            elif len(self.body) + len(event.data) > limit:
+                raise _too_large(limit)
+            elif len(event.data) > room.free:
+                raise busy("Too many large requests are under way.")
+            else:
                 room.free -= len(event.data)
                 self.body += event.data
-            return
-        message = f"The body did not arrive within {wire.limits.transfer_seconds:g} s. Nothing ran."
-        raise Refusal(408, codes.INVALID_ARGUMENT, message)
 
     def begin(self, status: int, headers: Iterable[tuple[Any, Any]]) -> None:
         """It is sent with the first `write`, since each packet wakes the client."""
@@ -151,6 +159,21 @@ class Exchange:
             headers["connection"] = "close"  # the rest of the body will not be read
         await self.respond(refusal.status, json.dumps(document).encode(), headers)
 
+    @contextlib.asynccontextmanager
+    async def until_told_to_end(self) -> AsyncIterator[trio.CancelScope]:
+        """For a stream of notifications. Cancelling `endless` ends it in good order."""
+        with trio.CancelScope() as self.endless:
+            yield self.endless
+        if self._wire.http.our_state is h11.SEND_BODY:
+            await self.write(b"", is_last=True)
+
+    async def keep_alive(self) -> None:
+        """Send a space ahead of the JSON, so that nobody takes a long call for a dead one."""
+        if self.awaits_json:
+            if not self.has_begun:
+                self.begin(200, (JSON | {"x-accel-buffering": "no"}).items())
+            await self.write(b" ")
+
     async def answer_with(self, asgi_app: Any) -> None:
         """The application hears of a client that has left by being cancelled."""
         unread = [{"type": "http.request", "body": bytes(self.body)}]
@@ -162,7 +185,9 @@ class Exchange:
 
         async def send(message: MutableMapping[str, Any]) -> None:
             if message["type"] == "http.response.start":
-                self.begin(message["status"], message["headers"])
+                self.awaits_json = False
+                if not self.has_begun:
+                    self.begin(message["status"], message["headers"])
             else:
                 await self.write(message.get("body", b""), is_last=not message.get("more_body"))
 
@@ -173,7 +198,10 @@ class Exchange:
             "query_string": self.query.encode("latin-1"),
             "headers": self._raw_headers,
         }
-        await asgi_app(scope, receive, send)
+        try:
+            await asgi_app(scope, receive, send)
+        finally:
+            self.awaits_json = False
 
 
 def busy(why: str) -> Refusal:

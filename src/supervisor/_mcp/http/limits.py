@@ -26,6 +26,7 @@ class HttpLimits:
     header_seconds: float = 10
     keep_alive_seconds: float = 75  # proxies commonly reuse a connection for 60 s
     transfer_seconds: float = 60  # for a body to arrive, or for one message to be taken
+    ping_seconds: float = 15  # the longest silence in a response
     abandoned_seconds: float = 10  # that a session's calls outlive its last connection
     idle_session_seconds: float = 24 * 3600
     flush_seconds: float = 5  # for the last answers to be taken, at shutdown

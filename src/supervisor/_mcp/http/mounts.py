@@ -1,5 +1,7 @@
 """The MCP endpoints: one at /mcp for all packages, and one at /mcp/NAME for each that is asked."""
 
+from functools import partial
+
 import trio
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
@@ -15,24 +17,38 @@ from supervisor._mcp.http.limits import HttpLimits
 from supervisor._mcp.http.sessions import VERSION_HEADER, Sessions, Spawn
 from supervisor.errors import SupervisorError
 
+# Under 2026-07-28 a call gets progress and log messages only if it has one of these.
+_ASK_FOR_EVENTS = (b"progressToken", b"logLevel")
+
 
 class _Mount:
     def __init__(self, endpoint: Endpoint, limits: HttpLimits) -> None:
         self.endpoint = endpoint
-        # It gets only the requests of 2026-07-28, which have no session.
-        self.manager = StreamableHTTPSessionManager(
-            endpoint.server, max_request_body_size=limits.body_bytes
-        )
         self.requests = 0
         self.started = trio.Event()
         self.scope = trio.CancelScope()
+        # They get only the requests of 2026-07-28, which have no session.
+        manager = partial(
+            StreamableHTTPSessionManager, endpoint.server, max_request_body_size=limits.body_bytes
+        )
+        self._streaming, self._plain = manager(), manager(json_response=True)
 
     async def run(self) -> None:
         with self.scope:
-            async with self.manager.run():
+            async with self._streaming.run(), self._plain.run():
                 self.started.set()
                 await self.endpoint.run()
-                await trio.sleep_forever()
+
+    async def answer_without_session(self, exchange: Exchange, *, relays_all: bool) -> None:
+        method, body = exchange.header("mcp-method"), exchange.body
+        if method == "subscriptions/listen":
+            async with exchange.until_told_to_end():
+                await exchange.answer_with(self._streaming.handle_request)
+        elif relays_all or method != "tools/call" or any(key in body for key in _ASK_FOR_EVENTS):
+            await exchange.answer_with(self._streaming.handle_request)
+        else:  # it saves the SDK two tasks for each call
+            exchange.awaits_json = True
+            await exchange.answer_with(self._plain.handle_request)
 
 
 class Mounts:
@@ -75,8 +91,7 @@ class Mounts:
             if exchange.header(VERSION_HEADER) in (None, *HANDSHAKE_PROTOCOL_VERSIONS):
                 await self._sessions.handle(mount.endpoint.server, exchange)
             else:
-                exchange.is_endless = exchange.header("mcp-method") == "subscriptions/listen"
-                await exchange.answer_with(mount.manager.handle_request)
+                await mount.answer_without_session(exchange, relays_all=package is not None)
         finally:
             mount.requests -= 1
 

@@ -12,10 +12,8 @@ from supervisor._mcp.http.access import Access
 from supervisor._mcp.http.connection import Handler
 from supervisor._mcp.http.exchange import JSON, Exchange, Refusal, wrong_method
 from supervisor._mcp.http.mounts import Mounts
-from supervisor.errors import SupervisorError
 
 _METRICS = {"content-type": "text/plain; version=0.0.4; charset=utf-8", "cache-control": "no-store"}
-_STATUSES = {codes.INVALID_ARGUMENT: 400, codes.NOT_FOUND: 404}
 
 
 class Routes:
@@ -38,15 +36,15 @@ class Routes:
         exchange.has_token = True
         match exchange.path.removesuffix("/").split("/"):
             case ["", "mcp"]:
-                return partial(_reporting_errors, partial(self._mounts.handle, None))
+                return partial(self._mounts.handle, None)
             case ["", "mcp", package] if package:
-                return partial(_reporting_errors, partial(self._mounts.handle, package))
+                return partial(self._mounts.handle, package)
             case ["", "metrics"] | ["", "api", _] if not is_read:
                 raise wrong_method("GET", "HEAD")
             case ["", "metrics"]:
-                return partial(_reporting_errors, self._metrics)
+                return self._metrics
             case ["", "api", name]:
-                return partial(_reporting_errors, partial(self._console_data, name))
+                return partial(self._console_data, name)
         raise Refusal(404, codes.NOT_FOUND, "There is nothing at this path. MCP is at /mcp.")
 
     async def _metrics(self, exchange: Exchange) -> None:
@@ -57,12 +55,3 @@ class Routes:
         document = await console.data(self._backend, name, dict(parse_qsl(exchange.query)))
         headers = JSON | {"x-content-type-options": "nosniff"}
         await exchange.respond(200, json.dumps(document).encode(), headers)
-
-
-async def _reporting_errors(handler: Handler, exchange: Exchange) -> None:
-    try:
-        await handler(exchange)
-    except Refusal:
-        raise
-    except SupervisorError as error:
-        raise Refusal(_STATUSES.get(error.code, 503), error.code, error.message) from None

@@ -34,7 +34,7 @@ _EVENTS = {
     "cache-control": "no-cache, no-transform",
     "x-accel-buffering": "no",
 }
-_PING, _PING_SECONDS = b": ping\r\n\r\n", 15  # so that a proxy does not take the stream for dead
+_PING = b": ping\r\n\r\n"  # so that a proxy does not take the stream for dead
 _MESSAGES_KEPT = 64
 _REQUEST_CANCELLED = -32800  # as the SDK's transport answers
 
@@ -61,9 +61,9 @@ class _Outbox:
         self._messages.append(message)
         self._changed.notify()
 
-    async def take(self) -> types.JSONRPCMessage | None:
-        """None if it is time for a ping."""
-        with trio.move_on_after(_PING_SECONDS):
+    async def take(self, seconds: float) -> types.JSONRPCMessage | None:
+        """None if there has been none for so long."""
+        with trio.move_on_after(seconds):
             await self._changed.until(lambda: self._messages)
             self._changed.notify()
             return self._messages.popleft()
@@ -89,7 +89,7 @@ class Session:
         self._unanswered: dict[types.RequestId, _Outbox] = {}
         self._unprompted = _Outbox(has_reader=False)  # for the GET stream
         self._listening: trio.CancelScope | None = None
-        self._exchanges: set[trio.CancelScope] = set()
+        self._exchanges = 0
         self._alarm = trio.CancelScope()
 
     @property
@@ -99,10 +99,10 @@ class Session:
     async def run(self) -> None:
         """Until the session ends. The commands of its calls are gone by then."""
         try:
-            async with trio.open_nursery() as nursery:
+            async with self.server.lifespan(self.server) as state, trio.open_nursery() as nursery:
                 nursery.start_soon(self._watch_absence)
                 await serve_loop(
-                    self.server, self._from_client, self, lifespan_state={}, session_id=self.id
+                    self.server, self._from_client, self, lifespan_state=state, session_id=self.id
                 )
                 nursery.cancel_scope.cancel()
         finally:
@@ -141,13 +141,12 @@ class Session:
             self._to_server.send_nowait(SessionMessage(cancellation))
 
     @contextlib.contextmanager
-    def _connected(self) -> Iterator[trio.CancelScope]:
-        self._exchanges.add(scope := trio.CancelScope())
+    def _connected(self) -> Iterator[None]:
+        self._exchanges += 1
         try:
-            with scope:
-                yield scope
+            yield
         finally:
-            self._exchanges.remove(scope)
+            self._exchanges -= 1
             self.left_at = trio.current_time()
             if not self._exchanges:
                 self._alarm.deadline = self.left_at + self._limits.abandoned_seconds
@@ -180,7 +179,7 @@ class Session:
         self, exchange: Exchange, outbox: _Outbox, awaited: int, is_batch: bool
     ) -> None:
         own = {SESSION_HEADER: self.id}
-        message = await outbox.take()
+        message = await outbox.take(self._limits.ping_seconds)
         if isinstance(message, _Answer) and not is_batch:
             await exchange.respond(200, _encode(message), JSON | own)
             return
@@ -190,25 +189,25 @@ class Session:
             await exchange.write(_event(message), is_last=not awaited)
             if not awaited:
                 return
-            message = await outbox.take()
+            message = await outbox.take(self._limits.ping_seconds)
 
     async def listen(self, exchange: Exchange) -> None:
         """A new stream replaces the last, whose connection may be dead without our knowing."""
         if self._listening:
             self._listening.cancel()
-        exchange.is_endless = True
         exchange.begin(200, (_EVENTS | {SESSION_HEADER: self.id}).items())
-        with self._connected() as scope:
+        async with exchange.until_told_to_end() as scope:
             self._listening, self._unprompted.has_reader = scope, True
             try:
-                await exchange.write(_PING)
-                while True:
-                    await exchange.write(_event(await self._unprompted.take()))
+                with self._connected():
+                    await exchange.write(_PING)
+                    while True:
+                        message = await self._unprompted.take(self._limits.ping_seconds)
+                        await exchange.write(_event(message))
             finally:
                 if self._listening is scope:
                     self._listening = None
                     self._unprompted.lose_reader()
-        await exchange.write(b"", is_last=True)
 
     # What the server sends.
 
