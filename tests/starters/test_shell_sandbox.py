@@ -245,6 +245,13 @@ async def test_a_command_cannot_shut_a_folder_to_keep_its_hooks_from_being_seen(
         await shell.fails("chmod 700 .husky && touch .husky/_/pre-commit")
 
 
+async def test_commands_run_after_one_has_shut_a_plain_workspace(tmp_path, shell_draft):
+    (tmp_path / "plain").mkdir()
+    async with Shell(tmp_path / "plain", shell_draft) as shell:
+        await shell.works("chmod 644 .")
+        await shell.works("ls .")
+
+
 async def test_commands_run_however_many_worktrees_there_are(project, tmp_path, shell_draft):
     project.git("worktree", "add", "-q", str(tmp_path / "other"))
     folders = project.path / ".git/worktrees"

@@ -113,20 +113,24 @@ def _may_exist(path: Path) -> bool:
     return True
 
 
-def _reopen_folders() -> None:
+def _reopen_folders(*others: Path) -> None:
     needed = stat.S_IRUSR | stat.S_IXUSR
-    for folder in sorted(_folders_on_the_way):  # each after its parent
+    for folder in sorted(_folders_on_the_way.union(others)):  # each after its parent
         with contextlib.suppress(OSError):
             if (mode := folder.lstat().st_mode) & needed != needed:
                 folder.chmod(mode | needed)
 
 
 def undo_redirection(ctx: Context) -> list[str]:
-    """Returns a note if it did. A file that does not exist cannot be kept read-only."""
+    """Moves a planted `commondir` aside, and returns a note if it did.
+
+    A file that does not exist cannot be kept read-only. A shut folder would hide it, so those are
+    opened first.
+    """
     if not ctx.settings.sandbox:
         return []
-    _reopen_folders()
     dot_git = ctx.workspace / ".git"
+    _reopen_folders(ctx.workspace, dot_git)
     pointer = (_linked_folder(dot_git) or dot_git) / "commondir"
     if dot_git.is_symlink() or not os.path.lexists(pointer):
         return []
