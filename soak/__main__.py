@@ -13,12 +13,22 @@ import time
 import traceback
 from pathlib import Path
 
-from soak import callers, controls, folders, hostile_host, mix, processes, shortages, streams
+from soak import (
+    callers,
+    controls,
+    folders,
+    hostile_host,
+    mix,
+    over_http,
+    processes,
+    shortages,
+    streams,
+)
 from soak.rollouts import phase as rollouts
 from soak.service import Service
 from soak.verdict import Broken
 
-PHASES = ["controls", "mix", "callers", "streams", "folders", "rollouts", "host"]
+PHASES = ["controls", "mix", "callers", "streams", "folders", "rollouts", "host", "http"]
 PHASES += shortages.SHORTAGES
 
 # Root is exempt from the limit on processes. The right to read is for a Python in root's home.
@@ -90,6 +100,8 @@ def _lines_of(phase, service, options):
         return folders.run(service, options.seed, options.levels)
     if phase == "rollouts":
         return rollouts.run(service, options.seed, options.levels)
+    if phase == "http":
+        return over_http.run(service, options.seed, options.levels)
     if phase == "host":
         return hostile_host.run(service, options.seed, options.levels)
     return shortages.run(phase, service, options.seed, options.levels)
@@ -108,7 +120,7 @@ def run_inside(options):
     signal.signal(signal.SIGALRM, _on_alarm)
     signal.alarm(options.limit)
     folder = Path(tempfile.mkdtemp(prefix=f"soak-{phase}-")).resolve()
-    service = Service(folder)
+    service = Service(folder, over_http.OPTIONS if phase == "http" else ())
     try:
         for line in _lines_of(phase, service, options):
             print(f"{phase}: {line}", flush=True)

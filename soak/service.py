@@ -60,9 +60,9 @@ class Service:
     def wait(self):
         return self._child.wait()
 
-    def shut_down(self):
+    def shut_down(self, drain=10):
         with contextlib.closing(Connection(self)) as connection:
-            answer = connection.ask(ShutdownRequest(drain=10))
+            answer = connection.ask(ShutdownRequest(drain))
         require("error" not in answer, f"shutdown gave {answer}")
         require(self._child.wait() == 0, f"serve exited with {self._child.returncode}")
         with contextlib.suppress(ChildProcessError):
