@@ -86,6 +86,7 @@ nav:
       - reference/state.md
       - reference/logs.md
       - reference/mcp.md
+      - reference/http.md
       - reference/wrapping.md
       - reference/starters.md
       - reference/shell.md
