@@ -45,7 +45,7 @@ def test_each_change_and_a_shutdown_name_the_jobs_that_they_stopped(serve):
 
 def test_shell_waits_to_be_started_and_a_runtime_that_ends_with_a_call_says_what_it_stopped():
     with connect(cli.here()) as client:
-        for starter in ("git_worktree", "repo_context"):
+        for starter in ("git_worktree", "repo_context", "files"):
             client.request("remove", package=starter, expect=None, reason=None)
         assert in_process.document("status")["packages"]["shell"]["state"] == "stopped"
         listed = client.request("tools", package=None)

@@ -11,7 +11,7 @@ def workspace(tmp_path):
     """With `kit` active and the starters removed, written directly: a start costs a second."""
     given_package(tmp_path, "kit", KIT)
     store = Store(Location(tmp_path))
-    for starter in ("git_worktree", "repo_context", "shell"):
+    for starter in ("git_worktree", "repo_context", "files", "shell"):
         store.record("removed", starter, None, actor="test")
     store.close()
     return tmp_path

@@ -25,6 +25,7 @@ PUBLISHED = json.loads((ROOT / "hashes/index.json").read_bytes())["packages"]
 CALLS = {
     "git_worktree": {"snapshot": {}, "compare": {"base": "HEAD~", "head": "HEAD"}},
     "repo_context": {"describe": {}, "search": {"query": "two"}, "read": {"path": "a"}},
+    "files": {"write": {"path": "empty", "content": ""}},
     "shell": {"run": {"command": "cat a"}},
 }
 ONE, TWO = "version = 1\n", "version = 2\n"

@@ -158,7 +158,8 @@ def _paths(prefix, value):
 
 def mcp_tools():
     """The fixed tools and the starters', with their parameters."""
-    subprocess.run([*COMMAND, "start", "shell"], stdout=subprocess.DEVNULL, check=True)
+    for starter in ("files", "shell"):
+        subprocess.run([*COMMAND, "start", starter], stdout=subprocess.DEVNULL, check=True)
     hello = {
         "protocolVersion": "2025-11-25",
         "capabilities": {},
