@@ -79,6 +79,18 @@ def test_it_says_where_the_version_does_not_hold_the_code(workspace):
     assert "runs server.py, which is not among the files of --from" in outside
 
 
+def test_it_says_when_the_command_misses_the_stored_copy_or_an_env_file_is_stored(workspace):
+    os.mkdir("project")
+    write_server(path="project/main.py")
+    [missed] = wrap("--from", "project", "--", "python", f"{workspace}/project/main.py")["warnings"]
+    assert "not the stored copy, whose path is main.py" in missed
+    Path("project/.env").write_text("API_KEY=hunter2\n")
+    [stored] = wrap("--from", "project", "--", "python", "main.py")["warnings"]
+    assert "holds server/.env" in stored
+    Path("project/.gitignore").write_text(".env\n")
+    assert "warnings" not in wrap("--from", "project", "--", "python", "main.py")
+
+
 def test_bad_input_is_refused_and_says_why():
     assert "Cannot read" in refused("INVALID_ARGUMENT", *FROM_FILE)
     assert "`command`" in refused("INVALID_ARGUMENT", "--", "")

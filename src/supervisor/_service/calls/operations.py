@@ -61,10 +61,11 @@ class CallOperations:
         finally:
             if request.relay:
                 self._relayed.pop((context.caller, request.relay.id), None)
-        failure = failure_in(reply.value) if reply.revision else None
+        catalog = self._router.catalog
+        failure = failure_in(reply.value, catalog, request.tool) if reply.revision else None
         if failure:
             reply.value.update(notes.mask(reply.value))
-        record(self._router.catalog, request, notes, route, failure)
+        record(catalog, request, notes, route, failure)
         return reply
 
     @implements(relaying.AnswerRequest)

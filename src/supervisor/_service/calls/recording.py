@@ -51,13 +51,16 @@ def record(
         notes.span.end_call(entry)
 
 
-def failure_in(answer: Document) -> SupervisorError | None:
+def failure_in(answer: Document, catalog: Catalog, tool: str) -> SupervisorError | None:
     """What a wrapped server's own answer counts as, if not as a success."""
     if "error" not in answer:
         return SupervisorError(codes.TOOL_FAILED, "") if answer["result"].get("isError") else None
-    if answer["error"].get("code") in _CLIENTS_FAULTS:
-        return ArgumentsRefused(codes.INVALID_ARGUMENT, "")
-    return SupervisorError(codes.TOOL_FAILED, "")
+    if answer["error"].get("code") not in _CLIENTS_FAULTS:
+        return SupervisorError(codes.TOOL_FAILED, "")
+    # Its own tool's refusal is not excused, or a canary that refuses every call would never fail.
+    package = catalog.packages.get(tool.partition(".")[0])
+    kind = SupervisorError if package and package.has_tool(tool) else ArgumentsRefused
+    return kind(codes.INVALID_ARGUMENT, "")
 
 
 def _code_of(error: BaseException) -> str:

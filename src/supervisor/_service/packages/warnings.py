@@ -15,6 +15,7 @@ _LONGEST_MCP_NAME = 60 - len("mcp__supervisor__")
 _PROVIDED = frozenset(["supervisor", "trio", "msgspec", "structlog", *sys.stdlib_module_names])
 _FETCHERS = ("npx", "pnpx", "bunx", "dlx", "uvx", "uv", "pipx", "docker", "podman")
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
+_ENV_FILES = (".env", ".env.local")
 _TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.py$|conftest\.py$)")
 # Not `ast`, which would keep the runtime's other threads waiting for seconds on a large source.
 _IMPORT = re.compile(
@@ -62,11 +63,17 @@ def warnings_about_source(name: str, contents: Contents, manifest: Manifest) -> 
 
 
 def _warnings_about_server(contents: Contents, manifest: Manifest, command: list[str]) -> list[str]:
+    warnings = [
+        f"This version holds {path}, which `show`, `diff` and `export` reveal. If that has "
+        "secrets, name it in a .gitignore, and give them with `supervisor config --secret`."
+        for path in contents.files
+        if os.path.basename(path) in _ENV_FILES
+    ]
     if uncovered := _uncovered_code(contents, manifest, command):
-        return [
+        warnings.append(
             f"{uncovered}. This version does not hold that, so a rollback would not restore it."
-        ]
-    return []
+        )
+    return warnings
 
 
 def _uncovered_code(contents: Contents, manifest: Manifest, command: list[str]) -> str | None:
@@ -77,6 +84,8 @@ def _uncovered_code(contents: Contents, manifest: Manifest, command: list[str]) 
     for word in command:
         is_stored = os.path.normpath(word) in files
         if not is_stored and (word.endswith(_SCRIPTS) or (word is command[0] and "/" in word)):
+            if copy := max((f for f in files if word.endswith(f"/{f}")), key=len, default=None):
+                return f"The server runs {word}, and not the stored copy, whose path is {copy}"
             return f"The server runs {word}, which is not among the files of --from"
     if not (files or manifest.dependencies):
         return f"With neither --from nor --with, the server is the installed `{command[0]}`"

@@ -10,7 +10,6 @@ the worker. Calls hear of a worker's death only after that, when nothing of it i
 
 import contextlib
 import itertools
-import json
 import math
 from collections.abc import Callable
 from functools import partial
@@ -29,7 +28,7 @@ from supervisor._service.workers.owners import CommandOwner, RunningCall, ToolCa
 from supervisor._service.workers.probes import Starved, WorkerProbe, within_own_time
 from supervisor._service.workers.process import Failure, WorkerProcess
 from supervisor._service.workers.program import Program
-from supervisor._service.workers.requests import relayed_message, serve_request
+from supervisor._service.workers.requests import configuration, relayed_message, serve_request
 from supervisor._service.workers.start_queue import StartPriority
 from supervisor._store import Settings
 from supervisor._version import VERSION
@@ -252,7 +251,8 @@ class LocalGeneration(Generation):
         activation = RunningCall(host, worker, f"{self.package}.activate", self.jobs.adopt_daemons)
         self.calls[protocol.ACTIVATION] = activation
         listener.start_soon(self._listen, worker, load)
-        late = f"it had not loaded and activated after {limit:g} s"
+        awaited = "answered MCP on its stdout" if load.wrap else "loaded and activated"
+        late = f"it had not {awaited} after {limit:g} s"
         await self._expect(lambda: self.state != "starting", limit, late)
 
     async def _expect(self, condition: Callable[[], bool], limit: float, complaint: str) -> None:
@@ -330,10 +330,7 @@ class LocalGeneration(Generation):
                 self.declared_keys = message.keys
                 self.settings = self.settings.with_secret_keys(message.secret_keys)
                 worker.mask = self.settings.mask()
-                values = self.settings.values()
-                if message.keys is not None:
-                    values = {key: value for key, value in values.items() if key in message.keys}
-                worker.send(protocol.Configure(json.dumps(values)))
+                worker.send(configuration(message, self.settings))
             case protocol.Ready():
                 self.tools = {info.name: info for info in message.tools}
                 self.calls[protocol.ACTIVATION].end(None)

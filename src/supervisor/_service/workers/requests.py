@@ -1,4 +1,4 @@
-"""What a worker asks of the runtime for its tools: commands, jobs, and reports of progress."""
+"""What a worker asks of the runtime for its tools: settings, commands, jobs and progress."""
 
 import json
 from collections.abc import Mapping
@@ -8,7 +8,18 @@ from supervisor._common.documents import Document
 from supervisor._service.workers.jobs import GenerationJobs
 from supervisor._service.workers.owners import RunningCall, refuse_command
 from supervisor._service.workers.process import WorkerProcess
+from supervisor._store import Settings
 from supervisor._worker import protocol
+
+_MASKED = ("notifications/progress", "notifications/message")
+_NOT_TEXT = {"progressToken", "level"}
+
+
+def configuration(wanted: protocol.WantSettings, settings: Settings) -> protocol.Configure:
+    values = settings.values()
+    if wanted.keys is not None:
+        values = {key: value for key, value in values.items() if key in wanted.keys}
+    return protocol.Configure(json.dumps(values))
 
 
 def serve_request(
@@ -44,7 +55,7 @@ def serve_request(
 def relayed_message(relayed: protocol.Relayed, worker: WorkerProcess) -> Document:
     """Progress and logs are masked, as those of any package are."""
     message: Document = json.loads(relayed.message)
-    if message["method"] in ("notifications/progress", "notifications/message"):
+    if message["method"] in _MASKED and "id" not in message:
         params = message["params"]
-        params |= {key: worker.mask(params[key]) for key in params.keys() & {"message", "data"}}
+        params |= {key: worker.mask(params[key]) for key in params.keys() - _NOT_TEXT}
     return message

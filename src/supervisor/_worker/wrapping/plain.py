@@ -15,6 +15,7 @@ _INVALID_PARAMS = -32602
 def describe(package: str, tool: object, timeout: float | None) -> protocol.ToolInfo:
     if not (isinstance(tool, dict) and isinstance(tool.get("name"), str)):
         raise ValueError(f"the server lists a tool with no name: {tool!r:.200}")
+    tool = dict(json.loads(json.dumps(tool), parse_int=_integer))
     hints = _object(tool.get("annotations"))
     return protocol.ToolInfo(
         f"{package}.{tool['name']}",
@@ -29,6 +30,11 @@ def describe(package: str, tool: object, timeout: float | None) -> protocol.Tool
     )
 
 
+def _integer(digits: str) -> float:
+    """The runtime's protocol has 64 bits for one, and JavaScript rounds a bound up past that."""
+    return number if -(2**63) <= (number := int(digits)) < 2**64 else float(digits)
+
+
 def _object(value: object) -> Document:
     return value if isinstance(value, dict) else {}
 
@@ -41,9 +47,7 @@ def arguments_of(call: protocol.RunTool, tool: protocol.ToolInfo) -> Document:
             raise ArgumentsRefused(codes.INVALID_ARGUMENT, f"{tool.name} got {name} twice.")
         arguments[name] = text
         if not _may_be_text(_object(tool.input_schema.get("properties")).get(name)):
-            with contextlib.suppress(
-                ValueError, RecursionError
-            ):  # the server will say what it wants
+            with contextlib.suppress(ValueError, RecursionError):  # the server will complain
                 arguments[name] = json.loads(text, parse_constant=str)
     return arguments
 

@@ -18,7 +18,7 @@ import trio
 
 from supervisor._common import codes
 from supervisor._common.documents import Document
-from supervisor._common.limits import RESULT_BYTES
+from supervisor._common.limits import RESULT_BYTES, nests_too_deeply
 from supervisor._engine import Supervisor
 from supervisor.errors import SupervisorError
 
@@ -34,6 +34,9 @@ _ID = re.compile(
     rb'|"id"\s*:\s*(\d+)\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*\Z'
 )
 _INTERNAL_ERROR = -32603
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_decode = json.JSONDecoder(parse_constant=lambda _: None).decode
 
 
 class Launch(NamedTuple):
@@ -129,23 +132,34 @@ class ServerProcess:
             *line_ends, rest = data.split(b"\n")
             for piece in line_ends:
                 line += piece
-                self._take(line, is_too_long)
+                self._take(bytes(line), is_too_long)
                 line, is_too_long = bytearray(), False
             line += rest
             if is_too_long := is_too_long or len(line) > _LINE_BYTES:
                 del line[_END_BYTES:-_END_BYTES]
 
-    def _take(self, line: bytearray, is_too_long: bool) -> None:
-        parsed = None
-        with contextlib.suppress(ValueError, RecursionError):
-            parsed = None if is_too_long else json.loads(line.decode("utf-8-sig", "replace"))
+    def _take(self, line: bytes, is_too_long: bool) -> None:
+        parsed, why = None, "cannot be read as JSON"
+        if is_too_long:
+            why = f"is over {_LINE_BYTES} bytes"
+        elif nests_too_deeply(line):
+            why = "is nested too deeply"
+        else:
+            with contextlib.suppress(ValueError):
+                parsed = _as_strict_json(line.decode("utf-8-sig", "replace"))
         messages: list[Any] = parsed if isinstance(parsed, list) and parsed else [parsed]
         if all(isinstance(each, dict) and "jsonrpc" in each for each in messages):
             for message in messages:
                 self._on_message(message)
         elif parsed is None and (found := _ID.search(line[:_END_BYTES] + line[-_END_BYTES:])):
-            why = f"is over {_LINE_BYTES} bytes" if is_too_long else "cannot be read as JSON"
             error = {"code": _INTERNAL_ERROR, "message": f"The server's answer {why}."}
             self._on_message({"id": int(found[1] or found[2]), "error": error})
         elif line.strip():  # a stray print, which belongs in the log
             print(line.decode(errors="replace"), file=sys.stderr)
+
+
+def _as_strict_json(text: str) -> object:
+    """NaN becomes null, and half a character, which JavaScript leaves of a cut text, U+FFFD."""
+    if _ESCAPED_SURROGATE.search(text):
+        text = _SURROGATE.sub("\ufffd", json.dumps(_decode(text), ensure_ascii=False))
+    return _decode(text)

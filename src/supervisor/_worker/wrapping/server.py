@@ -108,8 +108,8 @@ class WrappedServer:
             with trio.fail_after(_SECOND_START_SECONDS):
                 session = await self._start_process()
                 await session.initialize()
-                for uri in list(self._subscribers):
-                    await session.request("resources/subscribe", {"uri": uri}, None)
+            for uri in self._subscribers:  # with no wait, in which it could miss another
+                session.begin("resources/subscribe", {"uri": uri}, None)
             self._sessions.append(session)
         except (ServerEnded, ValueError, OSError, SupervisorError, trio.TooSlowError) as error:
             print(f"One process serves all revisions: {error!r}", file=sys.stderr)
@@ -169,23 +169,30 @@ class WrappedServer:
             if after and not before and len(self._subscribers) >= _MOST_SUBSCRIPTIONS:
                 return _error(f"The server has {_MOST_SUBSCRIPTIONS} subscriptions already.")
             if not (before and after) and not own.is_modern:
+                # If this is cancelled, the server may or may not have the subscription.
+                self._subscribers.pop(uri, None)
                 answer = await own.request(method, params, caller)
                 if is_new and "error" in answer:
                     return answer
             self._subscribers[uri] = after
             if not after:
                 del self._subscribers[uri]
-            for session in self._sessions if bool(before) != bool(after) else ():
-                if session.is_modern:
-                    await self._follow_changes(session)
-                elif session is not own:
-                    with trio.move_on_after(_OWN_REQUEST_SECONDS):
-                        await session.request(method, {"uri": uri}, None)
+            if bool(before) != bool(after):
+                await self._tell_others(own, method, uri)
         return answer
+
+    async def _tell_others(self, own: Session, method: str, uri: str) -> None:
+        """Each request is sent before the first wait, so that a cancellation leaves none out."""
+        others = [each for each in self._sessions if not (each.is_modern or each is own)]
+        told = [each.begin(method, {"uri": uri}, None) for each in others]
+        await self._follow_changes(self._sessions[0])
+        with trio.move_on_after(_OWN_REQUEST_SECONDS):
+            for exchange in told:
+                await exchange.settled.wait()
 
     async def _follow_changes(self, session: Session) -> None:
         """Under 2026-07-28 a server tells of changes only on request, and a request is for good."""
-        offered = [each for each in session.greeting.get("capabilities", {}).values() if each]
+        offered = [each for each in session.greeting["capabilities"].values() if each]
         if not session.is_modern or not (offered or self._subscribers):
             return
         wanted = dict.fromkeys(_LISTS, True) | {"resourceSubscriptions": list(self._subscribers)}
@@ -230,7 +237,8 @@ async def _answering_rounds(
         result = answer.get("result", {})
         if result.get("resultType") != "input_required":
             return answer
-        added = {"requestState": result["requestState"]} if "requestState" in result else {}
+        state = result.get("requestState")
+        added = {} if state is None else {"requestState": state}
         for key, request in (result.get("inputRequests") or {}).items():
             reply = await caller.ask(request["method"], request.get("params"))
             if reply is None or "error" in reply:

@@ -70,7 +70,7 @@ class Session:
         return self.revision == MODERN
 
     def offers(self, capability: str) -> bool:
-        return capability in self.greeting.get("capabilities", {})
+        return capability in self.greeting["capabilities"]
 
     # The handshake. Each raises `ValueError` if the server refuses.
 
@@ -88,8 +88,8 @@ class Session:
                     await probe.settled.wait()
         self._exchanges.pop(probe.id, None)
         found = (probe.answer or {}).get("result")
-        if isinstance(found, dict) and MODERN in found.get("supportedVersions", ()):
-            self.revision, self.greeting = MODERN, found
+        if isinstance(found, dict) and MODERN in (found.get("supportedVersions") or ()):
+            self.revision, self.greeting = MODERN, _greeting(found)
         elif or_initialize:
             await self.initialize(initializing)
         else:
@@ -101,9 +101,8 @@ class Session:
         return self.begin("initialize", params | {"clientInfo": _CLIENT_INFO}, None)
 
     async def initialize(self, begun: Exchange | None = None) -> None:
-        self.greeting = result_of(
-            "initialize", await self.finish(begun or self._begin_initialize())
-        )
+        answer = await self.finish(begun or self._begin_initialize())
+        self.greeting = _greeting(result_of("initialize", answer))
         self.revision = str(self.greeting.get("protocolVersion", LEGACY))
         self.process.send({"method": "notifications/initialized"})
 
@@ -169,9 +168,8 @@ class Session:
     def _hear(self, message: Document) -> None:
         method, number, params = message.get("method"), message.get("id"), message.get("params")
         if not isinstance(method, str):
-            if isinstance(number, int):
-                self._take_answer(number, message)
-        elif "id" not in message:
+            self._take_answer(_our_number(number), message)
+        elif number is None:
             self._take_notification(method, params if isinstance(params, dict) else {})
         elif method == "ping":
             self.process.send({"id": number, "result": {}})
@@ -180,6 +178,8 @@ class Session:
             self._nursery.start_soon(self._ask, message, self._clients(), scope)
 
     def _take_answer(self, number: int, message: Document) -> None:
+        if not number:  # it could not read one of our lines, say
+            print(json.dumps(message), file=sys.stderr)
         self._cancelled.pop(number, None)
         if exchange := self._exchanges.pop(number, None):
             part = "error" if message.get("error") is not None else "result"
@@ -193,8 +193,7 @@ class Session:
     def _take_notification(self, method: str, params: Document) -> None:
         message = {"method": method, "params": params}
         if method == "notifications/progress":
-            token = params.get("progressToken")
-            exchange = self._exchanges.get(token) if isinstance(token, int) else None
+            exchange = self._exchanges.get(_our_number(params.get("progressToken")))
             if exchange and exchange.caller:
                 params["progressToken"] = exchange.progress_token
                 exchange.caller.emit(message)
@@ -237,6 +236,21 @@ class Session:
             self.process.send({"id": request["id"], **answer})
         with contextlib.suppress(KeyError):  # the server may have used the id again
             del self._asking[json.dumps(request["id"])]
+
+
+def _our_number(given: object) -> int:
+    """Some servers give an id back as a text or a float. 0 is the id of no request."""
+    digits = str(given).removesuffix(".0")
+    return int(digits) if digits.isdecimal() and len(digits) < 20 else 0
+
+
+def _greeting(result: Document) -> Document:
+    """Some servers write null for a member that they should leave out."""
+
+    def present(members: Document) -> Document:
+        return {key: value for key, value in members.items() if value is not None}
+
+    return present(result) | {"capabilities": present(result.get("capabilities") or {})}
 
 
 def envelope(capabilities: Document, log_level: str | None) -> Document:
