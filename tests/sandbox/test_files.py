@@ -163,6 +163,21 @@ def test_a_link_that_a_command_could_have_made_uncovers_nothing_hidden(host):
     assert host.says("cat config", Sandbox(["."], ["../outside/key"], ["../outside"])) == "secret"
 
 
+def test_a_path_that_is_writable_and_read_only_through_a_link_stays_read_only(host):
+    host.unconfined("echo kept >../outside/file; ln -s ../outside link")
+    sandbox = Sandbox(write=[".", "../outside"], read_only=["link"])
+    host.cannot_change(["../outside"], ["echo more >>link/file"], sandbox)
+
+
+def test_one_planted_link_does_not_vouch_for_another(host):
+    host.unconfined("mkdir ~/private; echo secret >~/private/key")
+    host.says(
+        "ln -s ../outside first; ln -s ~/private/key first/second", Sandbox([".", "../outside"])
+    )
+    sandbox = Sandbox([".", "../outside"], ["first", "../outside/second"], hide=["~/private"])
+    host.fails("cat ~/private/key", sandbox)
+
+
 def test_a_folder_named_like_the_home_folder_unhides_nothing(host):
     host.unconfined("mkdir ~/.ssh; echo secret >~/.ssh/key")
     host.says("mkdir -p ./~/.ssh")

@@ -48,7 +48,9 @@ class Access(enum.Enum):
 class _Rules(dict[bytes, Access]):
     """By real path. The longest one that covers a path decides."""
 
-    temp: tuple[bytes, ...] = ()  # with a slash at the end. It is writable too, but only as /tmp
+    # Each with a slash at the end.
+    write: tuple[bytes, ...] = ()  # even one that a stricter rule, perhaps a lure, has overridden
+    temp: tuple[bytes, ...] = ()  # it is writable too, but only as /tmp
 
     def access(self, path: bytes) -> Access:
         while path not in self:
@@ -60,13 +62,13 @@ class _Rules(dict[bytes, Access]):
 
     def loose_links(self, route: Route) -> list[bytes]:
         """The links on its way that a command could have made, now or at an earlier time."""
-        writable = tuple(path + b"/" for path, access in self.items() if access == Access.WRITE)
         links = (entry for entry, is_link in route.entries.items() if is_link)
-        return [link for link in links if link.startswith(writable + self.temp)]
+        return [link for link in links if link.startswith(self.write + self.temp)]
 
     def may_be_a_lure(self, route: Route) -> bool:
         """Whether a command could have led it out of the writable folders, to uncover a secret."""
-        return bool(self.loose_links(route)) and self.around(route.end) != Access.WRITE
+        is_in_sight = route.end + b"/" in self.write or self.around(route.end) == Access.WRITE
+        return bool(self.loose_links(route)) and not is_in_sight
 
     def enforced(self, routes: list[Route], access: Access) -> tuple[bytes, ...]:
         ends = (route.end for route in routes if not route.error and self[route.end] == access)
@@ -132,6 +134,7 @@ def _rules_of(named: _Named) -> _Rules:
     if any(route.end == b"/" for route in named.write + named.hide + named.temp):
         raise invalid("A sandbox cannot write to or hide all of /. Name folders in it.")
     rules = _Rules({b"/": Access.READ})
+    rules.write = tuple(route.end + b"/" for route in named.write)
     rules.temp = tuple(route.end + b"/" for route in named.temp)
     kinds = {Access.WRITE: named.write, Access.READ: named.read_only, Access.HIDDEN: named.hide}
     for access, routes in kinds.items():  # so the strictest wins for a path that is named twice
