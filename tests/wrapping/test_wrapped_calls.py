@@ -87,6 +87,18 @@ async def test_a_server_that_dies_fails_its_call_leaves_nothing_and_is_restarted
     assert await runtime.call("srv.pid") != first
 
 
+@pytest.mark.parametrize(
+    ("expression", "ending"),
+    [
+        ("os.close(1) or signal.pause()", "closed its stdout"),
+        ("subprocess.Popen(['sleep', '50']) and os._exit(3)", "exited with 3"),
+    ],
+)
+async def test_a_server_is_lost_once_either_it_or_its_stdout_has_ended(runtime, expression, ending):
+    error = await failure("WORKER_LOST", reply(runtime, expression))
+    assert f"The wrapped server {ending}." in error.message
+
+
 @pytest.mark.parametrize("end", ["stop", "killed worker"])
 async def test_all_that_a_server_started_ends_with_its_generation(runtime, end):
     pid = int(await runtime.call("srv.pid"))
