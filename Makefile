@@ -141,6 +141,7 @@ bench: $(READY) bench-fleet
 	$(BIN)/python benchmarks/dependencies.py
 	$(BIN)/python benchmarks/client.py
 	$(BIN)/python benchmarks/mcp_call.py
+	$(BIN)/python benchmarks/wrapped.py
 	$(BIN)/python benchmarks/http_call.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/behaviour.py

@@ -2,7 +2,7 @@
 
 import pytest
 
-from supervisor._api import calls, packages, relaying
+from supervisor._api import packages, relaying
 from supervisor._api.base import parse_request
 from support.mcp_endpoints import NEW, OLD, REVISIONS, raw_client, sdk_client, value_of
 from support.mcp_raw_server import EXTRA, TOOLS
@@ -78,8 +78,7 @@ async def test_with_no_wrapped_server_only_the_tools_ever_change(site):
 async def test_a_runtime_of_an_earlier_release_still_serves_its_tools(site):
     class EarlierRuntime:
         async def request(self, request, on_progress=None):
-            is_relayed = isinstance(request, calls.CallRequest) and request.relay
-            if is_relayed or isinstance(request, relaying.ListenRequest):
+            if isinstance(request, relaying.ListenRequest):
                 parse_request("unknown", {})
             return await site.runtime.request(request, on_progress)
 

@@ -13,6 +13,7 @@ from mcp.server.context import CallNext, HandlerResult
 from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import ListenHandler
 from mcp_types.methods import SPEC_CLIENT_METHODS
+from pydantic import BaseModel
 
 from supervisor._api import calls, relaying
 from supervisor._common.documents import Document
@@ -42,6 +43,10 @@ _ON_FIXED_TOOLS = """ Tools can change while you work; `list_tools` and `call_to
 the live ones. {state}"""
 
 _FOR_SERVERS = (*answers.LISTS, "prompts/get", "resources/read", "completion/complete")
+
+
+class _Raw(BaseModel):
+    """For a handler that reads the parameters as they came. The SDK has checked them already."""
 
 
 class _Server(Server[Any]):
@@ -97,14 +102,14 @@ class Endpoint:
         )
         server.middleware[:] = [self._intercept]  # in place of tracing that nothing here exports
         handle = server.add_request_handler
-        handle("tools/list", types.PaginatedRequestParams, self._list_tools)
-        handle("tools/call", types.CallToolRequestParams, self._call_tool)
+        handle("tools/list", _Raw, self._list_tools)
+        handle("tools/call", _Raw, self._call_tool)
         handle("logging/setLevel", types.SetLevelRequestParams, self._set_level)
         handle("resources/subscribe", types.SubscribeRequestParams, self._subscribe)
-        handle("resources/unsubscribe", types.UnsubscribeRequestParams, self._unsubscribe)
+        handle("resources/unsubscribe", _Raw, self._unsubscribe)
         handle("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen)
         for method in _FOR_SERVERS:
-            handle(method, types.RequestParams, self._pass_on)
+            handle(method, _Raw, self._pass_on)
         server.add_notification_handler(
             "notifications/initialized", types.NotificationParams, self._on_initialized
         )
@@ -171,7 +176,7 @@ class Endpoint:
             elif ctx.method in ("initialize", "server/discover"):
                 ours = await call_next(ctx)
                 assert isinstance(ours, dict)
-                await self._notices.runtime_can_relay()
+                await self._notices.wait_for_first_try()
                 result = await self._alone.introduce(self._sessions.requester(ctx), ours)
             elif ctx.method not in SPEC_CLIENT_METHODS and is_initialized(ctx):
                 result = await self._pass_on(ctx, None)
@@ -206,9 +211,9 @@ class Endpoint:
             tools = [tool.to_json() for tool in listed.tools]
         raise answers.shared_list(requester, self._tools.listed(requester, tools))
 
-    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Document:
+    async def _call_tool(self, context: Context, _: object) -> Document:
         requester = self._sessions.requester(context)
-        result = await self._tools.call(requester, params)
+        result = await self._tools.call(requester)
         if self._alone and self._tools.is_known_as_wrapped(self._alone.package):
             return await self._alone.signed(requester, result)
         return result
@@ -222,7 +227,7 @@ class Endpoint:
 
     async def _subscribe(self, context: Context, params: types.SubscribeRequestParams) -> Document:
         requester = self._sessions.requester(context)
-        await self._notices.runtime_can_relay()
+        await self._notices.wait_for_first_try()
         package = await self._servers.package_of_uri(requester, params.uri)
         await self._subscriptions.subscribe(package, requester)
         return {}
@@ -236,7 +241,7 @@ class Endpoint:
     ) -> types.SubscriptionsListenResult:
         requester, packages = self._sessions.requester(context), {}
         if uris := params.notifications.resource_subscriptions:
-            await self._notices.runtime_can_relay()
+            await self._notices.wait_for_first_try()
             packages = await self._servers.packages_of(requester, uris)
         async with self._subscriptions.listening(requester, packages):
             return await self._listen_handler(context, params)

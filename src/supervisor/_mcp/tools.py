@@ -1,7 +1,6 @@
 """Lists and calls tools: the fixed ones, those of packages, and those of wrapped servers."""
 
 import trio
-from mcp import types
 from mcp_types.methods import serialize_server_result
 
 from supervisor._api import calls
@@ -72,28 +71,23 @@ class Tools:
         described = translate.describe_tool(tool)
         return described | {"name": tool["name"].partition(".")[2]} if self._only else described
 
-    async def call(self, requester: Requester, params: types.CallToolRequestParams) -> Document:
-        name = f"{self._only}.{params.name}" if self._only else translate.own_name(params.name)
+    async def call(self, requester: Requester) -> Document:
+        given = requester.params["name"]
+        name = f"{self._only}.{given}" if self._only else translate.own_name(given)
         progress = ProgressReporter(requester.report_progress)
         if requester.progress_token is None or self.is_known_as_wrapped(name.partition(".")[0]):
-            return await self._answer(requester, name, params, progress.report)
+            return await self._answer(requester, name, progress.report)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(progress.keep_alive)
             try:
-                return await self._answer(requester, name, params, progress.report)
+                return await self._answer(requester, name, progress.report)
             except Exception as error:  # the nursery would wrap it in a group
                 raised = error
             finally:
                 nursery.cancel_scope.cancel()
         raise raised
 
-    async def _answer(
-        self,
-        requester: Requester,
-        name: str,
-        params: types.CallToolRequestParams,
-        on_progress: OnProgress,
-    ) -> Document:
+    async def _answer(self, requester: Requester, name: str, on_progress: OnProgress) -> Document:
         request = ToolRequest(
             self._backend,
             self._location,
@@ -103,18 +97,20 @@ class Tools:
             requester.traceparent,
         )
         (package, dot, tool), is_wrapped = name.partition("."), self._is_wrapped
+        given = requester.params.get("arguments")
         reply: calls.CallReply | InputNeeded
         try:
             if fixed := self._fixed.get(name):
-                arguments = fixed.signature.bind(calls.encoded(params.arguments), [], lenient=True)
+                arguments = fixed.signature.bind(calls.encoded(given), [], lenient=True)
                 return translate.success(await fixed.function(request, **arguments), is_object=True)
             if not dot:
                 raise no_such_tool(name)
-            if is_wrapped.get(package, True) and await self._notices.runtime_can_relay():
+            if is_wrapped.get(package, True):
+                await self._notices.wait_for_first_try()
                 relayed = requester.params | {"name": tool}
                 reply = await self._relayer.reply(package, requester, relayed, on_progress)
             else:
-                reply = await request.call(name, calls.encoded(params.arguments), describe=True)
+                reply = await request.call(name, calls.encoded(given), describe=True)
         except SupervisorError as error:
             if error.code == codes.NOT_FOUND and error.message.startswith("There is no package "):
                 error.message += f"\n{state_advice(self._location)}"
@@ -129,7 +125,7 @@ class Tools:
         result = translate.success(reply.value, is_object=bool(reply.is_object))
         # Many clients show a model only the structured content, if there is any, and so no image.
         # But a client that was told of an output schema refuses a result that has none.
-        if translate.has_images(result) and params.name in self._listed_without_schema:
+        if translate.has_images(result) and requester.params["name"] in self._listed_without_schema:
             del result["structuredContent"]
         return result
 

@@ -1,5 +1,6 @@
 """Hears what wrapped servers say outside any call."""
 
+import contextlib
 from collections.abc import Callable
 
 import trio
@@ -8,9 +9,6 @@ from supervisor._api import calls, relaying
 from supervisor._common.documents import Document
 from supervisor._mcp.backend import Backend
 from supervisor.errors import SupervisorError
-
-# What released runtimes say. Its code, UNAVAILABLE, also means that there is no runtime.
-_UNKNOWN_REQUEST = "does not know that request"
 
 
 class Notices:
@@ -24,26 +22,22 @@ class Notices:
         self._on_gap = on_gap
         self._worth_trying = trio.Event()
         self._tried = trio.Event()
-        self._is_refused = False
 
     def note_runtime_news(self) -> None:
         """Only then does it try again, so that it never starts a runtime of its own accord."""
         self._worth_trying.set()
 
-    async def runtime_can_relay(self) -> bool:
-        """One of an earlier release cannot. After this wait, no notice is missed."""
+    async def wait_for_first_try(self) -> None:
+        """So that what a request makes a server say is not missed."""
         if not self._tried.is_set():
             await self._tried.wait()
-        return not self._is_refused
 
     async def listen(self) -> None:
         """Until cancelled."""
         while True:
             self._worth_trying = trio.Event()
-            try:
+            with contextlib.suppress(SupervisorError):  # no runtime, or one of an earlier release
                 await self._backend.request(relaying.ListenRequest(), self._hear)
-            except SupervisorError as error:
-                self._is_refused = _UNKNOWN_REQUEST in error.message
             self._tried.set()
             await self._worth_trying.wait()
 
@@ -52,7 +46,6 @@ class Notices:
             self._on_notice(report.relayed)
             await trio.lowlevel.checkpoint()  # lets the clients' queues drain during a burst
             return
-        self._is_refused = False
         if self._tried.is_set():
             self._on_gap()
         self._tried.set()

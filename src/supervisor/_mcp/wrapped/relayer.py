@@ -10,6 +10,7 @@ from mcp_types.methods import INPUT_REQUIRED_METHODS, is_input_required
 from supervisor._api import calls
 from supervisor._client import OnProgress
 from supervisor._common.documents import Document
+from supervisor._common.tasks import Notifier
 from supervisor._mcp import sizes
 from supervisor._mcp.backend import Backend
 from supervisor._mcp.background import Background
@@ -17,7 +18,6 @@ from supervisor._mcp.sessions import Requester, is_modern
 from supervisor._mcp.wrapped import answers
 from supervisor._mcp.wrapped.call import Origin, RelayedCall, call_request, own_request
 from supervisor._mcp.wrapped.parking import InputNeeded, Parking
-from supervisor.errors import SupervisorError
 
 _ORIGINS_KEPT = 10_000
 _ANSWERING = frozenset(["sampling", "elicitation", "roots"])  # of a client's capabilities
@@ -27,6 +27,7 @@ _WITHDRAWN = "notifications/cancelled"
 class Relayer:
     def __init__(self, backend: Backend, background: Background, max_message: int) -> None:
         self._backend = backend
+        self._background = background
         self._room = max_message - sizes.ENVELOPE_BYTES
         self._parking = Parking(background)
         self._origins: dict[bytes, Origin] = {}  # the oldest first
@@ -77,34 +78,34 @@ class Relayer:
     async def _run_asking(
         self, call: RelayedCall, requester: Requester, on_report: OnProgress
     ) -> calls.CallReply:
+        # Questions are rare, so they do without a nursery, which would slow down every call.
         asking: dict[object, trio.CancelScope] = {}
+        settled = Notifier()
 
         async def ask(question: Document, scope: trio.CancelScope) -> None:
             with scope:
                 await self._ask(call, requester, question)
-            asking.pop(question["id"], None)
+            del asking[question["id"]]
+            settled.notify()
 
-        async def hear(nursery: trio.Nursery, report: calls.Progress) -> None:
+        async def hear(report: calls.Progress) -> None:
             match report.relayed:
                 case {"id": number} as question if question:
                     asking[number] = trio.CancelScope()
-                    nursery.start_soon(ask, question, asking[number])
+                    self._background.start(partial(ask, question, asking[number]))
                 case {"method": "notifications/cancelled", "params": {"requestId": number}}:
-                    asking.get(number, trio.CancelScope()).cancel()
+                    if number in asking:
+                        asking[number].cancel()
                 case _:
                     await on_report(report)
 
-        outcome: calls.CallReply | SupervisorError
-        async with trio.open_nursery() as nursery:
-            try:
-                outcome = await call.run(partial(hear, nursery))
-            except SupervisorError as error:  # the nursery would wrap it in a group
-                outcome = error
+        try:
+            return await call.run(hear)
+        finally:
             for scope in asking.values():
                 scope.cancel()
-        if isinstance(outcome, SupervisorError):
-            raise outcome
-        return outcome
+            if asking:  # over HTTP, nothing can be withdrawn after the answer
+                await settled.until(lambda: not asking)
 
     async def _ask(self, call: RelayedCall, requester: Requester, question: Document) -> None:
         if sizes.json_size(question) > self._room:
