@@ -24,7 +24,8 @@ async def held(client, name):
 
 
 async def test_a_client_of_2026_that_closes_its_request_loses_that_call_alone(workspace):
-    async with http_server(workspace, abandoned_seconds=LONG) as site:
+    """With no pings, whose failure would also show that it has left."""
+    async with http_server(workspace, ping_seconds=LONG) as site:
         client = await site.client(MODERN)
         (dropped, pid), (kept, _) = await held(client, "a"), await held(client, "b")
         await dropped.aclose()
