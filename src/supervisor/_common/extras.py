@@ -4,7 +4,7 @@ import importlib.util
 
 # Each extra's modules, and what needs them.
 EXTRAS = {
-    "mcp": (("mcp",), "`supervisor mcp`"),
+    "mcp": (("mcp",), "`supervisor mcp` or `serve --http`"),
     "gate": (("pytest", "pytest_trio"), "a promotion under a contract"),
     "otel": (("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"), "sending traces"),
     "ray": (("ray",), "a fleet"),
