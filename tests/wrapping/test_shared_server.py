@@ -27,12 +27,13 @@ async def finish(server, call):
 async def assert_nobody_is_asked(server):
     await server.send(method="notifications/message", params={"data": "for whom?"})
     await server.send(id="q", method="elicitation/create", params={})
-    await server.send(id="later", method="ping")
-    answers = [await server.receive()]
-    await server.send(id="last", method="ping")  # by now the worker has dealt with the request
-    answers.append(await server.receive())
-    assert "error" in {each["id"]: each for each in answers}.get("q", {})
-    await server.receive()
+    answers = {}
+    for ping in range(3):  # each takes a turn of the worker's loop, and a refusal takes two
+        await server.send(id=ping, method="ping")
+        while ping not in answers:
+            answer = await server.receive()
+            answers[answer["id"]] = answer
+    assert "error" in answers.get("q", {})
 
 
 async def test_a_request_reaches_a_client_only_while_no_other_has_a_call(stage):
