@@ -91,7 +91,7 @@ test-others: $(READY)
 prove: sabotage soak soak-fleet fuzz fuzz-keeper test-sanitized test-platforms test-others
 
 # ONLY=name runs one entry of scripts/sabotage.toml.
-sabotage: $(READY)
+sabotage: $(READY) $(VENV)/.browser
 	$(BIN)/python -u scripts/sabotage.py $(ONLY)
 
 check-sabotage: $(READY)

@@ -48,7 +48,7 @@ class Sabotage:
         if (count := source.count(self.old)) != 1:
             raise ValueError(f"its text is in {self.file} {count} times, and must be once")
         broken = source.replace(self.old, self.new)
-        if self.file.endswith(".c"):  # the compiler will refuse what cannot run
+        if not self.file.endswith(".py"):  # for C, the compiler will refuse what cannot run
             return broken
         # A guard that dies of a misspelt name would turn any test red, and not say why.
         ruff = [Path(sys.executable).with_name("ruff"), "check", "--select=F821", "-"]

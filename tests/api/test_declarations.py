@@ -48,7 +48,11 @@ def test_a_reply_is_frozen_and_ignores_the_fields_of_a_later_release():
     status = state.Status.from_json(document | {"holds": [hold | {"later": 1}], "nodes": []})
     assert status.holds == [holds.HoldInfo(**hold)]
     assert status.to_json() == document | {"holds": [hold]}
-    assert dataclasses.asdict(status) == status.to_json() | {"fleet": None, "nodes": []}
+    assert dataclasses.asdict(status) == status.to_json() | {
+        "fleet": None,
+        "nodes": [],
+        "http": None,
+    }
     with pytest.raises(dataclasses.FrozenInstanceError):
         status.pid = 1
 

@@ -104,7 +104,7 @@ def test_tools_lists_those_that_serve_and_says_why_others_do_not(serve):
     done = in_process.run("tools")
     assert "probe.say text=STRING [times=1]\n" in done.stdout
     assert "probe.sh script=STRING\n    Run a script.\n" in done.stdout
-    assert done.stdout.endswith("Stopped until `supervisor start NAME`: shell, typed\n")
+    assert done.stdout.endswith("Stopped until `supervisor start NAME`: files, shell, typed\n")
     assert done.stderr == ""
 
 

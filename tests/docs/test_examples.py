@@ -30,7 +30,7 @@ NOT_RUN = {
 }
 NEEDS_RAY = "docs/guides/fleet.md"  # tests/fleet follows it
 # Pages whose `text` blocks are no examples.
-NOT_CODE = {"docs/reference/architecture.md": "diagrams"}
+NOT_CODE = {"docs/reference/architecture.md": "diagrams", "docs/reference/starters.md": "a format"}
 
 
 def commands_not_run():
@@ -98,7 +98,8 @@ def test_the_make_targets_exist():
 def test_agents_are_given_the_server_that_is_run():
     [block] = [block for block in PAGES["docs/guides/agents.md"].blocks if block.language == "json"]
     [server] = json.loads(block.text)["mcpServers"].values()
-    given = {line.partition(" -- ")[2] for line in commands_not_run() if " mcp add " in line}
+    lines = [line for line in commands_not_run() if " mcp add supervisor -- " in line]
+    given = {line.partition(" -- ")[2] for line in lines}
     assert given == {shlex.join([server["command"], *server["args"]])}
 
 
