@@ -35,7 +35,8 @@ class _Phase:
     def __init__(self, service, seed):
         self._service, self._random = service, Random(seed)
         self._numbers = itertools.count()
-        self.calls = 0
+        self.calls = self.vanished = 0
+        self._departed = []  # clients, each with the witness of its call
         service.packages = ("web",)
         service.start()
         self._port = int(self._ask(StatusRequest())["http"].rpartition(":")[2])
@@ -71,7 +72,6 @@ class _Phase:
         return client, witness
 
     def round(self):
-        """Returns the witnesses of the calls whose clients have vanished."""
         done = threading.Event()
         with ThreadPoolExecutor(len(_KINDS)) as pool, contextlib.ExitStack() as at_end:
             at_end.callback(done.set)
@@ -87,7 +87,20 @@ class _Phase:
             require(not its_witness.is_held(), "a command outlived the DELETE of its session")
             self._ask(RollbackRequest("web"))
         self.calls += sum(caller.result() for caller in callers)
-        return [witness for _, witness in vanishing]
+        self.vanished += len(vanishing)
+        self._departed += vanishing
+        self._delete_sessions_without_calls()
+
+    def _delete_sessions_without_calls(self):
+        """They must still be there. Left alone for a day, they would count as a leak."""
+        for client, witness in list(self._departed):
+            if not witness.is_held():
+                client.close()
+                self._departed.remove((client, witness))
+
+    def require_departed_are_gone(self):
+        held = [witness.path for _, witness in self._departed if witness.is_held()]
+        require(not held, f"commands outlived their clients: {held}")
 
     def shut_down_under_calls(self):
         staying = [self._staying(kind) for kind in _KINDS]
@@ -97,21 +110,16 @@ class _Phase:
             require(text.startswith("SHUTTING_DOWN"), f"at shutdown a call got {text}")
 
 
-def _require_gone(witnesses):
-    held = [witness.path for witness in witnesses if witness.is_held()]
-    require(not held, f"commands outlived their clients: {held}")
-
-
 def run(service, seed, rounds):
     phase = _Phase(service, seed)
-    witnesses = phase.round()
-    eventually(partial(_require_gone, witnesses))
+    phase.round()
+    eventually(phase.require_departed_are_gone)
     first = eventually(partial(gauges.read, service))
     for _ in range(rounds):
-        witnesses += phase.round()
-    eventually(partial(_require_gone, witnesses))
+        phase.round()
+    eventually(phase.require_departed_are_gone)
     last = eventually(partial(gauges.require_flat, service, first))
     phase.shut_down_under_calls()
     yield f"{phase.calls:,} calls through {2 * (rounds + 1)} swaps, and none failed"
-    yield f"{len(witnesses)} clients vanished, and left no process"
+    yield f"{phase.vanished} clients vanished, and left no process"
     yield gauges.describe(first, last)
