@@ -29,11 +29,15 @@ CONTENT = [
 ]
 
 
+def assert_includes(whole, part):
+    assert {key: whole.get(key) for key in part} == part
+
+
 @pytest.mark.parametrize("revision", REVISIONS)
 async def test_a_client_of_the_servers_own_revision_gets_every_message_untouched(site, revision):
     await site.wrap("srv", revision, "a1")
     async with raw_client(site.endpoint("srv"), revision) as client:
-        assert client.greeting.items() >= {"instructions": "Be kind.", **EXTRA}.items()
+        assert_includes(client.greeting, {"instructions": "Be kind.", **EXTRA})
         assert client.greeting["capabilities"] == {
             "tools": {"listChanged": True},
             "prompts": {"listChanged": True},
@@ -43,17 +47,17 @@ async def test_a_client_of_the_servers_own_revision_gets_every_message_untouched
             "experimental": {"odd": {}},
         }
         page = (await client.request("tools/list"))["result"]
-        assert page.items() >= {"tools": TOOLS[:2], "nextCursor": "more", **EXTRA}.items()
+        assert_includes(page, {"tools": TOOLS[:2], "nextCursor": "more", **EXTRA})
         assert (await client.request("tools/list", cursor="more"))["result"]["tools"] == TOOLS[2:]
 
         result = {"content": [*CONTENT, {"type": "hologram"}], "isError": False, **EXTRA}
         answer = await client.call("reply", answer={"result": result})
-        assert answer["result"].items() >= result.items()
+        assert_includes(answer["result"], result)
         error = {"code": -31999, "message": "no", "data": {"why": [None]}}
         assert (await client.call("reply", answer={"error": error}))["error"] == error
 
         odd = await client.request("odd/method", given=[1])
-        assert odd["result"].items() >= {"got": [1], **EXTRA}.items()
+        assert_includes(odd["result"], {"got": [1], **EXTRA})
         assert (await client.request("no/method"))["error"]["data"] == ["no/method"]
         assert (await client.request("prompts/get"))["error"]["code"] == -32602  # it has no name
 

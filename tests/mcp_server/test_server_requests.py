@@ -52,6 +52,21 @@ async def round_of(client, *arguments, **options):
     return await client.answer_to(begin_round(client, *arguments, **options))
 
 
+async def first_message_of(*clients):
+    found = []
+
+    async def take(client):
+        found.append(await client.take(lambda each: "id" in each))
+        nursery.cancel_scope.cancel()
+
+    for client in clients:
+        client.inbox.clear()
+    async with trio.open_nursery() as nursery:
+        for client in clients:
+            nursery.start_soon(take, client)
+    return found[0]
+
+
 @pytest.mark.parametrize("server", REVISIONS)
 async def test_the_client_that_called_answers_whichever_revision_each_speaks(site, server):
     await site.wrap("srv", server, "a1")
@@ -80,7 +95,10 @@ async def test_a_request_that_may_be_for_another_client_reaches_nobody(site):
             begun = {"messages": [("progress", {"progress": 1})]}
             held = other.begin("tools/call", {"progressToken": 1}, name="hold", arguments=begun)
             await other.hears("notifications/progress")
-            assert "Several clients" in value_of(await round_of(asking))["message"]
+            begin_round(asking)
+            # Either client might get the request, and that must not leave the test waiting.
+            first = await first_message_of(asking, other)
+            assert "method" not in first and "Several clients" in value_of(first)["message"]
             # Its own other calls do not stand in a client's way.
             if revision == OLD:
                 number = begin_round(other)

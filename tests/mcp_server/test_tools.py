@@ -210,8 +210,8 @@ async def test_a_fresh_workspace_serves_the_starters(tmp_path):
     await trio.run_process(["git", "init", "-q", tmp_path], stderr=subprocess.DEVNULL)
     async with mcp_in_process.sdk_client(tmp_path) as client:
         assert (await listed(client))["git_worktree__snapshot"].annotations.read_only_hint
-        listed = await client.call_tool("list_tools")
-        assert listed.structured_content["stopped"] == ["files", "shell"]
+        live = await client.call_tool("list_tools")
+        assert live.structured_content["stopped"] == ["files", "shell"]
         snapshot = (await client.call_tool("git_worktree__snapshot")).structured_content
         assert [change["path"] for change in snapshot["changes"]["value"]] == ["note.txt"]
         read = await client.call_tool("repo_context__read", {"path": "note.txt"})
