@@ -105,6 +105,8 @@ class ServerProcess:
 
     def send(self, message: Document) -> None:
         """It never waits, so that a cancelled sender cannot leave half a line."""
+        if "method" not in message and len(self._unsent) > _UNSENT_BYTES:
+            return  # or a server that asks without ever reading would fill our memory
         self._unsent += json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n"
         if not self._send_some():
             self._backed_up.set()

@@ -31,6 +31,7 @@ from supervisor.errors import SupervisorError
 
 _TOOLS_CHANGED = "notifications/tools/list_changed"
 _LIST_SECONDS = 30
+_LIST_PAUSE_SECONDS = 0.25
 
 
 class WrappingWorker:
@@ -134,6 +135,7 @@ class WrappingWorker:
             except Exception as error:
                 print(f"Cannot list the server's changed tools: {error!r}", file=sys.stderr)
                 self._send(protocol.Relayed(None, message))
+            await trio.sleep(_LIST_PAUSE_SECONDS)  # a server may say so at every listing
 
     async def _dispose(self) -> NoReturn:
         await self._server.aclose()
