@@ -106,6 +106,22 @@ async def test_an_answer_takes_the_form_of_the_clients_revision(site, server, re
             assert answer["result"] == {"content": []}
 
 
+async def test_a_translated_result_names_the_server_though_news_came_during_its_call(site):
+    await site.wrap("srv", OLD, "a1")
+    endpoint = site.endpoint("srv")
+    async with raw_client(endpoint, NEW) as client, raw_client(site.endpoint("srv"), NEW) as other:
+
+        async def is_held():
+            return value_of(await other.call("state"))["held"]
+
+        number = client.begin("tools/call", name="hold", arguments={})
+        await processes.until(is_held)
+        endpoint.note_tools_changed()
+        await other.call("release")
+        result = (await client.answer_to(number))["result"]
+        assert result["_meta"][f"{META}serverInfo"]["name"] == "raw"
+
+
 async def test_a_server_on_the_sdk_speaks_each_clients_own_revision(site):
     await site.wrap("srv", server=RAW_SERVER.with_name("mcp_sdk_server.py"))
     endpoint, reports = site.endpoint("srv"), []

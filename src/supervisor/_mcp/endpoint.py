@@ -74,16 +74,16 @@ class Endpoint:
         self._notices = Notices(backend, self._hear, on_gap=lambda: self._note_replaced(None))
         self._listing = Listing(backend, on_change=self._note_late_start)
         relayer = Relayer(backend, self._background, max_message)
+        self._alone = Alone(only, backend, relayer) if only else None
         self._tools = Tools(
             backend,
             location,
             relayer,
             self._notices,
             fixed={} if only else fixed_tools(allow_manage=allow_manage),
-            only=only,
+            alone=self._alone,
             max_message=max_message,
         )
-        self._alone = Alone(only, backend, relayer) if only else None
         self._servers = self._alone or Together(backend, self._listing, relayer)
         self._input_schemas: dict[str, Document] = {}
         instructions = _INSTRUCTIONS if only else _INSTRUCTIONS + _ON_FIXED_TOOLS
@@ -212,11 +212,7 @@ class Endpoint:
         raise answers.shared_list(requester, self._tools.listed(requester, tools))
 
     async def _call_tool(self, context: Context, _: object) -> Document:
-        requester = self._sessions.requester(context)
-        result = await self._tools.call(requester)
-        if self._alone and self._tools.is_known_as_wrapped(self._alone.package):
-            return await self._alone.signed(requester, result)
-        return result
+        return await self._tools.call(self._sessions.requester(context))
 
     async def _pass_on(self, context: Context, _: object) -> Document:
         return await self._servers.answer(self._sessions.requester(context))

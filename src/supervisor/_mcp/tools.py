@@ -15,6 +15,7 @@ from supervisor._mcp.progress import ProgressReporter
 from supervisor._mcp.sessions import Requester, is_modern
 from supervisor._mcp.stdio import complain
 from supervisor._mcp.wrapped import answers
+from supervisor._mcp.wrapped.alone import Alone
 from supervisor._mcp.wrapped.notices import Notices
 from supervisor._mcp.wrapped.parking import InputNeeded
 from supervisor._mcp.wrapped.relayer import Relayer
@@ -22,7 +23,7 @@ from supervisor.errors import SupervisorError
 
 
 class Tools:
-    """With `only`, names have no package in them."""
+    """With `alone`, names have no package in them."""
 
     def __init__(
         self,
@@ -32,7 +33,7 @@ class Tools:
         notices: Notices,
         *,
         fixed: dict[str, FixedTool],
-        only: str | None,
+        alone: Alone | None,
         max_message: int,
     ) -> None:
         self._backend = backend
@@ -40,7 +41,7 @@ class Tools:
         self._relayer = relayer
         self._notices = notices
         self._fixed = fixed
-        self._only = only
+        self._alone = alone
         self._max_message = max_message
         self._listed_without_schema: set[str] = set()
         # As far as replies have shown since the last change. A call to any other package goes as
@@ -49,9 +50,6 @@ class Tools:
 
     def forget(self) -> None:
         self._is_wrapped = {}
-
-    def is_known_as_wrapped(self, package: str) -> bool:
-        return self._is_wrapped.get(package, False)
 
     def listed(self, requester: Requester, of_packages: list[Document]) -> Document:
         """The answer to `tools/list`, which no one package can make a client refuse."""
@@ -69,13 +67,13 @@ class Tools:
 
     def _describe(self, tool: Document) -> Document:
         described = translate.describe_tool(tool)
-        return described | {"name": tool["name"].partition(".")[2]} if self._only else described
+        return described | {"name": tool["name"].partition(".")[2]} if self._alone else described
 
     async def call(self, requester: Requester) -> Document:
         given = requester.params["name"]
-        name = f"{self._only}.{given}" if self._only else translate.own_name(given)
+        name = f"{self._alone.package}.{given}" if self._alone else translate.own_name(given)
         progress = ProgressReporter(requester.report_progress)
-        if requester.progress_token is None or self.is_known_as_wrapped(name.partition(".")[0]):
+        if requester.progress_token is None or self._is_wrapped.get(name.partition(".")[0]):
             return await self._answer(requester, name, progress.report)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(progress.keep_alive)
@@ -117,17 +115,20 @@ class Tools:
             return translate.failure(error)
         if isinstance(reply, InputNeeded):
             is_wrapped[package] = True
-            return reply.result
+            return await self._signed(requester, reply.result)
         # During a canary a package may be of both kinds, and then it counts as wrapped.
         is_wrapped[package] = is_wrapped.get(package) or reply.revision is not None
         if reply.revision:
-            return answers.for_client(reply, requester)
+            return await self._signed(requester, answers.for_client(reply, requester))
         result = translate.success(reply.value, is_object=bool(reply.is_object))
         # Many clients show a model only the structured content, if there is any, and so no image.
         # But a client that was told of an output schema refuses a result that has none.
         if translate.has_images(result) and requester.params["name"] in self._listed_without_schema:
             del result["structuredContent"]
         return result
+
+    async def _signed(self, requester: Requester, result: Document) -> Document:
+        return await self._alone.signed(requester, result) if self._alone else result
 
 
 def _of_servers(requester: Requester, tools: list[Document]) -> list[Document]:
