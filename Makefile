@@ -17,13 +17,16 @@ BUILDIFIER_VERSION := 8.5.1
 XDG_CACHE_HOME ?= $(HOME)/.cache
 BAZEL_ENV ?= $(XDG_CACHE_HOME)/exec-supervisor/bazel-$(BAZEL_VERSION)-$(BUILDIFIER_VERSION)
 NEWEST_ENV ?= $(XDG_CACHE_HOME)/exec-supervisor/python-$(NEWEST_PYTHON)
+NODE_VERSION := 22
+NODE_PREFIX ?= $(XDG_CACHE_HOME)/exec-supervisor/node-$(NODE_VERSION)
+MCP_PROOFS := tests/install/mcp_proofs
 BAZEL_STUBS := .bazel/stubs.bazelrc
 BAZEL_TARGETS ?= //...
 
 # Tests and benchmarks start hundreds of interpreters; each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-e2e test-all test-fleet test-console console-picture fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms test-others prove sabotage check-sabotage soak soak-short soak-fleet fleet-demo docs lint format bench bench-fleet chart publish check-hashes bazel lock install
+.PHONY: run test test-e2e test-all test-fleet test-console console-picture fuzz fuzz-keeper test-sanitized newest typescript test-install test-platforms test-others test-conformance test-servers prove sabotage check-sabotage soak soak-short soak-fleet fleet-demo docs lint format bench bench-fleet chart publish check-hashes bazel lock install
 
 run: $(READY)
 	@$(BIN)/python examples/report.py
@@ -85,10 +88,21 @@ test-platforms: $(READY)
 
 # CPython's tests of `subprocess`, nox and pre-commit, all on `supervisor.subprocess`.
 test-others: $(READY)
-	$(BIN)/pytest -q -rP -m others --timeout 900
+	$(BIN)/pytest -q -rP -m others --ignore $(MCP_PROOFS) --timeout 900
+
+WITH_NODE := PATH="$(NODE_PREFIX)/bin:$$PATH"
+
+# MCP's conformance suite, on the Python SDK's server for it: alone, and then wrapped.
+test-conformance: $(READY) $(MCP_PROOFS)/node_modules/.ready $(VENV)/mcp-source/.ready
+	$(WITH_NODE) $(BIN)/pytest -q -rP --timeout 900 $(MCP_PROOFS)/test_conformance.py
+
+# Five published MCP servers, wrapped, and swapped under load.
+test-servers: $(READY) $(MCP_PROOFS)/node_modules/.ready
+	$(WITH_NODE) $(BIN)/pytest -q -rP --show-capture stdout --timeout 900 $(MCP_PROOFS)/test_servers.py
 
 # The long proofs.
-prove: sabotage soak soak-fleet fuzz fuzz-keeper test-sanitized test-platforms test-others
+prove: sabotage soak soak-fleet fuzz fuzz-keeper test-sanitized test-platforms test-others \
+	test-conformance test-servers
 
 # ONLY=name runs one entry of scripts/sabotage.toml.
 sabotage: $(READY) $(VENV)/.browser
@@ -185,6 +199,17 @@ $(VENV)/.browser: tests/browser/requirements.txt | $(VENV)/.ready
 	$(BIN)/pip install --quiet --constraint requirements.lock --requirement $<
 	touch $@
 
+# The source of the SDK's release that is installed. It has examples that the wheel lacks.
+$(VENV)/mcp-source/.ready: requirements.lock | $(VENV)/.ready
+	rm -rf $(@D)
+	$(BIN)/pip download --quiet --no-deps --no-binary mcp --constraint $< --dest $(@D) mcp
+	tar --extract --strip-components 1 --directory $(@D) --file $(@D)/mcp-*.tar.gz
+	touch $@
+
+$(MCP_PROOFS)/node_modules/.ready: $(MCP_PROOFS)/package-lock.json | $(NODE_PREFIX)/.ready
+	$(WITH_NODE) npm ci --silent --ignore-scripts --no-audit --no-fund --prefix $(MCP_PROOFS)
+	touch $@
+
 $(KEEPER): $(wildcard src/supervisor/_keeper/c/*) scripts/build_keeper.py | $(VENV)/.ready
 	$(BIN)/python scripts/build_keeper.py
 
@@ -194,6 +219,11 @@ $(BAZEL_STUBS): bazel/write_stubs.py
 $(NEWEST_ENV)/.ready:
 	micromamba create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge \
 		python=$(NEWEST_PYTHON)
+	touch $@
+
+$(NODE_PREFIX)/.ready:
+	micromamba create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge \
+		nodejs=$(NODE_VERSION)
 	touch $@
 
 $(BAZEL_ENV)/.ready:

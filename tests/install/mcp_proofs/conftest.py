@@ -1,0 +1,3 @@
+from support.cli_fixtures import workspace
+
+__all__ = ["workspace"]
