@@ -1,5 +1,8 @@
 """What a wrapped server asks of its client: sampling, elicitation and roots."""
 
+import json
+import math
+
 import pytest
 import trio
 from mcp import types
@@ -124,6 +127,31 @@ async def test_a_refusal_reaches_the_server_and_the_end_of_a_call_withdraws_its_
         client.send(method="notifications/cancelled", params={"requestId": number})
         withdrawal = await client.hears("notifications/cancelled")
         assert withdrawal["params"]["requestId"] == request["id"]
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+async def test_a_malformed_request_is_refused_and_leaves_no_call_under_way(site, revision):
+    await site.wrap("srv", OLD, "a1")
+    endpoint = site.endpoint("srv")
+    async with (
+        raw_client(endpoint, revision, HAS_ROOTS) as client,
+        raw_client(endpoint, OLD, HAS_ROOTS) as other,
+    ):
+        for params in ({"_meta": 5}, [1]):
+            refused = await client.call("ask", request=ROOTS | {"params": params})
+            assert value_of(refused)["code"] == types.INVALID_REQUEST
+        number = begin_round(other)
+        other.send(id=(await other.hears("roots/list"))["id"], result=roots_of("other"))
+        assert value_of(await other.answer_to(number)) == roots_of("other")
+
+
+async def test_an_answer_that_cannot_be_passed_on_reaches_the_server_as_an_error(site):
+    await site.wrap("srv", OLD, "a1")
+    async with raw_client(site.endpoint("srv"), OLD, HAS_ROOTS) as client:
+        for unfit in (json.loads("[" * 190 + "]" * 190), math.nan):
+            number = begin_round(client)
+            client.send(id=(await client.hears("roots/list"))["id"], result={"roots": unfit})
+            assert "cannot be passed on" in value_of(await client.answer_to(number))["message"]
 
 
 async def test_only_the_same_request_of_the_same_client_resumes_a_parked_call_and_once(site):

@@ -81,10 +81,16 @@ class RelayedCall:
 
     async def answer(self, question: Document, **outcome: object) -> None:
         """`question` is the server's request, and `outcome` is a `result` or an `error`."""
-        assert self._request.relay
-        message = {"id": question["id"], **outcome}
-        with contextlib.suppress(SupervisorError):  # then the call fails too, and says why
-            await self._backend.request(relaying.AnswerRequest(self._request.relay.id, message))
+        try:
+            await self._send({"id": question["id"], **outcome})
+        except SupervisorError as error:  # it is too large, say, and the server is still waiting
+            await self.refuse(question, f"The client's answer cannot be passed on. {error}")
 
     async def refuse(self, question: Document, why: str) -> None:
-        await self.answer(question, error={"code": types.INVALID_REQUEST, "message": why})
+        error = {"code": types.INVALID_REQUEST, "message": why}
+        with contextlib.suppress(SupervisorError):  # then the call fails too, and says why
+            await self._send({"id": question["id"], "error": error})
+
+    async def _send(self, message: Document) -> None:
+        assert self._request.relay
+        await self._backend.request(relaying.AnswerRequest(self._request.relay.id, message))

@@ -11,6 +11,9 @@ from dataclasses import dataclass
 
 import trio
 from mcp import MCPError, types
+from mcp_types.methods import validate_server_result
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 
 from supervisor._api import calls
 from supervisor._client import OnProgress
@@ -23,7 +26,6 @@ from supervisor.errors import SupervisorError
 
 MOST_PARKED = 100
 PARKED_SECONDS = 300
-_INPUT_METHODS = ("sampling/createMessage", "elicitation/create", "roots/list")
 _STATE_PREFIX = "parked-by-supervisor:"
 
 
@@ -86,7 +88,7 @@ class Parking:
             raise MCPError(types.INVALID_PARAMS, f"Invalid requestState. {why}")
         answer = (requester.params.get("inputResponses") or {}).get(str(running.question["id"]))
         if answer is None:
-            return _ask(running)
+            return _ask(running.question, state)
         del self._parked[state]
         running.scope.deadline = math.inf
         return await self._attend(running, on_report, answer)
@@ -104,7 +106,7 @@ class Parking:
                     raise event
                 if not (event.relayed and "id" in event.relayed):
                     await on_report(event)
-                elif event.relayed["method"] in _INPUT_METHODS:
+                elif _can_be_asked(event.relayed):
                     return self._park(running, event.relayed)
                 else:
                     await running.call.refuse(event.relayed, "The client takes no such request.")
@@ -119,10 +121,19 @@ class Parking:
         running.state, running.question = _STATE_PREFIX + secrets.token_urlsafe(), question
         running.scope.relative_deadline = PARKED_SECONDS
         self._parked[running.state] = running
-        return _ask(running)
+        return _ask(question, running.state)
 
 
-def _ask(running: _Running) -> InputNeeded:
-    requests = {str(running.question["id"]): without(running.question, "id", "jsonrpc")}
-    result = {"inputRequests": requests, "requestState": running.state}
+def _can_be_asked(question: Document) -> bool:
+    """The SDK sends no invalid result, so the call would stay parked with nobody to resume it."""
+    try:
+        validate_server_result("tools/call", MODERN_PROTOCOL_VERSIONS[0], _ask(question, "").result)
+    except ValidationError:
+        return False
+    return True
+
+
+def _ask(question: Document, state: str) -> InputNeeded:
+    requests = {str(question["id"]): without(question, "id", "jsonrpc")}
+    result = {"inputRequests": requests, "requestState": state}
     return InputNeeded({"resultType": "input_required", **result})

@@ -110,8 +110,11 @@ class Relayer:
     async def _ask(self, call: RelayedCall, requester: Requester, question: Document) -> None:
         if sizes.json_size(question) > self._room:
             return await call.refuse(question, "The request is too large for the client.")
+        params = question.get("params", {})
+        if not (isinstance(params, dict) and isinstance(params.get("_meta") or {}, dict)):
+            return await call.refuse(question, "The params and their _meta must be objects.")
         try:
-            result = await requester.ask(question["method"], question.get("params"))
+            result = await requester.ask(question["method"], params)
         except MCPError as error:
             return await call.answer(question, error=error.error.model_dump(exclude_none=True))
         return await call.answer(question, result=result)
