@@ -22,6 +22,7 @@ async def test_the_sdks_client_lists_and_calls_tools_over_http(workspace, revisi
         (workspace / "seen").touch()
 
     async def use(client):
+        await client.call_tool("list_tools")  # waits for the packages to start
         assert "kit__point" in [tool.name for tool in (await client.list_tools()).tools]
         point = await client.call_tool("kit__point", {"x": "2"})  # quoted, as by a model
         assert point.structured_content == {"x": 2, "y": 4}

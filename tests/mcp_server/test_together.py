@@ -26,6 +26,7 @@ async def test_each_request_reaches_the_package_that_its_name_or_uri_belongs_to(
         missing = (await client.request("resources/read", uri="raw://c/note"))["error"]
         assert missing["code"] == (-32002 if revision == OLD else -32602)
 
+        await client.call("list_tools")  # waits for the packages to start
         tools = {tool["name"]: tool for tool in (await result("tools/list"))["tools"]}
         assert {"list_tools", "kit__point", "one__label"} < tools.keys()
         assert tools["two__Do.it__now-1"] == TOOLS[1] | {"name": "two__Do.it__now-1"}

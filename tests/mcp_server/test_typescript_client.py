@@ -7,18 +7,25 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import trio
 
 from support import awkward_types, processes
+from support.http_clients import http_server, wrap_raw_server
 from support.mcp_clients import EXTRA, command, given_package
 
 FOLDER = Path(__file__).resolve().parent / "typescript"
+GENERATIONS = [("v1", None), ("v2", "2026-07-28")]
 
 
-@pytest.mark.parametrize(("generation", "revision"), [("v1", None), ("v2", "2026-07-28")])
-def test_the_typescript_client_is_served(workspace, generation, revision):
+@pytest.fixture(autouse=True)
+def _installed():
     if not (shutil.which("node") and (FOLDER / "node_modules").is_dir()):
         assert os.environ.get("CI") != "true", "CI must run `make typescript` first"
         pytest.skip("needs Node.js and `make typescript`")
+
+
+@pytest.mark.parametrize(("generation", "revision"), GENERATIONS)
+def test_the_typescript_client_is_served(workspace, generation, revision):
     source = "from supervisor.sdk import Context, tool\n" + EXTRA.format(5)
     given_package(workspace, "awkward", awkward_types.SOURCE)
     server = command(workspace, "--allow-manage")
@@ -39,3 +46,19 @@ def test_the_typescript_client_is_served(workspace, generation, revision):
     assert seen["tooLarge"]["content"][0]["text"].startswith("TOO_LARGE: The tool ran")
     assert seen["announced"] and seen["version"] == {"result": 5}
     processes.block_until(lambda: not processes.alive())
+
+
+@pytest.mark.parametrize(("generation", "revision"), GENERATIONS)
+async def test_the_typescript_client_is_served_over_http(workspace, generation, revision):
+    source = "from supervisor.sdk import Context, tool\n" + EXTRA.format(5)
+    async with http_server(workspace, options={"allow_manage": True}) as site:
+        await wrap_raw_server(site, workspace, "2025-11-25")
+        argv = ["node", FOLDER / "over_http.mjs", generation, f"{site.url}/mcp"]
+        env = os.environ | {"TOKEN": site.token, "SOURCE": source}
+        done = await trio.run_process(argv, capture_stdout=True, env=env)
+    assert json.loads(done.stdout) == {
+        "revision": revision,
+        "point": {"x": 3, "y": 6},
+        "elicited": {"Who?": generation},
+        "announced": True,
+    }

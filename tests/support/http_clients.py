@@ -15,7 +15,10 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from supervisor._common.location import Location
+from supervisor._common.server_files import wrapping_version
+from supervisor._common.wrapping import Wrap
 from supervisor._mcp.http import HttpLimits, HttpOptions, serve_http
+from support.mcp_endpoints import RAW_SERVER
 from support.packages import tuned_runtime
 
 MODERN = "2026-07-28"
@@ -128,8 +131,8 @@ class Site:
         await connection.aclose()
         return reply
 
-    async def client(self, revision=REVISIONS[0], path="/mcp"):
-        client = BareHttpClient(self, revision, path)
+    async def client(self, revision=REVISIONS[0], path="/mcp", capabilities=None):
+        client = BareHttpClient(self, revision, path, capabilities)
         if revision != MODERN:
             assert (await client.initialize()).status == 200
             assert (await client.post({"method": "notifications/initialized"})).status == 202
@@ -253,4 +256,13 @@ async def http_server(workspace, address="127.0.0.1:0", *, options=None, **limit
         site.runtime, site.ended = runtime, ended
         yield site
         runtime.service.begin_shutdown(0)
-    assert [each for each in events if each.event == "request_failed"] == []
+    failures = [each.traceback for each in events if each.event == "request_failed"]
+    assert not failures, "\n".join(failures)
+
+
+async def wrap_raw_server(site, workspace, revision, label="v1"):
+    """Promotes it as the package `raw`."""
+    command = Wrap(["python", RAW_SERVER.name, revision, label])
+    version, *_ = wrapping_version(command, str(RAW_SERVER), [])
+    (path := workspace / "raw.bundle").write_bytes(version)
+    await site.runtime.promote("raw", await site.runtime.stage(path, "raw"))
