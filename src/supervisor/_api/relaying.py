@@ -19,8 +19,11 @@ The worker bridges the revisions as far as it can:
 - Only a client of 2026-07-28 ever gets a result that asks for input. For others that is a request.
 """
 
+from typing import Self
+
 from supervisor._api.base import Done, Request
 from supervisor._api.records import Record
+from supervisor._common.checks import invalid
 from supervisor._common.documents import Document
 
 # Not MCP's. Another generation now serves the package, or none does, so its lists may have changed
@@ -43,6 +46,16 @@ class Relay(Record):
     log_level: str | None = None  # the least severe that the client wants, if it has said
     # If it answers a result that asked for input, the digest of the version that gave that.
     follows: str | None = None
+
+    def __post_init__(self) -> None:
+        self.check_types()
+
+    @classmethod
+    def from_json(cls, document: Document) -> Self:
+        try:
+            return super().from_json(document)
+        except TypeError as error:
+            raise invalid(f"A relay lacks a member: {error}.") from None
 
 
 class AnswerRequest(Request[Done], op="answer"):

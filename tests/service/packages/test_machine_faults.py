@@ -49,7 +49,7 @@ async def test_a_runtime_that_cannot_look_for_ports_condemns_no_version(monkeypa
     run_sync = trio.to_thread.run_sync
 
     async def refusing(work, **options):
-        if work.func.__name__ == "listening_ports":
+        if getattr(work, "func", work).__name__ == "listening_ports":
             raise RuntimeError("can't start new thread")
         return await run_sync(work, **options)
 
