@@ -23,13 +23,14 @@ from soak import (
     processes,
     shortages,
     streams,
+    wrapped,
 )
 from soak.rollouts import phase as rollouts
 from soak.service import Service
 from soak.verdict import Broken
 
 PHASES = ["controls", "mix", "callers", "streams", "folders", "rollouts", "host", "http"]
-PHASES += shortages.SHORTAGES
+PHASES += ["wrapped", *shortages.SHORTAGES]
 
 # Root is exempt from the limit on processes. The right to read is for a Python in root's home.
 _AS_NOBODY = ["setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups"]
@@ -100,6 +101,8 @@ def _lines_of(phase, service, options):
         return folders.run(service, options.seed, options.levels)
     if phase == "rollouts":
         return rollouts.run(service, options.seed, options.levels)
+    if phase == "wrapped":
+        return wrapped.run(service, options.seed, options.levels)
     if phase == "http":
         return over_http.run(service, options.seed, options.levels)
     if phase == "host":
@@ -120,7 +123,7 @@ def run_inside(options):
     signal.signal(signal.SIGALRM, _on_alarm)
     signal.alarm(options.limit)
     folder = Path(tempfile.mkdtemp(prefix=f"soak-{phase}-")).resolve()
-    service = Service(folder, over_http.OPTIONS if phase == "http" else ())
+    service = Service(folder, over_http.OPTIONS if phase in ("http", "wrapped") else ())
     try:
         for line in _lines_of(phase, service, options):
             print(f"{phase}: {line}", flush=True)

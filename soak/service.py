@@ -24,6 +24,8 @@ _GUARDS = ("exec-warden", "exec-keeper")
 class Service:
     """Only the main thread starts it, since it ends with the thread that did."""
 
+    wraps = False  # whether its packages are wrapped MCP servers
+
     def __init__(self, folder, options=()):
         self.workspace, self.state = folder / "workspace", folder / "state"
         self.log = folder / "serve.log"
@@ -88,6 +90,9 @@ class Service:
         kept = snapshot.children(*(p.pid for p in keepers))
         workers = [p for p in kept if "_worker.main" in p.read("cmdline")]
         roles = {"runtime": [self.runtime], "warden": wardens, "keeper": keepers, "worker": workers}
+        if self.wraps:  # each worker has a warden, a keeper and a server, and nothing else
+            for role in ("inner warden", "inner keeper", "wrapped server"):
+                roles[role] = workers = snapshot.children(*(p.pid for p in workers))
         servers = list(filter(_is_mcp_server, snapshot.children(os.getpid())))
         return roles | ({"MCP server": servers} if servers else {})
 
