@@ -21,6 +21,7 @@ NOT_RUN = {
     "make ": "it builds or tests the checkout itself. The target must exist",
     "pip install ": "it needs a package index. tests/install does it",
     "python scripts/build_keeper.py ": "it needs ziglang. tests/install does it",
+    "supervisor serve --http ": "it needs a fixed port, and never ends. tests/mcp_server runs it",
     "systemctl ": "it needs systemd, and root",
     "journalctl ": "the same",
     "ray start ": "Ray may run only with no route out. tests/support/cluster starts it so",
