@@ -124,9 +124,11 @@ def power_off(node):
     _unnoticed_death().touch()
     network.ip(f"link delete {node}")
     init = layout.read_number(node, "pid")
+    (unshare,) = [each.parent for each in inspection.processes(node) if each.pid == init]
     os.kill(init, signal.SIGKILL)
-    # The kernel lets pid 1 be reaped only after everything else in its namespace.
-    wait_until(lambda: not os.path.exists(f"/proc/{init}"), f"{node} to go off")
+    # The kernel lets pid 1 be reaped only after everything else in its namespace. Its parent
+    # counts as one of the node's processes, and ends after that.
+    wait_until(lambda: not os.path.exists(f"/proc/{unshare}"), f"{node} to go off")
     layout.run_file(node, "pid").unlink()
 
 
