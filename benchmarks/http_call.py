@@ -2,20 +2,17 @@
 
 import contextlib
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
-from functools import partial
 from pathlib import Path
 
 import anyio
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
-from mcp_call import EACH, PACKAGE, add
-from measure import pair, ratio, repeat, verdict
+from mcp_call import promote_package, time_calls
 
 PEER = """
 import socket
@@ -58,23 +55,12 @@ async def client(url: str, token: str, mode: str) -> AsyncIterator[Client]:
 
 async def compare(our_url: str, peer_url: str, token: str, mode: str) -> None:
     async with client(our_url, token, mode) as supervisor, client(peer_url, token, mode) as peer:
-        ours, theirs = await pair(
-            partial(repeat, partial(add, supervisor), EACH),
-            partial(repeat, partial(add, peer), EACH),
-            rounds=40,
-        )
-        each = statistics.median(ours) / EACH
-        print(f"A call over HTTP, revision {supervisor.protocol_version}: {each * 1e6:.0f} us")
-    verdict("time against the SDK's server", ratio(ours, theirs), at_most=1)
+        await time_calls("A call over HTTP", supervisor, peer)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        where = ["--workspace", folder, "--state", f"{folder}/state"]
-        package = Path(folder, "bench.py")
-        package.write_text(PACKAGE)
-        promote = [sys.executable, "-m", "supervisor", "promote", str(package), *where]
-        subprocess.run(promote, check=True, stdout=subprocess.DEVNULL)
+        where = promote_package(folder)
         serve = ["-m", "supervisor", "serve", "--http", "127.0.0.1:0", *where]
         with (
             running(*serve, stderr=subprocess.PIPE) as ours,

@@ -46,28 +46,38 @@ async def add(server: Client) -> None:
     assert result.structured_content == {"result": 3}, result
 
 
+async def time_calls(title: str, supervisor: Client, peer: Client) -> None:
+    ours, theirs = await pair(
+        partial(repeat, partial(add, supervisor), EACH),
+        partial(repeat, partial(add, peer), EACH),
+        rounds=40,
+    )
+    each = statistics.median(ours) / EACH
+    print(f"{title}, revision {supervisor.protocol_version}: {each * 1e6:.0f} us")
+    verdict("time against the SDK's server", ratio(ours, theirs), at_most=1)
+
+
+def promote_package(folder: str) -> list[str]:
+    """Returns the flags that name the workspace and the state folder."""
+    where = ["--workspace", folder, "--state", f"{folder}/state"]
+    package = Path(folder, "bench.py")
+    package.write_text(PACKAGE)
+    promote = [sys.executable, "-m", "supervisor", "promote", str(package), *where]
+    subprocess.run(promote, check=True, stdout=subprocess.DEVNULL)
+    return where
+
+
 async def compare(where: list[str], mode: str) -> None:
     async with (
         client(["-m", "supervisor", "mcp", *where], mode) as supervisor,
         client(["-c", PEER], mode) as peer,
     ):
-        ours, theirs = await pair(
-            partial(repeat, partial(add, supervisor), EACH),
-            partial(repeat, partial(add, peer), EACH),
-            rounds=40,
-        )
-        each = statistics.median(ours) / EACH
-        print(f"An MCP call, revision {supervisor.protocol_version}: {each * 1e6:.0f} us")
-    verdict("time against the SDK's server", ratio(ours, theirs), at_most=1)
+        await time_calls("An MCP call", supervisor, peer)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        where = ["--workspace", folder, "--state", f"{folder}/state"]
-        package = Path(folder, "bench.py")
-        package.write_text(PACKAGE)
-        promote = [sys.executable, "-m", "supervisor", "promote", str(package), *where]
-        subprocess.run(promote, check=True, stdout=subprocess.DEVNULL)
+        where = promote_package(folder)
         for mode in ("legacy", "auto"):
             anyio.run(compare, where, mode)
 
