@@ -25,6 +25,7 @@ from supervisor._common import codes
 from supervisor._common.escapes import escaped
 from supervisor._common.limits import ARGUMENTS_BYTES, nests_too_deeply, too_deep
 from supervisor._mcp import batches, sizes
+from supervisor._mcp.streams import LentStream
 from supervisor.errors import SupervisorError
 
 _READ_BYTES = 64 * 1024
@@ -49,20 +50,7 @@ def complain(message: str) -> None:
     sys.stderr.write(f"supervisor: {escaped(message, one_line=True)}\n")
 
 
-class _Stream:
-    """`claim_stdio` closes the descriptors, so the SDK's closing has nothing to do."""
-
-    async def aclose(self) -> None:
-        pass
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        pass
-
-
-class Outgoing(_Stream):
+class Outgoing(LentStream):
     """Sends each message whole, even if its sender is cancelled, in a line of `longest` at most."""
 
     def __init__(
@@ -140,7 +128,7 @@ class Outgoing(_Stream):
         return not self._unsent
 
 
-class Incoming(_Stream):
+class Incoming(LentStream):
     def __init__(self, fd: int, outgoing: Outgoing, longest: int = _REQUEST_BYTES) -> None:
         self._fd = fd
         self._longest = longest

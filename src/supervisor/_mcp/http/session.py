@@ -12,7 +12,7 @@ import secrets
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import anyio
 import trio
@@ -26,6 +26,7 @@ from supervisor._common.tasks import Notifier
 from supervisor._mcp import sizes
 from supervisor._mcp.http.exchange import JSON, Exchange, Refusal, busy
 from supervisor._mcp.http.limits import HttpLimits
+from supervisor._mcp.streams import LentStream
 
 SESSION_HEADER = "mcp-session-id"
 
@@ -74,7 +75,7 @@ class _Outbox:
         self._changed.notify()
 
 
-class Session:
+class Session(LentStream):
     """It is also the stream to which the SDK writes."""
 
     def __init__(self, server: Server[Any], limits: HttpLimits) -> None:
@@ -231,15 +232,6 @@ class Session:
     def _answer(self, answer: _Answer) -> None:
         if answer.id is not None and (outbox := self._unanswered.pop(answer.id, None)):
             outbox.put_at_once(answer)
-
-    async def aclose(self) -> None:
-        pass
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        pass
 
 
 def _encode(message: types.JSONRPCMessage) -> bytes:
